@@ -1,0 +1,39 @@
+"""Content digests and seeded scrambling. Stored data depends on every value computed here."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+
+def digest_value(value: Any) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())
+
+
+def digest_array(values: np.ndarray) -> str:
+    return xxhash.xxh3_128_hexdigest(np.ascontiguousarray(values).data)
+
+
+def digest_file(path: Path) -> str:
+    digest = xxhash.xxh3_128()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def hash_texts(texts: pa.Array) -> np.ndarray:
+    """One uint64 for each string."""
+    items = texts.cast(pa.large_binary()).to_numpy(zero_copy_only=False)
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, items), np.uint64, len(items))
+
+
+def scramble(values: np.ndarray, seed: int = 0) -> np.ndarray:
+    """Map integers one-to-one to evenly spread uint64s, with SplitMix64's constants."""
+    mixed = values.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
+    return mixed ^ (mixed >> np.uint64(31))

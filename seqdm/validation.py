@@ -1,0 +1,96 @@
+"""Checks shared by the option groups, which arrive from Python, YAML and checkpoints."""
+
+import dataclasses
+import difflib
+import math
+import numbers
+import os
+import types
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+
+from seqdm.errors import SeqdmError
+
+Group = TypeVar("Group")
+
+
+def as_group(kind: type[Group], value: Any) -> Group:
+    """Accept an option group as an instance, a mapping of its fields, or None for the defaults."""
+    if isinstance(value, kind):
+        return value
+    if value is None:
+        return kind()
+    if not isinstance(value, Mapping):
+        raise SeqdmError(f"Expected {kind.__name__}(...) or a dict of its fields, not {value!r}.")
+    check_names(kind.__name__, value, _types(kind))
+    return kind(**value)
+
+
+def check_names(owner: str, given: Iterable[str], known: Iterable[str]) -> None:
+    names = list(known)
+    for name in given:
+        if name not in names:
+            close = difflib.get_close_matches(str(name), names, n=1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"It has: {', '.join(names)}."
+            raise SeqdmError(f"{owner} has no option {name!r}. {hint}")
+
+
+def check_fields(group: Any, *, positive: Iterable[str] = (), owner: str = "") -> None:
+    """Turn each field of a frozen dataclass into a plain value and check it against its type."""
+    owner = owner or type(group).__name__
+    for name, hint in _types(type(group)).items():
+        value = plain(getattr(group, name))
+        object.__setattr__(group, name, value)
+        if not _fits(value, hint):
+            wanted = hint.__name__ if isinstance(hint, type) else str(hint).replace("typing.", "")
+            quote = " In YAML, put words such as no in quotes." if isinstance(value, bool) else ""
+            raise SeqdmError(f"{owner}({name}={value!r}) must be {wanted}.{quote}")
+        if name in positive and value is not None and not 0 < value < math.inf:
+            raise SeqdmError(f"{owner}({name}={value!r}) must be above 0.")
+
+
+def changed_fields(group: Any) -> dict[str, Any]:
+    """The fields that differ from their defaults, so that a new field alters no cache key."""
+    values = ((field, getattr(group, field.name)) for field in dataclasses.fields(group))
+    return {
+        field.name: value
+        for field, value in values
+        if value is not None and (field.default is None or value != field.default)
+    }
+
+
+def plain(value: Any) -> Any:
+    """Replace paths, tuples and NumPy scalars, which a `weights_only` load would refuse."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if type(value) is dict:
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    return value
+
+
+def _types(kind: Any) -> dict[str, Any]:
+    hints = get_type_hints(kind)
+    return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
+
+
+def _fits(value: Any, hint: Any) -> bool:
+    origin, args = get_origin(hint), get_args(hint)
+    if hint is Any:
+        return True
+    if origin in (Union, types.UnionType):
+        return any(_fits(value, arg) for arg in args)
+    if origin is Literal:
+        return value in args
+    if origin is list:
+        return isinstance(value, list) and all(_fits(item, args[0]) for item in value)
+    if origin is dict:
+        return isinstance(value, dict) and all(
+            _fits(key, args[0]) and _fits(item, args[1]) for key, item in value.items()
+        )
+    if hint in (int, float):
+        return isinstance(value, int | hint) and not isinstance(value, bool)
+    return isinstance(value, hint)
