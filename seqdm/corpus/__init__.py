@@ -1,0 +1,1 @@
+"""Locate and read aligned text, as chunks of Arrow strings."""

@@ -1,0 +1,84 @@
+"""The long form of a split."""
+
+import codecs
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+from seqdm.errors import SeqdmError
+from seqdm.validation import as_group, check_fields
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """One body of parallel text and how to read it.
+
+    Args:
+        data: A prefix of line-aligned files, a table, a glob of either, a data set folder,
+            `hf://owner/name[/config][@revision][:split]`, a `datasets.Dataset` or an Arrow table.
+        source: The source file or glob, with `target`, instead of `data`.
+        target: The target file or glob.
+        source_column: A table's source column, by name or 0-based number. Default: the language.
+        target_column: A table's target column.
+        header: Whether a TSV or CSV file names its columns. Default: look for the names.
+        delimiter: A CSV file's separator. Default: comma, semicolon, tab or bar, whichever fits.
+        encoding: The files' encoding, or one for each language. A byte-order mark overrides it.
+        bad_rows: What a training row with too many or too few cells gives: an error, or a drop.
+        max_line_bytes: The longest line that is read. A longer one is an error.
+        source_factors: Files, or a table's columns, with one label for each source word.
+        target_factors: The same for the target.
+        source_lang: This corpus's source language, if it differs from the module's.
+        target_lang: This corpus's target language, if it differs from the module's.
+        tag: A special token put before each source, such as `<2de>`.
+        weight: This corpus's share of an epoch's pairs, relative to the other weights.
+        name: The name in reports, metrics and output files. Default: the language pair.
+    """
+
+    data: Any = None
+    _: KW_ONLY
+    source: str | None = None
+    target: str | None = None
+    source_column: str | int | None = None
+    target_column: str | int | None = None
+    header: bool | None = None
+    delimiter: str | None = None
+    encoding: str | dict[str, str] = "utf-8"
+    bad_rows: Literal["error", "drop"] = "error"
+    max_line_bytes: int = 1 << 20
+    source_factors: list[str] | None = None
+    target_factors: list[str] | None = None
+    source_lang: str | None = None
+    target_lang: str | None = None
+    tag: str | None = None
+    weight: float | None = None
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        check_fields(self, positive=("max_line_bytes", "weight"))
+        if (self.data is None) == (self.source is None and self.target is None):
+            raise SeqdmError("Give a Corpus either `data`, or `source` and `target` files.")
+        if self.delimiter is not None and len(self.delimiter) != 1:
+            raise SeqdmError(f"Corpus(delimiter={self.delimiter!r}) must be one character.")
+        if self.name is not None and (not self.name or set(self.name) & set("/\\\0")):
+            raise SeqdmError(f"Corpus(name={self.name!r}) names output files: use no slash in it.")
+        for name in self.encoding.values() if isinstance(self.encoding, dict) else [self.encoding]:
+            try:
+                codecs.lookup(name)
+                "".encode(name)
+            except LookupError:
+                raise SeqdmError(
+                    f"Corpus(encoding={name!r}) is no text encoding. Try 'cp1252' or 'latin-1'."
+                ) from None
+
+
+def as_corpora(split: Any) -> list[Corpus]:
+    """Every accepted form of a split, as a list."""
+    if split is None:
+        return []
+    items = split if isinstance(split, list | tuple) else [split]
+    return [as_group(Corpus, item) if _is_long_form(item) else Corpus(item) for item in items]
+
+
+def _is_long_form(item: Any) -> bool:
+    # A DatasetDict is a Mapping too.
+    return isinstance(item, Corpus) or (isinstance(item, Mapping) and not hasattr(item, "map"))
