@@ -1,0 +1,1 @@
+"""Train or load a tokenizer, and turn text into flat ids and lengths."""

@@ -1,0 +1,86 @@
+"""The tokenizer's settings."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from seqdm.errors import SeqdmError
+from seqdm.validation import changed_fields, check_fields, check_names
+
+ROLES = ("bos", "eos", "pad", "unk")
+_TRAINING = {"vocab_size", "min_frequency", "special_tokens", "sample_bytes"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tokenization:
+    """How text becomes ids. A change prepares the data again.
+
+    Args:
+        kind: The tokenizer to train. `bpe` and `unigram` work on bytes and lose nothing.
+        vocab_size: The most entries to train, special tokens included.
+        min_frequency: How often a word, character or BPE merge must occur to get an entry.
+        joint: One vocabulary for both sides, or one a side.
+        special_tokens: Tokens that take ids 0, 1, 2... A list that names no end-of-sequence
+            token follows the default ones instead.
+        special_roles: The token for `bos`, `eos`, `pad` or `unk`, where its name does not say.
+        delimiter: What separates words for `kind="word"`. Default: any whitespace.
+        sample_bytes: The most text, drawn from the whole corpus, that trains `bpe` or `unigram`.
+        pretrained: A tokenizer.json, a folder, a hub name or a seqdm checkpoint, used as it is.
+        vocab_file: An existing word or character vocabulary, in OpenSeq2Seq's or Sockeye's format.
+        target_vocab_file: The target's vocabulary, if it has its own.
+        pad_vocab_to_multiple_of: Round the reported vocabulary size up, with ids never used.
+        add_bos: Whether a source or prompt starts with the tokenizer's start token.
+        source_prefix: Text before each source. It may hold {source_lang} and {target_lang}.
+        source_suffix: Text after each source. In a decoder-only row it replaces the eos there.
+        language_codes: Each language's code token, for NLLB-style pretrained tokenizers.
+    """
+
+    kind: Literal["bpe", "unigram", "word", "char"] = "bpe"
+    vocab_size: int = 37000
+    min_frequency: int = 1
+    joint: bool = True
+    special_tokens: list[str] | None = None
+    special_roles: dict[str, str] | None = None
+    delimiter: str | None = None
+    sample_bytes: int = 64 << 20
+    pretrained: str | None = None
+    vocab_file: str | None = None
+    target_vocab_file: str | None = None
+    pad_vocab_to_multiple_of: int = 1
+    add_bos: bool = True
+    source_prefix: str = ""
+    source_suffix: str | None = None
+    language_codes: dict[str, str] | None = None
+
+    def __post_init__(self) -> None:
+        sizes = ("vocab_size", "min_frequency", "sample_bytes", "pad_vocab_to_multiple_of")
+        check_fields(self, positive=sizes)
+        check_names("Tokenization(special_roles=...)", self.special_roles or {}, ROLES)
+        if self.pretrained is not None:
+            unused = {"kind", "joint", "delimiter", "vocab_file", "target_vocab_file"}
+            self._refuse(_TRAINING | unused, "a pretrained tokenizer is used as it is")
+        else:
+            self._refuse({"language_codes"}, "it needs `pretrained`; otherwise use Corpus(tag=...)")
+        if self.vocab_file is not None:
+            self._refuse(_TRAINING | {"joint"}, "a vocabulary file is used as it is")
+            if self.kind not in ("word", "char"):
+                raise SeqdmError("Tokenization(vocab_file=...) needs kind='word' or kind='char'.")
+        else:
+            self._refuse({"target_vocab_file"}, "it needs `vocab_file` for the source")
+        if self.kind != "word":
+            self._refuse({"delimiter"}, "it needs kind='word'")
+        if self.kind == "unigram":
+            self._refuse({"min_frequency"}, "unigram training has no such threshold")
+        if self.kind in ("word", "char"):
+            self._refuse({"sample_bytes"}, "words and characters are counted over the whole corpus")
+        if self.delimiter == "":
+            raise SeqdmError("Tokenization(delimiter='') splits nothing. Use kind='char' instead.")
+        tokens = self.special_tokens or []
+        if len(set(tokens)) < len(tokens) or any(len(token) < 2 for token in tokens):
+            raise SeqdmError(
+                f"Tokenization(special_tokens={tokens}) must be distinct and each at least two "
+                "characters long, so that none is also a character of the text."
+            )
+
+    def _refuse(self, names: set[str], reason: str) -> None:
+        if given := sorted(names & changed_fields(self).keys()):
+            raise SeqdmError(f"Remove {', '.join(given)} from Tokenization: {reason}.")
