@@ -1,0 +1,1 @@
+"""Prepared data: keyed by content, written in shards, read through memory maps."""

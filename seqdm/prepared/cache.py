@@ -1,0 +1,164 @@
+"""A folder of entries, each whole or absent."""
+
+import contextlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from seqdm.errors import SeqdmError, log
+from seqdm.hashing import digest_file, digest_value
+
+FORMAT = 1
+KINDS = ("tokenizers", "corpora")
+MANIFEST = "manifest.json"
+# Larger files are checked by size alone, which keeps a warm start independent of the corpus.
+_CHECKSUM_UP_TO = 4 << 20
+
+
+@dataclass(frozen=True)
+class Entry:
+    folder: Path
+    manifest: dict[str, Any]
+
+
+class Cache:
+    def __init__(self, folder: str | None) -> None:
+        self.named = folder is not None
+        usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "seqdm"
+        self.folder = Path(folder or os.environ.get("SEQDM_CACHE") or usual).expanduser().absolute()
+
+    def entry(self, kind: str, key: Any, build: Callable[[Path], dict[str, Any]]) -> Entry:
+        """Open an entry, first letting `build` fill a folder, which may hold its earlier work."""
+        folder = self.folder / kind / digest_value(key)
+        if manifest := _whole_manifest(folder):
+            return Entry(folder, manifest)
+        try:
+            with self._lock(folder):
+                return Entry(folder, _whole_manifest(folder) or _publish(folder, build))
+        except OSError as error:
+            raise SeqdmError(
+                f"Cannot write prepared data to {self.folder}: {error}. Free space there or choose "
+                "a writable cache_dir, then run again: finished shards are kept."
+            ) from None
+
+    def recall(self, key: Any) -> Any:
+        record = read_record(self._note_path(key))
+        return record and record["value"]
+
+    def remember(self, key: Any, value: Any) -> None:
+        """Notes only save work, so a read-only cache goes without."""
+        if self.recall(key) != value:
+            with contextlib.suppress(OSError):
+                self._note_path(key).parent.mkdir(parents=True, exist_ok=True)
+                write_record(self._note_path(key), {"value": value})
+
+    def folders(self) -> list[Path]:
+        return sorted(path for kind in KINDS for path in self.folder.glob(f"{kind}/{'?' * 32}*"))
+
+    def remove(self, folder: Path) -> None:
+        try:
+            with self._lock(folder, wait=False):
+                (folder / MANIFEST).unlink(missing_ok=True)
+                shutil.rmtree(folder)
+        except Timeout:
+            raise SeqdmError(f"{folder} is being prepared. Stop that run or wait for it.") from None
+        except OSError as error:
+            raise SeqdmError(f"Cannot remove {folder}: {error}. Check its permissions.") from None
+
+    def _note_path(self, key: Any) -> Path:
+        return self.folder / "notes" / f"{digest_value(key)}.json"
+
+    @contextlib.contextmanager
+    def _lock(self, folder: Path, *, wait: bool = True) -> Iterator[None]:
+        (self.folder / "locks").mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.folder / "locks" / f"{folder.stem}.lock")
+        try:
+            lock.acquire(timeout=1 if wait else 0)
+        except Timeout:
+            if not wait:
+                raise
+            log.info("Waiting for another process to prepare %s", folder)
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+def read_record(path: Path) -> dict[str, Any] | None:
+    """A versioned JSON file, or None if it is absent or damaged."""
+    try:
+        record = json.loads(path.read_bytes())
+        version = int(record["format"])
+    except PermissionError:
+        raise SeqdmError(f"Cannot read {path}. Allow it, or choose another cache_dir.") from None
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    if version > FORMAT:
+        raise SeqdmError(
+            f"{path} has format version {version}, from a newer seqdm; this one reads up to "
+            f"{FORMAT}. Upgrade seqdm or choose another cache_dir. Nothing was deleted."
+        )
+    return record
+
+
+def write_record(path: Path, record: dict[str, Any]) -> None:
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        write_durably(temporary, json.dumps({"format": FORMAT, **record}, indent=1).encode())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_durably(path: Path, data: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _whole_manifest(folder: Path) -> dict[str, Any] | None:
+    manifest = read_record(folder / MANIFEST)
+    try:
+        for name, file in (manifest or {})["files"].items():
+            size = (folder / name).stat().st_size
+            if size != file["bytes"]:
+                return None
+            if size <= _CHECKSUM_UP_TO and digest_file(folder / name) != file["xxh3_128"]:
+                return None
+    except (OSError, KeyError):
+        return None
+    return manifest
+
+
+def _publish(folder: Path, build: Callable[[Path], dict[str, Any]]) -> dict[str, Any]:
+    if folder.exists():
+        log.warning("%s is damaged, so it is prepared again", folder)
+    partial = folder.with_suffix(".partial")
+    partial.mkdir(parents=True, exist_ok=True)
+    try:
+        manifest = build(partial)
+    except SeqdmError:
+        # The input must change, and its key with it, so nothing would ever resume these shards.
+        shutil.rmtree(partial, ignore_errors=True)
+        raise
+    (partial / MANIFEST).unlink(missing_ok=True)
+    manifest["files"] = {
+        path.name: {"bytes": path.stat().st_size, "xxh3_128": digest_file(path)}
+        for path in sorted(partial.iterdir())
+        if not path.name.startswith(".")
+    }
+    write_record(partial / MANIFEST, manifest)
+    for scratch in partial.glob(".*"):
+        scratch.unlink()
+    shutil.rmtree(folder, ignore_errors=True)
+    partial.rename(folder)
+    return {"format": FORMAT, **manifest}

@@ -1,0 +1,74 @@
+"""Read one prepared corpus. docs/cache.md describes the files."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from seqdm.hashing import digest_value
+from seqdm.prepared.cache import Entry
+
+EMPTY, MALFORMED = 1, 2
+# How many pairs are examined at a time, so that temporary arrays stay small.
+BLOCK_PAIRS = 1 << 18
+
+
+class Store:
+    def __init__(self, entry: Entry) -> None:
+        self.entry = entry
+        self.sides: list[str] = entry.manifest["sides"]
+        self._arrays: dict[str, np.ndarray] = {}
+
+    def __len__(self) -> int:
+        return self.entry.manifest["pairs"]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A spawned worker maps the files again instead of receiving a copy.
+        return Store, (self.entry,)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.entry.manifest["dtypes"]
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self._arrays:
+            dtype, manifest = self.entry.manifest["dtypes"][name], self.entry.manifest
+            if manifest["files"][name]["bytes"]:
+                self._arrays[name] = np.asarray(np.memmap(self.entry.folder / name, dtype, "r"))
+            else:
+                self._arrays[name] = np.zeros(0, dtype)
+        return self._arrays[name]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the ids alone, so the same text gives the same value from any file or format."""
+        kinds = (".ids", ".offsets", ".factors")
+        files = self.entry.manifest["files"].items()
+        return digest_value({name: file for name, file in files if name.endswith(kinds)})
+
+    def blocks(self) -> list[slice]:
+        starts = range(0, len(self), BLOCK_PAIRS)
+        return [slice(start, min(start + BLOCK_PAIRS, len(self))) for start in starts]
+
+    def lengths(self, side: str, block: slice) -> np.ndarray:
+        if side not in self.sides:
+            return np.zeros(block.stop - block.start, np.int64)
+        return np.diff(self[f"{side}.offsets"][block.start : block.stop + 1])
+
+    def ids(self, side: str, row: int) -> np.ndarray:
+        start, stop = self[f"{side}.offsets"][row : row + 2]
+        return self[f"{side}.ids"][start:stop]
+
+    def texts(self, side: str) -> list[str]:
+        """The raw text, which only evaluation splits keep."""
+        data, ends = self[f"{side}.text"].tobytes(), self[f"{side}.text_ends"].tolist()
+        return [data[start:end].decode() for start, end in zip([0, *ends], ends, strict=False)]
+
+    def numbers(self, rows: np.ndarray) -> np.ndarray:
+        """Each row's 0-based number in its input, which differs in a held-out split."""
+        return self["numbers"][rows] if "numbers" in self else rows
+
+    def places(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's file number and 1-based line."""
+        first_rows, files, lines = self["places"].reshape(-1, 3).T
+        run = np.searchsorted(first_rows, rows, "right") - 1
+        return files[run], lines[run] + rows - first_rows[run]

@@ -1,0 +1,168 @@
+"""Encode a corpus shard by shard into flat files, going on from an interrupted run."""
+
+import os
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from tqdm import tqdm
+
+from seqdm.corpus.request import Chunk, Request, is_blank
+from seqdm.errors import log
+from seqdm.hashing import hash_texts
+from seqdm.prepared.cache import read_record, write_record
+from seqdm.prepared.store import EMPTY, MALFORMED
+from seqdm.tokenization.factors import encode_factors, factor_keys
+from seqdm.tokenization.vocabulary import Vocabulary, fill_languages
+
+JOURNAL = ".journal.json"
+
+
+def write_store(
+    folder: Path,
+    chunks: Iterable[Chunk],
+    request: Request,
+    vocabulary: Vocabulary,
+    numbers: np.ndarray | None = None,
+) -> dict[str, Any]:
+    """Fill `folder` and return its manifest. `numbers` picks the pairs of a held-out split."""
+    files = _Files(folder)
+    if files.pairs:
+        log.info("Going on from %s pairs of %s already encoded", f"{files.pairs:,}", request.name)
+    resumed, read, skipped, last = files.pairs, 0, 0, (-1, -1)
+    title = f"Encoding {request.split} {request.name}"
+    progress = tqdm(desc=title, unit=" pairs", unit_scale=True, initial=resumed, delay=0.5)
+    # One shard is written and synced while the next is encoded.
+    with progress, ThreadPoolExecutor(1) as background:
+        writing: Future[None] | None = None
+        for chunk in chunks if numbers is None else _picked(chunks, numbers):
+            skipped += chunk.skipped
+            if not len(chunk):
+                continue
+            start, read = read, read + len(chunk)
+            if start < resumed:
+                done = min(resumed - start, len(chunk))
+                last = (chunk.file, chunk.lines[done - 1])
+                chunk, start = chunk.take(np.arange(done, len(chunk))), start + done
+            if not len(chunk):
+                continue
+            shard = _encode(chunk, request, vocabulary)
+            shard["places"] = _places(chunk, start, last)
+            if numbers is not None:
+                shard["numbers"] = numbers[start:read].astype(np.int64)
+            last = (chunk.file, chunk.lines[-1])
+            if writing is not None:
+                writing.result()
+            writing = background.submit(files.append, shard)
+            progress.update(len(chunk))
+        if writing is not None:
+            writing.result()
+    return {
+        "sides": list(request.langs),
+        "langs": request.langs,
+        "pairs": files.pairs,
+        "skipped_rows": skipped,
+        "tokenizer": vocabulary.encoding_fingerprint,
+        "dtypes": files.dtypes,
+    }
+
+
+class _Files:
+    """Append-only arrays, and a journal of their sizes after the last finished shard."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        journal = read_record(folder / JOURNAL)
+        if journal is None or not all(self._holds(*file) for file in journal["sizes"].items()):
+            journal = {"pairs": 0, "sizes": {}, "dtypes": {}, "totals": {}}
+        self.pairs: int = journal["pairs"]
+        self.sizes: dict[str, int] = journal["sizes"]
+        self.dtypes: dict[str, str] = journal["dtypes"]
+        self.totals: dict[str, int] = journal["totals"]
+        for path in folder.iterdir():
+            if path.name in self.sizes:
+                os.truncate(path, self.sizes[path.name])
+            elif path.name != JOURNAL or not self.pairs:
+                path.unlink()
+
+    def _holds(self, name: str, size: int) -> bool:
+        return (self.folder / name).is_file() and (self.folder / name).stat().st_size >= size
+
+    def append(self, shard: dict[str, np.ndarray]) -> None:
+        """Arrays named as offsets or ends arrive as lengths, and are stored as running totals."""
+        for name, values in shard.items():
+            if name.endswith((".offsets", "_ends")):
+                values = np.cumsum(values, dtype=np.int64) + self.totals.get(name, 0)
+                self.totals[name] = int(values[-1])
+                if name.endswith(".offsets") and not self.pairs:
+                    values = np.concatenate([[0], values])
+            values = np.ascontiguousarray(values, values.dtype.newbyteorder("<")).ravel()
+            with (self.folder / name).open("ab") as file:
+                file.write(values.data)
+                file.flush()
+                os.fsync(file.fileno())
+            self.sizes[name] = self.sizes.get(name, 0) + values.nbytes
+            self.dtypes[name] = values.dtype.str
+        self.pairs += len(shard["flags"])
+        state = {"sizes": self.sizes, "dtypes": self.dtypes, "totals": self.totals}
+        write_record(self.folder / JOURNAL, {"pairs": self.pairs, **state})
+
+
+def _encode(chunk: Chunk, request: Request, vocabulary: Vocabulary) -> dict[str, np.ndarray]:
+    shard: dict[str, np.ndarray] = {}
+    empty = np.zeros(len(chunk), bool)
+    for side in request.langs:
+        texts, encoder, prefix = chunk.columns[side], vocabulary.encoder(side), ""
+        if side == "source":
+            prefix = fill_languages(
+                vocabulary.source_prefix, request.source_lang, request.target_lang
+            )
+            prefix = encoder.with_control_tokens(prefix)
+        ids, lengths = encoder.encode(_prefixed(prefix, texts))
+        empty |= is_blank(texts) | (lengths == 0)
+        shard[f"{side}.ids"] = ids.astype(_id_type(encoder.size))
+        shard[f"{side}.offsets"] = lengths
+        shard[f"{side}.hashes"] = hash_texts(texts)
+        if keys := factor_keys(vocabulary, side):
+            labels = encode_factors(chunk, side, prefix, vocabulary, request)
+            size = max(len(vocabulary.factors[key]) for key in keys)
+            shard[f"{side}.factors"] = labels.astype(_id_type(size))
+        if request.split != "train":
+            shard[f"{side}.text"] = np.frombuffer("".join(texts.to_pylist()).encode(), np.uint8)
+            shard[f"{side}.text_ends"] = pc.binary_length(texts).to_numpy()
+    shard["flags"] = np.where(empty, EMPTY, 0).astype(np.uint8)
+    if chunk.malformed is not None:
+        shard["flags"][chunk.malformed] = MALFORMED
+    return shard
+
+
+def _prefixed(prefix: str, texts: pa.Array) -> pa.Array:
+    if not prefix:
+        return texts
+    # Joined as text, since a space at the prefix's end belongs to the first word's token.
+    start, nothing = (pa.scalar(text, pa.large_string()) for text in (prefix, ""))
+    return pc.binary_join_element_wise(start, texts, nothing)
+
+
+def _id_type(size: int) -> type:
+    return np.uint16 if size <= 1 << 16 else np.uint32
+
+
+def _places(chunk: Chunk, start: int, last: tuple[int, int]) -> np.ndarray:
+    """(pair, file, line) wherever a pair's line does not follow on from the one before."""
+    previous = last[1] if last[0] == chunk.file else -1
+    jumps = np.flatnonzero(np.diff(chunk.lines, prepend=previous) != 1)
+    columns = [start + jumps, np.full(len(jumps), chunk.file), chunk.lines[jumps]]
+    return np.stack(columns, axis=1).astype(np.int64)
+
+
+def _picked(chunks: Iterable[Chunk], numbers: np.ndarray) -> Iterator[Chunk]:
+    start = 0
+    for chunk in chunks:
+        first, stop = np.searchsorted(numbers, [start, start + len(chunk)])
+        yield chunk.take(numbers[first:stop] - start)
+        start += len(chunk)
