@@ -1,0 +1,57 @@
+"""Measure a plan as the ranks will see it."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from seqdm.batching.planner import Planner
+from seqdm.batching.shapes import round_up
+
+
+def plan_statistics(planner: Planner, world_size: int, epoch: int = 0) -> dict[str, Any]:
+    plan, lengths, batching = planner.plan(epoch), planner.lengths, planner.shapes.batching
+    accumulation, multiple = planner.accumulation(world_size), batching.pad_to_multiple_of
+    least_source = int(lengths.source.any())
+    shapes: Counter[tuple[int, int, int]] = Counter()
+    labels, real, fillers, waited = [], 0, 0, 0
+    for update in range(plan.updates):
+        loads, count = [], 0
+        for jobs in plan.update(update, world_size, accumulation):
+            loads.append(0)
+            for job in jobs:
+                sources, targets = lengths.source[job.pairs], lengths.target[job.pairs]
+                source = round_up(int(sources.max(initial=least_source)), multiple)
+                target = round_up(int(targets.max(initial=1)), multiple)
+                source, target = max(source, job.source), max(target, job.target)
+                shapes[job.rows, source, target] += 1
+                loads[-1] += job.rows * (source + target)
+                real += int(sources.sum()) + int(targets.sum())
+                count += int(lengths.labels[job.pairs].sum())
+                fillers += job.rows - len(job.pairs)
+        labels.append(count)
+        waited += max(loads) * world_size
+    cells = sum(rows * (source + target) * n for (rows, source, target), n in shapes.items())
+    used = sum(rows * max(source, target) * n for (rows, source, target), n in shapes.items())
+    heaviest = max(shapes, key=lambda shape: shape[0] * (shape[1] + shape[2]))
+    names = ("rows", "source", "target")
+    return {
+        "world_size": world_size,
+        "accumulation": accumulation,
+        "updates_per_epoch": plan.updates,
+        "batches_per_update": planner.batches_per_update,
+        "tokens_per_update": {
+            "mean": float(np.mean(labels)),
+            "min": min(labels),
+            "max": max(labels),
+        },
+        "padding": 1 - real / cells,
+        "budget_fill": used / (shapes.total() * batching.max_tokens),
+        "rank_idle": 1 - cells / waited,
+        "filler_rows": fillers,
+        "heaviest_batch": dict(zip(names, heaviest, strict=True)),
+        "shapes": [
+            dict(zip(names, shape, strict=True), batches=count)
+            for shape, count in sorted(shapes.items(), key=lambda item: (-item[1], item[0]))
+        ],
+    }

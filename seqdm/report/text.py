@@ -1,0 +1,52 @@
+"""The report and batches for a terminal."""
+
+from typing import Any
+
+import numpy as np
+from tabulate import tabulate
+
+from seqdm.batching.collate import IGNORE
+from seqdm.report.tables import Table, report_tables, visible
+from seqdm.tokenization.vocabulary import Vocabulary
+
+
+def render_text(report: dict[str, Any]) -> str:
+    return "\n\n".join(map(render_table, report_tables(report).values()))
+
+
+def render_table(table: Table) -> str:
+    columns = range(len(table.header))
+    body = tabulate(
+        table.rows,
+        table.header,
+        disable_numparse=True,
+        colalign=["left" if at < table.text_columns else "right" for at in columns],
+        maxcolwidths=48 if table.rows else None,
+    )
+    return f"{table.title}\n{body}"
+
+
+def render_batch(fields: dict[str, Any], vocabulary: Vocabulary, number: int, rows: int) -> str:
+    """The first `rows` rows of a collated batch as text, special tokens included."""
+
+    def spell(ids: np.ndarray, side: str) -> str:
+        return visible(vocabulary.tokenizer(side).decode(ids.tolist(), skip_special_tokens=False))
+
+    (count, columns), steps = fields["source_ids"].shape, fields["target_ids"].shape[1]
+    lines = [
+        f"Batch {number}: {count} rows x ({columns} + {steps}), {fields['num_labels']} labels, "
+        f"loss scale {fields['loss_scale']:.3g}"
+    ]
+    for row, index in enumerate(fields["indices"][:rows].tolist()):
+        lines.append(f"  pair {index}" if index >= 0 else "  filler")
+        shown = {
+            "source": fields["source_ids"][row][~fields["source_padding_mask"][row]],
+            "target": fields["target_ids"][row][~fields["target_padding_mask"][row]],
+            "labels": fields["labels"][row][fields["labels"][row] != IGNORE],
+        }
+        for name, ids in shown.items():
+            if len(ids) and index >= 0:
+                lines.append(
+                    f"    {name}  {spell(ids, 'source' if name == 'source' else 'target')}"
+                )
+    return "\n".join(lines)
