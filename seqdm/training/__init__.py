@@ -1,0 +1,1 @@
+"""Serving, resuming and scoring inside a Lightning Trainer."""
