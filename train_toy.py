@@ -1,0 +1,144 @@
+"""Train a tiny Transformer on seqdm's batches. Copy this file to start your own.
+
+python train_toy.py                                   # learns 100 sums and shows some
+python train_toy.py fit --config configs/numbers.yaml  # a LightningCLI: fit, validate, test, predict
+"""
+
+import sys
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule, Trainer, seed_everything
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from torch import Tensor
+from torchmetrics import MeanMetric
+
+from seqdm import (
+    Batch,
+    Batching,
+    Evaluator,
+    SeqdmError,
+    Tokenization,
+    ToyArithmeticDataModule,
+    TranslationDataModule,
+)
+from seqdm.toy.transformer import TinyTransformer
+
+
+class Translator(LightningModule):
+    """Set `encoder_layers` to 0 for decoder-only batches."""
+
+    def __init__(
+        self,
+        vocab_size: int,
+        eos_id: int,
+        width: int = 64,
+        heads: int = 4,
+        encoder_layers: int = 2,
+        decoder_layers: int = 2,
+        dropout: float = 0.0,
+        label_smoothing: float = 0.0,
+        learning_rate: float = 2e-3,
+        warmup_share: float = 0.1,
+    ) -> None:
+        super().__init__()
+        self.eos_id, self.label_smoothing = eos_id, label_smoothing
+        self.learning_rate, self.warmup_share = learning_rate, warmup_share
+        self.net = TinyTransformer(
+            vocab_size, width, heads, encoder_layers, decoder_layers, dropout
+        )
+        self.mean_loss = MeanMetric()
+
+    def summed_loss(self, batch: Batch, smoothing: float = 0.0) -> Tensor:
+        logits, labels = self.net(batch).flatten(0, 1).float(), batch.labels.flatten()
+        return torch.nn.functional.cross_entropy(
+            logits, labels, reduction="sum", label_smoothing=smoothing
+        )
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        loss = self.summed_loss(batch, self.label_smoothing)
+        self.log("train_loss", loss / max(batch.num_labels, 1), prog_bar=True)
+        return loss * batch.loss_scale
+
+    def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
+        # Weighted by labels, so that the mean is over tokens however the batches fall.
+        self.mean_loss.update(self.summed_loss(batch) / max(batch.num_labels, 1), batch.num_labels)
+        return self.predict_step(batch, batch_idx)  # the Evaluator callback scores these
+
+    test_step = validation_step
+
+    def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
+        return self.net.greedy(batch, self.eos_id)
+
+    def on_validation_epoch_end(self) -> None:
+        self.log("val_loss", self.mean_loss.compute(), prog_bar=True, sync_dist=True)
+        self.mean_loss.reset()
+
+    def on_test_epoch_end(self) -> None:
+        self.log("test_loss", self.mean_loss.compute(), sync_dist=True)
+        self.mean_loss.reset()
+
+    def configure_optimizers(self) -> Any:
+        optimizer = torch.optim.AdamW(
+            self.parameters(), self.learning_rate, (0.9, 0.98), fused=True
+        )
+        steps = self.trainer.estimated_stepping_batches
+        warmup = max(1, self.warmup_share * steps)
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimizer,
+            lambda step: min((step + 1) / warmup, (steps - step) / max(1, steps - warmup)),
+        )
+        return [optimizer], [{"scheduler": schedule, "interval": "step"}]
+
+
+def show_samples(model: Translator, data: TranslationDataModule, count: int = 8) -> None:
+    loaders = data.val_dataloader()
+    loader = next(iter(loaders.values())) if isinstance(loaders, dict) else loaders
+    batches = list(loader)
+    batch = batches[len(batches) // 2].to(model.device)
+    outputs = data.decode(model.eval().predict_step(batch, 0))
+    for row in range(0, len(batch), max(1, len(batch) // count))[:count]:
+        source = batch.source_ids[row][~batch.source_padding_mask[row]]
+        print(f"{data.decode([source], side='source')[0]!r} -> {outputs[row]!r}")
+
+
+class CLI(LightningCLI):
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.link_arguments("data.vocab_size", "model.vocab_size", apply_on="instantiate")
+        parser.link_arguments("data.eos_id", "model.eos_id", apply_on="instantiate")
+        parser.add_lightning_class_args(Evaluator, "evaluator")
+        parser.set_defaults({"evaluator.output_dir": "outputs"})
+
+    def before_instantiate_classes(self) -> None:
+        # Size the model by the checkpoint's tokenizer, so that no training text is needed.
+        config = self.config[str(self.subcommand)]
+        from_file = str(config.ckpt_path).endswith(".ckpt")
+        if self.subcommand != "fit" and from_file and "tokenization" in config.data.init_args:
+            config.data.init_args.tokenization = asdict(Tokenization(pretrained=config.ckpt_path))
+
+    def after_fit(self) -> None:
+        if self.trainer.is_global_zero and any(self.trainer.num_val_batches):
+            show_samples(self.model, self.datamodule)  # type: ignore[arg-type]
+
+
+def learn_arithmetic() -> None:
+    seed_everything(0)
+    data = ToyArithmeticDataModule(repeat=20, batching=Batching(max_tokens=250))
+    model, evaluator = Translator(data.vocab_size, data.eos_id), Evaluator(metrics=["exact_match"])
+    trainer = Trainer(
+        devices=1, max_epochs=15, callbacks=[evaluator], logger=False, enable_checkpointing=False
+    )
+    trainer.fit(model, data)
+    show_samples(model, data)
+    print(f"Exact match on the 100 facts: {evaluator.scores['val_exact_match']:.0f}%")
+
+
+if __name__ == "__main__":
+    try:
+        if len(sys.argv) == 1:
+            learn_arithmetic()
+        else:
+            CLI(Translator, TranslationDataModule, subclass_mode_data=True)
+    except SeqdmError as error:
+        sys.exit(f"error: {error}")
