@@ -1,7 +1,8 @@
 """Train a tiny Transformer on seqdm's batches. Copy this file to start your own.
 
-python train_toy.py                                   # learns 100 sums and shows some
-python train_toy.py fit --config configs/numbers.yaml  # a LightningCLI: fit, validate, test, predict
+With no arguments it learns 100 sums. With any, it is a LightningCLI (fit, validate, test, predict):
+
+    python train_toy.py fit --config configs/numbers.yaml
 """
 
 import sys
@@ -12,6 +13,7 @@ import torch
 from lightning.pytorch import LightningModule, Trainer, seed_everything
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 from torchmetrics import MeanMetric
 
 from seqdm import (
@@ -51,10 +53,14 @@ class Translator(LightningModule):
         self.mean_loss = MeanMetric()
 
     def summed_loss(self, batch: Batch, smoothing: float = 0.0) -> Tensor:
-        logits, labels = self.net(batch).flatten(0, 1).float(), batch.labels.flatten()
-        return torch.nn.functional.cross_entropy(
-            logits, labels, reduction="sum", label_smoothing=smoothing
-        )
+        states, labels = self.net(batch).flatten(0, 1), batch.labels.flatten()
+        # In pieces on a CPU, where a whole batch's logits overflow the cache and slow the step.
+        size = 256 if self.device.type == "cpu" else len(labels)
+        losses = [
+            cross_entropy(self.net.logits(some), wanted, reduction="sum", label_smoothing=smoothing)
+            for some, wanted in zip(states.split(size), labels.split(size), strict=True)
+        ]
+        return torch.stack(losses).sum()
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         loss = self.summed_loss(batch, self.label_smoothing)
@@ -119,7 +125,7 @@ class CLI(LightningCLI):
 
     def after_fit(self) -> None:
         if self.trainer.is_global_zero and any(self.trainer.num_val_batches):
-            show_samples(self.model, self.datamodule)  # type: ignore[arg-type]
+            show_samples(self.model, self.datamodule)
 
 
 def learn_arithmetic() -> None:

@@ -10,9 +10,9 @@ data:
     val: hf://bentrevett/multi30k:validation
     test: hf://bentrevett/multi30k:test
     tokenization:
-      vocab_size: 8000
+      vocab_size: 4000
     batching:
-      max_tokens: 1500
+      max_tokens: 1000
 model:
   width: 192
   encoder_layers: 3
@@ -20,10 +20,10 @@ model:
   dropout: 0.1
   label_smoothing: 0.1
   learning_rate: 2.0e-3
-  warmup_share: 0.15
+  warmup_share: 0.2
 evaluator:
   metrics: [bleu, chrf]
 trainer:
-  max_epochs: 10
-  check_val_every_n_epoch: 5
+  max_epochs: 6
+  check_val_every_n_epoch: 6
   gradient_clip_val: 1.0

@@ -97,3 +97,5 @@ def _remove(cache: Cache, keys: list[str], everything: bool) -> None:
         if everything or folder.name.startswith(tuple(keys)):
             cache.remove(folder)
             print(f"Removed {folder.parent.name}/{folder.name}")
+    if everything:
+        cache.forget()

@@ -5,19 +5,20 @@ import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import torch
 from lightning.pytorch import LightningDataModule, Trainer
 
 from seqdm.batching.options import Batching
 from seqdm.corpus.options import Corpus
-from seqdm.errors import SeqdmError
+from seqdm.errors import SeqdmError, log
 from seqdm.pipeline import Pipeline
 from seqdm.prepared.selection import Filters
 from seqdm.report.build import Report, build_report
 from seqdm.settings import Settings
 from seqdm.tokenization import checkpoint as stored
+from seqdm.tokenization.build import with_options
 from seqdm.tokenization.factors import factor_keys
 from seqdm.tokenization.options import Tokenization
 from seqdm.tokenization.vocabulary import Vocabulary
@@ -30,8 +31,8 @@ if TYPE_CHECKING:
     from datasets import Dataset
     from pyarrow import Table
 
-    _One = str | os.PathLike[str] | Corpus | dict[str, Any] | Dataset | Table
-    SplitSpec = _One | Sequence[_One] | None
+    _One: TypeAlias = str | os.PathLike[str] | Corpus | dict[str, Any] | Dataset | Table
+    SplitSpec: TypeAlias = _One | Sequence[_One] | None
     Folder = str | os.PathLike[str] | None
 else:
     # LightningCLI reads the annotations, and a config file can hold only these.
@@ -110,8 +111,8 @@ class TranslationDataModule(LightningDataModule):
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned rank opens the prepared data for itself."""
-        fresh = {"_pipeline": Pipeline(self._settings, self._adopted), "_run": None, "_loaders": []}
-        return vars(self) | fresh
+        pipeline = Pipeline(self._settings, self._adopted)
+        return vars(self) | {"_pipeline": pipeline, "_run": None, "_loaders": []}
 
     # The vocabulary. Reading any of these trains or loads the tokenizer if that is still to do.
 
@@ -248,7 +249,7 @@ class TranslationDataModule(LightningDataModule):
                 "settings, or set on_mismatch='new_epoch' to go on from a fresh epoch."
             )
         warnings.warn(
-            f"Going on from a fresh epoch, with the checkpoint's tokenizer if it has one: {problem}.",
+            f"Going on from a fresh epoch, keeping any tokenizer in the checkpoint: {problem}.",
             stacklevel=2,
         )
         if state is not None and self._adopt(stored.vocabulary_in(state)):
@@ -267,9 +268,12 @@ class TranslationDataModule(LightningDataModule):
 
     def _adopt(self, vocabulary: Vocabulary) -> bool:
         """Use a checkpoint's vocabulary, since its weights fit no other. True if it is new."""
+        vocabulary = with_options(vocabulary, self._settings.tokenization)
         current = vars(self._pipeline).get("vocabulary")
         if current is not None and current.fingerprint == vocabulary.fingerprint:
             return False
+        if current is not None:
+            log.warning("Using the checkpoint's tokenizer, which differs from the module's own")
         self._adopted, self._pipeline = vocabulary, Pipeline(self._settings, vocabulary)
         return True
 

@@ -61,8 +61,8 @@ def open_dataset(data: Any, request: Request, name: str, split: str | None = Non
         raise SeqdmError(f"{name} holds one data set, not splits: remove ':{split}'.")
     if not isinstance(data, datasets.Dataset):
         raise SeqdmError(
-            f"The {request.split} split is a {type(data).__name__}. Give a path, a Corpus, an Arrow "
-            "table or a datasets.Dataset (loaded without streaming)."
+            f"The {request.split} split is a {type(data).__name__}. Give a path, a Corpus, an "
+            "Arrow table or a datasets.Dataset (loaded without streaming)."
         )
     if data.format["type"] == "custom":
         raise SeqdmError(f"{name} has a transform, which would be ignored. Apply it with map().")

@@ -18,6 +18,7 @@ from seqdm.hashing import digest_file, digest_value
 FORMAT = 1
 KINDS = ("tokenizers", "corpora")
 MANIFEST = "manifest.json"
+_KEY = "[0-9a-f]" * 32
 # Larger files are checked by size alone, which keeps a warm start independent of the corpus.
 _CHECKSUM_UP_TO = 4 << 20
 
@@ -59,8 +60,14 @@ class Cache:
                 self._note_path(key).parent.mkdir(parents=True, exist_ok=True)
                 write_record(self._note_path(key), {"value": value})
 
+    def forget(self) -> None:
+        for path in self.folder.glob(f"notes/{_KEY}.json"):
+            path.unlink()
+
     def folders(self) -> list[Path]:
-        return sorted(path for kind in KINDS for path in self.folder.glob(f"{kind}/{'?' * 32}*"))
+        """Only what seqdm names, since a user's own files may share the folder."""
+        patterns = [f"{kind}/{_KEY}{ending}" for kind in KINDS for ending in ("", ".partial")]
+        return sorted(path for pattern in patterns for path in self.folder.glob(pattern))
 
     def remove(self, folder: Path) -> None:
         try:

@@ -60,7 +60,9 @@ def corpus_statistics(member: Member, vocabulary: Vocabulary, shapes: Shapes) ->
     if len(store.sides) == 2:
         longest = [statistics[side]["longest"] for side in SIDES]
         if not shapes.buckets or member.part.frame.decoder_only:
-            shapes = Shapes(shapes.batching, tuple(make_buckets(*longest, _BUCKET_WIDTH)))
+            shapes = Shapes(
+                shapes.batching, tuple(make_buckets(longest[0], longest[1], _BUCKET_WIDTH))
+            )
         statistics |= _joint_statistics(member, shapes, max(longest))
     return statistics
 

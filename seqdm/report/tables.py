@@ -114,7 +114,7 @@ def _plan(plan: dict[str, Any]) -> Table:
     values = {
         "devices x accumulated batches": f"{plan['world_size']} x {plan['accumulation']}",
         "updates an epoch": f"{plan['updates_per_epoch']:,}",
-        "target tokens an update": f"{tokens['mean']:,.0f} ({tokens['min']:,} to {tokens['max']:,})",
+        "target tokens an update": "{mean:,.0f} ({min:,} to {max:,})".format(**tokens),
         "padding": f"{plan['padding']:.1%}",
         "budget fill": f"{plan['budget_fill']:.1%}",
         "ranks idle": f"{plan['rank_idle']:.1%}",

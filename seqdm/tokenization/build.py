@@ -28,7 +28,7 @@ def lookup_tokenizer(ids: dict[str, int], unk: str | None, options: Tokenization
 def add_framing(tokenizer: Tokenizer, specials: list[str], roles: dict[str, str]) -> None:
     """Make the saved tokenizer.json frame text as `<bos> ... <eos>` for other programs too."""
     tokenizer.add_special_tokens(specials)
-    frame = {role: roles[role] for role in ("bos", "eos") if role in roles}
+    frame: dict[str, str] = {role: roles[role] for role in ("bos", "eos") if role in roles}
     ids = role_ids(tokenizer, frame)
     tokenizer.post_processor = processors.TemplateProcessing(
         single="bos $A eos" if "bos" in frame else "$A eos",

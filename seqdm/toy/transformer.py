@@ -32,11 +32,11 @@ class TinyTransformer(nn.Module):
         self.decoder_norm = nn.LayerNorm(width)
 
     def forward(self, batch: Batch) -> Tensor:
-        """Logits of shape (B, T, vocabulary)."""
-        memory = self._encode(batch)
-        return self._logits(
-            self._decode(batch.target_ids, batch.target_padding_mask, memory, batch)
-        )
+        """The decoder's states, (B, T, width)."""
+        return self._decode(batch.target_ids, batch.target_padding_mask, self._encode(batch), batch)
+
+    def logits(self, states: Tensor) -> Tensor:
+        return nn.functional.linear(states, self.embedding.weight)
 
     @torch.no_grad()
     def greedy(self, batch: Batch, eos_id: int) -> Tensor:
@@ -57,7 +57,7 @@ class TinyTransformer(nn.Module):
             tokens = ids.new_full((len(ids),), eos_id)
             if len(rows):
                 states = self._decode(ids[rows], padding[rows], memory, batch, rows)
-                tokens[rows] = self._logits(states[:, -1]).argmax(dim=-1)
+                tokens[rows] = self.logits(states[:, -1]).argmax(dim=-1)
             ended = ended | (tokens == eos_id)
             ids = torch.cat([ids, tokens[:, None]], dim=1)
             padding = nn.functional.pad(padding, (0, 1), value=False)
@@ -97,9 +97,6 @@ class TinyTransformer(nn.Module):
         for layer in self.decoder:
             states = layer(states, visible, source, ~batch.source_padding_mask[rows, None, None])
         return self.decoder_norm(states)
-
-    def _logits(self, states: Tensor) -> Tensor:
-        return states @ self.embedding.weight.T
 
 
 class _Layer(nn.Module):

@@ -4,10 +4,12 @@ import multiprocessing
 import weakref
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, Literal
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from torch.utils.data import DataLoader
 
 from seqdm.batching.batch import Batch
@@ -87,9 +89,18 @@ class Loader:
         self._epoch = int(epoch)
 
     @property
-    def sampler(self) -> "Loader":
-        """Lightning calls `sampler.set_epoch` on a loader that it is given without the module."""
-        return self
+    def sampler(self) -> SimpleNamespace:
+        """Lightning calls `sampler.set_epoch`, even on a loader given to it without the module."""
+        return SimpleNamespace(set_epoch=self._set_epoch_in_trainer)
+
+    def _set_epoch_in_trainer(self, epoch: int) -> None:
+        ranks = dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+        if ranks > self._share.world_size:
+            raise SeqdmError(
+                f"This loader was made for one device, so all {ranks} ranks would get the same "
+                "batches. Give the Trainer datamodule=..., not the module's loaders."
+            )
+        self.set_epoch(epoch)
 
     # Lightning warns at every resume about a loader without these two. The position itself is
     # kept by the module, since only rank 0's loader state would be saved.

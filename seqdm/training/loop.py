@@ -139,7 +139,8 @@ class Tracker(Callback):
         if accumulation > 1 and not trainer.lightning_module.automatic_optimization:
             raise SeqdmError(
                 f"An update needs {accumulation} accumulated batches, and Lightning does not "
-                "accumulate under manual optimization. Remove tokens_per_update or raise max_tokens."
+                "accumulate under manual optimization. Raise max_tokens, or remove "
+                "tokens_per_update."
             )
         trainer.accumulate_grad_batches = self._set_accumulation = accumulation
         self.position = replace(self.position, accumulation=accumulation)
