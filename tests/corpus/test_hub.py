@@ -1,0 +1,90 @@
+import json
+from pathlib import Path
+
+import datasets
+import pytest
+
+from seqdm import SeqdmError
+from tests.support import cache_entries, make_module, random_pairs, served
+
+PAIRS = random_pairs(20)
+CARD = """---
+configs:
+- config_name: de-en
+  data_files:
+  - {split: train, path: de-en/train.jsonl}
+  - {split: validation, path: de-en/validation.jsonl}
+- config_name: fr-en
+  data_files:
+  - {split: train, path: fr-en/train.jsonl}
+---
+"""
+
+
+def records(pairs):
+    return [{"translation": {"de": source, "en": target}} for source, target in pairs]
+
+
+@pytest.fixture
+def repository(tmp_path, monkeypatch):
+    """`datasets` takes a folder named owner/name for the hub repository of that name."""
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "datasets")
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    for name, pairs in {
+        "de-en/train": PAIRS,
+        "de-en/validation": PAIRS[:3],
+        "fr-en/train": [],
+    }.items():
+        path = Path(f"owner/name/{name}.jsonl")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("\n".join(map(json.dumps, records(pairs))))
+    Path("owner/name/README.md").write_text(CARD)
+
+
+def test_configs_and_splits_of_a_repository(repository):
+    name = "hf://owner/name/de-en"
+    module = make_module(name, val=name, test=f"{name}@main:train[:5]")
+    assert list(served(module).values()) == PAIRS
+    assert list(served(module, "val").values()) == PAIRS[:3]
+    assert list(served(module, "test").values()) == PAIRS[:5]
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("hf://owner/name", "Config name is missing"),
+        ("hf://owner/name/cs-en", "de-en"),
+        ("hf://owner/name/de-en:dev", "validation"),
+        ("hf://owner/absent", "Cannot reach hf://owner/absent"),
+        ("hf://name", "not of the form"),
+    ],
+)
+def test_wrong_names_say_what_there_is(repository, name, message):
+    with pytest.raises(SeqdmError, match=message):
+        make_module(name).prepare_data()
+
+
+def test_saved_folders_and_selections():
+    data = datasets.Dataset.from_list(records(PAIRS))
+    datasets.DatasetDict(train=data, validation=data.select([4, 2])).save_to_disk("saved")
+    picked = datasets.load_from_disk("saved")["train"].select([9, 1])
+    module = make_module("saved", val=Path("saved"), test="saved:train", predict=picked)
+    assert list(served(module).values()) == list(served(module, "test").values()) == PAIRS
+    assert list(served(module, "val").values()) == [PAIRS[4], PAIRS[2]]
+    assert [pair[0] for pair in served(module, "predict").values()] == [PAIRS[9][0], PAIRS[1][0]]
+
+
+def test_a_data_set_is_known_by_its_text():
+    make_module(datasets.Dataset.from_list(records(PAIRS))).prepare_data()
+    before = cache_entries("corpora")
+    sources, targets = map(list, zip(*PAIRS, strict=True))
+    make_module(datasets.Dataset.from_dict({"de": sources, "en": targets})).prepare_data()
+    assert cache_entries("corpora") == before
+    changed = datasets.Dataset.from_dict({"de": sources, "en": [*targets[:-1], "new"]})
+    assert served(make_module(changed))[19][1] == "new"
+
+
+def test_streaming_data_sets_are_refused():
+    stream = datasets.Dataset.from_list(records(PAIRS)).to_iterable_dataset()
+    with pytest.raises(SeqdmError, match="without streaming"):
+        make_module(stream).prepare_data()

@@ -1,0 +1,161 @@
+import csv
+import gzip
+import json
+from pathlib import Path
+
+import datasets
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from seqdm import Corpus, SeqdmError
+from seqdm.corpus.locate import locate
+from seqdm.corpus.request import Request
+from tests.support import dropped_lines, make_module, served, train_report, write_pairs
+
+CLEAN = {0: ("a b", "x"), 1: ("c", "y z")}
+pytestmark = pytest.mark.filterwarnings("ignore:.*are dropped")
+
+
+def table(name, text, **options):
+    Path(name).write_bytes(text.encode())
+    return make_module(Corpus(name, **options))
+
+
+def test_tsv_cells_are_literal():
+    module = table("t.tsv", '"Hi\tHallo\nNA\tnull\n007\t1.50\n')
+    assert list(served(module).values()) == [('"Hi', "Hallo"), ("NA", "null"), ("007", "1.50")]
+
+
+@pytest.mark.parametrize("row", ["p\tq\tr", "p"])
+@pytest.mark.parametrize("line", [1, 3])
+def test_a_row_of_the_wrong_width_is_an_error_or_a_counted_drop(row, line):
+    rows = ["a b\tx", "c\ty z"]
+    rows.insert(line - 1, row)
+    with pytest.raises(SeqdmError, match=rf"t\.tsv, line {line} has \d cells where 2"):
+        table("t.tsv", "\n".join(rows)).prepare_data()
+    module = table("t.tsv", "\n".join(rows), bad_rows="drop")
+    assert list(served(module).values()) == list(CLEAN.values())
+    assert dropped_lines(module) == {"malformed": [line]}
+
+
+@pytest.mark.parametrize("delimiter", ["\t", ",", ";", "|"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a b#x\nc#y z\n",
+        "de#en\na b#x\nc#y z",
+        "My corpus\n\nde#en\na b#x\nc#y z\n",
+        "My corpus#\nde#en\na b#x\nc#y z\n",
+        "\ufeffEn# DE \r\nx#a b\r\ny z#c\r\n",
+        "id#en#score#de\n1#x#0.5#a b\n2#y z#1#c\n",
+        "\nde#en\n\na b#x\n \nc#y z\n\n",
+        "source#target\na b#x\nc#y z\n",
+    ],
+)
+def test_table_layouts_give_the_clean_result(text, delimiter):
+    name = "t.tsv" if delimiter == "\t" else "t.csv"
+    assert served(table(name, text.replace("#", delimiter))) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("text", "listed"),
+    [
+        ("1\ta\tx\n", "'1', 'a', 'x'"),
+        ("de\ten\tDE\na\tx\tb\n", "'de', 'en', 'DE'"),
+        ("de\tfr\na\tx\n", "'de', 'fr'"),
+    ],
+)
+def test_ambiguous_columns_are_listed(text, listed):
+    with pytest.raises(SeqdmError, match=listed):
+        table("t.tsv", text).prepare_data()
+
+
+def test_columns_can_be_chosen_by_name_or_number():
+    text = "n\tEnglish\tGerman\n1\tx\ta b\n2\ty z\tc\n"
+    assert served(table("t.tsv", text, source_column="German", target_column="English")) == CLEAN
+    assert served(table("t.tsv", text, source_column=2, target_column=1, header=True)) == CLEAN
+
+
+def test_pairs_above_a_header_are_never_passed_over():
+    text = "a\tx\nde\ten\n"
+    with pytest.raises(SeqdmError, match="line 2 looks like a header"):
+        table("t.tsv", text).prepare_data()
+    assert len(served(table("t.tsv", text, header=False))) == 2
+
+
+def test_csv_quoting_keeps_line_numbers_true():
+    module = table("t.csv", 'Title\nde,en\n"a, b","x\n""y"""\n\nc,\n')
+    assert served(module) == {0: ("a, b", 'x\n"y"')}
+    assert dropped_lines(module) == {"empty": [6]}
+    assert train_report(module)["skipped_rows"] == 2
+    with pytest.raises(SeqdmError, match=r"t\.csv, line 3 is not valid CSV"):
+        table("t.csv", 'de,en\na,x\n"b,y\nc,z\n').prepare_data()
+    with pytest.raises(SeqdmError, match="delimiter"):
+        table("t.csv", "a,b;x\nc,d;y\n").prepare_data()
+
+
+def test_jsonl_counts_null_and_missing_sides_as_empty():
+    module = table("t.jsonl", '{"de":"a","en":null}\n\n{"de":"b"}\n{"en":"x","de":"c","n":[1]}\n')
+    assert served(module) == {2: ("c", "x")}
+    assert dropped_lines(module) == {"empty": [1, 3]}
+
+
+@pytest.mark.parametrize(
+    "line", ['{"de": "b", "en"', '["b"]', '{"de": 7, "en": "y"}', '{"de":"\\ud800"}', "{}{}"]
+)
+@pytest.mark.parametrize("before", [1, 1500])
+def test_broken_json_names_its_line(line, before):
+    with pytest.raises(SeqdmError, match=rf"t\.jsonl, line {before + 1}\b"):
+        table("t.jsonl", '{"de": "a", "en": "x"}\n' * before + line).prepare_data()
+
+
+def test_bad_parquet_is_named():
+    pq.write_table(pa.table({"de": ["a"], "en": [1]}), "t.parquet")
+    with pytest.raises(SeqdmError, match=r"'en' of t\.parquet holds int64"):
+        make_module("t.parquet").prepare_data()
+    Path("t.parquet").write_bytes(Path("t.parquet").read_bytes()[:-20])
+    with pytest.raises(SeqdmError, match=r"Cannot read t\.parquet"):
+        make_module("t.parquet").prepare_data()
+
+
+def write(form, pairs):
+    flat = [{"de": source, "en": target} for source, target in pairs]
+    records = [{"translation": record} for record in flat] if "nested" in form else flat
+    if form == "aligned":
+        return write_pairs("t", pairs)
+    if form == "dataset":
+        return datasets.Dataset.from_list(records)
+    if form.endswith("parquet"):
+        pq.write_table(pa.Table.from_pylist(records), form)
+    elif form.endswith("csv"):
+        with Path(form).open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows([("de", "en"), *pairs])
+    elif "tsv" in form:
+        text = "".join(f"{source}\t{target}\n" for source, target in [("de", "en"), *pairs])
+        Path(form).write_bytes(gzip.compress(text.encode()))
+    else:
+        lines = [json.dumps(record, ensure_ascii="nested" in form) for record in records]
+        Path(form).write_bytes("\n".join(lines).encode())
+    return form
+
+
+FORMS = ["aligned", "t.tsv.gz", "t.csv", "t.jsonl", "nested.jsonl", "t.parquet", "nested.parquet"]
+texts = st.text(st.characters(codec="utf-8") | st.sampled_from('",;\t\n\r \\|'), max_size=40)
+
+
+@pytest.mark.parametrize("form", [*FORMS, "dataset"])
+@given(pairs=st.lists(st.tuples(texts, texts), min_size=1, max_size=25))
+def test_any_pairs_read_back_the_same(form, pairs, small_shards):
+    # What the two formats without quoting cannot express.
+    for character in {"aligned": "\n\r\ufeff", "t.tsv.gz": "\n\r\t"}.get(form, ""):
+        pairs = [tuple(text.replace(character, "") for text in pair) for pair in pairs]
+    source = locate(Request(Corpus(write(form, pairs)), "val", "name", "de", "en"))
+    read = [
+        pair
+        for chunk in source.chunks()
+        for pair in zip(*(texts.to_pylist() for texts in chunk.columns.values()), strict=True)
+    ]
+    assert read == pairs

@@ -1,0 +1,123 @@
+"""Budget, coverage, hardware independence, exact gradient and resume, in every layout and mode."""
+
+import contextlib
+from collections import Counter
+from itertools import islice
+from pathlib import Path
+
+import pytest
+import torch
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+from tests.harness import Model, assert_goes_on, fit, result, run_on
+from tests.support import WORDS, make_module, random_pairs, write_pairs
+
+PAIRS = random_pairs(90, longest=8)
+BUDGET = 120
+DECODER = {"layout": "decoder_only"}
+REVERSE = {"data": "train", "source_lang": "en", "target_lang": "de"}
+# Each mode's arguments, and each corpus's pairs in an epoch.
+MODES = {
+    "bpe": ({}, [90]),
+    "unigram": ({"tokenization": {"kind": "unigram", "vocab_size": 300}}, [90]),
+    "word_a_side": ({"tokenization": {"kind": "word", "joint": False}}, [90]),
+    "char": ({"tokenization": {"kind": "char"}}, [90]),
+    "vocab_file": ({"tokenization": {"kind": "word", "vocab_file": "words.txt"}}, [90]),
+    "pretrained": ({"tokenization": {"pretrained": "given.json", "source_prefix": "kan "}}, [90]),
+    "decoder_only": ({"batching": DECODER}, [90]),
+    "loss_on_all": ({"batching": DECODER | {"loss_on": "all", "bucket_width": 8}}, [90]),
+    "one_sided": ({"source_lang": None, "batching": DECODER}, [90]),
+    "multiples": ({"batching": {"pad_to_multiple_of": 8, "rows_multiple_of": 4}}, [90]),
+    "in_order": ({"batching": {"shuffle": False, "max_pairs": 5}}, [90]),
+    "buckets": ({"batching": {"bucket_width": 5}}, [90]),
+    "heaviest_first": ({"batching": {"heaviest_first": True}}, [90]),
+    "truncated": ({"filters": {"max_length": 7, "truncate": True}}, [90]),
+    "held_out": ({"val_share": 0.1}, [81]),
+    "factors": ({"train": {"data": "train", "source_factors": ["train.de"]}}, [90]),
+    "both_directions": ({"train": ["train", REVERSE | {"tag": "<2de>"}]}, [90, 90]),
+    "weights": ({"train": ["train", {"data": "small", "weight": 3}]}, [25, 75]),
+    "temperature": ({"train": ["train", "small"], "batching": {"temperature": 2}}, [75, 25]),
+    "workers": ({"loading": {"num_workers": 2}}, [90]),
+}
+pytestmark = pytest.mark.xdist_group("contract")
+
+
+def data_of(mode):
+    data = MODES[mode][0]
+    batching = {"max_tokens": BUDGET, "tokens_per_update": 150} | data.get("batching", {})
+    return data | {"batching": batching, "cache_dir": "cache"}
+
+
+def checkpoint_of(mode):
+    """From two processes, in the second epoch, after its first batch."""
+    return f"{mode}-2-batch_end-1-1.ckpt"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    with contextlib.chdir(folder := tmp_path_factory.mktemp("contract")):
+        write_pairs("train", PAIRS)
+        write_pairs("small", random_pairs(10, seed=1, longest=8))
+        Path("words.txt").write_text("\n".join(WORDS))
+        ids = {token: at for at, token in enumerate(["</s>", "<unk>", *WORDS])}
+        given = Tokenizer(models.WordLevel(ids, "<unk>"))
+        given.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+        given.save("given.json")
+
+        def runs(label, **options):
+            return [{"name": f"{mode}-{label}", "data": data_of(mode), **options} for mode in MODES]
+
+        run_on(2, runs(2, save_at=["batch_end"]))
+        resumed = [
+            run | {"resume": checkpoint_of(mode)}
+            for run, mode in zip(runs("2to3"), MODES, strict=True)
+        ]
+        run_on(3, runs(3) + resumed)
+    return folder
+
+
+def plain_loop(module, accumulation):
+    """Each update as one batch, with the mean token loss and no loss_scale."""
+    model, loader = Model(), module.train_dataloader()
+    optimizer = model.configure_optimizers()
+    for epoch in range(2):
+        loader.set_epoch(epoch)
+        batches = iter(loader)
+        while window := list(islice(batches, accumulation)):
+            logits = torch.cat([model(batch).flatten(0, 1) for batch in window])
+            labels = torch.cat([batch.labels.flatten() for batch in window])
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(logits, labels).backward()
+            optimizer.step()
+    module.teardown()
+    return model.weights()
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.filterwarnings("ignore:An epoch's")
+def test_the_guarantees_hold(mode, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    fit(f"{mode}-1", data_of(mode))
+    fit(f"{mode}-2to1", data_of(mode), resume=checkpoint_of(mode))
+    one, two, three = (result(f"{mode}-{processes}") for processes in (1, 2, 3))
+
+    assert max(run["largest"] for run in (one, two, three)) <= BUDGET
+
+    steps = len(one["updates"]) // 2
+    for epoch in (range(steps), range(steps, 2 * steps)):
+        seen = Counter(pair for step in epoch for pair in one["updates"][step])
+        for corpus, quota in enumerate(MODES[mode][1]):
+            times = [count for (owner, _), count in seen.items() if owner == corpus]
+            assert sum(times) == quota
+            assert set(times) == {1} or mode in ("weights", "temperature")
+
+    assert_goes_on(two, one, 0)
+    assert_goes_on(three, one, 0)
+    expected = plain_loop(make_module(**data_of(mode)), one["accumulation"])
+    assert (one["weights"] - expected).abs().max() < 1e-9
+    assert (expected - Model().weights()).abs().max() > 1e-2
+
+    step = steps + 1 // two["accumulation"]
+    assert_goes_on(result(f"{mode}-2to1"), one, step)
+    assert_goes_on(result(f"{mode}-2to3"), one, step)
+    assert Path(f"{mode}-3.children").read_text() == "0"

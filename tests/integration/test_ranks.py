@@ -1,0 +1,104 @@
+import json
+import socket
+from pathlib import Path
+
+import pytest
+
+from tests import harness
+from tests.harness import assert_goes_on, fit, result, run, run_on
+from tests.support import finish, random_pairs, start_python, write_pairs
+
+DATA = {"batching": {"max_tokens": 100, "tokens_per_update": 250}}
+
+
+@pytest.fixture(autouse=True)
+def corpus():
+    write_pairs("train", random_pairs(120))
+
+
+def test_validation_is_equal_on_1_2_and_3_processes():
+    sizes = (1, 5, 47)
+    for size in sizes:
+        write_pairs(f"val{size}", random_pairs(size, seed=size + 4))
+
+    def runs(processes):
+        return [{"name": f"{n}-{processes}", "data": DATA | {"val": f"val{n}"}} for n in sizes]
+
+    for options in runs(1):
+        fit(**options)
+    run_on(2, runs(2))
+    run_on(3, runs(3))
+    for size in sizes:
+        one = result(f"{size}-1")
+        written = Path(f"{size}-1-outputs/val.de-en.txt").read_text()
+        assert 0 < one["scores"]["val_bleu"] < 100
+        assert written.count("\n") == size
+        for processes in (2, 3):
+            many = result(f"{size}-{processes}")
+            assert many["scores"] == one["scores"]
+            assert many["val_loss"] == pytest.approx(one["val_loss"], abs=1e-9)
+            assert Path(f"{size}-{processes}-outputs/val.de-en.txt").read_text() == written
+
+
+def test_the_trainers_accumulation_and_fewer_pairs_than_ranks():
+    plain, tiny = (
+        {"batching": {"max_tokens": 100}},
+        {"train": write_pairs("tiny", [("a", "b")] * 2)},
+    )
+    twice = {"accumulate_grad_batches": 2}
+    run_on(3, [{"name": "3x2", "data": plain, "trainer": twice}, {"name": "tiny3", "data": tiny}])
+    assert_goes_on(result("3x2"), run("1x6", plain, trainer={"accumulate_grad_batches": 6}), 0)
+    assert_goes_on(result("tiny3"), run("tiny1", tiny), 0)
+
+
+@pytest.mark.parametrize("strategy", ["auto", "ddp_spawn"])
+def test_lightnings_own_launchers_with_workers(strategy):
+    data = DATA | {"loading": {"num_workers": 1, "start_method": "spawn"}}
+    runs = [{"name": "two", "data": data, "trainer": {"strategy": strategy}}]
+    output = run_on(2, runs, torchrun=False)
+    assert "250 target tokens an update = 2 devices x 2 batches" in output
+    assert_goes_on(result("two"), run("one", DATA), 0)
+    # Under plain DDP, the one child of rank 0 is rank 1, which runs the rest of the script too.
+    assert int(Path("two.children").read_text()) <= (strategy == "auto")
+
+
+def test_a_one_device_loader_is_refused_on_several_ranks():
+    output = run_on(2, [{"name": "two", "data": DATA, "bare": True}], succeeds=False)
+    assert "all 2 ranks would get the same batches" in output
+
+
+def test_bf16_true_under_ddp():
+    run_on(2, [{"name": "two", "data": DATA, "trainer": {"precision": "bf16-true"}}])
+    two, one = result("two"), run("one", DATA)
+    assert two["updates"] == one["updates"]
+    assert (two["weights"] - one["weights"]).abs().max() < 0.05
+
+
+def two_nodes(corpora, succeeds):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    nodes = []
+    for node, train in enumerate(corpora):
+        data = DATA | {"train": train, "cache_dir": f"cache{node}"}
+        runs = [{"name": "nodes", "data": data, "trainer": {"num_nodes": 2}}]
+        Path(f"node{node}.json").write_text(json.dumps(runs))
+        torchrun = ["-m", "torch.distributed.run", "--nnodes=2", f"--node-rank={node}"]
+        address = ["--master-addr=127.0.0.1", f"--master-port={port}"]
+        nodes.append(start_python(*torchrun, *address, harness.__file__, f"node{node}.json", 1))
+    return [finish(node, succeeds) for node in nodes]
+
+
+def test_two_nodes_with_separate_caches_train():
+    two_nodes(["train", write_pairs("copy", random_pairs(120))], succeeds=True)
+    assert_goes_on(result("nodes"), run("one", DATA), 0)
+    assert list(Path("cache0/corpora").iterdir()) and list(Path("cache1/corpora").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [("differs", "The ranks do not hold the same data"), ("absent", "On rank 1: Found no file")],
+)
+def test_nodes_that_disagree_all_stop_with_the_reason(other, message):
+    write_pairs("differs", random_pairs(200, seed=1))
+    assert all(message in output for output in two_nodes(["train", other], succeeds=False))

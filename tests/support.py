@@ -1,0 +1,105 @@
+"""Small corpora, and ways to look at what a module serves."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+from seqdm import TranslationDataModule
+
+ROOT = Path(__file__).parents[1]
+WORDS = [a + b for a in ("ka", "lo", "mi", "nu", "pe", "ri") for b in ("n", "st", "ba", "xo", "ü")]
+
+
+def random_pairs(count, seed=0, longest=12):
+    generator = random.Random(seed)
+    pairs = []
+    for _ in range(count):
+        words = generator.choices(WORDS, k=generator.randint(1, longest))
+        target = [word.upper() for word in words][generator.randint(0, 1) :]
+        pairs.append((" ".join(words), " ".join([*target, generator.choice(WORDS)])))
+    return pairs
+
+
+def write_pairs(prefix, pairs, langs=("de", "en")):
+    for side, lang in enumerate(langs):
+        Path(f"{prefix}.{lang}").write_bytes("".join(f"{pair[side]}\n" for pair in pairs).encode())
+    return str(prefix)
+
+
+def make_module(train="train", **arguments):
+    defaults = {"source_lang": "de", "target_lang": "en", "tokenization": {"vocab_size": 330}}
+    return TranslationDataModule(train=train, **defaults | arguments)
+
+
+def module_of(pairs, **arguments):
+    return make_module(write_pairs("train", pairs), **arguments)
+
+
+def served(module, split="train"):
+    """{index: (source, target)}, decoded from the batches."""
+    found = {}
+    for batch in getattr(module, f"{split}_dataloader")():
+        texts = zip(
+            module.decode(batch.source_ids, side="source"), module.decode(batch.labels), strict=True
+        )
+        for index, pair in zip(batch.indices.tolist(), texts, strict=True):
+            assert index not in found
+            if index >= 0:
+                found[index] = pair
+    return dict(sorted(found.items()))
+
+
+def indices(loader):
+    return [batch.indices.tolist() for batch in loader]
+
+
+def train_report(module):
+    return module.report()["splits"]["train"][0]
+
+
+def dropped_lines(module):
+    drops = train_report(module)["dropped"].items()
+    return {reason: [example["line"] for example in drop["examples"]] for reason, drop in drops}
+
+
+def cache_entries(kind, cache="cache"):
+    """Each entry's manifest time, which shows whether it was built again."""
+    manifests = Path(cache).glob(f"{kind}/*/manifest.json")
+    return {path.parent.name: path.stat().st_mtime_ns for path in manifests}
+
+
+def read_json(path):
+    return json.loads(Path(path).read_text("utf-8"))
+
+
+def start_python(*arguments, **options):
+    # Lightning leaves rank variables behind in the process that ran a Trainer.
+    leftovers = ("LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
+    env = {key: value for key, value in os.environ.items() if key not in leftovers}
+    env |= {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", "COLUMNS": "200"}
+    if sys.platform == "linux":
+        env["GLOO_SOCKET_IFNAME"] = "lo"
+    return subprocess.Popen(
+        [sys.executable, *map(str, arguments)],
+        env=env,
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        **options,
+    )
+
+
+def finish(process, succeeds=True):
+    try:
+        output, _ = process.communicate(timeout=600)
+    finally:
+        process.kill()
+    assert (process.returncode == 0) == succeeds, output[-6000:]
+    return output
+
+
+def run_python(*arguments, succeeds=True, **options):
+    return finish(start_python(*arguments, **options), succeeds)
