@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from seqdm.batching.collate import Part
 from seqdm.batching.framing import Frame, make_frame
+from seqdm.batching.gather import Part
 from seqdm.batching.planner import Planner
 from seqdm.corpus.request import SIDES, Request
 from seqdm.errors import SeqdmError

@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from seqdm.batching.collate import Collator, Part
+from seqdm.batching.collate import Collator
+from seqdm.batching.gather import Part
 from seqdm.batching.mixing import Mixture, quotas
 from seqdm.batching.planner import Planner
 from seqdm.batching.shapes import Shapes, make_buckets

@@ -63,12 +63,13 @@ class Mixture:
             if not shapes.buckets:
                 counts = np.cumsum(counts[::-1])[::-1]
             size = len(runs.order)
-            # Unless it is aligned with them, an epoch may hold parts of two passes.
+            # Unless it is aligned with them, an epoch holds parts of two passes, and `rest`
+            # may then span a whole one between them.
             laps = quota // size if quota % size == 0 else max(quota // size - 1, 0)
             rest = quota - laps * size
             certain += laps * counts
             mean += counts * rest / size
-            most += np.minimum(2 * counts, rest)
+            most += np.minimum((2 + (rest > size)) * counts, rest)
         likely = mean + np.sqrt(2 * _CONFIDENCE * mean) + 2 * _CONFIDENCE / 3
         bound = np.ceil(certain + np.minimum(likely, most)).astype(np.int64)
         return Histogram(classes[:, 0], bound if shapes.buckets else -np.diff(bound, append=0))

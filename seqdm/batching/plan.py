@@ -10,7 +10,6 @@ import numpy as np
 
 from seqdm.batching.cutting import count_pieces, piece_ends
 from seqdm.batching.shapes import Shapes
-from seqdm.batching.sorting import Lengths
 
 # A stretch of the order, and the batch whose shape it fits.
 _Piece = tuple[int, int, int]
@@ -28,13 +27,13 @@ class Job(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    lengths: Lengths
     shapes: Shapes
     budget: int
     order: np.ndarray  # pair numbers; batch b is order[bounds[b] : bounds[b + 1]]
     bounds: np.ndarray
     source: np.ndarray  # each batch's columns
     target: np.ndarray
+    labels: np.ndarray  # each batch's count
     schedule: np.ndarray  # batch numbers in the order served, shared evenly among the updates
     updates: int
 
@@ -53,12 +52,11 @@ class Plan:
         return [[self._job(piece, scale) for piece in hand] for hand in hands]
 
     def _deal(self, update: int, ranks: int, each: int) -> tuple[list[list[_Piece]], float]:
-        first, stop = (len(self.schedule) * at // self.updates for at in (update, update + 1))
-        pieces = [
-            (self.bounds.item(batch), self.bounds.item(batch + 1), batch)
-            for batch in self.schedule[first:stop].tolist()
-        ]
-        labels = sum(int(self.lengths.labels.take(self.order[a:b]).sum()) for a, b, _ in pieces)
+        count, pieces, labels = len(self.schedule), [], 0
+        for at in range(count * update // self.updates, count * (update + 1) // self.updates):
+            batch = self.schedule.item(at)
+            pieces.append((self.bounds.item(batch), self.bounds.item(batch + 1), batch))
+            labels += self.labels.item(batch)
         # Lightning divides each loss by the accumulation, and DDP averages over the ranks.
         scale = ranks * each / labels if labels else 0.0
         if len(pieces) < ranks * each:

@@ -1,5 +1,7 @@
 """Plan epochs as a pure function of lengths, settings, seed and epoch."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from seqdm.batching.cutting import Histogram, cut_in_order, padded_sizes, split_batches
@@ -83,16 +85,30 @@ class Planner:
             order = runs.shuffled(generator(seed, TIES, epoch))
             schedule = self._schedule(np.diff(ends, prepend=0), source, target, seed, epoch)
         return Plan(
-            lengths=self.lengths,
             shapes=self.shapes,
             budget=self._budget,
             order=order,
             bounds=np.concatenate([[0], ends]),
             source=source,
             target=target,
+            labels=self._count_labels(runs, order, ends),
             schedule=schedule,
             updates=self.updates,
         )
+
+    def _count_labels(self, runs: Runs, order: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        lengths, shapes = self.lengths, self.shapes
+        rounded = shapes.buckets or shapes.batching.pad_to_multiple_of > 1
+        if rounded or lengths.labels is not lengths.target:
+            bounds = pairwise([0, *ends.tolist()])
+            return np.array([lengths.labels.take(order[a:b]).sum() for a, b in bounds], np.int64)
+        # Every pair of a run has the same labels, which spares a random access for each pair.
+        run_ends = np.cumsum(runs.counts)
+        run = np.searchsorted(run_ends, ends)
+        so_far = (
+            np.cumsum(runs.counts * runs.target)[run] - (run_ends[run] - ends) * runs.target[run]
+        )
+        return np.diff(so_far, prepend=0)
 
     def _schedule(
         self, rows: np.ndarray, source: np.ndarray, target: np.ndarray, seed: int, epoch: int

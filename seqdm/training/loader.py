@@ -144,11 +144,10 @@ class _Parcel:
         self.fields = fields
 
     def open(self) -> Batch:
-        fields: dict[str, Any] = {
-            name: torch.from_numpy(value) if isinstance(value, np.ndarray) else value
-            for name, value in self.fields.items()
-        }
-        return Batch(**fields)
+        for name, value in self.fields.items():
+            if type(value) is np.ndarray:
+                self.fields[name] = torch.from_numpy(value)
+        return Batch(**self.fields)
 
     def pin_memory(self) -> Batch:
         return self.open().pin_memory()

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from seqdm import Corpus, SeqdmError, TranslationDataModule
-from tests.support import make_module, module_of, random_pairs, write_pairs
+from tests.support import make_module, module_of, write_pairs
 
 # bos=0, eos=1, pad=2, unk=3, then a=4, b=5, x=6, y=7.
 PAIRS = [("a a b", "x"), ("b", "x y")]
@@ -127,5 +127,5 @@ def test_python_work_for_a_batch_does_not_grow_with_its_rows(layout):
         assert len(batch) == rows
         return len(events)
 
-    write_pairs("train", random_pairs(256, longest=3))
+    write_pairs("train", [("a", "x")] * 2000)
     assert lines_run(128) == lines_run(2)

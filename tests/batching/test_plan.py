@@ -2,7 +2,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from seqdm import Batching
@@ -175,6 +175,12 @@ def test_heaviest_batches_come_first_on_request():
     options=options,
     buckets=st.booleans(),
     tokens=st.none() | st.integers(50, 2000),
+)
+@example(
+    sizes=[(121, 240)],
+    options={"max_tokens": 160, "rows_multiple_of": 2},
+    buckets=False,
+    tokens=None,
 )
 def test_a_mixture_uses_each_corpus_up_before_repeating(sizes, options, buckets, tokens):
     ends = np.cumsum([size for size, _ in sizes])

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from seqdm import SeqdmError
-from seqdm.batching.collate import Collator, Part
+from seqdm.batching.collate import Collator
 from seqdm.batching.framing import Frame
+from seqdm.batching.gather import Part
 from seqdm.batching.plan import Job
 from seqdm.prepared.cache import Entry
 from seqdm.prepared.store import Store
