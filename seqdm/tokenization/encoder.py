@@ -12,10 +12,13 @@ import pyarrow as pa
 from tokenizers import Tokenizer
 
 from seqdm.errors import SeqdmError, log
+from seqdm.tokenization.recent import rows_with_recent_characters
 
 CHECKED_ROWS = 96
 # Below this, loading a second encoder costs more than it saves.
 _FAST_FROM_BYTES = 100_000
+# gigatoken remembers every word it has met, so it is loaded afresh to keep memory flat.
+_RELOAD_AFTER_BYTES = 192 << 20
 _SLOW_ROWS = 4096
 
 # Flat ids, and how many belong to each text.
@@ -29,6 +32,7 @@ class Encoder:
         self._json = tokenizer_json
         self._trust_fast = os.environ.get("SEQDM_ENCODER") != "tokenizers"
         self._fast: Any = None
+        self._fast_bytes = 0
 
     @cached_property
     def standard(self) -> Tokenizer:
@@ -99,6 +103,9 @@ class Encoder:
             if encoded is not None:
                 return encoded
             self._trust_fast, self._fast = False, None
+        return self._encode_slowly(texts)
+
+    def _encode_slowly(self, texts: pa.Array) -> Encoded:
         ids, lengths = [np.zeros(0, np.uint32)], [np.zeros(0, np.int64)]
         for start in range(0, len(texts), _SLOW_ROWS):
             rows = self.encode_list(texts[start : start + _SLOW_ROWS].to_pylist())
@@ -116,6 +123,12 @@ class Encoder:
             log.info("Encoding with tokenizers, as gigatoken cannot be used here: %s", reason)
             return None
         lengths = np.diff(offsets)
+        recent = rows_with_recent_characters(_bytes(texts), _offsets(texts))
+        if len(recent):
+            ids, lengths = _replace_rows(
+                ids, lengths, recent, self._encode_slowly(texts.take(recent))
+            )
+            offsets = np.concatenate([[0], np.cumsum(lengths)])
         spread = np.linspace(0, len(texts) - 1, CHECKED_ROWS).astype(np.int64)
         # The most finely split rows hold the rarest characters, where encoders differ first.
         density = lengths / (np.diff(_offsets(texts)) + 8)
@@ -133,16 +146,29 @@ class Encoder:
         import awkward as ak
         import gigatoken
 
-        if self._fast is None:
+        self._fast_bytes += texts.nbytes
+        if self._fast is None or self._fast_bytes > _RELOAD_AFTER_BYTES:
+            self._fast, self._fast_bytes = None, 0
             self._fast = gigatoken.Tokenizer.from_json(self._literal_json)
-        characters = ak.contents.NumpyArray(
-            np.frombuffer(texts.buffers()[2], np.uint8), parameters={"__array__": "char"}
-        )
+        characters = ak.contents.NumpyArray(_bytes(texts), parameters={"__array__": "char"})
         strings = ak.contents.ListOffsetArray(
             ak.index.Index64(_offsets(texts)), characters, parameters={"__array__": "string"}
         )
         encoded = self._fast.encode_batch(ak.Array(strings)).layout
         return np.asarray(encoded.content.data), np.asarray(encoded.offsets.data)
+
+
+def _replace_rows(ids: np.ndarray, lengths: np.ndarray, rows: np.ndarray, new: Encoded) -> Encoded:
+    replaced, new_lengths = np.zeros(len(lengths), bool), lengths.copy()
+    replaced[rows], new_lengths[rows] = True, new[1]
+    slots = np.repeat(replaced, new_lengths)
+    merged = np.empty(len(slots), ids.dtype)
+    merged[slots], merged[~slots] = new[0], ids[np.repeat(~replaced, lengths)]
+    return merged, new_lengths
+
+
+def _bytes(texts: pa.Array) -> np.ndarray:
+    return np.frombuffer(texts.buffers()[2], np.uint8)
 
 
 def _offsets(texts: pa.Array) -> np.ndarray:

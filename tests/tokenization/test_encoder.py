@@ -1,8 +1,11 @@
 import logging
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
+from tokenizers import Tokenizer, models, pre_tokenizers
 
+from seqdm.tokenization.encoder import Encoder
 from tests.support import make_module, random_pairs, write_pairs
 
 gigatoken = pytest.importorskip("gigatoken")
@@ -53,3 +56,20 @@ def test_an_unsupported_tokenizer_falls_back_with_a_log_line(expected, caplog):
     with caplog.at_level(logging.INFO, "seqdm"):
         assert prepare("words", tokenization={"kind": "word"})
     assert caplog.text.count("gigatoken cannot be used") == 1
+
+
+def test_the_encoders_agree_on_every_character(caplog):
+    """Under merges that show whether a character joins a letter, a digit or punctuation."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    merges = [(first, second) for first in "a1!" for second in alphabet]
+    ids = {token: at for at, token in enumerate([*alphabet, *map("".join, merges)])}
+    tokenizer = Tokenizer(models.BPE(ids, merges))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    characters = map(chr, [*range(0xD800), *range(0xE000, 0x34000), *range(0xE0000, 0xE0200)])
+    texts = [f"a{character} 1{character} !{character}" for character in characters]
+    encoder = Encoder(tokenizer.to_str())
+    flat, lengths = encoder.encode(pa.array(["skipped", *texts], pa.large_string())[1:])
+    expected = encoder.encode_list(texts)
+    assert lengths.tolist() == list(map(len, expected))
+    assert flat.tolist() == [token for row in expected for token in row]
+    assert "gigatoken" not in caplog.text
