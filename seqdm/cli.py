@@ -1,6 +1,7 @@
 """The `seqdm` command's arguments. It imports little, so that `--help` is quick."""
 
 import argparse
+import io
 import os
 import sys
 import warnings
@@ -31,6 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     from seqdm import commands
     from seqdm.report.tables import visible
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for terminals that are not UTF-8
     with warnings.catch_warnings():
         warnings.showwarning = lambda text, *_: print(f"seqdm: warning: {text}", file=sys.stderr)
         try:

@@ -80,6 +80,11 @@ def test_a_users_error_is_one_message(seqdm, words, message):
     assert line.startswith("seqdm: error: ") and message in line
 
 
+def test_a_terminal_without_unicode_still_gets_the_report(seqdm, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert r"\xb1" in run_python("-m", "seqdm.cli", "inspect", *FLAGS.split())
+
+
 def test_help_imports_nothing_heavy():
     output = run_python("-X", "importtime", "-m", "seqdm.cli", "--help")
     assert "usage: seqdm" in output

@@ -160,6 +160,11 @@ def _layout(head: dict[int, list[str]], path: Path, request: Request) -> _Layout
             if all(matches(row, names) for names in named):
                 _check_title([cells for at, cells in head.items() if at < line], row, path, line)
                 return _Layout(choose_columns(row, request, str(path)), len(row), line)
+            if all(matches([cell.strip('"') for cell in row], names) for names in named):
+                raise SeqdmError(
+                    f"{path}, line {line} is a header in quotes, but TSV cells are literal. Name "
+                    "the file .csv, which reads quoting with any delimiter."
+                )
 
     sides = list(request.langs)
     widths = Counter(map(len, head.values()))

@@ -1,5 +1,6 @@
 """The report and batches for a terminal."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,11 @@ def render_text(report: dict[str, Any]) -> str:
 def render_table(table: Table) -> str:
     columns = range(len(table.header))
     body = tabulate(
-        table.rows,
+        # Wrapped here, since tabulate's own wrapping parses cells as numbers.
+        [[textwrap.fill(cell, 48) for cell in row] for row in table.rows],
         table.header,
         disable_numparse=True,
         colalign=["left" if at < table.text_columns else "right" for at in columns],
-        maxcolwidths=48 if table.rows else None,
     )
     return f"{table.title}\n{body}"
 

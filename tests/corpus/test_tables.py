@@ -86,6 +86,13 @@ def test_pairs_above_a_header_are_never_passed_over():
     assert len(served(table("t.tsv", text, header=False))) == 2
 
 
+def test_a_quoted_tsv_is_not_read_with_its_quotes():
+    text = '"de"\t"en"\n"a b"\t"x"\n"c"\t"y z"\n'
+    with pytest.raises(SeqdmError, match="header in quotes"):
+        table("t.tsv", text).prepare_data()
+    assert served(table("t.csv", text)) == CLEAN
+
+
 def test_csv_quoting_keeps_line_numbers_true():
     module = table("t.csv", 'Title\nde,en\n"a, b","x\n""y"""\n\nc,\n')
     assert served(module) == {0: ("a, b", 'x\n"y"')}

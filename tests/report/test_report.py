@@ -71,7 +71,7 @@ def test_opennmt10k_names_its_one_empty_line(public_data, public_cache):
 
 
 def test_corpus_text_stays_text_in_the_page_and_the_terminal():
-    report = module_of([*random_pairs(30), (HOSTILE, "")]).report()
+    report = module_of([*random_pairs(1200), (HOSTILE, "")]).report()
     tags, texts, parser = [], [], HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     parser.handle_data = texts.append
