@@ -1,0 +1,56 @@
+"""Run one measurement in a fresh process, so that none inherits another's memory or caches."""
+
+import json
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import psutil
+
+
+def isolated(function: Callable[..., dict[str, Any]], **arguments: Any) -> dict[str, Any]:
+    name = f"{function.__module__}:{function.__name__}"
+    print(f"measuring {name}", file=sys.stderr, flush=True)
+    command = [sys.executable, "-m", __spec__.name, name, json.dumps(arguments, default=str)]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[1])
+    if done.returncode:
+        sys.exit(f"{name} failed:\n{done.stderr[-4000:]}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def timed(work: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def median_time(work: Callable[[], Any], repeats: int = 3) -> float:
+    return sorted(timed(work) for _ in range(repeats))[repeats // 2]
+
+
+class PeakMemory:
+    """The most resident memory, in MB, sampled every 10 ms while the block runs."""
+
+    def __enter__(self) -> "PeakMemory":
+        self.mb, self._done = 0.0, threading.Event()
+        self._thread = threading.Thread(target=self._watch)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        self._thread.join()
+
+    def _watch(self) -> None:
+        process = psutil.Process()
+        while not self._done.wait(0.01):
+            self.mb = max(self.mb, process.memory_info().rss / 1e6)
+
+
+if __name__ == "__main__":
+    print(json.dumps(resolve_name(sys.argv[1])(**json.loads(sys.argv[2]))))

@@ -1,0 +1,68 @@
+"""From lengths to an epoch's plan."""
+
+import tracemalloc
+from typing import Any
+
+import numpy as np
+
+from benchmarks.measuring import median_time
+from seqdm.batching.options import Batching
+from seqdm.batching.planner import Planner
+from seqdm.batching.shapes import Shapes
+from seqdm.batching.sorting import Lengths
+from seqdm.pipeline import Pipeline
+from seqdm.settings import Settings
+
+SHAPES = Shapes(Batching(max_tokens=4096, tokens_per_update=25000))
+
+
+def kept_lengths(arguments: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    lengths = Pipeline(Settings(**arguments)).train.lengths
+    return lengths.source[lengths.source > 0], lengths.target[lengths.source > 0]
+
+
+def make_planner(source: np.ndarray, target: np.ndarray) -> Planner:
+    pairs = np.arange(len(source), dtype=np.uint32)
+    return Planner(Lengths(source, target, target), pairs, SHAPES, seed=0)
+
+
+def sort_and_cut(source: np.ndarray, target: np.ndarray) -> list[np.ndarray]:
+    """Shuffle, sort by target and then by source, and cut with one NumPy step for each batch."""
+    order = np.random.default_rng(0).permutation(len(source))
+    order = order[np.argsort(target[order], kind="stable")]
+    order = order[np.argsort(source[order], kind="stable")]
+    widths, batches, start = np.maximum(source, target)[order], [], 0
+    while start < len(order):
+        longest = np.maximum.accumulate(widths[start : start + 4096 // widths[start]])
+        rows = np.count_nonzero(longest * np.arange(1, len(longest) + 1) <= 4096)
+        batches.append(order[start : start + rows])
+        start += rows
+    return batches
+
+
+def one_epoch(arguments: dict[str, Any]) -> dict[str, Any]:
+    source, target = kept_lengths(arguments)
+    planner, wide = make_planner(source, target), (source.astype(np.int32), target.astype(np.int32))
+    return {
+        "first": median_time(lambda: make_planner(source, target).plan(0)),
+        "later": median_time(lambda: planner.plan(1)),
+        "argsorts": median_time(lambda: sort_and_cut(*wide)),
+    }
+
+
+def at_scale(arguments: dict[str, Any], factor: int) -> dict[str, Any]:
+    """Plan `factor` times the corpus's pairs, drawn from its lengths, and deal all of an epoch."""
+    real = kept_lengths(arguments)
+    drawn = np.random.default_rng(0).integers(len(real[0]), size=factor * len(real[0]))
+
+    def work() -> None:
+        planner = make_planner(source, target)
+        for epoch in range(2):
+            sum(len(job.pairs) for job in planner.plan(epoch).jobs(0, 8, planner.accumulation(8)))
+
+    tracemalloc.start()
+    source, target = (side[drawn] for side in real)
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return {"pairs": len(source), "seconds": median_time(work), "bytes_a_pair": peak / len(source)}

@@ -1,0 +1,108 @@
+"""From text to prepared data."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from benchmarks.measuring import PeakMemory, timed
+
+VOCAB_SIZE = 37000
+
+
+def lines_of(path: str) -> Iterator[str]:
+    with Path(path).open(encoding="utf-8", newline="\n") as file:
+        yield from (line.rstrip("\n") for line in file)
+
+
+def seqdm_prepare(arguments: dict[str, Any]) -> dict[str, Any]:
+    """All of prepare_data: digest, tokenizer, checks, encoding, hashing and synced writes."""
+    from seqdm.pipeline import Pipeline
+    from seqdm.settings import Settings
+
+    pipeline = Pipeline(Settings(**arguments))
+    with PeakMemory() as training:
+        tokenizer_seconds = timed(lambda: pipeline.vocabulary)
+    with PeakMemory() as encoding:
+        encode_seconds = timed(pipeline.prepare)
+    store = pipeline.members("train")[0].part.store
+    return {
+        "seconds": tokenizer_seconds + encode_seconds,
+        "tokenizer_seconds": tokenizer_seconds,
+        "peak_mb": max(training.mb, encoding.mb),
+        "pairs": len(store),
+        "tokens": sum(int(store[f"{side}.offsets"][-1]) for side in store.sides),
+        "disk_bytes": sum(file["bytes"] for file in store.entry.manifest["files"].values()),
+    }
+
+
+def datasets_map(files: list[str], tokenizer_file: str, folder: str) -> dict[str, Any]:
+    """The usual recipe: load both files, then a batched map, with tokenizers on every core."""
+    import datasets
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(tokenizer_file)
+
+    def encode(rows: dict[str, list[str]]) -> dict[str, list[list[int]]]:
+        return {
+            f"{side}_ids": [item.ids for item in tokenizer.encode_batch_fast(texts)]
+            for side, texts in rows.items()
+        }
+
+    def work() -> None:
+        sides = [
+            datasets.Dataset.from_text(path, cache_dir=folder).rename_column("text", side)
+            for side, path in zip(("source", "target"), files, strict=True)
+        ]
+        both = datasets.concatenate_datasets(sides, axis=1)
+        both.map(encode, batched=True, remove_columns=both.column_names)
+
+    return {"seconds": timed(work)}
+
+
+def train_on_everything(files: list[str], tokenizer_file: str) -> dict[str, Any]:
+    from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    trainer = trainers.BpeTrainer(
+        vocab_size=VOCAB_SIZE,
+        special_tokens=["<bos>", "<eos>", "<pad>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+    )
+    texts = (line for path in files for line in lines_of(path))
+    seconds = timed(lambda: tokenizer.train_from_iterator(texts, trainer))
+    tokenizer.save(tokenizer_file)
+    return {"seconds": seconds}
+
+
+def count_tokens(files: list[str], tokenizer_files: list[str], step: int) -> dict[str, Any]:
+    """Each tokenizer's tokens in every `step`-th line."""
+    from tokenizers import Tokenizer
+
+    texts = [line for path in files for line in islice(lines_of(path), 0, None, step)]
+    encoded = (
+        Tokenizer.from_file(name).encode_batch_fast(texts, add_special_tokens=False)
+        for name in tokenizer_files
+    )
+    return {"tokens": [sum(map(len, encodings)) for encodings in encoded]}
+
+
+def sockeye_prepare(files: list[str], folder: str) -> dict[str, Any]:
+    """Less the start-up time, since seqdm's imports are not counted either."""
+    command = [sys.executable, "-m", "sockeye.prepare_data"]
+    options = [
+        "-s",
+        files[0],
+        "-t",
+        files[1],
+        "-o",
+        folder,
+        "--max-seq-len=254",
+        "--max-processes=2",
+    ]
+    start_up = timed(lambda: subprocess.run([*command, "--help"], check=True, capture_output=True))
+    whole = timed(lambda: subprocess.run([*command, *options], check=True, stdout=sys.stderr))
+    return {"seconds": whole - start_up}
