@@ -123,7 +123,7 @@ class Bench:
             isolated(planning.at_scale, arguments=self.whole, factor=n) for n in (1, 10)
         )
         yield (
-            f"Planning and dealing two epochs, {large['pairs']:,} synthetic pairs",
+            f"Planning and serving one rank of 8, {large['pairs']:,} synthetic pairs",
             f"{large['seconds']:.2f} s",
             f"{small['seconds']:.2f} s for a tenth as many",
             f"{large['seconds'] / small['seconds']:.1f}x the time",
@@ -132,7 +132,7 @@ class Bench:
 
 
 def faster(title: str, ours: float, peer: str, theirs: float) -> Row:
-    return title, f"{ours:.3g} s", f"{peer}: {theirs:.3g} s", f"{theirs / ours:.1f}x"
+    return title, f"{ours:,.2f} s", f"{peer}: {theirs:,.2f} s", f"{theirs / ours:.1f}x"
 
 
 def main() -> None:

@@ -1,16 +1,22 @@
 """From lengths to an epoch's plan."""
 
+import tempfile
 import tracemalloc
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks.measuring import median_time
+from seqdm.batching.collate import Collator
+from seqdm.batching.gather import Part
 from seqdm.batching.options import Batching
 from seqdm.batching.planner import Planner
 from seqdm.batching.shapes import Shapes
 from seqdm.batching.sorting import Lengths
 from seqdm.pipeline import Pipeline
+from seqdm.prepared.cache import Entry
+from seqdm.prepared.store import Store
 from seqdm.settings import Settings
 
 SHAPES = Shapes(Batching(max_tokens=4096, tokens_per_update=25000))
@@ -50,19 +56,41 @@ def one_epoch(arguments: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def synthetic_collator(real: Part, lengths: dict[str, np.ndarray], folder: Path) -> Collator:
+    """Over a store with these lengths, whose ids are the zeros of a sparse file."""
+    dtypes = {}
+    for side, sizes in lengths.items():
+        offsets = np.concatenate([[0], np.cumsum(sizes - real.frame.extra(side), dtype=np.int64)])
+        offsets.tofile(folder / f"{side}.offsets")
+        with (folder / f"{side}.ids").open("wb") as ids:
+            ids.truncate(2 * int(offsets[-1]))
+        dtypes |= {f"{side}.offsets": "<i8", f"{side}.ids": "<u2"}
+    files = {name: {"bytes": (folder / name).stat().st_size} for name in dtypes}
+    manifest = {"sides": list(lengths), "pairs": len(sizes), "dtypes": dtypes, "files": files}
+    part = Part(Store(Entry(folder, manifest)), real.frame)
+    return Collator([part], 2, 1, dict.fromkeys(lengths, 0), prompts=False)
+
+
 def at_scale(arguments: dict[str, Any], factor: int) -> dict[str, Any]:
-    """Plan `factor` times the corpus's pairs, drawn from its lengths, and deal all of an epoch."""
+    """Plan `factor` times the corpus's pairs, drawn from its lengths, and serve one rank of 8."""
     real = kept_lengths(arguments)
     drawn = np.random.default_rng(0).integers(len(real[0]), size=factor * len(real[0]))
+    lengths = {"source": real[0][drawn], "target": real[1][drawn]}
+    part = Pipeline(Settings(**arguments)).members("train")[0].part
 
     def work() -> None:
-        planner = make_planner(source, target)
-        for epoch in range(2):
-            sum(len(job.pairs) for job in planner.plan(epoch).jobs(0, 8, planner.accumulation(8)))
+        planner = make_planner(*(sizes.copy() for sizes in lengths.values()))
+        for job in planner.plan(0).jobs(0, 8, planner.accumulation(8)):
+            collator[job]
 
-    tracemalloc.start()
-    source, target = (side[drawn] for side in real)
-    work()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return {"pairs": len(source), "seconds": median_time(work), "bytes_a_pair": peak / len(source)}
+    with tempfile.TemporaryDirectory(dir=arguments["cache_dir"]) as folder:
+        collator = synthetic_collator(part, lengths, Path(folder))
+        tracemalloc.start()
+        work()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return {
+            "pairs": len(drawn),
+            "seconds": median_time(work),
+            "bytes_a_pair": peak / len(drawn),
+        }

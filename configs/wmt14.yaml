@@ -1,5 +1,5 @@
 # WMT14 German to English with the Transformer paper's vocabulary and update size.
-# The accumulation follows from the number of devices: 8 batches on one, 1 each on eight.
+# The accumulation follows from the number of devices.
 seed_everything: 0
 data:
   class_path: seqdm.TranslationDataModule
@@ -12,7 +12,7 @@ data:
     tokenization:
       vocab_size: 37000
     batching:
-      max_tokens: 3584
+      max_tokens: 4096
       tokens_per_update: 25000
       heaviest_first: true
 model:

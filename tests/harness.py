@@ -142,6 +142,9 @@ def fit(
     runner = Trainer(callbacks=callbacks, **options)
     module = make_module(**data)
     runner.fit(Model(schedule), module.train_dataloader() if bare else module, ckpt_path=resume)
+    if module._pipeline.has("predict"):
+        runner.test(Model(), module, verbose=False)
+        runner.predict(Model(), module)
     return runner
 
 

@@ -37,15 +37,17 @@ class Collator:
         joined, groups = self._frame.decoder_only, []
         columns, steps = int(self.prompts or not joined), 1
         for at, rows in self._groups(job.pairs.astype(np.int64)):
-            source, target = Rows(self._columns[at][0], rows), Rows(self._columns[at][1], rows)
+            source = Rows(self._columns[at][0], rows, job.source * job.even)
+            target = Rows(self._columns[at][1], rows, job.target * job.even)
             groups.append((at, rows, source, target))
             if joined:
                 columns = max(columns, self._prompt(source, target).longest * self.prompts)
                 steps = max(steps, int((source.lengths + target.lengths).max()))
             else:
                 columns, steps = max(columns, source.longest), max(steps, target.longest)
-        columns = max(round_up(columns, self.multiple), job.source)
-        steps = max(round_up(steps, self.multiple), job.target)
+        if not job.even:
+            columns = max(round_up(columns, self.multiple), job.source)
+            steps = max(round_up(steps, self.multiple), job.target)
 
         blocks = []
         for at, rows, source, target in groups:
@@ -62,6 +64,8 @@ class Collator:
         labels = 0
         if joined:
             labels = int(np.count_nonzero(fields["labels"] != IGNORE))
+        elif job.even:
+            labels = len(job.pairs) * steps
         elif self._frame.labelled:
             padding = fields["target_padding_mask"][: len(job.pairs)]
             labels = padding.size - int(np.count_nonzero(padding))

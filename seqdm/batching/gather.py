@@ -1,6 +1,7 @@
 """Copy many pairs' tokens out of a store at once, and frame them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -43,7 +44,8 @@ class Column:
             size, count = self.ids.itemsize, max(len(self.ids) - width + 1, 0)
             self._windows[width] = np.ndarray((count,), f"V{width * size}", self.ids, 0, (size,))
         windows = self._windows[width]
-        if starts[starts.argmin()] >= 0 and starts[starts.argmax()] < len(windows):
+        # Read as unsigned, a start before the store's first id is the largest of all.
+        if 0 <= starts.item(starts.view(np.uint64).argmax()) < len(windows):
             # Touching both ends first lets the processor wait for all rows' memory at once.
             self.ids.take(starts)
             self.ids[width - 1 :].take(starts)
@@ -54,18 +56,21 @@ class Column:
 class Rows:
     """One side of some pairs of one corpus."""
 
-    def __init__(self, column: Column, rows: np.ndarray) -> None:
-        self.column = column
-        if column.present:
-            self.starts = column.starts.take(rows)
-            self.tokens = column.stops.take(rows) - self.starts
-        else:
-            self.starts = self.tokens = np.zeros(len(rows), np.int64)
-        if column.room:
-            self.tokens = np.minimum(self.tokens, column.room)
-        # Several times quicker than min() and max() on an array this small.
-        self.shortest = self.tokens.item(self.tokens.argmin()) + column.extra
-        self.longest = self.tokens.item(self.tokens.argmax()) + column.extra
+    def __init__(self, column: Column, rows: np.ndarray, length: int = 0) -> None:
+        """`length` is the columns that every row takes, if the plan knows them to be equal."""
+        self.column, self._rows = column, rows
+        self.starts = column.starts.take(rows) if column.present else np.zeros_like(rows)
+        self.shortest = self.longest = length
+        if not length:
+            # Several times quicker than min() and max() on an array this small.
+            self.shortest = self.tokens.item(self.tokens.argmin()) + column.extra
+            self.longest = self.tokens.item(self.tokens.argmax()) + column.extra
+
+    @cached_property
+    def tokens(self) -> np.ndarray:
+        column = self.column
+        counts = column.stops.take(self._rows) - self.starts if column.present else self.starts
+        return np.minimum(counts, column.room) if column.room else counts
 
     @property
     def lengths(self) -> np.ndarray:
@@ -73,7 +78,7 @@ class Rows:
 
     def padding(self, width: int) -> np.ndarray:
         if self.shortest == width:
-            return np.zeros((len(self.tokens), width), bool)
+            return np.zeros((len(self.starts), width), bool)
         return np.arange(width, dtype=np.int32) >= self.lengths.astype(np.int32)[:, None]
 
     def ids(self, width: int, at: np.ndarray | None = None) -> np.ndarray:

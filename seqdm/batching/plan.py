@@ -23,6 +23,7 @@ class Job(NamedTuple):
     source: int  # fixed column counts, or 0 for as many as the pairs need
     target: int
     loss_scale: float
+    even: bool = False  # every pair takes exactly those columns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,7 @@ class Plan:
     source: np.ndarray  # each batch's columns
     target: np.ndarray
     labels: np.ndarray  # each batch's count
+    even: np.ndarray  # True where all of a batch's pairs fill its columns
     schedule: np.ndarray  # batch numbers in the order served, shared evenly among the updates
     updates: int
 
@@ -95,6 +97,7 @@ class Plan:
         start, stop, batch = piece
         source, target = self.source.item(batch), self.target.item(batch)
         rows = self.shapes.rows(stop - start, max(source, target), self.budget)
-        if not self.shapes.buckets:
+        even = self.even.item(batch) and stop > start
+        if not (even or self.shapes.buckets):
             source = target = 0
-        return Job(self.order[start:stop], rows, source, target, scale)
+        return Job(self.order[start:stop], rows, source, target, scale, even)

@@ -84,6 +84,7 @@ class Planner:
         if seed is not None and not self._in_order:
             order = runs.shuffled(generator(seed, TIES, epoch))
             schedule = self._schedule(np.diff(ends, prepend=0), source, target, seed, epoch)
+        labels, even = self._contents(runs, order, ends)
         return Plan(
             shapes=self.shapes,
             budget=self._budget,
@@ -91,24 +92,29 @@ class Planner:
             bounds=np.concatenate([[0], ends]),
             source=source,
             target=target,
-            labels=self._count_labels(runs, order, ends),
+            labels=labels,
+            even=even,
             schedule=schedule,
             updates=self.updates,
         )
 
-    def _count_labels(self, runs: Runs, order: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    def _contents(
+        self, runs: Runs, order: np.ndarray, ends: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each batch's labels, and whether its pairs are known to have one length a side."""
         lengths, shapes = self.lengths, self.shapes
         rounded = shapes.buckets or shapes.batching.pad_to_multiple_of > 1
         if rounded or lengths.labels is not lengths.target:
-            bounds = pairwise([0, *ends.tolist()])
-            return np.array([lengths.labels.take(order[a:b]).sum() for a, b in bounds], np.int64)
-        # Every pair of a run has the same labels, which spares a random access for each pair.
+            labels = [
+                lengths.labels.take(order[a:b]).sum() for a, b in pairwise([0, *ends.tolist()])
+            ]
+            return np.array(labels, np.int64), np.zeros(len(ends), bool)
+        # Here a run's pairs have its exact lengths, which spares a random access for each pair.
         run_ends = np.cumsum(runs.counts)
         run = np.searchsorted(run_ends, ends)
-        so_far = (
-            np.cumsum(runs.counts * runs.target)[run] - (run_ends[run] - ends) * runs.target[run]
-        )
-        return np.diff(so_far, prepend=0)
+        after = run_ends[run] - ends
+        so_far = np.cumsum(runs.counts * runs.target)[run] - after * runs.target[run]
+        return np.diff(so_far, prepend=0), np.diff(ends, prepend=0) + after <= runs.counts[run]
 
     def _schedule(
         self, rows: np.ndarray, source: np.ndarray, target: np.ndarray, seed: int, epoch: int

@@ -176,7 +176,7 @@ def _layout(head: dict[int, list[str]], path: Path, request: Request) -> _Layout
         choose_columns(first, request, str(path))
     if not named:
         columns = choose_columns(first, request, str(path))
-    elif width == len(sides) and not chosen:
+    elif not chosen and (width == len(sides) or (sides == ["source"] and width == 2)):
         columns = {side: at for at, side in enumerate(sides)}
     else:
         raise column_error(f"{path} has {width} columns and no header that names {sides}", first)

@@ -80,7 +80,8 @@ class Loader:
 
     def __iter__(self) -> Iterator[Batch]:
         iteration = self._iterate()
-        self._iterations.add(iteration)
+        if self._loading.num_workers:
+            self._iterations.add(iteration)
         return iteration
 
     def set_epoch(self, epoch: int) -> None:

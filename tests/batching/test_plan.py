@@ -90,6 +90,9 @@ def test_budget_coverage_and_equal_counts(
                 assert job.rows * width_of(job, planner) <= options["max_tokens"]
                 assert len(job.pairs) <= job.rows <= options.get("max_pairs", 900)
                 assert job.rows % options.get("rows_multiple_of", 1) == 0
+                if job.even:
+                    assert set(lengths.source[job.pairs]) == {job.source}
+                    assert set(lengths.target[job.pairs]) == {job.target}
                 assert job.loss_scale == ranks * each / labels.sum()
 
 

@@ -86,6 +86,13 @@ def test_pairs_above_a_header_are_never_passed_over():
     assert len(served(table("t.tsv", text, header=False))) == 2
 
 
+@pytest.mark.parametrize("text", ["a b\tx\nc\ty\n", "a b\nc\n", "en\tde\nx\ta b\ny\tc\n"])
+def test_predict_reads_a_tables_source_alone(text):
+    Path("new.tsv").write_text(text)
+    module = make_module(write_pairs("t", [("a", "b")]), predict="new.tsv")
+    assert served(module, "predict") == {0: ("a b", ""), 1: ("c", "")}
+
+
 def test_a_quoted_tsv_is_not_read_with_its_quotes():
     text = '"de"\t"en"\n"a b"\t"x"\n"c"\t"y z"\n'
     with pytest.raises(SeqdmError, match="header in quotes"):

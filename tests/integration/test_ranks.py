@@ -22,7 +22,8 @@ def test_validation_is_equal_on_1_2_and_3_processes():
         write_pairs(f"val{size}", random_pairs(size, seed=size + 4))
 
     def runs(processes):
-        return [{"name": f"{n}-{processes}", "data": DATA | {"val": f"val{n}"}} for n in sizes]
+        splits = {size: dict.fromkeys(("val", "test", "predict"), f"val{size}") for size in sizes}
+        return [{"name": f"{size}-{processes}", "data": DATA | splits[size]} for size in sizes]
 
     for options in runs(1):
         fit(**options)
@@ -38,6 +39,9 @@ def test_validation_is_equal_on_1_2_and_3_processes():
             assert many["scores"] == one["scores"]
             assert many["val_loss"] == pytest.approx(one["val_loss"], abs=1e-9)
             assert Path(f"{size}-{processes}-outputs/val.de-en.txt").read_text() == written
+            assert Path(f"{size}-{processes}-outputs/test.de-en.txt").read_text() == written
+            echoed = Path(f"{size}-{processes}-outputs/predict.de-en.txt").read_text()
+            assert echoed == Path(f"val{size}.de").read_text()
 
 
 def test_the_trainers_accumulation_and_fewer_pairs_than_ranks():

@@ -153,6 +153,14 @@ def test_a_mismatch_is_refused_or_starts_a_fresh_epoch(change, message):
     assert trainer.datamodule.encode(["kan LOST"]) == make_module().encode(["kan LOST"])
 
 
+def test_the_checkpoints_own_tokenizer_resumes_exactly():
+    whole = run("whole", DATA, save_at=["batch_end"])
+    path = "whole-batch_end-0-2.ckpt"
+    assert_goes_on(
+        run("rest", DATA | {"tokenization": {"pretrained": path}}, resume=path), whole, 1
+    )
+
+
 def test_another_update_size_is_refused_inside_an_epoch_only():
     data = {"batching": {"max_tokens": 160}}
     fit("whole", data, save_at=HOOKS, trainer={"accumulate_grad_batches": 2})
