@@ -27,3 +27,8 @@ trainer:
   max_epochs: 6
   check_val_every_n_epoch: 6
   gradient_clip_val: 1.0
+  callbacks:
+    # Lightning would otherwise save only after a validation.
+    - class_path: lightning.pytorch.callbacks.ModelCheckpoint
+      init_args:
+        save_on_train_epoch_end: true

@@ -130,6 +130,15 @@ def test_a_newer_format_is_refused_and_left_alone():
     assert snapshot("cache/corpora") == before
 
 
+@pytest.mark.filterwarnings("ignore:.*are dropped")
+def test_the_digests_in_caches_and_checkpoints_are_pinned():
+    """A change here would orphan users' prepared data and stop their checkpoints resuming."""
+    pairs = [("a b", "x"), ("", "y"), ("b", "x y")]
+    pipeline = module_of(pairs, tokenization={"kind": "word"})._pipeline
+    assert pipeline.inputs("train")[0].digest == "0e62f4a3fe85767510be0841bc985f4d"
+    assert pipeline.train.fingerprint == "3f8e9e4f0d22eb8356dc8bbbfb9643cd"
+
+
 def test_offsets_hold_more_than_2_to_the_32_tokens():
     """A sparse file whose second pair starts beyond what 32 bits can count."""
     folder = Path("store")
