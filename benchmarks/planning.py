@@ -2,28 +2,29 @@
 
 import tempfile
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks.measuring import median_time
-from seqdm.batching.collate import Collator
-from seqdm.batching.gather import Part
-from seqdm.batching.options import Batching
-from seqdm.batching.planner import Planner
-from seqdm.batching.shapes import Shapes
-from seqdm.batching.sorting import Lengths
-from seqdm.pipeline import Pipeline
+from seqdm import TranslationDataModule
+from seqdm.batches.collator import Collator
+from seqdm.planning.dealing import Dealer
+from seqdm.planning.options import Batching
+from seqdm.planning.planner import Planner
+from seqdm.planning.shapes import Shapes
+from seqdm.planning.sorting import Lengths
 from seqdm.prepared.cache import Entry
 from seqdm.prepared.store import Store
-from seqdm.settings import Settings
+from seqdm.serving.split import PlannedSplit
 
 SHAPES = Shapes(Batching(max_tokens=4096, tokens_per_update=25000))
 
 
 def kept_lengths(arguments: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-    lengths = Pipeline(Settings(**arguments)).train.lengths
+    lengths = TranslationDataModule(**arguments).loader().split.lengths
     return lengths.source[lengths.source > 0], lengths.target[lengths.source > 0]
 
 
@@ -56,19 +57,20 @@ def one_epoch(arguments: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def synthetic_collator(real: Part, lengths: dict[str, np.ndarray], folder: Path) -> Collator:
+def synthetic_collator(
+    real: PlannedSplit, lengths: dict[str, np.ndarray], folder: Path
+) -> Collator:
     """Over a store with these lengths, whose ids are the zeros of a sparse file."""
-    dtypes = {}
+    [corpus], dtypes = real.corpora, {}
     for side, sizes in lengths.items():
-        offsets = np.concatenate([[0], np.cumsum(sizes - real.frame.extra(side), dtype=np.int64)])
+        offsets = np.concatenate([[0], np.cumsum(sizes - corpus.frame.extra(side), dtype=np.int64)])
         offsets.tofile(folder / f"{side}.offsets")
         with (folder / f"{side}.ids").open("wb") as ids:
             ids.truncate(2 * int(offsets[-1]))
         dtypes |= {f"{side}.offsets": "<i8", f"{side}.ids": "<u2"}
     files = {name: {"bytes": (folder / name).stat().st_size} for name in dtypes}
     manifest = {"sides": list(lengths), "pairs": len(sizes), "dtypes": dtypes, "files": files}
-    part = Part(Store(Entry(folder, manifest)), real.frame)
-    return Collator([part], 2, 1, dict.fromkeys(lengths, 0), prompts=False)
+    return Collator([replace(corpus, store=Store(Entry(folder, manifest)))], real.layout)
 
 
 def at_scale(arguments: dict[str, Any], factor: int) -> dict[str, Any]:
@@ -76,15 +78,15 @@ def at_scale(arguments: dict[str, Any], factor: int) -> dict[str, Any]:
     real = kept_lengths(arguments)
     drawn = np.random.default_rng(0).integers(len(real[0]), size=factor * len(real[0]))
     lengths = {"source": real[0][drawn], "target": real[1][drawn]}
-    part = Pipeline(Settings(**arguments)).members("train")[0].part
+    split = TranslationDataModule(**arguments).loader().split
 
     def work() -> None:
         planner = make_planner(*(sizes.copy() for sizes in lengths.values()))
-        for job in planner.plan(0).jobs(0, 8, planner.accumulation(8)):
-            collator[job]
+        for spec in Dealer(planner.plan(0), 8, planner.accumulation(8)).specs(0):
+            collator[spec]
 
     with tempfile.TemporaryDirectory(dir=arguments["cache_dir"]) as folder:
-        collator = synthetic_collator(part, lengths, Path(folder))
+        collator = synthetic_collator(split, lengths, Path(folder))
         tracemalloc.start()
         work()
         peak = tracemalloc.get_traced_memory()[1]

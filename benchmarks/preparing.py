@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -19,15 +20,16 @@ def lines_of(path: str) -> Iterator[str]:
 
 def seqdm_prepare(arguments: dict[str, Any]) -> dict[str, Any]:
     """All of prepare_data: digest, tokenizer, checks, encoding, hashing and synced writes."""
-    from seqdm.pipeline import Pipeline
-    from seqdm.settings import Settings
+    from seqdm.prepared.data import PreparedData
+    from seqdm.prepared.settings import Settings
 
-    pipeline = Pipeline(Settings(**arguments))
     with PeakMemory() as training:
-        tokenizer_seconds = timed(lambda: pipeline.vocabulary)
+        start = time.perf_counter()
+        data = PreparedData(Settings(**arguments))
+        tokenizer_seconds = time.perf_counter() - start
     with PeakMemory() as encoding:
-        encode_seconds = timed(pipeline.prepare)
-    store = pipeline.members("train")[0].part.store
+        encode_seconds = timed(lambda: data.encoded("train"))
+    store = data.encoded("train")[0].store
     return {
         "seconds": tokenizer_seconds + encode_seconds,
         "tokenizer_seconds": tokenizer_seconds,

@@ -29,7 +29,7 @@ def throughput(arguments: dict[str, Any], tokenizer_file: str) -> dict[str, Any]
     for batch in islice(loader, 1, BATCHES + 1):
         plan.append(batch.indices.tolist())
         tokens += int(batch.source_lengths.sum()) + batch.num_labels
-    store = module._pipeline.train.members[0].part.store
+    store = loader.split.corpora[0].store
 
     def seqdm() -> float:
         batches = iter(loader)

@@ -7,16 +7,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from seqdm.batching.batch import Batch
-    from seqdm.batching.options import Batching
+    from seqdm.batches.batch import Batch
     from seqdm.corpus.options import Corpus
     from seqdm.datamodule import TranslationDataModule
     from seqdm.errors import SeqdmError
-    from seqdm.prepared.selection import Filters
+    from seqdm.evaluation.evaluator import Evaluator
+    from seqdm.evaluation.scorer import Scorer
+    from seqdm.planning.options import Batching
+    from seqdm.prepared.filters import Filters
+    from seqdm.serving.options import Loading
     from seqdm.tokenization.options import Tokenization
     from seqdm.toy.arithmetic import ToyArithmeticDataModule
-    from seqdm.training.evaluator import Evaluator
-    from seqdm.training.loader import Loading
 
 __all__ = [
     "Batch",
@@ -25,20 +26,22 @@ __all__ = [
     "Evaluator",
     "Filters",
     "Loading",
+    "Scorer",
     "SeqdmError",
     "Tokenization",
     "ToyArithmeticDataModule",
     "TranslationDataModule",
 ]
 
-# Imported on first use: torch and Lightning take seconds, and the `seqdm` command needs neither.
+# Imported on first use: torch and Lightning take seconds, and `seqdm --help` needs neither.
 _MODULES = {
-    "Batch": "batching.batch",
-    "Batching": "batching.options",
+    "Batch": "batches.batch",
+    "Batching": "planning.options",
     "Corpus": "corpus.options",
-    "Evaluator": "training.evaluator",
-    "Filters": "prepared.selection",
-    "Loading": "training.loader",
+    "Evaluator": "evaluation.evaluator",
+    "Filters": "prepared.filters",
+    "Loading": "serving.options",
+    "Scorer": "evaluation.scorer",
     "SeqdmError": "errors",
     "Tokenization": "tokenization.options",
     "ToyArithmeticDataModule": "toy.arithmetic",

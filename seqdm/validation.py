@@ -2,16 +2,19 @@
 
 import dataclasses
 import difflib
+import functools
 import math
 import numbers
 import os
-import types
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, get_type_hints
+
+from pydantic import TypeAdapter, ValidationError
 
 from seqdm.errors import SeqdmError
 
 Group = TypeVar("Group")
+_adapter = functools.cache(TypeAdapter)
 
 
 def as_group(kind: type[Group], value: Any) -> Group:
@@ -49,6 +52,12 @@ def check_fields(group: Any, *, positive: Iterable[str] = (), owner: str = "") -
             raise SeqdmError(f"{owner}({name}={value!r}) must be above 0.")
 
 
+def check_count(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise SeqdmError(f"{name}={value!r} must be a whole number, {least} or more.")
+    return int(value)
+
+
 def changed_fields(group: Any) -> dict[str, Any]:
     """The fields that differ from their defaults, so that a new field alters no cache key."""
     values = ((field, getattr(group, field.name)) for field in dataclasses.fields(group))
@@ -78,19 +87,8 @@ def _types(kind: Any) -> dict[str, Any]:
 
 
 def _fits(value: Any, hint: Any) -> bool:
-    origin, args = get_origin(hint), get_args(hint)
-    if hint is Any:
-        return True
-    if origin in (Union, types.UnionType):
-        return any(_fits(value, arg) for arg in args)
-    if origin is Literal:
-        return value in args
-    if origin is list:
-        return isinstance(value, list) and all(_fits(item, args[0]) for item in value)
-    if origin is dict:
-        return isinstance(value, dict) and all(
-            _fits(key, args[0]) and _fits(item, args[1]) for key, item in value.items()
-        )
-    if hint in (int, float):
-        return isinstance(value, int | hint) and not isinstance(value, bool)
-    return isinstance(value, hint)
+    try:
+        _adapter(hint).validate_python(value, strict=True)
+    except ValidationError:
+        return False
+    return True

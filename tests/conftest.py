@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -41,3 +42,7 @@ def public_cache(tmp_path_factory):
 def small_shards(monkeypatch):
     monkeypatch.setattr("seqdm.corpus.lines.BLOCK_BYTES", 256)
     monkeypatch.setattr("seqdm.prepared.store.BLOCK_PAIRS", 37)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # spares every later collection the walk over torch's and Lightning's objects

@@ -7,12 +7,12 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-import psutil
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from seqdm import Evaluator
+from tests.processes import live_workers, on_ranks
 from tests.support import make_module, read_json, run_python
 
 QUIET = {
@@ -142,7 +142,7 @@ def fit(
     runner = Trainer(callbacks=callbacks, **options)
     module = make_module(**data)
     runner.fit(Model(schedule), module.train_dataloader() if bare else module, ckpt_path=resume)
-    if module._pipeline.has("predict"):
+    if "predict" in data:
         runner.test(Model(), module, verbose=False)
         runner.predict(Model(), module)
     return runner
@@ -167,12 +167,21 @@ def run(name, data, **options):
     return result(name)
 
 
-def run_on(processes, runs, *, torchrun=True, **options):
-    """Do several runs in one group of processes, since starting one takes seconds."""
+def fit_all(runs, devices):
+    for options in runs:
+        fit(**options | {"trainer": {"devices": devices} | options.get("trainer", {})})
+        Path(f"{options['name']}.children").write_text(str(len(live_workers())))
+
+
+def run_on(processes, runs, **options):
+    """Do several runs in one process group."""
+    return "".join(on_ranks(processes, fit_all, runs, processes, **options))
+
+
+def run_as_script(devices, runs):
+    """Leave starting the ranks to Lightning."""
     Path("runs.json").write_text(json.dumps(runs))
-    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    launcher = [*launcher, f"--nproc-per-node={processes}"] if torchrun else []
-    return run_python(*launcher, __file__, "runs.json", processes, **options)
+    return run_python(__file__, "runs.json", devices)
 
 
 def assert_goes_on(resumed, whole, step):
@@ -184,14 +193,5 @@ def saved_step(path):
     return torch.load(path, weights_only=True)["global_step"]
 
 
-def live_workers():
-    """Child processes, apart from the helper that multiprocessing keeps until Python exits."""
-    children = [item for item in psutil.Process().children(True) if item.status() != "zombie"]
-    return [item for item in children if "resource_tracker" not in " ".join(item.cmdline())]
-
-
 if __name__ == "__main__":
-    for options in read_json(sys.argv[1]):
-        devices = {"devices": int(sys.argv[2])}
-        fit(**options | {"trainer": devices | options.get("trainer", {})})
-        Path(f"{options['name']}.children").write_text(str(len(live_workers())))
+    fit_all(read_json(sys.argv[1]), int(sys.argv[2]))

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from seqdm import TranslationDataModule
+from seqdm.datamodule import factory_of
 
 ROOT = Path(__file__).parents[1]
 WORDS = [a + b for a in ("ka", "lo", "mi", "nu", "pe", "ri") for b in ("n", "st", "ba", "xo", "ü")]
@@ -36,6 +37,10 @@ def make_module(train="train", **arguments):
 
 def module_of(pairs, **arguments):
     return make_module(write_pairs("train", pairs), **arguments)
+
+
+def prepared(module):
+    return factory_of(module).data
 
 
 def served(module, split="train"):
@@ -75,16 +80,20 @@ def read_json(path):
     return json.loads(Path(path).read_text("utf-8"))
 
 
-def start_python(*arguments, **options):
+def child_environment():
     # Lightning leaves rank variables behind in the process that ran a Trainer.
     leftovers = ("LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
     env = {key: value for key, value in os.environ.items() if key not in leftovers}
     env |= {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", "COLUMNS": "200"}
     if sys.platform == "linux":
         env["GLOO_SOCKET_IFNAME"] = "lo"
+    return env
+
+
+def start_python(*arguments, **options):
     return subprocess.Popen(
         [sys.executable, *map(str, arguments)],
-        env=env,
+        env=child_environment(),
         text=True,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -8,14 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from seqdm.corpus import lines
-from seqdm.corpus.request import Chunk, Request, is_blank
+from seqdm.corpus.chunk import Chunk, is_blank
+from seqdm.corpus.options import SplitCorpus
 from seqdm.errors import SeqdmError
 
 
-def read_aligned(paths: dict[str, Path], request: Request) -> Iterator[Chunk]:
-    limit = request.corpus.max_line_bytes
+def read_aligned(paths: dict[str, Path], corpus: SplitCorpus) -> Iterator[Chunk]:
+    limit = corpus.max_line_bytes
     readers = {
-        key: lines.read_lines(path, request.encoding(key), limit) for key, path in paths.items()
+        key: lines.read_lines(path, corpus.encoding_of(key), limit) for key, path in paths.items()
     }
     waiting = {key: pa.array([], pa.large_string()) for key in paths}
     done = 0

@@ -1,21 +1,21 @@
 """Decide which of a table's columns hold the text."""
 
-from seqdm.corpus.request import Request
+from seqdm.corpus.options import SplitCorpus
 from seqdm.errors import SeqdmError
 
 _ALIASES = {"source": ("source", "src"), "target": ("target", "tgt", "trg")}
 
 
-def wanted_columns(request: Request) -> dict[str, list[str | int]]:
+def wanted_columns(corpus: SplitCorpus) -> dict[str, list[str | int]]:
     """For each side and factor, the names it may go by, the best first."""
     wanted: dict[str, list[str | int]] = {}
-    for side, lang in request.langs.items():
-        chosen = getattr(request.corpus, f"{side}_column")
+    for side, lang in corpus.langs.items():
+        chosen = getattr(corpus, f"{side}_column")
         usual = [lang, f"translation.{lang}", *_ALIASES[side]]
-        if len(request.langs) == 1:
+        if len(corpus.langs) == 1:
             usual.append("text")
         wanted[side] = [chosen] if chosen is not None else [*usual]
-    return wanted | {key: [name] for key, name in request.factors.items()}
+    return wanted | {key: [name] for key, name in corpus.factors.items()}
 
 
 def matches(names: list[str], candidates: list[str | int]) -> list[int]:
@@ -29,9 +29,9 @@ def matches(names: list[str], candidates: list[str | int]) -> list[int]:
     return []
 
 
-def choose_columns(names: list[str], request: Request, place: str) -> dict[str, int]:
+def choose_columns(names: list[str], corpus: SplitCorpus, place: str) -> dict[str, int]:
     chosen: dict[str, int] = {}
-    for key, candidates in wanted_columns(request).items():
+    for key, candidates in wanted_columns(corpus).items():
         found = matches(names, candidates)
         if len(found) != 1 or found[0] in chosen.values():
             problem = "has ambiguous columns for" if found else "has no column"

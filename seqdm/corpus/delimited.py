@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqdm.corpus import lines
+from seqdm.corpus.chunk import Chunk, is_blank
 from seqdm.corpus.columns import choose_columns, column_error, matches, wanted_columns
-from seqdm.corpus.request import Chunk, Request, is_blank
+from seqdm.corpus.options import SplitCorpus
 from seqdm.errors import SeqdmError, log
 
 _HEAD_ROWS = 50
@@ -29,20 +30,20 @@ class _Layout:
     header_line: int  # 0 without a header
 
 
-def read_tsv(path: Path, request: Request) -> Iterator[Chunk]:
-    head = _head(_tsv_rows(path, request))
-    return _chunks(_tsv_rows(path, request), _layout(head, path, request), path, request)
+def read_tsv(path: Path, corpus: SplitCorpus) -> Iterator[Chunk]:
+    head = _head(_tsv_rows(path, corpus))
+    return _chunks(_tsv_rows(path, corpus), _layout(head, path, corpus), path, corpus)
 
 
-def read_csv(path: Path, request: Request) -> Iterator[Chunk]:
-    delimiter, layout = _csv_dialect(path, request)
-    return _chunks(_csv_rows(path, request, delimiter), layout, path, request)
+def read_csv(path: Path, corpus: SplitCorpus) -> Iterator[Chunk]:
+    delimiter, layout = _csv_dialect(path, corpus)
+    return _chunks(_csv_rows(path, corpus, delimiter), layout, path, corpus)
 
 
 def _chunks(
-    blocks: Iterator[Rows], layout: _Layout, path: Path, request: Request
+    blocks: Iterator[Rows], layout: _Layout, path: Path, corpus: SplitCorpus
 ) -> Iterator[Chunk]:
-    if not layout.header_line and request.corpus.header is None:
+    if not layout.header_line and corpus.header is None:
         order = ", ".join(f"column {at} as {key}" for key, at in layout.columns.items())
         log.info("%s has no header that names its columns: reading %s", path, order)
     for rows, numbers in blocks:
@@ -54,7 +55,7 @@ def _chunks(
         skipped = int((~keep & (numbers != layout.header_line)).sum())
         widths, starts, numbers = widths[keep], starts[keep], numbers[keep]
         bad = widths != layout.width
-        if bad.any() and request.corpus.bad_rows == "error":
+        if bad.any() and corpus.bad_rows == "error":
             row = bad.argmax()
             raise SeqdmError(
                 f"{path}, line {numbers[row]} has {widths[row]} cells where {layout.width} are "
@@ -67,20 +68,20 @@ def _chunks(
         yield Chunk(columns, numbers, bad, skipped)
 
 
-def _tsv_rows(path: Path, request: Request) -> Iterator[Rows]:
+def _tsv_rows(path: Path, corpus: SplitCorpus) -> Iterator[Rows]:
     line = 1
-    for block in _lines(path, request, keep_cr=False):
-        cells = pc.split_pattern(block, request.corpus.delimiter or "\t")
+    for block in _lines(path, corpus, keep_cr=False):
+        cells = pc.split_pattern(block, corpus.delimiter or "\t")
         yield cells, np.arange(line, line + len(block))
         line += len(block)
 
 
 def _csv_rows(
-    path: Path, request: Request, delimiter: str, block_rows: int = 20_000
+    path: Path, corpus: SplitCorpus, delimiter: str, block_rows: int = 20_000
 ) -> Iterator[Rows]:
     # Arrow's CSV reader is faster, but cannot tell a row's line once a cell holds a newline.
-    csv.field_size_limit(max(csv.field_size_limit(), request.corpus.max_line_bytes))
-    texts = chain.from_iterable(block.to_pylist() for block in _lines(path, request, keep_cr=True))
+    csv.field_size_limit(max(csv.field_size_limit(), corpus.max_line_bytes))
+    texts = chain.from_iterable(block.to_pylist() for block in _lines(path, corpus, keep_cr=True))
     reader = csv.reader((text + "\n" for text in texts), delimiter=delimiter, strict=True)
     line = 1
     while True:
@@ -102,8 +103,7 @@ def _csv_rows(
         yield pa.array(rows, pa.list_(pa.large_string())), np.array(numbers)
 
 
-def _lines(path: Path, request: Request, *, keep_cr: bool) -> Iterator[pa.Array]:
-    corpus = request.corpus
+def _lines(path: Path, corpus: SplitCorpus, *, keep_cr: bool) -> Iterator[pa.Array]:
     if not isinstance(corpus.encoding, str):
         raise SeqdmError(f"{path} is one file: give Corpus(encoding=...) one encoding.")
     return lines.read_lines(path, corpus.encoding, corpus.max_line_bytes, keep_cr=keep_cr)
@@ -119,18 +119,18 @@ def _head(blocks: Iterator[Rows]) -> dict[int, list[str]]:
     return dict(islice((item for item in rows if item[1][1:] or item[1][0].strip()), _HEAD_ROWS))
 
 
-def _csv_dialect(path: Path, request: Request) -> tuple[str, _Layout]:
+def _csv_dialect(path: Path, corpus: SplitCorpus) -> tuple[str, _Layout]:
     """The one delimiter under which the table has the wanted columns."""
     fitting, errors = [], []
-    for delimiter in request.corpus.delimiter or ",;\t|":
+    for delimiter in corpus.delimiter or ",;\t|":
         try:
-            head = _head(_csv_rows(path, request, delimiter, _HEAD_ROWS))
+            head = _head(_csv_rows(path, corpus, delimiter, _HEAD_ROWS))
         except SeqdmError as error:
             errors.append((1.5, error))
             continue
         widths = [len(row) for row in head.values()]
         try:
-            layout = _layout(head, path, request)
+            layout = _layout(head, path, corpus)
         except SeqdmError as error:
             errors.append((float(np.median(widths or [0])), error))
             continue
@@ -150,32 +150,32 @@ def _csv_dialect(path: Path, request: Request) -> tuple[str, _Layout]:
     return tied[0]
 
 
-def _layout(head: dict[int, list[str]], path: Path, request: Request) -> _Layout:
+def _layout(head: dict[int, list[str]], path: Path, corpus: SplitCorpus) -> _Layout:
     if not head:
         raise SeqdmError(f"{path} holds only blank lines. Point at a file that holds text.")
-    wanted, header = wanted_columns(request), request.corpus.header
+    wanted, header = wanted_columns(corpus), corpus.header
     named = [names for names in wanted.values() if isinstance(names[0], str)]
     if header is not False and named:
         for line, row in head.items():
             if all(matches(row, names) for names in named):
                 _check_title([cells for at, cells in head.items() if at < line], row, path, line)
-                return _Layout(choose_columns(row, request, str(path)), len(row), line)
+                return _Layout(choose_columns(row, corpus, str(path)), len(row), line)
             if all(matches([cell.strip('"') for cell in row], names) for names in named):
                 raise SeqdmError(
                     f"{path}, line {line} is a header in quotes, but TSV cells are literal. Name "
                     "the file .csv, which reads quoting with any delimiter."
                 )
 
-    sides = list(request.langs)
+    sides = list(corpus.langs)
     widths = Counter(map(len, head.values()))
     width = max(widths, key=lambda cells: (widths[cells], cells == len(sides)))
     line, first = next(item for item in head.items() if len(item[1]) == width)
-    chosen = any(getattr(request.corpus, f"{side}_column") is not None for side in sides)
+    chosen = any(getattr(corpus, f"{side}_column") is not None for side in sides)
     half_named = header is None and any(matches(first, names[:1]) for names in named)
-    if named and (chosen or half_named or request.factors):
-        choose_columns(first, request, str(path))
+    if named and (chosen or half_named or corpus.factors):
+        choose_columns(first, corpus, str(path))
     if not named:
-        columns = choose_columns(first, request, str(path))
+        columns = choose_columns(first, corpus, str(path))
     elif not chosen and (width == len(sides) or (sides == ["source"] and width == 2)):
         columns = {side: at for at, side in enumerate(sides)}
     else:

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from seqdm.corpus.arrow import CHUNK_ROWS, read_tables
-from seqdm.corpus.request import Chunk, Request, Source
+from seqdm.corpus.chunk import Chunk
+from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.text import Text
 from seqdm.errors import MissingInputError, SeqdmError
 
 _NAME = re.compile(
@@ -20,14 +22,14 @@ _USUAL_SPLITS = {
 }
 
 
-def open_hub(name: str, request: Request) -> Source:
+def open_hub(name: str, corpus: SplitCorpus) -> Text:
     parts = _NAME.fullmatch(name)
     if parts is None:
         raise SeqdmError(f"{name} is not of the form hf://owner/name[/config][@revision][:split].")
-    return open_dataset(_load(name, **parts.groupdict()), request, name)
+    return open_dataset(_load(name, **parts.groupdict()), corpus, name)
 
 
-def open_folder(folder: Path, split: str | None, request: Request) -> Source:
+def open_folder(folder: Path, split: str | None, corpus: SplitCorpus) -> Text:
     """A `save_to_disk` folder, or a local copy of a data set repository."""
     import datasets
 
@@ -38,19 +40,19 @@ def open_folder(folder: Path, split: str | None, request: Request) -> Source:
                 f"with a README.md. Name its files, as in {folder / 'train'} or "
                 f"{folder / '*.parquet'}."
             )
-        return open_dataset(_load(str(folder), str(folder), split=split), request, str(folder))
+        return open_dataset(_load(str(folder), str(folder), split=split), corpus, str(folder))
     try:
         data = datasets.load_from_disk(str(folder))
     except (OSError, ValueError, KeyError) as error:
         raise SeqdmError(f"Cannot open {folder}: {error}. Save the data set again.") from None
-    return open_dataset(data, request, str(folder), split)
+    return open_dataset(data, corpus, str(folder), split)
 
 
-def open_dataset(data: Any, request: Request, name: str, split: str | None = None) -> Source:
+def open_dataset(data: Any, corpus: SplitCorpus, name: str, split: str | None = None) -> Text:
     import datasets
 
     if isinstance(data, datasets.DatasetDict):
-        wanted = (split,) if split else _USUAL_SPLITS[request.split]
+        wanted = (split,) if split else _USUAL_SPLITS[corpus.split]
         found = next((key for key in wanted if key in data), None)
         if found is None:
             raise SeqdmError(
@@ -61,7 +63,7 @@ def open_dataset(data: Any, request: Request, name: str, split: str | None = Non
         raise SeqdmError(f"{name} holds one data set, not splits: remove ':{split}'.")
     if not isinstance(data, datasets.Dataset):
         raise SeqdmError(
-            f"The {request.split} split is a {type(data).__name__}. Give a path, a Corpus, an "
+            f"The {corpus.split} split is a {type(data).__name__}. Give a path, a Corpus, an "
             "Arrow table or a datasets.Dataset (loaded without streaming)."
         )
     if data.format["type"] == "custom":
@@ -69,10 +71,10 @@ def open_dataset(data: Any, request: Request, name: str, split: str | None = Non
 
     def read() -> Iterator[Chunk]:
         tables = data.with_format("arrow").iter(CHUNK_ROWS)
-        return read_tables(tables, data.data.schema, request, name)
+        return read_tables(tables, data.data.schema, corpus, name)
 
     backing = [Path(file["filename"]) for file in data.cache_files]
-    return Source(request, [name], [read], backing=backing, version=data._fingerprint)
+    return Text(corpus, [name], [read], backing=backing, version=data._fingerprint)
 
 
 def _load(

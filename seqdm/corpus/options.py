@@ -6,7 +6,9 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 from seqdm.errors import SeqdmError
-from seqdm.validation import as_group, check_fields
+from seqdm.validation import as_group, changed_fields, check_fields
+
+SIDES = ("source", "target")
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,53 @@ class Corpus:
                 raise SeqdmError(
                     f"Corpus(encoding={name!r}) is no text encoding. Try 'cp1252' or 'latin-1'."
                 ) from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitCorpus(Corpus):
+    """A Corpus in its split, with the languages and the name that it has there."""
+
+    split: str
+    name: str
+    target_lang: str
+
+    def __post_init__(self) -> None:
+        """The Corpus was checked, and a name made of languages is under no rule."""
+
+    @property
+    def langs(self) -> dict[str, str]:
+        """The language of each side that is read. One-sided text counts as a target."""
+        if self.source_lang is None:
+            return {"target": self.target_lang}
+        if self.split == "predict":
+            return {"source": self.source_lang}
+        return {"source": self.source_lang, "target": self.target_lang}
+
+    @property
+    def factors(self) -> dict[str, str]:
+        """The file or column of each factor, keyed as `source.0`, `source.1`, `target.0`..."""
+        return {
+            f"{side}.{number}": origin
+            for side in self.langs
+            for number, origin in enumerate(getattr(self, f"{side}_factors") or [])
+        }
+
+    @property
+    def reading(self) -> dict[str, object]:
+        """The settings that decide which text comes out of given bytes."""
+        names = ("source_column", "target_column", "header", "delimiter", "encoding", "bad_rows")
+        changed = changed_fields(self)
+        return {"langs": self.langs} | {name: changed[name] for name in names if name in changed}
+
+    def encoding_of(self, column: str) -> str:
+        if isinstance(self.encoding, str):
+            return self.encoding
+        return self.encoding.get(self.langs[column.partition(".")[0]], "utf-8")
+
+    def fill_languages(self, template: str) -> str:
+        """Not str.format: a prompt may hold other braces."""
+        filled = template.replace("{source_lang}", self.source_lang or "")
+        return filled.replace("{target_lang}", self.target_lang)
 
 
 def as_corpora(split: Any) -> list[Corpus]:

@@ -1,10 +1,8 @@
 """A folder of entries, each whole or absent."""
 
 import contextlib
-import json
 import os
 import shutil
-import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +12,8 @@ from filelock import FileLock, Timeout
 
 from seqdm.errors import SeqdmError, log
 from seqdm.hashing import digest_file, digest_value
+from seqdm.records import FORMAT, Notes, read_record, write_record
 
-FORMAT = 1
 KINDS = ("tokenizers", "corpora")
 MANIFEST = "manifest.json"
 _KEY = "[0-9a-f]" * 32
@@ -31,9 +29,9 @@ class Entry:
 
 class Cache:
     def __init__(self, folder: str | None) -> None:
-        self.named = folder is not None
         usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "seqdm"
         self.folder = Path(folder or os.environ.get("SEQDM_CACHE") or usual).expanduser().absolute()
+        self.notes = Notes(self.folder / "notes", stand_in=folder is not None)
 
     def entry(self, kind: str, key: Any, build: Callable[[Path], dict[str, Any]]) -> Entry:
         """Open an entry, first letting `build` fill a folder, which may hold its earlier work."""
@@ -49,19 +47,8 @@ class Cache:
                 "a writable cache_dir, then run again: finished shards are kept."
             ) from None
 
-    def recall(self, key: Any) -> Any:
-        record = read_record(self._note_path(key))
-        return record and record["value"]
-
-    def remember(self, key: Any, value: Any) -> None:
-        """Notes only save work, so a read-only cache goes without."""
-        if self.recall(key) != value:
-            with contextlib.suppress(OSError):
-                self._note_path(key).parent.mkdir(parents=True, exist_ok=True)
-                write_record(self._note_path(key), {"value": value})
-
     def forget(self) -> None:
-        for path in self.folder.glob(f"notes/{_KEY}.json"):
+        for path in self.notes.folder.glob(f"{_KEY}.json"):
             path.unlink()
 
     def folders(self) -> list[Path]:
@@ -79,9 +66,6 @@ class Cache:
         except OSError as error:
             raise SeqdmError(f"Cannot remove {folder}: {error}. Check its permissions.") from None
 
-    def _note_path(self, key: Any) -> Path:
-        return self.folder / "notes" / f"{digest_value(key)}.json"
-
     @contextlib.contextmanager
     def _lock(self, folder: Path, *, wait: bool = True) -> Iterator[None]:
         (self.folder / "locks").mkdir(parents=True, exist_ok=True)
@@ -97,39 +81,6 @@ class Cache:
             yield
         finally:
             lock.release()
-
-
-def read_record(path: Path) -> dict[str, Any] | None:
-    """A versioned JSON file, or None if it is absent or damaged."""
-    try:
-        record = json.loads(path.read_bytes())
-        version = int(record["format"])
-    except PermissionError:
-        raise SeqdmError(f"Cannot read {path}. Allow it, or choose another cache_dir.") from None
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
-    if version > FORMAT:
-        raise SeqdmError(
-            f"{path} has format version {version}, from a newer seqdm; this one reads up to "
-            f"{FORMAT}. Upgrade seqdm or choose another cache_dir. Nothing was deleted."
-        )
-    return record
-
-
-def write_record(path: Path, record: dict[str, Any]) -> None:
-    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        write_durably(temporary, json.dumps({"format": FORMAT, **record}, indent=1).encode())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
-def write_durably(path: Path, data: bytes) -> None:
-    with path.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def _whole_manifest(folder: Path) -> dict[str, Any] | None:

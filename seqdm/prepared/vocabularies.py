@@ -7,11 +7,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from seqdm.corpus.text import Text
 from seqdm.errors import MissingInputError, SeqdmError, log
-from seqdm.prepared.cache import Cache, write_durably
-from seqdm.prepared.inputs import Input
+from seqdm.prepared.cache import Cache
+from seqdm.records import write_durably
 from seqdm.tokenization.build import with_options
-from seqdm.tokenization.checkpoint import load_from_checkpoint
+from seqdm.tokenization.checkpoint import read_state, vocabulary_in
 from seqdm.tokenization.factors import count_labels
 from seqdm.tokenization.options import Tokenization
 from seqdm.tokenization.pretrained import load_pretrained
@@ -22,7 +23,7 @@ from seqdm.validation import changed_fields
 
 
 def obtain_vocabulary(
-    options: Tokenization, train: Callable[[], list[Input]], has_factors: bool, cache: Cache
+    options: Tokenization, train: Callable[[], list[Text]], has_factors: bool, cache: Cache
 ) -> Vocabulary:
     """`train` is called only if the training text is needed."""
     if options.pretrained is None and options.vocab_file is None:
@@ -30,19 +31,19 @@ def obtain_vocabulary(
     else:
         vocabulary = _loaded(options, cache)
     if has_factors and not vocabulary.factors:
-        inputs, base = train(), vocabulary
+        texts, base = train(), vocabulary
 
         def count() -> Vocabulary:
-            chunks = chain.from_iterable(item.chunks() for item in inputs)
-            return replace(base, factors=count_labels(chunks, inputs[0].request.factors))
+            chunks = chain.from_iterable(text.chunks() for text in texts)
+            return replace(base, factors=count_labels(chunks, texts[0].corpus.factors))
 
-        key = ["factors", base.fingerprint, [item.digest for item in inputs]]
-        vocabulary = _stored(cache, key, count, f"with the factors of {inputs[0].names[0]}")
+        key = ["factors", base.fingerprint, [text.digest for text in texts]]
+        vocabulary = _stored(cache, key, count, f"with the factors of {texts[0].names[0]}")
     return with_options(vocabulary, options)
 
 
-def _trained(options: Tokenization, inputs: list[Input], cache: Cache) -> Vocabulary:
-    if not inputs:
+def _trained(options: Tokenization, texts: list[Text], cache: Cache) -> Vocabulary:
+    if not texts:
         raise SeqdmError(
             "There is no training split to train a tokenizer on. Give `train`, or use a "
             "checkpoint's tokenizer: pass ckpt_path to the Trainer, or set "
@@ -54,14 +55,14 @@ def _trained(options: Tokenization, inputs: list[Input], cache: Cache) -> Vocabu
         unused += ["source_prefix", "source_suffix"]
     key = [
         {name: value for name, value in settings.items() if name not in unused},
-        [[item.digest, item.request.corpus.tag] for item in inputs],
+        [[text.digest, text.corpus.tag] for text in texts],
     ]
 
     def train() -> Vocabulary:
         log.info("Training a %s tokenizer of up to %d entries", options.kind, options.vocab_size)
-        return train_vocabulary(inputs, options)
+        return train_vocabulary(texts, options)
 
-    return _stored(cache, key, train, f"{options.kind}, trained on {inputs[0].names[0]}")
+    return _stored(cache, key, train, f"{options.kind}, trained on {texts[0].names[0]}")
 
 
 def _loaded(options: Tokenization, cache: Cache) -> Vocabulary:
@@ -70,37 +71,37 @@ def _loaded(options: Tokenization, cache: Cache) -> Vocabulary:
     try:
         if options.pretrained is None:
             vocabulary = load_vocab_files(options)
-        elif options.pretrained.endswith(".ckpt"):
-            return load_from_checkpoint(options.pretrained)
+        elif options.checkpoint:
+            return vocabulary_in(read_state(options.checkpoint))
         else:
             vocabulary = load_pretrained(options)
     except MissingInputError as error:
-        state = cache.recall(note) if cache.named else None
+        state = cache.notes.recall(note) if cache.notes.stand_in else None
         if state is None:
             raise
         log.warning("Using the cached copy of %s. %s", name, error)
         return Vocabulary(**state)
-    if cache.named:
-        cache.remember(note, vocabulary.state())
+    if cache.notes.stand_in:
+        cache.notes.remember(note, vocabulary.state())
     return vocabulary
 
 
 def _stored(cache: Cache, key: Any, make: Callable[[], Vocabulary], about: str) -> Vocabulary:
     def build(folder: Path) -> dict[str, Any]:
         state = make().state()
-        texts = state.pop("tokenizers")
-        for side, text in texts.items():
+        files = state.pop("tokenizers")
+        for side, text in files.items():
             write_durably(folder / _file_name(side), text.encode())
         write_durably(folder / "vocabulary.json", json.dumps(state).encode())
-        return {"about": about, "sides": list(texts)}
+        return {"about": about, "sides": list(files)}
 
     entry = cache.entry("tokenizers", key, build)
-    texts = {
+    files = {
         side: (entry.folder / _file_name(side)).read_bytes().decode()
         for side in entry.manifest["sides"]
     }
     state = json.loads((entry.folder / "vocabulary.json").read_bytes())
-    return Vocabulary(tokenizers=texts, **state)
+    return Vocabulary(tokenizers=files, **state)
 
 
 def _file_name(side: str) -> str:

@@ -11,13 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from tqdm import tqdm
 
-from seqdm.corpus.request import Chunk, Request, is_blank
+from seqdm.corpus.chunk import Chunk, is_blank
+from seqdm.corpus.options import SplitCorpus
 from seqdm.errors import log
 from seqdm.hashing import hash_texts
-from seqdm.prepared.cache import read_record, write_record
 from seqdm.prepared.store import EMPTY, MALFORMED
+from seqdm.records import read_record, write_record
 from seqdm.tokenization.factors import encode_factors, factor_keys
-from seqdm.tokenization.vocabulary import Vocabulary, fill_languages
+from seqdm.tokenization.vocabulary import Vocabulary
 
 JOURNAL = ".journal.json"
 
@@ -25,16 +26,16 @@ JOURNAL = ".journal.json"
 def write_store(
     folder: Path,
     chunks: Iterable[Chunk],
-    request: Request,
+    corpus: SplitCorpus,
     vocabulary: Vocabulary,
     numbers: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """Fill `folder` and return its manifest. `numbers` picks the pairs of a held-out split."""
     files = _Files(folder)
     if files.pairs:
-        log.info("Going on from %s pairs of %s already encoded", f"{files.pairs:,}", request.name)
+        log.info("Going on from %s pairs of %s already encoded", f"{files.pairs:,}", corpus.name)
     resumed, read, skipped, last = files.pairs, 0, 0, (-1, -1)
-    title = f"Encoding {request.split} {request.name}"
+    title = f"Encoding {corpus.split} {corpus.name}"
     progress = tqdm(desc=title, unit=" pairs", unit_scale=True, initial=resumed, delay=0.5)
     # One shard is written and synced while the next is encoded.
     with progress, ThreadPoolExecutor(1) as background:
@@ -50,7 +51,7 @@ def write_store(
                 chunk, start = chunk.take(np.arange(done, len(chunk))), start + done
             if not len(chunk):
                 continue
-            shard = _encode(chunk, request, vocabulary)
+            shard = _encode(chunk, corpus, vocabulary)
             shard["places"] = _places(chunk, start, last)
             if numbers is not None:
                 shard["numbers"] = numbers[start:read].astype(np.int64)
@@ -62,8 +63,8 @@ def write_store(
         if writing is not None:
             writing.result()
     return {
-        "sides": list(request.langs),
-        "langs": request.langs,
+        "sides": list(corpus.langs),
+        "langs": corpus.langs,
         "pairs": files.pairs,
         "skipped_rows": skipped,
         "tokenizer": vocabulary.encoding_fingerprint,
@@ -112,15 +113,13 @@ class _Files:
         write_record(self.folder / JOURNAL, {"pairs": self.pairs, **state})
 
 
-def _encode(chunk: Chunk, request: Request, vocabulary: Vocabulary) -> dict[str, np.ndarray]:
+def _encode(chunk: Chunk, corpus: SplitCorpus, vocabulary: Vocabulary) -> dict[str, np.ndarray]:
     shard: dict[str, np.ndarray] = {}
     empty = np.zeros(len(chunk), bool)
-    for side in request.langs:
+    for side in corpus.langs:
         texts, encoder, prefix = chunk.columns[side], vocabulary.encoder(side), ""
         if side == "source":
-            prefix = fill_languages(
-                vocabulary.source_prefix, request.source_lang, request.target_lang
-            )
+            prefix = corpus.fill_languages(vocabulary.source_prefix)
             prefix = encoder.with_control_tokens(prefix)
         ids, lengths = encoder.encode(_prefixed(prefix, texts))
         empty |= is_blank(texts) | (lengths == 0)
@@ -128,10 +127,10 @@ def _encode(chunk: Chunk, request: Request, vocabulary: Vocabulary) -> dict[str,
         shard[f"{side}.offsets"] = lengths
         shard[f"{side}.hashes"] = hash_texts(texts)
         if keys := factor_keys(vocabulary, side):
-            labels = encode_factors(chunk, side, prefix, vocabulary, request)
+            labels = encode_factors(chunk, side, prefix, vocabulary, corpus)
             size = max(len(vocabulary.factors[key]) for key in keys)
             shard[f"{side}.factors"] = labels.astype(_id_type(size))
-        if request.split != "train":
+        if corpus.split != "train":
             shard[f"{side}.text"] = np.frombuffer("".join(texts.to_pylist()).encode(), np.uint8)
             shard[f"{side}.text_ends"] = pc.binary_length(texts).to_numpy()
     shard["flags"] = np.where(empty, EMPTY, 0).astype(np.uint8)

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from seqdm.batching.shapes import Shapes
-from seqdm.errors import SeqdmError
-from seqdm.pipeline import Pipeline
-from seqdm.prepared.selection import REASONS
+from seqdm.planning.shapes import Shapes
+from seqdm.prepared.corpus import PreparedCorpus
+from seqdm.prepared.filters import REASONS
+from seqdm.prepared.settings import SPLITS
 from seqdm.report.plan import plan_statistics
 from seqdm.report.statistics import corpus_statistics
 from seqdm.report.text import render_text
-from seqdm.settings import SPLITS
-from seqdm.splits import Member
+from seqdm.serving.factory import LoaderFactory
 from seqdm.tokenization.vocabulary import Vocabulary
+from seqdm.validation import check_count
 
 FORMAT = 1
 _EXAMPLES = 5
@@ -28,64 +28,61 @@ class Report(dict[str, Any]):
         return render_text(self)
 
 
-def build_report(pipeline: Pipeline, world_size: int, accumulation: int) -> Report:
-    for name, value in (("world_size", world_size), ("accumulation", accumulation)):
-        if not isinstance(value, int) or value < 1:
-            raise SeqdmError(f"{name}={value!r} must be a whole number, 1 or more.")
-    pipeline.prepare()
+def build_report(factory: LoaderFactory, world_size: int, accumulation: int) -> Report:
+    world_size = check_count("world_size", world_size, 1)
+    accumulation = check_count("accumulation", accumulation, 1)
+    data, settings = factory.data, factory.settings
     report = Report(format=FORMAT, splits={}, plan=None)
-    shapes = Shapes(pipeline.settings.batching)
-    for split in filter(pipeline.has, SPLITS):
-        members = pipeline.members(split)
-        if split == "train":
-            members, shapes = pipeline.train.members, pipeline.train.shapes
-        report["splits"][split] = [_corpus(item, pipeline.vocabulary, shapes) for item in members]
-    if pipeline.has("train"):
-        for corpus, quota in zip(report["splits"]["train"], pipeline.train.quotas, strict=True):
-            corpus["pairs_per_epoch"] = quota
-        planner = pipeline.train_planner(world_size * accumulation)
-        if accumulation not in (1, planner.accumulation(world_size)):
-            raise SeqdmError("tokens_per_update sets the accumulation. Leave `accumulation` out.")
-        report["plan"] = plan_statistics(planner, world_size)
+    shapes = factory.train.shapes if settings.has("train") else Shapes(settings.batching)
+    for split in filter(settings.has, SPLITS):
+        report["splits"][split] = [
+            _corpus(corpus, data.vocabulary, shapes) for corpus in data.corpora(split)
+        ]
+    if settings.has("train"):
+        train = factory.train
+        for entry, quota in zip(report["splits"]["train"], train.quotas, strict=True):
+            entry["pairs_per_epoch"] = quota
+        train.check_accumulation(world_size, accumulation, "accumulation={}")
+        report["plan"] = plan_statistics(train.planner(world_size * accumulation), world_size)
     return report
 
 
-def dropped_lines(member: Member) -> Iterator[tuple[str, int, str]]:
+def dropped_lines(corpus: PreparedCorpus) -> Iterator[tuple[str, int, str]]:
     """The file, line and reason of every dropped pair."""
-    assert member.selection is not None
-    for block in member.part.store.blocks():
-        rows = np.flatnonzero(member.selection.reasons[block]) + block.start
-        files, lines = member.part.store.places(rows)
-        for file, line, reason in zip(files, lines, member.selection.reasons[rows], strict=True):
-            yield member.files[file], int(line), REASONS[reason]
+    assert corpus.selection is not None
+    for block in corpus.store.blocks():
+        rows = np.flatnonzero(corpus.selection.reasons[block]) + block.start
+        files, lines = corpus.store.places(rows)
+        for file, line, reason in zip(files, lines, corpus.selection.reasons[rows], strict=True):
+            yield corpus.files[file], int(line), REASONS[reason]
 
 
-def _corpus(member: Member, vocabulary: Vocabulary, shapes: Shapes) -> dict[str, Any]:
-    store, selection = member.part.store, member.selection
-    corpus: dict[str, Any] = {
-        "name": member.request.name,
-        "files": member.files,
+def _corpus(corpus: PreparedCorpus, vocabulary: Vocabulary, shapes: Shapes) -> dict[str, Any]:
+    store, selection = corpus.store, corpus.selection
+    entry: dict[str, Any] = {
+        "name": corpus.name,
+        "files": corpus.files,
         "read": len(store),
-        "kept": member.kept_count,
+        "kept": corpus.kept_count,
         "dropped": {},
         "skipped_rows": store.entry.manifest["skipped_rows"],
     }
     if selection is not None:
-        corpus |= {"truncated": selection.truncated, "overlap": selection.overlap}
+        entry |= {"truncated": selection.truncated, "overlap": selection.overlap}
         for code, reason in enumerate(REASONS):
             if code and selection.counts[reason]:
                 rows = np.flatnonzero(selection.reasons == code)[:_EXAMPLES]
-                corpus["dropped"][reason] = {
+                entry["dropped"][reason] = {
                     "count": selection.counts[reason],
-                    "examples": [_example(member, row, vocabulary) for row in rows.tolist()],
+                    "examples": [_example(corpus, row, vocabulary) for row in rows.tolist()],
                 }
-    return corpus | corpus_statistics(member, vocabulary, shapes)
+    return entry | corpus_statistics(corpus, vocabulary, shapes)
 
 
-def _example(member: Member, row: int, vocabulary: Vocabulary) -> dict[str, Any]:
-    store = member.part.store
+def _example(corpus: PreparedCorpus, row: int, vocabulary: Vocabulary) -> dict[str, Any]:
+    store = corpus.store
     files, lines = store.places(np.array([row]))
-    example = {"file": member.files[files[0]], "line": int(lines[0])}
+    example = {"file": corpus.files[files[0]], "line": int(lines[0])}
     for side in store.sides:
         ids = store.ids(side, row)
         text = vocabulary.decode([ids[:_EXAMPLE_TOKENS]], side)[0]

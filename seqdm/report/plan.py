@@ -5,30 +5,32 @@ from typing import Any
 
 import numpy as np
 
-from seqdm.batching.planner import Planner
-from seqdm.batching.shapes import round_up
+from seqdm.planning.dealing import Dealer
+from seqdm.planning.planner import Planner
+from seqdm.planning.shapes import round_up
 
 
 def plan_statistics(planner: Planner, world_size: int, epoch: int = 0) -> dict[str, Any]:
     plan, lengths, batching = planner.plan(epoch), planner.lengths, planner.shapes.batching
     accumulation, multiple = planner.accumulation(world_size), batching.pad_to_multiple_of
+    dealer = Dealer(plan, world_size, accumulation)
     least_source = int(lengths.source.any())
     shapes: Counter[tuple[int, int, int]] = Counter()
     labels, real, fillers, waited = [], 0, 0, 0
     for update in range(plan.updates):
         loads, count = [], 0
-        for jobs in plan.update(update, world_size, accumulation):
+        for specs in dealer.update(update):
             loads.append(0)
-            for job in jobs:
-                sources, targets = lengths.source[job.pairs], lengths.target[job.pairs]
+            for spec in specs:
+                sources, targets = lengths.source[spec.pairs], lengths.target[spec.pairs]
                 source = round_up(int(sources.max(initial=least_source)), multiple)
                 target = round_up(int(targets.max(initial=1)), multiple)
-                source, target = max(source, job.source), max(target, job.target)
-                shapes[job.rows, source, target] += 1
-                loads[-1] += job.rows * (source + target)
+                source, target = max(source, spec.source), max(target, spec.target)
+                shapes[spec.rows, source, target] += 1
+                loads[-1] += spec.rows * (source + target)
                 real += int(sources.sum()) + int(targets.sum())
-                count += int(lengths.labels[job.pairs].sum())
-                fillers += job.rows - len(job.pairs)
+                count += int(lengths.labels[spec.pairs].sum())
+                fillers += spec.rows - len(spec.pairs)
         labels.append(count)
         waited += max(loads) * world_size
     cells = sum(rows * (source + target) * n for (rows, source, target), n in shapes.items())

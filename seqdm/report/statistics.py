@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from seqdm.batching.shapes import Shapes, make_buckets
-from seqdm.corpus.request import SIDES
-from seqdm.splits import Member
+from seqdm.corpus.options import SIDES
+from seqdm.planning.shapes import Shapes, make_buckets
+from seqdm.prepared.corpus import PreparedCorpus
 from seqdm.tokenization.vocabulary import Vocabulary
 
 _BUCKET_WIDTH = 10
@@ -35,20 +35,22 @@ class Moments:
         return {"mean": self.mean, "std": (self.squares / max(self.count, 1)) ** 0.5}
 
 
-def corpus_statistics(member: Member, vocabulary: Vocabulary, shapes: Shapes) -> dict[str, Any]:
+def corpus_statistics(
+    corpus: PreparedCorpus, vocabulary: Vocabulary, shapes: Shapes
+) -> dict[str, Any]:
     """A side's length is the columns it takes in a batch, special tokens included."""
-    store = member.part.store
+    store = corpus.store
     histograms = {side: np.zeros(1, np.int64) for side in store.sides}
     unknown = dict.fromkeys(store.sides, 0)
     for block in store.blocks():
         for side in store.sides:
-            counts = np.bincount(_lengths(member, side, block), minlength=len(histograms[side]))
+            counts = np.bincount(_lengths(corpus, side, block), minlength=len(histograms[side]))
             counts[: len(histograms[side])] += histograms[side]
             histograms[side] = counts
-            unknown[side] += _count_unknown(member, side, block, vocabulary.unk_id)
+            unknown[side] += _count_unknown(corpus, side, block, vocabulary.unk_id)
     statistics: dict[str, Any] = {
         side: {
-            "lang": member.request.langs[side],
+            "lang": corpus.options.langs[side],
             "tokens": int(histogram @ np.arange(len(histogram))),
             "unknown": unknown[side],
             "longest": len(histogram) - 1,
@@ -59,36 +61,37 @@ def corpus_statistics(member: Member, vocabulary: Vocabulary, shapes: Shapes) ->
     }
     if len(store.sides) == 2:
         longest = [statistics[side]["longest"] for side in SIDES]
-        if not shapes.buckets or member.part.frame.decoder_only:
+        # A decoder-only row's buckets say nothing about its source.
+        if not shapes.buckets or not shapes.buckets[0][0]:
             shapes = Shapes(
                 shapes.batching, tuple(make_buckets(longest[0], longest[1], _BUCKET_WIDTH))
             )
-        statistics |= _joint_statistics(member, shapes, max(longest))
+        statistics |= _joint_statistics(corpus, shapes, max(longest))
     return statistics
 
 
-def _lengths(member: Member, side: str, block: slice) -> np.ndarray:
-    return member.part.tokens(side, block)[member.kept(block)] + member.part.frame.extra(side)
+def _lengths(corpus: PreparedCorpus, side: str, block: slice) -> np.ndarray:
+    return corpus.columns(side, block)[corpus.kept(block)]
 
 
-def _count_unknown(member: Member, side: str, block: slice, unk_id: int | None) -> int:
+def _count_unknown(corpus: PreparedCorpus, side: str, block: slice, unk_id: int | None) -> int:
     if unk_id is None:
         return 0
-    store = member.part.store
+    store = corpus.store
     offsets = store[f"{side}.offsets"][block.start : block.stop + 1]
     found = np.flatnonzero(store[f"{side}.ids"][offsets[0] : offsets[-1]] == unk_id) + offsets[0]
     rows = np.searchsorted(offsets, found, "right") - 1
-    served = member.part.tokens(side, block) * member.kept(block)
+    served = corpus.tokens(side, block) * corpus.kept(block)
     return int((found - offsets[rows] < served[rows]).sum())
 
 
-def _joint_statistics(member: Member, shapes: Shapes, longest: int) -> dict[str, Any]:
+def _joint_statistics(corpus: PreparedCorpus, shapes: Shapes, longest: int) -> dict[str, Any]:
     step = longest // _HEAT_CELLS + 1
     size = longest // step + 1
     heat, overall = np.zeros(size * size, np.int64), Moments()
     buckets: dict[int, tuple[Moments, Moments]] = defaultdict(lambda: (Moments(), Moments()))
-    for block in member.part.store.blocks():
-        source, target = (_lengths(member, side, block) for side in SIDES)
+    for block in corpus.store.blocks():
+        source, target = (_lengths(corpus, side, block) for side in SIDES)
         ratios, owners = target / np.maximum(source, 1), shapes.bucket_of(source, target)
         overall.add(ratios)
         heat += np.bincount(source // step * size + target // step, minlength=size * size)

@@ -1,12 +1,42 @@
 """The few lines logged when training starts."""
 
-from seqdm.splits import Split
+import warnings
+
+from seqdm.errors import log
+from seqdm.serving.loader import Loader
+from seqdm.serving.split import PlannedSplit
+
+_TOLERANCE = 0.05
 
 
-def summarize(train: Split) -> list[str]:
+def announce(loader: Loader) -> None:
+    planner, devices = loader.planner, loader.place.world_size
+    for line in summarize(loader.split):
+        log.info("%s", line)
+    mean, wanted = (
+        planner.labels / planner.updates,
+        loader.split.settings.batching.tokens_per_update,
+    )
+    log.info(
+        "%s target tokens an update = %s x %s (%s updates an epoch, mean %s tokens)",
+        f"{wanted or mean:,.0f}",
+        f"{devices} device{'s' * (devices > 1)}",
+        f"{loader.accumulation} batch{'es' * (loader.accumulation > 1)}",
+        f"{planner.updates:,}",
+        f"{mean:,.0f}",
+    )
+    if wanted and abs(mean / wanted - 1) > _TOLERANCE:
+        warnings.warn(
+            f"An epoch's {planner.labels:,.0f} target tokens make whole updates of {mean:,.0f} "
+            f"and not of Batching(tokens_per_update={wanted}). Choose a size that divides it.",
+            stacklevel=2,
+        )
+
+
+def summarize(train: PlannedSplit) -> list[str]:
     lines = []
-    for member, quota in zip(train.members, train.quotas, strict=True):
-        selection, store = member.selection, member.part.store
+    for corpus, quota in zip(train.corpora, train.quotas, strict=True):
+        selection, store = corpus.selection, corpus.store
         assert selection is not None
         drops = {reason: count for reason, count in selection.counts.items() if count}
         kept = drops.pop("kept")
@@ -20,6 +50,6 @@ def summarize(train: Split) -> list[str]:
                 store.entry.manifest["skipped_rows"]
             ),
         }
-        counts = f"train {member.request.name}: {kept:,} of {len(store):,} pairs kept"
+        counts = f"train {corpus.name}: {kept:,} of {len(store):,} pairs kept"
         lines.append("; ".join([counts, *(text for text, shown in notes.items() if shown)]))
     return lines

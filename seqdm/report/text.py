@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
-from seqdm.batching.collate import IGNORE
+from seqdm.batches.layout import IGNORE
 from seqdm.report.tables import Table, report_tables, visible
 from seqdm.tokenization.vocabulary import Vocabulary
 

@@ -27,7 +27,7 @@ def vocabulary_in(state: dict[str, Any]) -> Vocabulary:
     return Vocabulary(**state["vocabulary"])
 
 
-def load_from_checkpoint(name: str) -> Vocabulary:
+def read_state(name: str) -> dict[str, Any]:
     import torch
 
     try:
@@ -37,4 +37,4 @@ def load_from_checkpoint(name: str) -> Vocabulary:
         raise SeqdmError(f"Cannot load the checkpoint {name}: {error}. Check the path.") from None
     if state is None:
         raise SeqdmError(f"{name} was not trained with seqdm. Name its tokenizer.json instead.")
-    return vocabulary_in(state)
+    return state

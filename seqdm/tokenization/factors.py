@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from seqdm.corpus.request import Chunk, Request
+from seqdm.corpus.chunk import Chunk
+from seqdm.corpus.options import SplitCorpus
 from seqdm.errors import SeqdmError
 from seqdm.tokenization.vocabulary import Vocabulary
 
@@ -33,7 +34,7 @@ def factor_keys(vocabulary: Vocabulary, side: str) -> list[str]:
 
 
 def encode_factors(
-    chunk: Chunk, side: str, prefix: str, vocabulary: Vocabulary, request: Request
+    chunk: Chunk, side: str, prefix: str, vocabulary: Vocabulary, corpus: SplitCorpus
 ) -> np.ndarray:
     """Label ids of shape (tokens, factors), in step with the ids of `prefix + text`."""
     texts = chunk.columns[side].to_pylist()
@@ -47,7 +48,7 @@ def encode_factors(
             if len(labels) != counts[row]:
                 raise SeqdmError(
                     f"{chunk.place(row)} has {counts[row]} {side} words, but the factor "
-                    f"{request.factors[key]} has {len(labels)} labels there. Give one label a word."
+                    f"{corpus.factors[key]} has {len(labels)} labels there. Give one label a word."
                 )
             flat += [ids.get(label, UNKNOWN) for label in labels]
         columns.append(np.array([*flat, FRAME])[words])

@@ -81,6 +81,11 @@ class Tokenization:
                 "characters long, so that none is also a character of the text."
             )
 
+    @property
+    def checkpoint(self) -> str | None:
+        """`pretrained`, if it names a checkpoint."""
+        return self.pretrained if str(self.pretrained).endswith(".ckpt") else None
+
     def _refuse(self, names: set[str], reason: str) -> None:
         if given := sorted(names & changed_fields(self).keys()):
             raise SeqdmError(f"Remove {', '.join(given)} from Tokenization: {reason}.")

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqdm.corpus.request import Chunk
+from seqdm.corpus.chunk import Chunk
 from seqdm.hashing import scramble
 
 # BPE training is quadratic in a word's length, so one huge line could stall it.

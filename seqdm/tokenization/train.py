@@ -4,31 +4,24 @@ import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from seqdm.corpus.request import Chunk, Request
+from seqdm.corpus.text import Text
 from seqdm.errors import SeqdmError
 from seqdm.tokenization.build import add_framing, assemble, lookup_tokenizer
 from seqdm.tokenization.options import Tokenization
 from seqdm.tokenization.sample import sample_pairs
-from seqdm.tokenization.vocabulary import Vocabulary, fill_languages, find_roles
+from seqdm.tokenization.vocabulary import Vocabulary, find_roles
 
 _DEFAULT_SPECIALS = ["<bos>", "<eos>", "<pad>"]
 _CHAR_SPECIALS = ["[BOS]", "[EOS]", "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"]
 
 
-class Text(Protocol):
-    request: Request
-
-    def chunks(self) -> Iterator[Chunk]: ...
-
-
-def train_vocabulary(sources: Sequence[Text], options: Tokenization) -> Vocabulary:
-    tags = sorted({tag for source in sources if (tag := source.request.corpus.tag)})
+def train_vocabulary(texts: Sequence[Text], options: Tokenization) -> Vocabulary:
+    tags = sorted({tag for text in texts if (tag := text.corpus.tag)})
     specials, roles = _special_tokens(options, tags)
     on_bytes = options.kind in ("bpe", "unigram")
     least = len(specials) + (256 if on_bytes else 1)
@@ -38,22 +31,22 @@ def train_vocabulary(sources: Sequence[Text], options: Tokenization) -> Vocabula
             f"special tokens and {'all 256 bytes' if on_bytes else 'any text'}. "
             f"Set it to at least {least}."
         )
-    sides = list(sources[0].request.langs)
+    sides = list(texts[0].corpus.langs)
     groups = {"joint": sides} if options.joint else {side: [side] for side in sides}
-    share = options.sample_bytes // len(sources)
-    samples = [sample_pairs(source.chunks(), sides, share) for source in sources if on_bytes]
+    share = options.sample_bytes // len(texts)
+    samples = [sample_pairs(text.chunks(), sides, share) for text in texts if on_bytes]
     tokenizers = {}
     for key, group in groups.items():
         if on_bytes:
-            texts = (part for sample in samples for side in group for part in sample[side].chunks)
-            tokenizer = _train_subwords(texts, specials, options)
+            columns = (part for sample in samples for side in group for part in sample[side].chunks)
+            tokenizer = _train_subwords(columns, specials, options)
         else:
-            chunks = (chunk for source in sources for chunk in source.chunks())
-            texts = (chunk.columns[side] for chunk in chunks for side in group)
+            chunks = (chunk for text in texts for chunk in text.chunks())
+            columns = (chunk.columns[side] for chunk in chunks for side in group)
             rank = _rank_words if options.kind == "word" else _rank_characters
             # A prompt's words come first, so that no size limit turns them into unk.
-            prompts = _prompt_tokens(sources, options) if "source" in group else []
-            tokens = list(dict.fromkeys([*specials, *prompts, *rank(texts, options)]))
+            prompts = _prompt_tokens(texts, options) if "source" in group else []
+            tokens = list(dict.fromkeys([*specials, *prompts, *rank(columns, options)]))
             ids = {token: at for at, token in enumerate(tokens[: options.vocab_size])}
             tokenizer = lookup_tokenizer(ids, roles["unk"], options)
         add_framing(tokenizer, specials, roles)
@@ -73,14 +66,14 @@ def _special_tokens(options: Tokenization, tags: list[str]) -> tuple[list[str], 
     return list(dict.fromkeys(specials + tags)), find_roles(specials, options.special_roles)
 
 
-def _batches(texts: Iterable[pa.Array]) -> Iterator[list[str]]:
-    for column in texts:
+def _batches(columns: Iterable[pa.Array]) -> Iterator[list[str]]:
+    for column in columns:
         for start in range(0, len(column), 1000):
             yield column[start : start + 1000].to_pylist()
 
 
 def _train_subwords(
-    texts: Iterable[pa.Array], specials: list[str], options: Tokenization
+    columns: Iterable[pa.Array], specials: list[str], options: Tokenization
 ) -> Tokenizer:
     settings = {
         "vocab_size": options.vocab_size,
@@ -96,7 +89,7 @@ def _train_subwords(
         tokenizer, trainer = Tokenizer(models.Unigram()), trainers.UnigramTrainer(**settings)
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.train_from_iterator(_batches(texts), trainer)
+    tokenizer.train_from_iterator(_batches(columns), trainer)
     return tokenizer if options.kind == "bpe" else _settled(tokenizer, len(specials))
 
 
@@ -114,31 +107,31 @@ def _settled(tokenizer: Tokenizer, specials: int) -> Tokenizer:
     return Tokenizer.from_str(json.dumps(config))
 
 
-def _rank_words(texts: Iterable[pa.Array], options: Tokenization) -> list[str]:
+def _rank_words(columns: Iterable[pa.Array], options: Tokenization) -> list[str]:
     tokenizer = lookup_tokenizer({}, None, options)
     trainer = trainers.WordLevelTrainer(
         vocab_size=options.vocab_size,
         min_frequency=options.min_frequency,
         show_progress=sys.stderr.isatty(),
     )
-    tokenizer.train_from_iterator(_batches(texts), trainer)
+    tokenizer.train_from_iterator(_batches(columns), trainer)
     ids = tokenizer.get_vocab()
     return sorted(ids, key=ids.get)
 
 
-def _rank_characters(texts: Iterable[pa.Array], options: Tokenization) -> list[str]:
+def _rank_characters(columns: Iterable[pa.Array], options: Tokenization) -> list[str]:
     counts = np.zeros(sys.maxunicode + 1, np.int64)
-    for batch in _batches(texts):
+    for batch in _batches(columns):
         found = np.bincount(np.frombuffer("".join(batch).encode("utf-32-le"), "<u4"))
         counts[: len(found)] += found
     frequent = np.flatnonzero(counts >= options.min_frequency)
     return [chr(point) for point in frequent[np.argsort(-counts[frequent], kind="stable")]]
 
 
-def _prompt_tokens(sources: Sequence[Text], options: Tokenization) -> list[str]:
+def _prompt_tokens(texts: Sequence[Text], options: Tokenization) -> list[str]:
     prompts = [
-        fill_languages(prompt, source.request.source_lang, source.request.target_lang)
-        for source in sources
+        text.corpus.fill_languages(prompt)
+        for text in texts
         for prompt in (options.source_prefix, options.source_suffix or "")
     ]
     if options.kind == "char":

@@ -114,9 +114,3 @@ class Vocabulary:
         if self.delimiter is None:
             return tokenizer.decode_batch(kept)
         return [self.delimiter.join(filter(None, map(tokenizer.id_to_token, ids))) for ids in kept]
-
-
-def fill_languages(template: str, source_lang: str | None, target_lang: str) -> str:
-    """Not str.format: a prompt may hold other braces."""
-    filled = template.replace("{source_lang}", source_lang or "")
-    return filled.replace("{target_lang}", target_lang)

@@ -67,6 +67,28 @@ def test_compressed_files_of_several_members(ending):
 
 
 @pytest.mark.parametrize("ending", COMPRESSORS)
+def test_compression_is_told_by_content_not_by_name(ending):
+    Path("t.de").write_bytes(COMPRESSORS[ending]("für\nc\n".encode()))
+    Path(f"t.en.{ending}").write_bytes(b"BZh x\ny\n")
+    assert served(make_module("t")) == {0: ("für", "BZh x"), 1: ("c", "y")}
+
+
+def test_padding_between_xz_streams_loses_nothing():
+    streams = lzma.compress("für\n".encode()) + bytes(8) + lzma.compress(b"c\n")
+    assert served(make_module(files(streams, b"x\ny\n"))) == CLEAN
+
+
+@pytest.mark.parametrize("ending", COMPRESSORS)
+@pytest.mark.parametrize("at", [0, 14])
+def test_a_damaged_second_stream_is_an_error(ending, at):
+    second = bytearray(COMPRESSORS[ending](b"c" * 99 + b"\n"))
+    second[at] ^= 0x55
+    source = COMPRESSORS[ending](b"a\n") + second[: None if ending != "zst" else -1]
+    with pytest.raises(SeqdmError, match=r"Cannot read t\.de"):
+        make_module(files(source, b"x\n")).prepare_data()
+
+
+@pytest.mark.parametrize("ending", COMPRESSORS)
 def test_a_truncated_archive_is_named(ending):
     write_pairs("t", random_pairs(300))
     packed = COMPRESSORS[ending](Path("t.de").read_bytes())

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from seqdm import Corpus, SeqdmError
 from seqdm.corpus.locate import locate
-from seqdm.corpus.request import Request
+from seqdm.corpus.options import SplitCorpus
 from tests.support import dropped_lines, make_module, served, train_report, write_pairs
 
 CLEAN = {0: ("a b", "x"), 1: ("c", "y z")}
@@ -166,10 +166,11 @@ def test_any_pairs_read_back_the_same(form, pairs, small_shards):
     # What the two formats without quoting cannot express.
     for character in {"aligned": "\n\r\ufeff", "t.tsv.gz": "\n\r\t"}.get(form, ""):
         pairs = [tuple(text.replace(character, "") for text in pair) for pair in pairs]
-    source = locate(Request(Corpus(write(form, pairs)), "val", "name", "de", "en"))
+    langs = {"source_lang": "de", "target_lang": "en"}
+    text = locate(SplitCorpus(write(form, pairs), split="val", name="name", **langs))
     read = [
         pair
-        for chunk in source.chunks()
+        for chunk in text.chunks()
         for pair in zip(*(texts.to_pylist() for texts in chunk.columns.values()), strict=True)
     ]
     assert read == pairs

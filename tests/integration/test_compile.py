@@ -24,5 +24,5 @@ def test_buckets_bound_the_shapes_and_nothing_recompiles_in_the_second_epoch():
     model = Model()
     model.forward = torch.compile(model.forward, backend=backend, dynamic=False, fullgraph=True)
     Trainer(max_epochs=2, callbacks=[Watch()], **QUIET).fit(model, module)
-    assert 1 < len(shapes) <= len(module._pipeline.train.shapes.buckets)
+    assert 1 < len(shapes) <= len(module.loader().fingerprint["buckets"])
     assert after_epoch == [len(shapes)] * 2

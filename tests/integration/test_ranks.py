@@ -1,12 +1,11 @@
-import json
-import socket
+import os
 from pathlib import Path
 
 import pytest
 
-from tests import harness
-from tests.harness import assert_goes_on, fit, result, run, run_on
-from tests.support import finish, random_pairs, start_python, write_pairs
+from tests.harness import assert_goes_on, fit, fit_all, result, run, run_as_script, run_on
+from tests.processes import Forked, on_ranks
+from tests.support import random_pairs, write_pairs
 
 DATA = {"batching": {"max_tokens": 100, "tokens_per_update": 250}}
 
@@ -57,9 +56,12 @@ def test_the_trainers_accumulation_and_fewer_pairs_than_ranks():
 
 @pytest.mark.parametrize("strategy", ["auto", "ddp_spawn"])
 def test_lightnings_own_launchers_with_workers(strategy):
-    data = DATA | {"loading": {"num_workers": 1, "start_method": "spawn"}}
+    data = DATA | {"loading": {"num_workers": 1, "start_method": "fork"}}
     runs = [{"name": "two", "data": data, "trainer": {"strategy": strategy}}]
-    output = run_on(2, runs, torchrun=False)
+    # Plain DDP starts its ranks by running the script again.
+    output = (
+        run_as_script(2, runs) if strategy == "auto" else Forked(fit_all, runs, 2).wait().output
+    )
     assert "250 target tokens an update = 2 devices x 2 batches" in output
     assert_goes_on(result("two"), run("one", DATA), 0)
     # Under plain DDP, the one child of rank 0 is rank 1, which runs the rest of the script too.
@@ -78,19 +80,14 @@ def test_bf16_true_under_ddp():
     assert (two["weights"] - one["weights"]).abs().max() < 0.05
 
 
+def fit_on_node(corpora):
+    node = int(os.environ["GROUP_RANK"])
+    data = DATA | {"train": corpora[node], "cache_dir": f"cache{node}"}
+    fit("nodes", data, trainer={"num_nodes": 2})
+
+
 def two_nodes(corpora, succeeds):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    nodes = []
-    for node, train in enumerate(corpora):
-        data = DATA | {"train": train, "cache_dir": f"cache{node}"}
-        runs = [{"name": "nodes", "data": data, "trainer": {"num_nodes": 2}}]
-        Path(f"node{node}.json").write_text(json.dumps(runs))
-        torchrun = ["-m", "torch.distributed.run", "--nnodes=2", f"--node-rank={node}"]
-        address = ["--master-addr=127.0.0.1", f"--master-port={port}"]
-        nodes.append(start_python(*torchrun, *address, harness.__file__, f"node{node}.json", 1))
-    return [finish(node, succeeds) for node in nodes]
+    return on_ranks(2, fit_on_node, corpora, nodes=2, succeeds=succeeds)
 
 
 def test_two_nodes_with_separate_caches_train():

@@ -1,5 +1,6 @@
 """The example script and the configs, as a user runs them."""
 
+import runpy
 import shutil
 import sys
 from pathlib import Path
@@ -9,8 +10,8 @@ import torch
 
 import train_toy
 from seqdm import TranslationDataModule
-from seqdm.config import read_config
-from tests.support import ROOT, random_pairs, run_python, write_pairs
+from seqdm.cli.config import read_config
+from tests.support import ROOT, random_pairs, write_pairs
 
 SCRIPT = ROOT / "train_toy.py"
 CONFIGS = sorted((ROOT / "configs").glob("*.yaml"))
@@ -21,8 +22,10 @@ def cli(monkeypatch, *words):
     return train_toy.CLI(train_toy.Translator, TranslationDataModule, subclass_mode_data=True)
 
 
-def test_with_no_arguments_it_learns_the_hundred_facts():
-    assert "Exact match on the 100 facts: 100%" in run_python(SCRIPT)
+def test_with_no_arguments_it_learns_the_hundred_facts(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["train_toy.py"])
+    runpy.run_path(str(SCRIPT), run_name="__main__")
+    assert "Exact match on the 100 facts: 100%" in capsys.readouterr().out
 
 
 def test_a_decoder_only_model_learns_them_too(monkeypatch):
@@ -43,7 +46,7 @@ def test_every_config_trains_a_step(config, monkeypatch):
     run = cli(monkeypatch, "fit", *words, *small.split(), "--trainer.fast_dev_run=true")
     assert run.trainer.global_step == 1
     assert run.model.net.embedding.num_embeddings == run.datamodule.vocab_size
-    assert read_config(files, {}, [])[0].batching == run.datamodule._settings.batching
+    assert read_config(files, [])[0].hparams == run.datamodule.hparams
 
 
 def test_the_command_line_resumes_then_tests_and_predicts_without_the_corpus(monkeypatch):
@@ -71,7 +74,7 @@ trainer:
     saved = "--config=lightning_logs/version_0/config.yaml"
     rest = cli(monkeypatch, "fit", saved, "--ckpt_path=saved/step=2.ckpt").model.state_dict()
     assert all(torch.equal(whole[name], rest[name]) for name in whole)
-    assert read_config([saved.partition("=")[2]], {}, [])[0].batching.max_tokens == 160
+    assert read_config([saved.partition("=")[2]], [])[0].hparams.batching["max_tokens"] == 160
 
     shutil.rmtree("cache")
     Path("train.de").unlink()

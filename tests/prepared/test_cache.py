@@ -7,17 +7,16 @@ import numpy as np
 import pytest
 
 from seqdm import SeqdmError
-from seqdm.batching.collate import Collator
-from seqdm.batching.framing import Frame
-from seqdm.batching.gather import Part
-from seqdm.batching.plan import Job
+from seqdm.batches.pairs import Gatherer
 from seqdm.prepared.cache import Entry
+from seqdm.prepared.framing import Frame
 from seqdm.prepared.store import Store
 from seqdm.prepared.writer import _Files
 from tests.support import (
     cache_entries,
     make_module,
     module_of,
+    prepared,
     random_pairs,
     read_json,
     served,
@@ -134,9 +133,13 @@ def test_a_newer_format_is_refused_and_left_alone():
 def test_the_digests_in_caches_and_checkpoints_are_pinned():
     """A change here would orphan users' prepared data and stop their checkpoints resuming."""
     pairs = [("a b", "x"), ("", "y"), ("b", "x y")]
-    pipeline = module_of(pairs, tokenization={"kind": "word"})._pipeline
-    assert pipeline.inputs("train")[0].digest == "0e62f4a3fe85767510be0841bc985f4d"
-    assert pipeline.train.fingerprint == "3f8e9e4f0d22eb8356dc8bbbfb9643cd"
+    module = module_of(pairs, tokenization={"kind": "word"})
+    fingerprint = module.loader().state_dict()["fingerprint"]
+    assert prepared(module).texts("train")[0].digest == "0e62f4a3fe85767510be0841bc985f4d"
+    assert fingerprint["data"] == "3f8e9e4f0d22eb83 (2 pairs)"
+    assert fingerprint["tokenizer"] == "d31d7e4d70a4e110"
+    assert list(cache_entries("tokenizers")) == ["272d987a4d8ea4cc2b424437832b1637"]
+    assert list(cache_entries("corpora")) == ["02b7c0565cf7d12b3546f292e656c836"]
 
 
 def test_offsets_hold_more_than_2_to_the_32_tokens():
@@ -156,7 +159,7 @@ def test_offsets_hold_more_than_2_to_the_32_tokens():
         "files": {path.name: {"bytes": path.stat().st_size} for path in folder.iterdir()},
     }
     nothing = {"source": [], "target": []}
-    part = Part(Store(Entry(folder, manifest)), Frame(nothing, nothing, True, False, True))
-    collator = Collator([part], 0, 1, {"source": 0, "target": 0}, prompts=False)
-    assert collator[Job(np.array([1]), 1, 0, 0, 1.0)]["target_ids"].tolist() == [[7, 8, 9]]
+    store, frame = Store(Entry(folder, manifest)), Frame(nothing, nothing, True, False)
+    pairs = Gatherer(0, store, frame, None, {"source": 0, "target": 0}).gather(np.array([1]))
+    assert pairs.columns["target"].padded(3, 0).tolist() == [[7, 8, 9]]
     (folder / "target.ids").unlink()

@@ -13,7 +13,9 @@ from tests.support import finish, make_module, random_pairs, run_python, start_p
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 PREPARE = """
 import os, resource, signal, sys, time
-from seqdm.cli import main
+from seqdm import SeqdmError
+from seqdm.prepared.data import PreparedData
+from seqdm.prepared.settings import Settings
 from seqdm.corpus import lines
 from seqdm.prepared import writer
 
@@ -26,8 +28,14 @@ def journal(path, record):
     write_record(path, record)
 
 writer.write_record = journal
-sys.exit(main("prepare --source_lang de --target_lang en --train train --cache_dir cache "
-              "--tokenization.vocab_size 330".split()))
+settings = Settings(
+    source_lang="de", target_lang="en", train="train", cache_dir="cache",
+    tokenization=dict(vocab_size=330),
+)
+try:
+    PreparedData(settings, ["train"])
+except SeqdmError as error:
+    sys.exit(str(error))
 """
 
 
@@ -62,7 +70,7 @@ def test_a_killed_preparation_goes_on_from_its_finished_shards(clean, shard):
 
 
 def test_two_at_once_prepare_once(clean):
-    script = PREPARE.format(before_journal="print('shard'); time.sleep(0.1)")
+    script = PREPARE.format(before_journal="print('shard'); time.sleep(0.05)")
     outputs = [finish(process) for process in [start_python("-c", script) for _ in range(2)]]
     assert stored("cache") == clean
     assert sorted("shard" in output for output in outputs) == [False, True]

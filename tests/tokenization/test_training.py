@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
 from seqdm import SeqdmError
-from seqdm.corpus.request import Chunk
+from seqdm.corpus.chunk import Chunk
 from seqdm.tokenization.sample import sample_pairs
 from tests.support import make_module, module_of, random_pairs, served, train_report, write_pairs
 

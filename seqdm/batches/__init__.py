@@ -1,0 +1,1 @@
+"""Gather stored ids as Pairs, and collate them in a layout."""

@@ -1,0 +1,114 @@
+"""What a model receives."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from lightning_utilities import apply_to_collection
+from torch import Tensor
+
+from seqdm.batches.layout import IGNORE
+from seqdm.errors import SeqdmError
+
+
+class SequenceFirst(NamedTuple):
+    source: Tensor  # (S, B), framed with bos and eos
+    target: Tensor  # (T + 1, B), framed with bos and eos
+    source_next: Tensor  # the same ids one step to the left, with pad appended
+    target_next: Tensor
+    source_padding_mask: Tensor  # (B, S), True at padding
+    target_padding_mask: Tensor  # (B, T + 1)
+
+
+# Not frozen, since Lightning's precision plugins assign to a batch's fields.
+@dataclass(kw_only=True, eq=False)
+class Batch:
+    """The pairs for one forward pass on one device: B rows, S source and T target columns.
+
+    In the decoder-only layout, `target_ids` is the whole row, and `source_ids` holds left-padded
+    prompts in evaluation and has no columns in training.
+    """
+
+    source_ids: Tensor  # (B, S): bos, tokens, eos, padding
+    target_ids: Tensor  # (B, T), the decoder's input: bos, tokens, padding
+    labels: Tensor  # (B, T), the id after each of target_ids: tokens, eos, then -100
+    source_padding_mask: Tensor  # (B, S), True at padding
+    target_padding_mask: Tensor  # (B, T)
+    indices: Tensor  # (B,), each pair's 0-based number in its corpus; -1 in a filler row
+    corpus_ids: Tensor  # (B,), that corpus's place in the split's list; -1 in a filler row
+    num_labels: int
+    loss_scale: float  # multiply the summed token loss by it
+    pad_id: int
+    decoder_only: bool = False
+    source_factors: Tensor | None = None  # (B, S, factors), in step with source_ids
+    target_factors: Tensor | None = None  # (B, T, factors), in step with target_ids
+    factor_labels: Tensor | None = None  # (B, T, factors), in step with labels
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    @property
+    def source_lengths(self) -> Tensor:
+        return (~self.source_padding_mask).sum(dim=1)
+
+    @property
+    def target_lengths(self) -> Tensor:
+        return (~self.target_padding_mask).sum(dim=1)
+
+    @property
+    def causal_mask(self) -> Tensor:
+        """(T, T), True above the diagonal, where attention is forbidden."""
+        steps = self.target_ids.size(1)
+        return torch.ones(steps, steps, dtype=torch.bool, device=self.target_ids.device).triu(1)
+
+    def to(self, device: torch.device | str, non_blocking: bool | None = None) -> "Batch":
+        if non_blocking is None:
+            non_blocking = torch.device(device).type == "cuda"
+        return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> "Batch":
+        return self._map(Tensor.pin_memory)
+
+    def hf_inputs(self, *, generate: bool = False) -> dict[str, Tensor]:
+        """Keyword arguments for a transformers model's forward pass, or for its `generate`."""
+        if generate and not self.source_ids.size(1):
+            raise SeqdmError(
+                "Training batches hold no prompts. Generate from val, test or predict."
+            )
+        if self.decoder_only and not generate:
+            # A causal model in transformers shifts its labels itself.
+            labels = torch.nn.functional.pad(self.labels[:, :-1], (1, 0), value=IGNORE)
+            visible = (~self.target_padding_mask).long()
+            return {"input_ids": self.target_ids, "attention_mask": visible, "labels": labels}
+        inputs = {
+            "input_ids": self.source_ids,
+            "attention_mask": (~self.source_padding_mask).long(),
+        }
+        if generate:
+            return inputs
+        return inputs | {"decoder_input_ids": self.target_ids, "labels": self.labels}
+
+    def sequence_first(self) -> SequenceFirst:
+        """Both sides framed alike, so that one batch can train either direction."""
+        if self.decoder_only:
+            raise SeqdmError("sequence_first() needs Batching(layout='encoder_decoder').")
+        unlabelled = self.labels == IGNORE
+        rest = self.labels.masked_fill(unlabelled, self.pad_id)
+        source, target = self.source_ids.T, torch.cat([self.target_ids[:, :1], rest], dim=1).T
+        padding = source.new_full((1, len(self)), self.pad_id)
+        return SequenceFirst(
+            source.contiguous(),
+            target.contiguous(),
+            torch.cat([source[1:], padding]),
+            torch.cat([target[1:], padding]),
+            self.source_padding_mask,
+            torch.cat([self.target_padding_mask[:, :1], unlabelled], dim=1),
+        )
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        """A copy, so that what a user has set on the batch moves with it."""
+        changed = copy.copy(self)
+        vars(changed).update(apply_to_collection(vars(self), Tensor, change))
+        return changed

@@ -1,0 +1,55 @@
+"""From a BatchSpec to the fields of a Batch: gather, then collate."""
+
+from typing import Any
+
+import numpy as np
+
+from seqdm.batches.decoder_only import DecoderOnly
+from seqdm.batches.encoder_decoder import EncoderDecoder
+from seqdm.batches.layout import Layout
+from seqdm.batches.pairs import Gatherer, Pairs
+from seqdm.corpus.options import SIDES, SplitCorpus
+from seqdm.planning.dealing import BatchSpec
+from seqdm.planning.options import Batching
+from seqdm.prepared.corpus import PreparedCorpus
+from seqdm.tokenization.factors import factor_keys
+from seqdm.tokenization.vocabulary import Vocabulary
+
+_LAYOUTS: dict[str, type[Layout]] = {"encoder_decoder": EncoderDecoder, "decoder_only": DecoderOnly}
+
+
+def make_layout(batching: Batching, vocabulary: Vocabulary, corpus: SplitCorpus) -> Layout:
+    return _LAYOUTS[batching.layout](
+        batching=batching,
+        pad_id=vocabulary.pad_id,
+        factor_counts={side: len(factor_keys(vocabulary, side)) for side in SIDES},
+        training=corpus.split == "train",
+        labelled=corpus.split != "predict",
+        one_sided=corpus.source_lang is None,
+    )
+
+
+class Collator:
+    """It holds no plan and nothing for each pair, so workers stay small."""
+
+    def __init__(self, corpora: list[PreparedCorpus], layout: Layout) -> None:
+        self._layout = layout
+        self._firsts = np.cumsum([0, *map(len, corpora[:-1])])
+        self._gatherers = [
+            Gatherer(at, corpus.store, corpus.frame, corpus.room, layout.factor_counts)
+            for at, corpus in enumerate(corpora)
+        ]
+
+    def __getitem__(self, spec: BatchSpec) -> dict[str, Any]:
+        return self._layout.collate(self.gather(spec.pairs), spec)
+
+    def gather(self, numbers: np.ndarray) -> list[Pairs]:
+        """One group for each corpus that has any of the pairs, which are numbered through all."""
+        numbers = numbers.astype(np.int64)
+        if len(self._gatherers) == 1:
+            return [self._gatherers[0].gather(numbers)] if len(numbers) else []
+        owners = np.searchsorted(self._firsts, numbers, "right") - 1
+        return [
+            self._gatherers[at].gather(numbers[owners == at] - self._firsts[at])
+            for at in np.unique(owners).tolist()
+        ]

@@ -1,0 +1,66 @@
+"""Build a module from LightningCLI's files and from flags, with LightningCLI's own parser."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from jsonargparse import ArgumentError, ArgumentParser, get_loader
+
+from seqdm.datamodule import TranslationDataModule
+from seqdm.errors import SeqdmError
+
+
+def read_config(files: list[str], flags: list[str]) -> tuple[TranslationDataModule, int]:
+    """The module, later sources overriding earlier ones, and the Trainer's accumulation."""
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_subclass_arguments(TranslationDataModule, "data", required=True)
+    words, accumulation = [], 1
+    for name in files:
+        config = _load(Path(name))
+        config = config.get("fit", config)
+        if data := config.get("data"):
+            # A section may be the name of another file, beside this one.
+            value = Path(name).parent / data if isinstance(data, str) else json.dumps(data)
+            words.append(f"--data={value}")
+        trainer = config.get("trainer") or {}
+        trainer = _load(Path(name).parent / trainer) if isinstance(trainer, str) else trainer
+        accumulation = trainer.get("accumulate_grad_batches", accumulation)
+    if not words and not flags:
+        raise SeqdmError(
+            "Name the data, with --config FILE or --source_lang, --target_lang, --train."
+        )
+    try:
+        parsed = parser.parse_args([*words, *map(_as_lightning_flag, flags)])
+        return parser.instantiate(parsed).data, accumulation
+    except (ArgumentError, TypeError, ValueError) as error:
+        raise SeqdmError(_cause(error)) from None
+
+
+def _cause(error: BaseException) -> str:
+    """The innermost error that names an option: the outer ones only list the types tried."""
+    message, inner = str(error), error.__cause__
+    while inner is not None:
+        if isinstance(inner, SeqdmError | KeyError) or str(inner).startswith("Parser key"):
+            message = str(inner)
+        inner = inner.__cause__
+    return " ".join(message.split())
+
+
+def _load(path: Path) -> dict[str, Any]:
+    try:
+        config = get_loader("yaml")(path.read_text("utf-8"))
+    except OSError as error:
+        raise SeqdmError(f"Cannot read the config {path}: {error.strerror}.") from None
+    except Exception as error:  # whichever YAML library jsonargparse uses
+        raise SeqdmError(f"{path} is not valid YAML: {error}") from None
+    if not isinstance(config, dict):
+        raise SeqdmError(f"{path} must be a YAML mapping with a `data` section.")
+    return config
+
+
+def _as_lightning_flag(word: str) -> str:
+    """`--val-share=0.1` as `--data.val_share=0.1`."""
+    flag, equals, value = word.partition("=")
+    if not flag.startswith("--") or flag == "--data":
+        return word
+    return f"--data.{flag[2:].replace('-', '_').removeprefix('data.')}{equals}{value}"

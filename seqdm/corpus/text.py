@@ -1,0 +1,69 @@
+"""A corpus's text: where it is, how it is read, and the digest that stands for it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from seqdm.corpus.chunk import Chunk, long_line_error
+from seqdm.corpus.options import SplitCorpus
+from seqdm.errors import MissingInputError, SeqdmError
+
+
+@dataclass(frozen=True)
+class Text:
+    corpus: SplitCorpus
+    names: list[str]
+    # One for each name, or none where prepared data stands in for absent text.
+    readers: list[Callable[[], Iterator[Chunk]]]
+    # The files whose bytes decide the text, and how they are parsed. Without them, the text
+    # itself is hashed, and read again unless `backing` and `version` show it to be unchanged.
+    files: list[Path] = field(default_factory=list)
+    form: object = None
+    backing: list[Path] = field(default_factory=list)
+    version: str = ""
+    # Filled in by `open_text`.
+    digest: str = ""
+    stamps: dict[Path, list[int]] = field(default_factory=dict)
+
+    def chunks(self) -> Iterator[Chunk]:
+        """Stream the text that `digest` stands for, through the checks that suit every format."""
+        if not self.readers:
+            raise MissingInputError(
+                f"{self.names[0]} is absent, and cache_dir holds no data prepared from it with "
+                "these settings. Restore the text, or the settings it was prepared with."
+            )
+        for number, (name, read) in enumerate(zip(self.names, self.readers, strict=True)):
+            pairs = 0
+            for chunk in read():
+                chunk.file, chunk.file_name = number, name
+                for key, texts in chunk.columns.items():
+                    chunk.columns[key] = self._checked(texts, chunk)
+                self._check_unchanged(number)
+                pairs += len(chunk)
+                yield chunk
+            if not pairs:
+                raise SeqdmError(f"{name} holds no pairs. Remove it, or point at the right data.")
+
+    def _checked(self, texts: pa.Array, chunk: Chunk) -> pa.Array:
+        texts = texts.cast(pa.large_string()).fill_null("")
+        limit = self.corpus.max_line_bytes
+        over = np.flatnonzero(pc.binary_length(texts).to_numpy() > limit)
+        if len(over):
+            raise long_line_error(chunk.place(over[0]), limit)
+        return texts
+
+    def _check_unchanged(self, reader: int) -> None:
+        each = len(self.files) // len(self.readers)
+        for path in self.files[reader * each : (reader + 1) * each]:
+            if path in self.stamps and stamp(path) != self.stamps[path]:
+                raise SeqdmError(f"{path} changed while it was being read. Run again.")
+
+
+def stamp(path: Path) -> list[int]:
+    # The change time moves on every write, even one that restores the modification time.
+    stat = path.stat()
+    return [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino]

@@ -1,0 +1,1 @@
+"""Put outputs in input order, score them and write them out."""

@@ -1,0 +1,68 @@
+"""One corpus, encoded and ready to serve."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from seqdm.corpus.options import SplitCorpus
+from seqdm.hashing import digest_array
+from seqdm.prepared.framing import Frame
+from seqdm.prepared.store import Store
+
+KEPT = 0
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What the filters made of a training corpus."""
+
+    reasons: np.ndarray  # for each pair KEPT, or the place of its filter's reason in `counts`
+    counts: dict[str, int]  # "kept", and then each reason
+    overlap: int  # pairs that pass the other filters and are also in val or test
+    truncated: int
+
+
+@dataclass(frozen=True)
+class PreparedCorpus:
+    options: SplitCorpus
+    files: list[str]
+    store: Store
+    frame: Frame
+    room: dict[str, int] | None = None  # the most text tokens a side, where pairs are truncated
+    selection: Selection | None = None  # None in evaluation, which keeps every pair
+
+    def __len__(self) -> int:
+        return len(self.store)
+
+    @property
+    def name(self) -> str:
+        return self.options.name
+
+    @property
+    def kept_count(self) -> int:
+        return self.selection.counts["kept"] if self.selection else len(self)
+
+    @cached_property
+    def identity(self) -> list[object]:
+        """All that decides which rows of ids it serves. Checkpoints hold a digest of this."""
+        kept = self.selection and digest_array(np.packbits(self.selection.reasons == KEPT))
+        return [self.store.fingerprint, [self.frame.heads, self.frame.tails, self.room], kept]
+
+    def kept(self, block: slice) -> np.ndarray:
+        if self.selection is None:
+            return np.ones(block.stop - block.start, bool)
+        return self.selection.reasons[block] == KEPT
+
+    def tokens(self, side: str, block: slice) -> np.ndarray:
+        """How many of each pair's text tokens are served."""
+        counts = self.store.lengths(side, block)
+        return counts if self.room is None else np.minimum(counts, self.room[side])
+
+    def columns(self, side: str, block: slice) -> np.ndarray:
+        """The same with special tokens."""
+        return self.tokens(side, block) + self.frame.extra(side)
+
+    def place(self, row: int) -> str:
+        files, lines = self.store.places(np.array([row]))
+        return f"{self.files[files[0]]}, line {lines[0]}"

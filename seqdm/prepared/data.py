@@ -1,0 +1,122 @@
+"""From settings to prepared corpora: open the texts, resolve the vocabulary, then encode."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from seqdm.corpus.identity import open_text
+from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.text import Text
+from seqdm.errors import SeqdmError
+from seqdm.hashing import digest_array
+from seqdm.prepared.cache import Cache
+from seqdm.prepared.corpus import PreparedCorpus
+from seqdm.prepared.equality import PairSet, hold_out
+from seqdm.prepared.filters import FILTERS, select
+from seqdm.prepared.framing import make_frame
+from seqdm.prepared.settings import Settings
+from seqdm.prepared.store import Store
+from seqdm.prepared.vocabularies import obtain_vocabulary
+from seqdm.prepared.writer import write_store
+from seqdm.tokenization.vocabulary import Vocabulary
+
+
+class PreparedData:
+    """One vocabulary, and every split encoded with it. A value never changes once it is built."""
+
+    def __init__(
+        self, settings: Settings, splits: Iterable[str] = (), vocabulary: Vocabulary | None = None
+    ) -> None:
+        """Encodes `splits` now, and the others when they are asked for.
+
+        A given `vocabulary`, from a checkpoint, takes the place of `settings.tokenization`.
+        """
+        self.settings, self.cache = settings, Cache(settings.cache_dir)
+        self._texts: dict[str, list[Text]] = {}
+        self._encoded: dict[str, list[PreparedCorpus]] = {}
+        wanted = list(filter(settings.has, splits))
+        # A missing test file should not come to light only after hours of encoding.
+        for split in wanted:
+            self.texts(split)
+        has_factors = any(corpus.factors for corpus in settings.corpora("train"))
+        self.vocabulary = vocabulary or obtain_vocabulary(
+            settings.tokenization, lambda: self.texts("train"), has_factors, self.cache
+        )
+        for split in wanted:
+            self.encoded(split)
+
+    def texts(self, split: str) -> list[Text]:
+        if split not in self._texts:
+            corpora = self.settings.corpora(split)
+            self._texts[split] = [open_text(corpus, self.cache.notes) for corpus in corpora]
+        return self._texts[split]
+
+    def corpora(self, split: str) -> list[PreparedCorpus]:
+        """As they are served: training's with the filters' selection."""
+        return self._train if split == "train" else self.encoded(split)
+
+    @cached_property
+    def _train(self) -> list[PreparedCorpus]:
+        corpora = self.encoded("train")
+        scored = filter(self.settings.has, ("val", "test"))
+        unseen = PairSet([corpus.store for split in scored for corpus in self.corpora(split)])
+        return select(corpora, self._held_out, self.settings.filters, unseen)
+
+    @cached_property
+    def _held_out(self) -> list[np.ndarray]:
+        share, corpora = self.settings.val_share, self.encoded("train")
+        if share is None:
+            return [np.zeros(0, np.int64) for _ in corpora]
+        picks = [hold_out(corpus.store, share, self.settings.seed) for corpus in corpora]
+        for corpus, rows in zip(corpora, picks, strict=True):
+            if not len(rows):
+                remedy = FILTERS["empty"].remedy
+                raise SeqdmError(f"{corpus.files[0]} holds only empty pairs. {remedy}")
+        return picks
+
+    def encoded(self, split: str) -> list[PreparedCorpus]:
+        """Before any filter."""
+        if not self.settings.has(split):
+            other = " or `val_share`" if split == "val" else ""
+            raise SeqdmError(f"There is no {split} split. Give the module `{split}`{other}.")
+        if split in self._encoded:
+            return self._encoded[split]
+        if self.settings.holds_out(split):
+            corpora = [
+                self._encode(text, replace(text.corpus, split=split), rows)
+                for text, rows in zip(self.texts("train"), self._held_out, strict=True)
+            ]
+        else:
+            corpora = [self._encode(text, text.corpus) for text in self.texts(split)]
+        return self._encoded.setdefault(split, corpora)
+
+    def _encode(
+        self, text: Text, corpus: SplitCorpus, rows: np.ndarray | None = None
+    ) -> PreparedCorpus:
+        vocabulary = self.vocabulary
+        frame = make_frame(vocabulary, corpus, self.settings.batching)
+        expected = [key for key in vocabulary.factors if key.partition(".")[0] in corpus.langs]
+        if list(corpus.factors) != expected:
+            raise SeqdmError(
+                f"The {corpus.split} corpus {corpus.name} has the factors "
+                f"{list(corpus.factors)}, but training has {expected}. Give every Corpus the same "
+                "number of source_factors and target_factors."
+            )
+        key = {
+            "text": text.digest,
+            "tokenizers": vocabulary.encoding_fingerprint,
+            "prefix": corpus.fill_languages(vocabulary.source_prefix),
+            "keeps_text": corpus.split != "train",
+            "rows": None if rows is None else digest_array(rows),
+        }
+
+        def build(folder: Path) -> dict[str, Any]:
+            manifest = write_store(folder, text.chunks(), corpus, vocabulary, rows)
+            return {"about": f"{corpus.split}: {text.names[0]}", **manifest}
+
+        store = Store(self.cache.entry("corpora", key, build))
+        return PreparedCorpus(corpus, text.names, store, frame)

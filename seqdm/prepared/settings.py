@@ -1,0 +1,126 @@
+"""A DataModule's arguments, checked against each other."""
+
+from collections import Counter
+from dataclasses import dataclass, field, is_dataclass
+from typing import Any
+
+from seqdm.corpus.options import Corpus, SplitCorpus, as_corpora
+from seqdm.errors import SeqdmError
+from seqdm.planning.options import Batching
+from seqdm.prepared.filters import Filters
+from seqdm.tokenization.options import Tokenization
+from seqdm.validation import as_group, changed_fields, check_fields
+
+SPLITS = ("train", "val", "test", "predict")
+GROUPS: dict[str, Any] = {"tokenization": Tokenization, "filters": Filters, "batching": Batching}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """All that decides the batches. TranslationDataModule documents the fields."""
+
+    source_lang: str | None = None
+    target_lang: str | None = None
+    train: Any = None
+    val: Any = None
+    test: Any = None
+    predict: Any = None
+    val_share: float | None = None
+    tokenization: Tokenization = field(default_factory=Tokenization)
+    filters: Filters = field(default_factory=Filters)
+    batching: Batching = field(default_factory=Batching)
+    seed: int = 0
+    cache_dir: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, kind in GROUPS.items():
+            object.__setattr__(self, name, as_group(kind, getattr(self, name)))
+        for split in SPLITS:
+            object.__setattr__(self, split, as_corpora(getattr(self, split)))
+        check_fields(self, owner="TranslationDataModule")
+        if self.seed < 0:
+            raise SeqdmError(f"seed={self.seed} must be 0 or more.")
+        if self.val_share is not None and not 0 < self.val_share < 1:
+            raise SeqdmError(f"val_share={self.val_share} must be between 0 and 1, such as 0.01.")
+        if self.val_share is not None and self.val:
+            raise SeqdmError("val_share holds out part of train. Give it or `val`, not both.")
+        corpora = [corpus for split in SPLITS for corpus in self.corpora(split)]
+        self._check_evaluation([corpus for corpus in corpora if corpus.split != "train"])
+        self._check_layout(corpora)
+        self._check_mixing()
+
+    @property
+    def mixed(self) -> bool:
+        """Whether epochs are drawn by quota instead of holding each pair once."""
+        weighted = any(corpus.weight is not None for corpus in self.train)
+        return weighted or bool(self.batching.temperature or self.batching.epoch_size)
+
+    def has(self, split: str) -> bool:
+        return bool(self.train if self.holds_out(split) else getattr(self, split))
+
+    def holds_out(self, split: str) -> bool:
+        """Whether the split is a share of train."""
+        return split == "val" and self.val_share is not None
+
+    def corpora(self, split: str) -> list[SplitCorpus]:
+        corpora, seen = [], Counter[str]()
+        for corpus in getattr(self, split):
+            source = corpus.source_lang or self.source_lang
+            target = corpus.target_lang or self.target_lang
+            if not target:
+                raise SeqdmError(f"Give target_lang, to the module or to each {split} Corpus.")
+            name = corpus.name or (f"{source}-{target}" if source else target)
+            seen[name] += 1
+            if seen[name] > 1 and corpus.name:
+                raise SeqdmError(f"Two {split} corpora are named {name!r}. Rename one.")
+            name += f"-{seen[name]}" if seen[name] > 1 else ""
+            place = {"split": split, "name": name, "source_lang": source, "target_lang": target}
+            corpora.append(SplitCorpus(**vars(corpus) | place))
+        return corpora
+
+    def arguments(self) -> dict[str, Any]:
+        """As plain values. Splits held in memory have no such form, and are left out."""
+        values = {name: value for name, value in vars(self).items() if name not in SPLITS}
+        for split in SPLITS:
+            corpora: list[Corpus] = getattr(self, split)
+            if corpora and all(isinstance(corpus.data, str | None) for corpus in corpora):
+                values[split] = [changed_fields(corpus) for corpus in corpora]
+        return {
+            name: changed_fields(value) if is_dataclass(value) else value
+            for name, value in values.items()
+        }
+
+    def _check_evaluation(self, corpora: list[SplitCorpus]) -> None:
+        for corpus in corpora:
+            if corpus.bad_rows == "drop" or corpus.weight is not None:
+                raise SeqdmError(
+                    f"The {corpus.split} split serves every pair once. Remove `weight` and "
+                    f"`bad_rows` from its corpus {corpus.name}."
+                )
+
+    def _check_layout(self, corpora: list[SplitCorpus]) -> None:
+        options, decoder_only = self.tokenization, self.batching.layout == "decoder_only"
+        one_sided = {corpus.source_lang is None for corpus in corpora}
+        if True in one_sided:
+            if not decoder_only or False in one_sided:
+                raise SeqdmError(
+                    "Give source_lang, to the module or to each Corpus. For one-sided text, give "
+                    "it nowhere and set Batching(layout='decoder_only')."
+                )
+            if options.source_prefix or options.source_suffix or self.filters.max_ratio:
+                raise SeqdmError(
+                    "One-sided text has no source: remove source_prefix, source_suffix, max_ratio."
+                )
+        if decoder_only and (not options.joint or options.target_vocab_file):
+            raise SeqdmError("A decoder-only row needs one joint vocabulary, not one a side.")
+        if decoder_only and any(corpus.factors for corpus in corpora):
+            raise SeqdmError("Factors need Batching(layout='encoder_decoder').")
+
+    def _check_mixing(self) -> None:
+        if self.batching.temperature and any(corpus.weight is not None for corpus in self.train):
+            raise SeqdmError("Give the corpora weights or Batching(temperature=...), not both.")
+        if self.mixed and not self.batching.shuffle:
+            raise SeqdmError(
+                "Weights, temperature and epoch_size draw pairs at random, which "
+                "Batching(shuffle=False) forbids. Remove one or the other."
+            )

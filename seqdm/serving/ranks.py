@@ -1,0 +1,85 @@
+"""A process's place among the ranks, and how they agree or fail together."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch.distributed as dist
+
+from seqdm.errors import SeqdmError
+from seqdm.validation import check_count
+
+
+@dataclass(frozen=True)
+class Place:
+    """One rank among those that share out each update."""
+
+    rank: int = 0
+    world_size: int = 1
+    on_cuda: bool | None = None  # None where no Trainer tells
+    assumed: bool = False  # one device, only because nothing said otherwise
+
+    @classmethod
+    def find(cls, rank: int | None, world_size: int | None) -> "Place":
+        """What is not given comes from torch.distributed's default group."""
+        if rank is None and world_size is None and not group_size():
+            return cls(assumed=True)
+        size = check_count("world_size", group_size() or 1 if world_size is None else world_size, 1)
+        if rank is None and size not in (1, group_size()):
+            raise SeqdmError(f"Give `rank` too: there is no process group of {size} to tell it.")
+        if rank is None:
+            rank = dist.get_rank() if size > 1 else 0
+        if check_count("rank", rank, 0) >= size:
+            raise SeqdmError(f"rank={rank} must be below world_size={size}. Give both.")
+        return cls(int(rank), size)
+
+    @property
+    def spans_group(self) -> bool:
+        """Whether the ranks are the default process group, and so can talk to each other."""
+        return 1 < self.world_size == group_size()
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every rank's value, on every rank. Outside a process group, only this one's."""
+        if not self.spans_group:
+            return [value]
+        values = [None] * self.world_size
+        dist.all_gather_object(values, value)
+        return values
+
+    def agree(self, describe: Callable[[], dict[str, Any]]) -> None:
+        """Run `describe` on every rank. If one fails or differs, all raise instead of hanging."""
+        if not self.spans_group:
+            describe()
+            return
+        try:
+            outcome: dict[str, Any] | str = describe()
+        except SeqdmError as error:
+            outcome = str(error)
+        ranks, outcomes = zip(*self.gather((self.rank, outcome)), strict=True)
+        for rank, theirs in enumerate(outcomes):
+            if isinstance(theirs, str):
+                raise SeqdmError(f"On rank {rank}: {theirs}")
+        if len(set(ranks)) < len(ranks):
+            raise SeqdmError(
+                f"The processes have the ranks {list(ranks)}, so some would get the same batches. "
+                "Give each its global rank, not its local one."
+            )
+        for rank, theirs in enumerate(outcomes):
+            if found := differences(outcomes[0], theirs, "on rank 0", f"on rank {rank}"):
+                raise SeqdmError(
+                    f"The ranks do not hold the same data: {found}. Give every node the same "
+                    "files and settings, or copy one prepared cache_dir to all of them."
+                )
+
+
+def group_size() -> int:
+    """0 without a process group."""
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 0
+
+
+def differences(first: dict[str, Any], second: dict[str, Any], here: str, there: str) -> str:
+    return "; ".join(
+        f"{key} is {first.get(key)} {here} and {second.get(key)} {there}"
+        for key in first | second
+        if first.get(key) != second.get(key)
+    )

@@ -1,0 +1,143 @@
+"""A split ready to plan: its corpora's pairs, numbered through all of them, dropped ones too."""
+
+import warnings
+from functools import cached_property
+
+import numpy as np
+
+from seqdm.batches.collator import Collator, make_layout
+from seqdm.corpus.options import SIDES
+from seqdm.errors import SeqdmError
+from seqdm.hashing import digest_value
+from seqdm.planning.mixing import Mixture, quotas
+from seqdm.planning.planner import Planner
+from seqdm.planning.shapes import Bucket, Shapes
+from seqdm.planning.sorting import Lengths
+from seqdm.prepared.corpus import PreparedCorpus
+from seqdm.prepared.data import PreparedData
+
+
+class PlannedSplit:
+    """All training corpora together, or one evaluation corpus, since each is scored on its own."""
+
+    def __init__(
+        self, data: PreparedData, corpora: list[PreparedCorpus], buckets: list[Bucket] | None = None
+    ) -> None:
+        """Given `buckets` take the place of the split's own."""
+        self.corpora, self.settings, self.vocabulary = corpora, data.settings, data.vocabulary
+        self.name = corpora[0].options.split
+        self.layout = make_layout(self.settings.batching, self.vocabulary, corpora[0].options)
+        self.collator = Collator(corpora, self.layout)
+        self._buckets = buckets
+        self._firsts: list[int] = np.cumsum([0, *map(len, corpora)]).tolist()
+        self._last_planner: dict[int, Planner] = {}
+
+    @property
+    def training(self) -> bool:
+        return self.name == "train"
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest_value([corpus.identity for corpus in self.corpora])
+
+    @cached_property
+    def lengths(self) -> Lengths:
+        """Zero for dropped pairs."""
+        limit = sum(self.settings.filters.limit(side) for side in SIDES)
+        dtype = np.uint16 if self.training and limit < 1 << 16 else np.uint32
+        source, target = np.zeros((2, self._firsts[-1]), dtype)
+        labels = target if self.layout.labels_fill_target else np.zeros_like(target)
+        for corpus, first in zip(self.corpora, self._firsts, strict=False):
+            for block in corpus.store.blocks():
+                sizes = self.layout.extents(*(corpus.columns(side, block) for side in SIDES))
+                rows, kept = slice(first + block.start, first + block.stop), corpus.kept(block)
+                source[rows], target[rows] = sizes.source * kept, sizes.target * kept
+                labels[rows] = sizes.labels * kept
+        return Lengths(source, target, labels)
+
+    @cached_property
+    def quotas(self) -> list[int]:
+        """Each corpus's pairs in one epoch."""
+        sizes, batching = [corpus.kept_count for corpus in self.corpora], self.settings.batching
+        if not (self.training and self.settings.mixed):
+            return sizes
+        weights = [corpus.options.weight for corpus in self.corpora]
+        if any(weights):
+            shares = [weight or 1.0 for weight in weights]
+        else:
+            shares = [(size / max(sizes)) ** (1 / (batching.temperature or 1)) for size in sizes]
+        counts = quotas(shares, batching.epoch_size or sum(sizes))
+        if 0 in counts:
+            raise SeqdmError(
+                f"{self.corpora[counts.index(0)].name} would get no pair in an epoch of "
+                f"{sum(counts):,}. Raise its weight or Batching(epoch_size=...)."
+            )
+        return counts
+
+    @cached_property
+    def shapes(self) -> Shapes:
+        batching = self.settings.batching
+        if batching.bucket_width is None:
+            return Shapes(batching)
+        source, target = map(self.settings.filters.limit, SIDES)
+        buckets = self._buckets or self.layout.buckets(
+            source, target, batching.bucket_width, self.lengths
+        )
+        return Shapes(batching, tuple(buckets))
+
+    def planner(self, slots: int) -> Planner:
+        """For `slots` batches an update, unless `tokens_per_update` decides."""
+        slots = 1 if self.training and self.settings.batching.tokens_per_update else slots
+        if slots not in self._last_planner:
+            self._check_budget()
+            seed = self.settings.seed if self.training else None
+            planner = Planner(self.lengths, self._pairs(), self.shapes, seed=seed, slots=slots)
+            self._last_planner = {slots: planner}
+        return self._last_planner[slots]
+
+    def check_accumulation(self, world_size: int, given: int, spelling: str) -> None:
+        """`spelling` is how the user gave it, with braces for the value."""
+        needed = self.planner(world_size * given).accumulation(world_size)
+        if given not in (1, needed):
+            raise SeqdmError(
+                f"{spelling.format(given)} conflicts with Batching(tokens_per_update="
+                f"{self.settings.batching.tokens_per_update}), which needs {needed} on "
+                f"{world_size} device(s). Remove one of the two."
+            )
+
+    def _pairs(self) -> np.ndarray | Mixture:
+        corpora = [self._kept_pairs(at) for at in range(len(self.corpora))]
+        if self.training and self.settings.mixed:
+            return Mixture(corpora, self.quotas)
+        return corpora[0] if len(corpora) == 1 else np.concatenate(corpora)
+
+    def _kept_pairs(self, at: int) -> np.ndarray:
+        corpus, filled = self.corpora[at], 0
+        pairs = np.empty(corpus.kept_count, np.uint32 if self._firsts[-1] < 1 << 32 else np.int64)
+        for block in corpus.store.blocks():
+            rows = np.flatnonzero(corpus.kept(block))
+            pairs[filled : filled + len(rows)] = rows + (self._firsts[at] + block.start)
+            filled += len(rows)
+        return pairs
+
+    def _check_budget(self) -> None:
+        batching, lengths = self.settings.batching, self.lengths
+        longest = np.array([lengths.source.argmax(), lengths.target.argmax()])
+        widths = np.maximum(*self.shapes.pad(lengths.source[longest], lengths.target[longest]))
+        pair, width = int(longest[widths.argmax()]), int(widths.max())
+        needed = width * (batching.rows_multiple_of if self.training else 1)
+        if needed <= batching.max_tokens:
+            return
+        at = int(np.searchsorted(self._firsts, pair, "right")) - 1
+        place = self.corpora[at].place(pair - self._firsts[at])
+        if self.training:
+            raise SeqdmError(
+                f"Batching(max_tokens={batching.max_tokens}) is too small for {place}, which "
+                f"Filters(max_length={self.settings.filters.max_length}) keeps and whose batch "
+                f"needs {needed} padded tokens. Raise max_tokens to {needed} or lower max_length."
+            )
+        warnings.warn(
+            f"{place} takes {width} tokens, more than Batching(max_tokens={batching.max_tokens}). "
+            "Evaluation drops nothing, so each such pair goes alone in a batch over the budget.",
+            stacklevel=2,
+        )

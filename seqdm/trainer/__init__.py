@@ -1,0 +1,1 @@
+"""Drive a loader from Lightning's Trainer."""

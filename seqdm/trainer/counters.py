@@ -1,0 +1,102 @@
+"""Everything that depends on the internals of Lightning's loops.
+
+pyproject.toml bounds the Lightning version for this file's sake, and tests/trainer/test_resume.py
+exercises each private name used here.
+"""
+
+from typing import Any
+
+import lightning
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.trainer.states import TrainerFn, TrainerStatus
+
+from seqdm.errors import SeqdmError
+from seqdm.trainer.progress import Progress
+
+_STEPS = ("ready", "started", "processed", "completed")
+_EPOCHS = "epoch_progress"
+_BATCHES = "epoch_loop.batch_progress"
+_VALIDATION = "epoch_loop.val_loop.batch_progress"
+_LOOP_STATE = "epoch_loop.state_dict"
+
+
+def is_running(trainer: Trainer) -> bool:
+    return trainer.state.status == TrainerStatus.RUNNING
+
+
+def is_fitting(trainer: Trainer) -> bool:
+    return trainer.state.fn == TrainerFn.FITTING
+
+
+def next_batch(trainer: Trainer) -> tuple[int, int]:
+    return trainer.current_epoch, trainer.fit_loop.batch_idx + 1
+
+
+def saved_epoch(checkpoint: dict[str, Any]) -> Progress:
+    """The start of the next epoch, for a checkpoint without a position of ours."""
+    loop = _fit_loop_state(checkpoint)
+    total = loop[_BATCHES]["total"]["processed"]
+    return Progress(epoch=loop[_EPOCHS]["current"]["started"], total=total)
+
+
+def move_checkpoint(checkpoint: dict[str, Any], at: Progress) -> None:
+    """Rewrite the fit loop's counters so that Lightning goes on from `at`.
+
+    Left alone, it would lose the rest of an epoch stopped by `max_steps`, the gradients of an
+    unfinished window, and a validation that was due.
+    """
+    loop, inside = _fit_loop_state(checkpoint), bool(at.batches)
+    epochs = _counts(at.epoch + inside, at.epoch)
+    loop[_EPOCHS] = {"total": epochs, "current": dict(epochs)}
+    loop[_BATCHES] = {
+        "total": _counts(at.total, at.total),
+        "current": _counts(at.batches, at.batches),
+        "is_last_batch": at.last,
+    }
+    # A validation batch that was started and not finished makes Lightning validate, if it is due.
+    pending = int(inside and not at.validated)
+    loop[_VALIDATION] = {
+        "total": _counts(pending, 0),
+        "current": _counts(0, 0),
+        "is_last_batch": False,
+    }
+    loop[_LOOP_STATE]["_batches_that_stepped"] = at.total // at.accumulation - pending
+
+
+def _counts(started: int, finished: int) -> dict[str, int]:
+    return dict(zip(_STEPS, (started, started, finished, finished), strict=True))
+
+
+def _fit_loop_state(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    try:
+        loop = checkpoint["loops"]["fit_loop"]
+        known = "_batches_that_stepped" in loop[_LOOP_STATE] and all(
+            set(loop[name]) - {"is_last_batch"} == {"total", "current"}
+            and set(loop[name]["total"]) == set(loop[name]["current"]) == set(_STEPS)
+            for name in (_EPOCHS, _BATCHES, _VALIDATION)
+        )
+    except (KeyError, TypeError):
+        known = False
+    if not known:
+        raise SeqdmError(
+            "The checkpoint's loop state has an unknown layout, so an exact resume cannot be "
+            f"promised. Lightning {checkpoint.get('pytorch-lightning_version')} wrote it and "
+            f"{lightning.__version__} is installed: use a seqdm release that supports both."
+        )
+    return loop
+
+
+def settle_restart(trainer: Trainer, at: Progress) -> None:
+    """Before the first batch after a resume, undo what Lightning assumes about a restart."""
+    end_restart(trainer)
+    trainer.fit_loop.epoch_loop._batches_that_stepped = at.total // at.accumulation
+    for callback in trainer.checkpoint_callbacks:
+        if isinstance(callback, ModelCheckpoint):
+            # Or it would save this step again, in the middle of the next window.
+            callback._last_global_step_saved = trainer.global_step
+
+
+def end_restart(trainer: Trainer) -> None:
+    """Until then, Lightning skips the epoch's ReduceLROnPlateau step."""
+    trainer.fit_loop._restarting = False

@@ -1,1 +1,0 @@
-"""Serving, resuming and scoring inside a Lightning Trainer."""

@@ -1,0 +1,41 @@
+import inspect
+import re
+
+import pytest
+
+import seqdm
+from tests.examples import PAGES, blocks_of, run_blocks, write_data
+from tests.support import ROOT
+
+# The loops run on several processes, in tests/integration/test_loops.py.
+WITH_CODE = [page for page in PAGES if blocks_of(page) and page.name != "loops.md"]
+
+
+@pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.name)
+@pytest.mark.filterwarnings("ignore:An epoch's")
+def test_the_examples_run(page):
+    write_data()
+    names = run_blocks(blocks_of(page))
+    assert names["dm"].report()["splits"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles
+            ]
+
+
+def test_the_reference_names_every_public_name_and_argument():
+    words = set(re.findall(r"\w+", (ROOT / "docs/reference.md").read_text("utf-8")))
+    for name in seqdm.__all__:
+        kind = getattr(seqdm, name)
+        arguments = [] if name in ("Batch", "SeqdmError") else inspect.signature(kind).parameters
+        assert not {name, *arguments} - words
+    members = {name for name in vars(seqdm.TranslationDataModule) if not name.startswith("_")}
+    assert not members - words
