@@ -39,14 +39,15 @@ def test_every_config_trains_a_step(config, monkeypatch):
     base = [ROOT / "configs/wmt14.yaml"] if config.stem == "multi_gpu" else []
     files = [str(path) for path in [*base, config]]
     words = [word for name in files for word in ("--config", name)]
+    flags = []
     if "hf://" in Path(files[0]).read_text():
         write_pairs("local", random_pairs(40))
-        words += [f"--data.{split}=local" for split in ("train", "val", "test")]
+        flags = [f"--data.{split}=local" for split in ("train", "val", "test")]
     small = "--model.width=16 --trainer.accelerator=cpu --trainer.devices=1 --trainer.strategy=auto"
-    run = cli(monkeypatch, "fit", *words, *small.split(), "--trainer.fast_dev_run=true")
+    run = cli(monkeypatch, "fit", *words, *flags, *small.split(), "--trainer.fast_dev_run=true")
     assert run.trainer.global_step == 1
     assert run.model.net.embedding.num_embeddings == run.datamodule.vocab_size
-    assert read_config(files, [])[0].hparams == run.datamodule.hparams
+    assert read_config(files, flags)[0].hparams == run.datamodule.hparams
 
 
 def test_the_command_line_resumes_then_tests_and_predicts_without_the_corpus(monkeypatch):
