@@ -86,8 +86,10 @@ class Translator(LightningModule):
         self.mean_loss.reset()
 
     def configure_optimizers(self) -> Any:
+        # Under mixed precision, Lightning cannot clip a fused optimizer's gradients.
+        fused = not (self.trainer.gradient_clip_val and "mixed" in self.trainer.precision)
         optimizer = torch.optim.AdamW(
-            self.parameters(), self.learning_rate, (0.9, 0.98), fused=True
+            self.parameters(), self.learning_rate, (0.9, 0.98), fused=fused
         )
         steps = self.trainer.estimated_stepping_batches
         warmup = max(1, self.warmup_share * steps)

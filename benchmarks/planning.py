@@ -13,7 +13,7 @@ from seqdm import TranslationDataModule
 from seqdm.batches.collator import Collator
 from seqdm.planning.dealing import Dealer
 from seqdm.planning.options import Batching
-from seqdm.planning.planner import Planner
+from seqdm.planning.planner import Planner, Recipe
 from seqdm.planning.shapes import Shapes
 from seqdm.planning.sorting import Lengths
 from seqdm.prepared.cache import Entry
@@ -30,7 +30,7 @@ def kept_lengths(arguments: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
 
 def make_planner(source: np.ndarray, target: np.ndarray) -> Planner:
     pairs = np.arange(len(source), dtype=np.uint32)
-    return Planner(Lengths(source, target, target), pairs, SHAPES, seed=0)
+    return Planner(Lengths(source, target, target), pairs, SHAPES, Recipe(4096), seed=0)
 
 
 def sort_and_cut(source: np.ndarray, target: np.ndarray) -> list[np.ndarray]:

@@ -9,6 +9,7 @@ data:
     train: hf://wmt/wmt14/de-en:train
     val: hf://wmt/wmt14/de-en:validation
     test: hf://wmt/wmt14/de-en:test
+    val_every_n_updates: 5000
     tokenization:
       vocab_size: 37000
     batching:

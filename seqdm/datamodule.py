@@ -3,11 +3,12 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeAlias
 
 from lightning.pytorch import LightningDataModule, Trainer
 
 from seqdm.corpus.options import Corpus
+from seqdm.errors import SeqdmError
 from seqdm.planning.options import Batching
 from seqdm.prepared.filters import Filters
 from seqdm.prepared.settings import SPLITS, Settings
@@ -21,7 +22,9 @@ from seqdm.tokenization.factors import factor_keys
 from seqdm.tokenization.options import Tokenization
 from seqdm.tokenization.vocabulary import Vocabulary
 from seqdm.trainer.callback import Driver, TrainerLoader, place_of, prepare_for
+from seqdm.trainer.checks import WRONG_PACKAGE, check_package
 from seqdm.trainer.counters import is_fitting, is_running
+from seqdm.trainer.guard import GuardedLoader
 from seqdm.validation import as_group, check_names
 
 if TYPE_CHECKING:
@@ -51,6 +54,7 @@ class TranslationDataModule(LightningDataModule):
         test: The test split.
         predict: Source text to translate. It needs no targets.
         val_share: Without `val`, the share of train to hold out for validation, chosen by `seed`.
+        val_every_n_updates: Validate after every so many updates of the run, on any hardware.
         tokenization: How text becomes ids.
         filters: Which training pairs are kept.
         batching: How pairs become batches and updates.
@@ -71,6 +75,7 @@ class TranslationDataModule(LightningDataModule):
         test: SplitSpec = None,
         predict: SplitSpec = None,
         val_share: float | None = None,
+        val_every_n_updates: int | None = None,
         tokenization: Tokenization = Tokenization(),
         filters: Filters = Filters(),
         batching: Batching = Batching(),
@@ -89,6 +94,7 @@ class TranslationDataModule(LightningDataModule):
             test=test,
             predict=predict,
             val_share=val_share,
+            val_every_n_updates=val_every_n_updates,
             tokenization=tokenization,
             filters=filters,
             batching=batching,
@@ -98,11 +104,28 @@ class TranslationDataModule(LightningDataModule):
         loading = as_group(Loading, loading)
         # Not save_hyperparameters: its dataclasses and paths would break a weights_only load.
         self.hparams.update(settings.arguments(), loading=asdict(loading))
-        self._factory = LoaderFactory(settings, loading, on_mismatch)
+        self._factory = LoaderFactory(settings, loading, on_mismatch, GuardedLoader)
         self._driver: Driver | None = None
+        self._failure: SeqdmError | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_driver": None}
+
+    def __str__(self) -> str:
+        # Lightning's own would prepare every split, and then fail on the loaders.
+        settings = self._factory.settings
+        splits = {split: [corpus.name for corpus in settings.corpora(split)] for split in SPLITS}
+        listed = (f"{split}={names}" for split, names in splits.items() if names)
+        return f"{type(self).__name__}({', '.join(listed)})"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "trainer":
+            check_package(value)
+        super().__setattr__(name, value)
+
+    def __iter__(self) -> NoReturn:
+        # pytorch_lightning's Trainer takes the module for a loader.
+        raise SeqdmError(f"A module is no loader: iterate dm.loader(split). {WRONG_PACKAGE}")
 
     def loader(
         self,
@@ -180,7 +203,7 @@ class TranslationDataModule(LightningDataModule):
 
     def prepare_data(self) -> None:
         if trainer := self._running_trainer():
-            prepare_for(trainer, self._factory)
+            self._failure = prepare_for(trainer, self._factory)
         else:
             self._factory.prepare(SPLITS)
 
@@ -188,13 +211,15 @@ class TranslationDataModule(LightningDataModule):
         if stage is not None:
             check_names("setup(stage)", [stage], _SPLIT_OF_STAGE)
         if trainer := self._running_trainer():
+            failure, self._failure = self._failure, None
+            place_of(trainer).fail_together(failure)
             self._driver = Driver.attach(trainer, self._factory)
         elif stage is not None or self._factory.settings.has("train"):
             self._factory.loaders(_SPLIT_OF_STAGE[stage or "fit"], Place())
 
     def train_dataloader(self) -> Loader | TrainerLoader:
         trainer = self._running_trainer()
-        if trainer and self._driver and is_fitting(trainer):
+        if trainer and is_fitting(trainer) and self._driver and self._driver.trainer is trainer:
             return TrainerLoader(self._driver)
         return self._factory.train_loader(place_of(trainer))
 

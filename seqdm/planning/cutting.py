@@ -83,12 +83,16 @@ def padded_sizes(runs: SortedPairs, ends: np.ndarray) -> tuple[np.ndarray, np.nd
     return source, target
 
 
-def count_pieces(rows: list[int], row_costs: list[int], total: int) -> list[int]:
+def count_pieces(rows: list[int], row_costs: list[int], least: list[int], total: int) -> list[int]:
     """Into how many pieces to split each batch to have `total`, or as many as there are rows."""
-    pieces = [1] * len(rows)
-    heap = [(-float(count * row_costs[at]), at) for at, count in enumerate(rows) if count > 1]
+    pieces = list(least)
+    heap = [
+        (-count * row_costs[at] / pieces[at], at)
+        for at, count in enumerate(rows)
+        if count > pieces[at]
+    ]
     heapq.heapify(heap)
-    for _ in range(total - len(rows)):
+    for _ in range(total - sum(least)):
         if not heap:
             break
         _, at = heapq.heappop(heap)
@@ -109,7 +113,8 @@ def split_batches(runs: SortedPairs, ends: np.ndarray, total: int, multiple: int
     if len(ends) >= total:
         return ends
     rows = np.diff(ends, prepend=0).tolist()
-    pieces = count_pieces(rows, np.add(*padded_sizes(runs, ends)).tolist(), total)
+    row_costs = np.add(*padded_sizes(runs, ends)).tolist()
+    pieces = count_pieces(rows, row_costs, [1] * len(rows), total)
     added = [
         end
         for at in np.flatnonzero(np.array(pieces) > 1).tolist()

@@ -43,7 +43,7 @@ class Dealer:
     def specs(self, rank: int, start: int = 0) -> Iterator[BatchSpec]:
         """One rank's batches from number `start` on. Earlier updates are never looked at."""
         first, skip = divmod(start, self.accumulation)
-        for update in range(first, self.plan.updates):
+        for update in range(first, len(self.plan.updates)):
             hands, scale = self._deal(update)
             for piece in hands[rank][skip:]:
                 yield self._spec(piece, scale)
@@ -56,19 +56,20 @@ class Dealer:
 
     def _deal(self, update: int) -> tuple[list[list[_Piece]], float]:
         plan, slots, pieces, labels = self.plan, self.world_size * self.accumulation, [], 0
-        for at in plan.batches_of(update):
+        for at in plan.updates[update]:
             start, stop = plan.bounds.item(at), plan.bounds.item(at + 1)
             pieces.append(_Piece(start, stop, plan.source.item(at), plan.target.item(at)))
             labels += plan.labels.item(at)
         if len(pieces) < slots:
-            pieces = self._fill(pieces, slots)
+            pieces = self._fill(pieces, plan.pieces[plan.updates[update]].tolist(), slots)
         # The loop divides each loss by the accumulation, and DDP averages over the ranks.
         return self._hands(pieces), slots / labels if labels else 0.0
 
-    def _fill(self, batches: list[_Piece], slots: int) -> list[_Piece]:
-        """Split the costliest batches. Only when every pair is alone do slots stay empty."""
+    def _fill(self, batches: list[_Piece], least: list[int], slots: int) -> list[_Piece]:
+        """Cut each to fit, then the costliest. Only if every pair is alone do slots stay empty."""
         rows = [batch.stop - batch.start for batch in batches]
-        counts = count_pieces(rows, [batch.source + batch.target for batch in batches], slots)
+        row_costs = [batch.source + batch.target for batch in batches]
+        counts = count_pieces(rows, row_costs, least, slots)
         multiple = self.plan.shapes.batching.rows_multiple_of
         pieces = [
             _Piece(begin, end, source, target)

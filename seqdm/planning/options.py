@@ -15,6 +15,8 @@ class Batching:
         max_tokens: The most padded tokens in a batch: its rows times its longer side.
         tokens_per_update: The mean number of real target tokens in an optimizer update, over all
             devices. It sets the Trainer's accumulation. Default: use the Trainer's own.
+        plan_tokens: The budget that updates are planned with. Their batches are then cut to fit
+            `max_tokens`. Default: `max_tokens`, or on resume the checkpoint's.
         max_pairs: The most rows in a batch.
         pad_to_multiple_of: Round each batch's lengths up to a multiple of this.
         rows_multiple_of: Round each batch's row count up to a multiple of this, with filler rows.
@@ -30,6 +32,7 @@ class Batching:
 
     max_tokens: int = 4096
     tokens_per_update: int | None = None
+    plan_tokens: int | None = None
     max_pairs: int | None = None
     pad_to_multiple_of: int = 1
     rows_multiple_of: int = 1
@@ -43,9 +46,14 @@ class Batching:
     epoch_size: int | None = None
 
     def __post_init__(self) -> None:
-        limits = ("max_tokens", "tokens_per_update", "max_pairs", "temperature", "epoch_size")
+        budgets = ("max_tokens", "tokens_per_update", "plan_tokens", "max_pairs")
         steps = ("pad_to_multiple_of", "rows_multiple_of", "bucket_width")
-        check_fields(self, positive=limits + steps)
+        check_fields(self, positive=(*budgets, *steps, "temperature", "epoch_size"))
+        if self.plan_tokens and not self.tokens_per_update:
+            raise SeqdmError(
+                "Batching(plan_tokens=...) needs tokens_per_update. Without it an update is one "
+                "batch for each device and accumulation step, so it depends on the hardware."
+            )
         if self.max_pairs is not None and self.max_pairs % self.rows_multiple_of:
             raise SeqdmError(
                 f"Batching(max_pairs={self.max_pairs}) must be a multiple of "

@@ -4,21 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from seqdm.planning.grouping import Groups
 from seqdm.planning.shapes import Shapes
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     shapes: Shapes
-    budget: int
+    budget: int  # the most padded tokens in a batch that is served
     order: np.ndarray  # pair numbers; batch b is order[bounds[b] : bounds[b + 1]]
     bounds: np.ndarray
     source: np.ndarray  # each batch's columns
     target: np.ndarray
     labels: np.ndarray  # each batch's count
-    schedule: np.ndarray  # batch numbers in the order served, shared evenly among the updates
-    updates: int
-
-    def batches_of(self, update: int) -> list[int]:
-        start, stop = (len(self.schedule) * at // self.updates for at in (update, update + 1))
-        return self.schedule[start:stop].tolist()
+    pieces: np.ndarray  # into how many each batch must be cut to keep to the budget
+    updates: Groups

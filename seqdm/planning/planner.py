@@ -1,11 +1,14 @@
 """Plan epochs as a pure function of lengths, settings, seed and epoch."""
 
+from dataclasses import replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from seqdm.errors import SeqdmError
 from seqdm.planning.cutting import Histogram, cut_in_order, padded_sizes, split_batches
+from seqdm.planning.grouping import Groups, Sizes, by_cost, by_strata, in_turn
 from seqdm.planning.mixing import Mixture
 from seqdm.planning.plan import Plan
 from seqdm.planning.randomness import BATCHES, TIES, generator
@@ -13,9 +16,14 @@ from seqdm.planning.shapes import Shapes
 from seqdm.planning.sorting import Lengths, SortedPairs, keep_order, sort_pairs
 
 # Stored in checkpoints. Raise it, and keep the old plan selectable, if any order ever changes.
-PLAN_VERSION = 1
-# An update's batches differ in cost by about this share, so ranks seldom wait for each other.
-_COST_SPREAD = 0.02
+PLAN_VERSION = 2
+
+
+class Recipe(NamedTuple):
+    """How a run's updates are planned. A resumed run keeps its recipe on any hardware."""
+
+    tokens: int  # the budget of a planned batch
+    version: int = PLAN_VERSION
 
 
 class Planner:
@@ -30,27 +38,29 @@ class Planner:
         lengths: Lengths,
         pairs: np.ndarray | Mixture,
         shapes: Shapes,
+        recipe: Recipe,
         *,
         seed: int | None,
         slots: int = 1,
     ) -> None:
-        self.lengths, self.shapes, self._seed = lengths, shapes, seed
-        batching = shapes.batching
+        self.lengths, self.shapes, self.recipe, self._seed = lengths, shapes, recipe, seed
+        batching = replace(shapes.batching, max_tokens=recipe.tokens)
+        self._planned = planned = replace(shapes, batching=batching)
         self._in_order = seed is not None and not batching.shuffle
-        self._budget = batching.max_tokens
+        self._budget = recipe.tokens
         self._pairs: SortedPairs | Mixture
         histogram = None
         if isinstance(pairs, Mixture):
-            self._pairs, histogram = pairs, pairs.upper_bound(lengths, shapes)
+            self._pairs, histogram = pairs, pairs.upper_bound(lengths, planned)
             self.pairs, self.labels = sum(pairs.quotas), pairs.mean_labels(lengths)
         else:
             self.pairs, self.labels = len(pairs), lengths.total_labels(pairs)
-            self._pairs = (keep_order if self._in_order else sort_pairs)(lengths, pairs, shapes)
+            self._pairs = (keep_order if self._in_order else sort_pairs)(lengths, pairs, planned)
             if self._in_order:
-                self._ends = cut_in_order(self._pairs, shapes)
+                self._ends = cut_in_order(self._pairs, planned)
             else:
-                histogram = Histogram.of(self._pairs, shapes)
-        needed = histogram.count_batches(shapes, self._budget) if histogram else len(self._ends)
+                histogram = Histogram.of(self._pairs, planned)
+        needed = histogram.count_batches(planned, self._budget) if histogram else len(self._ends)
         needed = min(needed, self.pairs)
 
         if seed is not None and batching.tokens_per_update is not None:
@@ -60,41 +70,72 @@ class Planner:
             self.updates, self.batches_per_update = -(-needed // slots), slots
         self._batches = self.updates * self.batches_per_update
         if histogram and seed is not None and needed < self._batches:
-            self._budget = histogram.least_budget(shapes, self._batches)
+            self._budget = histogram.least_budget(planned, self._batches)
+        self._fitted_budget = min(self._budget, shapes.batching.max_tokens)
+        self._pieces_per_update = self._most_pieces(histogram)
 
     def accumulation(self, world_size: int) -> int:
-        return -(-self.batches_per_update // world_size)
+        return -(-self._pieces_per_update // world_size)
 
     def plan(self, epoch: int) -> Plan:
         runs, seed = self._pairs, self._seed
         if isinstance(runs, Mixture):
-            runs = sort_pairs(self.lengths, runs.draw(seed or 0, epoch), self.shapes)
-        if self._in_order:
-            ends = self._ends
-        else:
-            ends = Histogram.of(runs, self.shapes).cut(self.shapes, self._budget)
+            runs = sort_pairs(self.lengths, runs.draw(seed or 0, epoch), self._planned)
+        ends, sizes = self._cut(runs)
         if len(ends) > self._batches:
             raise SeqdmError(
                 f"The pairs drawn for epoch {epoch} are improbably long and overflow its batches. "
                 "Resume with another seed and on_mismatch='new_epoch'."
             )
-        ends = split_batches(runs, ends, self._batches, self.shapes.batching.rows_multiple_of)
-        source, target = padded_sizes(runs, ends)
-        order, schedule = runs.order, np.arange(len(ends))
-        if seed is not None and not self._in_order:
+        if seed is None or self._in_order:
+            order, updates = runs.order, in_turn(np.arange(len(ends)), self.updates)
+        else:
             order = runs.shuffled(generator(seed, TIES, epoch))
-            schedule = self._schedule(np.diff(ends, prepend=0), source, target, seed, epoch)
+            updates = self._group(sizes, generator(seed, BATCHES, epoch), epoch)
         return Plan(
             shapes=self.shapes,
-            budget=self._budget,
+            budget=self._fitted_budget,
             order=order,
             bounds=np.concatenate([[0], ends]),
-            source=source,
-            target=target,
+            source=sizes.source,
+            target=sizes.target,
             labels=self._count_labels(runs, order, ends),
-            schedule=schedule,
-            updates=self.updates,
+            pieces=self._pieces(sizes.rows, np.maximum(sizes.source, sizes.target)),
+            updates=updates,
         )
+
+    def _cut(self, runs: SortedPairs) -> tuple[np.ndarray, Sizes]:
+        """Where each batch ends, and its size."""
+        if self._in_order:
+            ends = self._ends
+        else:
+            ends = Histogram.of(runs, self._planned).cut(self._planned, self._budget)
+        ends = split_batches(runs, ends, self._batches, self.shapes.batching.rows_multiple_of)
+        return ends, Sizes(np.diff(ends, prepend=0), *padded_sizes(runs, ends))
+
+    def _group(self, sizes: Sizes, random: np.random.RandomState, epoch: int) -> Groups:
+        heaviest_first = self.shapes.batching.heaviest_first and epoch == 0
+        if self.recipe.version == 1:
+            return by_cost(sizes, self.updates, self.batches_per_update, random, heaviest_first)
+        return by_strata(sizes, self.updates, random, heaviest_first)
+
+    def _pieces(self, rows: np.ndarray, widths: np.ndarray) -> np.ndarray:
+        return -(-rows // self.shapes.capacity(widths, self._fitted_budget))
+
+    def _most_pieces(self, histogram: Histogram | None) -> int:
+        """The most that any update is cut into, since the accumulation cannot vary."""
+        slots = self.batches_per_update
+        if self._fitted_budget == self._budget:
+            return slots
+        if isinstance(self._pairs, Mixture):
+            assert histogram is not None
+            rows = self._planned.capacity(histogram.widths, self._budget)
+            return slots * int(self._pieces(rows, histogram.widths).max())
+        _, sizes = self._cut(self._pairs)
+        pieces = self._pieces(sizes.rows, np.maximum(sizes.source, sizes.target))
+        if self._in_order or self.recipe.version == 1 or len(sizes) < self._batches:
+            return slots * int(pieces.max())
+        return int(pieces[sizes.by_length()].reshape(slots, -1).max(axis=1).sum())
 
     def _count_labels(self, runs: SortedPairs, order: np.ndarray, ends: np.ndarray) -> np.ndarray:
         lengths, shapes = self.lengths, self.shapes
@@ -110,25 +151,6 @@ class Planner:
         after = run_ends[run] - ends
         so_far = np.cumsum(runs.counts * runs.target)[run] - after * runs.target[run]
         return np.diff(so_far, prepend=0)
-
-    def _schedule(
-        self, rows: np.ndarray, source: np.ndarray, target: np.ndarray, seed: int, epoch: int
-    ) -> np.ndarray:
-        """Batches in the order served. An update takes ones of any length but of similar cost."""
-        random, cells = generator(seed, BATCHES, epoch), rows * (source + target)
-        if len(rows) == self._batches:
-            noise = 1 + _COST_SPREAD * (2 * random.random_sample(len(rows)) - 1)
-            by_cost = np.argsort(cells * noise, kind="stable").reshape(self.updates, -1)
-            schedule = by_cost[random.permutation(self.updates)].ravel()
-        else:
-            schedule = random.permutation(len(rows))
-        if self.shapes.batching.heaviest_first and epoch == 0:
-            # Activations grow with the cells, attention with length squared, logits with targets.
-            costs = (cells, rows * (source**2 + target**2), rows * target)
-            ranked = np.stack([np.argsort(-cost, kind="stable") for cost in costs], axis=1)
-            first = list(dict.fromkeys(ranked[: self.batches_per_update].ravel().tolist()))
-            schedule = np.concatenate([first, schedule[~np.isin(schedule, first)]])
-        return schedule
 
 
 def _nearest_count(labels: float, tokens_per_update: int) -> int:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,9 +39,18 @@ class Cache:
         folder = self.folder / kind / digest_value(key)
         if manifest := _whole_manifest(folder):
             return Entry(folder, manifest)
+        note = ["failure", folder.name]
+        earlier = self.notes.recall(note)
         try:
             with self._lock(folder):
-                return Entry(folder, _whole_manifest(folder) or _publish(folder, build))
+                # It failed while this process waited, and would only take as long to fail again.
+                if (failure := self.notes.recall(note)) not in (None, earlier):
+                    raise SeqdmError(failure["message"])
+                try:
+                    return Entry(folder, _whole_manifest(folder) or _publish(folder, build))
+                except SeqdmError as error:
+                    self.notes.remember(note, {"message": str(error), "id": uuid.uuid4().hex})
+                    raise
         except OSError as error:
             raise SeqdmError(
                 f"Cannot write prepared data to {self.folder}: {error}. Free space there or choose "

@@ -29,13 +29,18 @@ class PreparedData:
     """One vocabulary, and every split encoded with it. A value never changes once it is built."""
 
     def __init__(
-        self, settings: Settings, splits: Iterable[str] = (), vocabulary: Vocabulary | None = None
+        self,
+        settings: Settings,
+        splits: Iterable[str] = (),
+        vocabulary: Vocabulary | None = None,
+        held_out_seed: int | None = None,
     ) -> None:
         """Encodes `splits` now, and the others when they are asked for.
 
-        A given `vocabulary`, from a checkpoint, takes the place of `settings.tokenization`.
+        A checkpoint's `vocabulary` and `held_out_seed` take the place of the settings' own.
         """
         self.settings, self.cache = settings, Cache(settings.cache_dir)
+        self.held_out_seed = settings.seed if held_out_seed is None else held_out_seed
         self._texts: dict[str, list[Text]] = {}
         self._encoded: dict[str, list[PreparedCorpus]] = {}
         wanted = list(filter(settings.has, splits))
@@ -71,7 +76,7 @@ class PreparedData:
         share, corpora = self.settings.val_share, self.encoded("train")
         if share is None:
             return [np.zeros(0, np.int64) for _ in corpora]
-        picks = [hold_out(corpus.store, share, self.settings.seed) for corpus in corpora]
+        picks = [hold_out(corpus.store, share, self.held_out_seed) for corpus in corpora]
         for corpus, rows in zip(corpora, picks, strict=True):
             if not len(rows):
                 remedy = FILTERS["empty"].remedy

@@ -26,6 +26,7 @@ class Settings:
     test: Any = None
     predict: Any = None
     val_share: float | None = None
+    val_every_n_updates: int | None = None
     tokenization: Tokenization = field(default_factory=Tokenization)
     filters: Filters = field(default_factory=Filters)
     batching: Batching = field(default_factory=Batching)
@@ -37,7 +38,7 @@ class Settings:
             object.__setattr__(self, name, as_group(kind, getattr(self, name)))
         for split in SPLITS:
             object.__setattr__(self, split, as_corpora(getattr(self, split)))
-        check_fields(self, owner="TranslationDataModule")
+        check_fields(self, positive=["val_every_n_updates"], owner="TranslationDataModule")
         if self.seed < 0:
             raise SeqdmError(f"seed={self.seed} must be 0 or more.")
         if self.val_share is not None and not 0 < self.val_share < 1:

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from seqdm.hashing import digest_value
 from seqdm.prepared.cache import Entry
@@ -31,11 +32,10 @@ class Store:
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self._arrays:
-            dtype, manifest = self.entry.manifest["dtypes"][name], self.entry.manifest
-            if manifest["files"][name]["bytes"]:
-                self._arrays[name] = np.asarray(np.memmap(self.entry.folder / name, dtype, "r"))
-            else:
-                self._arrays[name] = np.zeros(0, dtype)
+            # Unlike NumPy's map, Arrow's keeps no file open, and a run may have thousands.
+            with pa.memory_map(str(self.entry.folder / name)) as file:
+                dtype = self.entry.manifest["dtypes"][name]
+                self._arrays[name] = np.frombuffer(file.read_buffer(), dtype)
         return self._arrays[name]
 
     @cached_property

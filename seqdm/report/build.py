@@ -43,7 +43,10 @@ def build_report(factory: LoaderFactory, world_size: int, accumulation: int) -> 
         for entry, quota in zip(report["splits"]["train"], train.quotas, strict=True):
             entry["pairs_per_epoch"] = quota
         train.check_accumulation(world_size, accumulation, "accumulation={}")
-        report["plan"] = plan_statistics(train.planner(world_size * accumulation), world_size)
+        planner = train.planner(world_size * accumulation)
+        report["plan"] = plan_statistics(planner, world_size, train.firsts[:-1])
+        for share, corpus in zip(report["plan"]["corpus_shares"], train.corpora, strict=True):
+            share["name"] = corpus.name
     return report
 
 

@@ -1,24 +1,29 @@
 """Measure a plan as the ranks will see it."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from seqdm.planning.dealing import Dealer
+from seqdm.planning.plan import Plan
 from seqdm.planning.planner import Planner
 from seqdm.planning.shapes import round_up
 
 
-def plan_statistics(planner: Planner, world_size: int, epoch: int = 0) -> dict[str, Any]:
-    plan, lengths, batching = planner.plan(epoch), planner.lengths, planner.shapes.batching
+def plan_statistics(
+    planner: Planner, world_size: int, firsts: Sequence[int] = (0,)
+) -> dict[str, Any]:
+    """Of epoch 0. `firsts` holds the number of each corpus's first pair."""
+    plan, lengths, batching = planner.plan(0), planner.lengths, planner.shapes.batching
     accumulation, multiple = planner.accumulation(world_size), batching.pad_to_multiple_of
     dealer = Dealer(plan, world_size, accumulation)
     least_source = int(lengths.source.any())
     shapes: Counter[tuple[int, int, int]] = Counter()
-    labels, real, fillers, waited = [], 0, 0, 0
-    for update in range(plan.updates):
-        loads, count = [], 0
+    real, fillers, waited = 0, 0, 0
+    for update in range(planner.updates):
+        loads = []
         for specs in dealer.update(update):
             loads.append(0)
             for spec in specs:
@@ -29,24 +34,20 @@ def plan_statistics(planner: Planner, world_size: int, epoch: int = 0) -> dict[s
                 shapes[spec.rows, source, target] += 1
                 loads[-1] += spec.rows * (source + target)
                 real += int(sources.sum()) + int(targets.sum())
-                count += int(lengths.labels[spec.pairs].sum())
                 fillers += spec.rows - len(spec.pairs)
-        labels.append(count)
         waited += max(loads) * world_size
     cells = sum(rows * (source + target) * n for (rows, source, target), n in shapes.items())
     used = sum(rows * max(source, target) * n for (rows, source, target), n in shapes.items())
     heaviest = max(shapes, key=lambda shape: shape[0] * (shape[1] + shape[2]))
+    labels = _labels_by_corpus(plan, lengths.labels, firsts)
     names = ("rows", "source", "target")
     return {
         "world_size": world_size,
         "accumulation": accumulation,
-        "updates_per_epoch": plan.updates,
+        "updates_per_epoch": planner.updates,
         "batches_per_update": planner.batches_per_update,
-        "tokens_per_update": {
-            "mean": float(np.mean(labels)),
-            "min": min(labels),
-            "max": max(labels),
-        },
+        "tokens_per_update": _spread(labels.sum(axis=1)),
+        "corpus_shares": list(map(_spread, labels.T / labels.sum(axis=1))),
         "padding": 1 - real / cells,
         "budget_fill": used / (shapes.total() * batching.max_tokens),
         "rank_idle": 1 - cells / waited,
@@ -57,3 +58,17 @@ def plan_statistics(planner: Planner, world_size: int, epoch: int = 0) -> dict[s
             for shape, count in sorted(shapes.items(), key=lambda item: (-item[1], item[0]))
         ],
     }
+
+
+def _labels_by_corpus(plan: Plan, labels: np.ndarray, firsts: Sequence[int]) -> np.ndarray:
+    """(updates, corpora)"""
+    counts = np.empty((len(plan.updates), len(firsts)), np.int64)
+    for row, batches in zip(counts, plan.updates, strict=True):
+        pairs = np.concatenate([plan.order[slice(*plan.bounds[at : at + 2])] for at in batches])
+        owners = np.searchsorted(firsts, pairs, "right") - 1
+        row[:] = np.bincount(owners, labels[pairs], len(firsts))
+    return counts
+
+
+def _spread(values: np.ndarray) -> dict[str, Any]:
+    return {name: getattr(values, name)().item() for name in ("mean", "std", "min", "max")}

@@ -114,7 +114,7 @@ def _plan(plan: dict[str, Any]) -> Table:
     values = {
         "devices x accumulated batches": f"{plan['world_size']} x {plan['accumulation']}",
         "updates an epoch": f"{plan['updates_per_epoch']:,}",
-        "target tokens an update": "{mean:,.0f} ({min:,} to {max:,})".format(**tokens),
+        "target tokens an update": "{mean:,.0f} ± {std:,.0f} ({min:,} to {max:,})".format(**tokens),
         "padding": f"{plan['padding']:.1%}",
         "budget fill": f"{plan['budget_fill']:.1%}",
         "ranks idle": f"{plan['rank_idle']:.1%}",
@@ -122,6 +122,9 @@ def _plan(plan: dict[str, Any]) -> Table:
         "distinct batch shapes": f"{len(plan['shapes']):,}",
         "heaviest batch": "{rows} rows x ({source} + {target})".format(**heaviest),
     }
+    for share in plan["corpus_shares"] if len(plan["corpus_shares"]) > 1 else ():
+        spread = "{mean:.1%} ± {std:.1%} ({min:.1%} to {max:.1%})".format(**share)
+        values[f"share of {visible(share['name'])} in an update"] = spread
     return Table("Plan for epoch 0", ["measure", "value"], [*map(list, values.items())], 1)
 
 

@@ -3,17 +3,20 @@
 import contextlib
 import weakref
 from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from seqdm.errors import MissingInputError, SeqdmError, log
 from seqdm.planning.shapes import Bucket
 from seqdm.prepared.data import PreparedData
 from seqdm.prepared.settings import Settings
+from seqdm.serving import held_out
 from seqdm.serving.loader import Loader
 from seqdm.serving.options import Loading
 from seqdm.serving.ranks import Place
 from seqdm.serving.split import PlannedSplit
-from seqdm.serving.state import Fingerprint, buckets_in, training_in
+from seqdm.serving.state import Fingerprint, buckets_in, fingerprint, training_in
+from seqdm.serving.workers import Builder
 from seqdm.tokenization import checkpoint
 from seqdm.tokenization.build import with_options
 from seqdm.tokenization.vocabulary import Vocabulary
@@ -23,38 +26,46 @@ from seqdm.validation import check_count
 Loaders: TypeAlias = Loader | dict[str, Loader]
 
 
+@dataclass(frozen=True)
+class Binding:
+    """What a model's weights are bound to."""
+
+    vocabulary: Vocabulary | None = None  # a checkpoint's
+    loaded: Fingerprint = field(default_factory=dict)  # that checkpoint's training
+    latest: Fingerprint = field(default_factory=dict)  # that one, or any since
+
+
 class LoaderFactory:
     def __init__(
         self,
         settings: Settings,
         loading: Loading,
         on_mismatch: str,
-        inherited: Vocabulary | None = None,
-        trained_with: Fingerprint | None = None,
+        loader_type: type[Loader],
+        bound: Binding | None = None,
     ) -> None:
         self.settings, self.loading, self.on_mismatch = settings, loading, on_mismatch
-        # What the model's weights are bound to: a checkpoint's vocabulary, and their training.
-        self._inherited, self._trained_with = inherited, trained_with or {}
+        self._loader_type, self._bound = loader_type, bound or Binding()
         self._data: PreparedData | None = None
         self._splits: dict[str, list[PlannedSplit]] = {}
         self._loaders: weakref.WeakSet[Loader] = weakref.WeakSet()
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A spawned rank opens the prepared data for itself.
-        bound = self._inherited, self._trained_with
-        return LoaderFactory, (self.settings, self.loading, self.on_mismatch, *bound)
+        options = self.settings, self.loading, self.on_mismatch
+        return LoaderFactory, (*options, self._loader_type, self._bound)
 
     @property
     def data(self) -> PreparedData:
         if self._data is None:
-            self._data = PreparedData(self.settings, (), self._inherited)
+            self._data = self._open(())
         return self._data
 
     def prepare(self, splits: Iterable[str]) -> None:
         """Look at the inputs afresh, and encode these splits."""
         self.close()
         self._data, self._splits = None, {}
-        self._data = PreparedData(self.settings, splits, self._inherited)
+        self._data = self._open(splits)
 
     @property
     def train(self) -> PlannedSplit:
@@ -66,6 +77,9 @@ class LoaderFactory:
             if name == "train":
                 self._splits[name] = [PlannedSplit(self.data, corpora)]
             else:
+                if self.settings.holds_out(name) and self._bound.loaded:
+                    now = fingerprint(self.train, self.train.recipe)
+                    held_out.check_unseen(self._bound.loaded, now)
                 buckets = self._training_buckets() if name != "predict" else None
                 self._splits[name] = [PlannedSplit(self.data, [one], buckets) for one in corpora]
         return self._splits[name]
@@ -78,7 +92,12 @@ class LoaderFactory:
         return loader
 
     def loaders(self, name: str, place: Place) -> Loaders:
-        loaders = {split.corpora[0].name: self._loader(split, place) for split in self.splits(name)}
+        splits = self.splits(name)
+        # Hundreds of corpora, each with idle workers, would exhaust the processes and open files.
+        loaders = {
+            split.corpora[0].name: self._loader(split, place, keeps_workers=len(splits) == 1)
+            for split in splits
+        }
         return loaders if len(loaders) > 1 else loaders.popitem()[1]
 
     def agreed_loaders(self, name: str, place: Place, accumulation: int) -> Loaders:
@@ -94,7 +113,7 @@ class LoaderFactory:
         def describe() -> dict[str, Any]:
             self.train.check_accumulation(place.world_size, accumulation, "loader(accumulation={})")
             made.append(self.train_loader(place, accumulation, advances=True))
-            return made[0].fingerprint | {"accumulation": made[0].accumulation}
+            return made[0].describe()
 
         place.agree(describe)
         return made[0]
@@ -114,25 +133,45 @@ class LoaderFactory:
         return {
             checkpoint.FORMAT_KEY: checkpoint.FORMAT,
             "vocabulary": self.data.vocabulary.state(),
-            "trained_with": self._trained_with,
+            "trained_with": self._bound.latest,
         }
 
     def inherit(self, state: dict[str, Any]) -> None:
         """Take a checkpoint's vocabulary, since its weights fit no other, and its buckets."""
         vocabulary = with_options(checkpoint.vocabulary_in(state), self.settings.tokenization)
-        self._inherited = vocabulary
+        self._bound = replace(self._bound, vocabulary=vocabulary)
         self._bind_to(training_in(state))
         if self._data and self._data.vocabulary.fingerprint != vocabulary.fingerprint:
             log.warning("Using the checkpoint's tokenizer, which differs from the module's own")
             self._data, self._splits = None, {}
+        self.inherit_held_out(state)
+
+    def inherit_held_out(self, state: dict[str, Any]) -> None:
+        """Hold out the pairs that a checkpoint's training did, whatever the seed is now."""
+        before = self._held_out_seed()
+        self._bound = replace(self._bound, loaded=training_in(state))
+        self._splits.pop("val", None)
+        if self._held_out_seed() != before:
+            log.warning("Holding out the checkpoint's pairs, by seed=%d", self._held_out_seed())
+            self._data, self._splits = None, {}
+
+    def _held_out_seed(self) -> int:
+        saved = held_out.seed_in(self._bound.loaded) if self.settings.val_share else None
+        return self.settings.seed if saved is None else saved
+
+    def _open(self, splits: Iterable[str]) -> PreparedData:
+        return PreparedData(self.settings, splits, self._bound.vocabulary, self._held_out_seed())
 
     def _bind_to(self, training: Fingerprint) -> None:
-        if training != self._trained_with:
-            self._trained_with = training
+        if training != self._bound.latest:
+            self._bound = replace(self._bound, latest=training)
             self._splits = {name: kept for name, kept in self._splits.items() if name == "train"}
 
-    def _loader(self, split: PlannedSplit, place: Place, **options: Any) -> Loader:
-        loader = Loader(split, place, self.loading, on_mismatch=self.on_mismatch, **options)
+    def _loader(
+        self, split: PlannedSplit, place: Place, keeps_workers: bool = True, **options: Any
+    ) -> Loader:
+        builder = Builder(split.collator, self.loading, place.on_cuda, keeps_workers=keeps_workers)
+        loader = self._loader_type(split, place, builder, on_mismatch=self.on_mismatch, **options)
         self._loaders.add(loader)
         return loader
 
@@ -141,7 +180,7 @@ class LoaderFactory:
         batching, pretrained = self.settings.batching, self.settings.tokenization.checkpoint
         if batching.bucket_width is None:
             return None
-        if buckets := buckets_in(self._trained_with, batching):
+        if buckets := buckets_in(self._bound.latest, batching):
             return buckets
         if self.settings.has("train"):
             with contextlib.suppress(MissingInputError):

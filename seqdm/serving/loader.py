@@ -3,15 +3,14 @@
 import os
 import warnings
 from collections.abc import Iterator
-from functools import cached_property
-from types import SimpleNamespace
 from typing import Any
 
 from seqdm.batches.batch import Batch
-from seqdm.errors import SeqdmError
+from seqdm.errors import SeqdmError, log
 from seqdm.planning.dealing import Dealer
+from seqdm.planning.planner import Recipe
+from seqdm.serving import held_out
 from seqdm.serving import state as states
-from seqdm.serving.options import Loading
 from seqdm.serving.ranks import Place, group_size
 from seqdm.serving.split import PlannedSplit
 from seqdm.serving.workers import Builder
@@ -23,27 +22,24 @@ class Loader:
 
     Attributes:
         epoch: The epoch under way, counted from 0.
-        accumulation: How many of this rank's batches make one update.
+        accumulation: How many of this rank's batches make one update. A loaded state can alter it.
     """
-
-    batch_sampler = None  # Lightning reads it from any loader that has a `sampler`
 
     def __init__(
         self,
         split: PlannedSplit,
         place: Place,
-        loading: Loading,
+        builder: Builder,
         *,
         accumulation: int = 1,
         on_mismatch: str = "error",
         advances: bool = False,
     ) -> None:
         """A loader that `advances` moves on to the next epoch when one is used up."""
-        self.split, self.place = split, place
-        self.planner = split.planner(place.world_size * accumulation)
-        self.accumulation = self.planner.accumulation(place.world_size)
+        self.split, self.place, self._builder = split, place, builder
         self._on_mismatch, self._advances = on_mismatch, advances
-        self._builder = Builder(split.collator, loading, place.on_cuda)
+        self._slots = place.world_size * accumulation
+        self._plan_by(split.recipe)
         self.epoch = 0
         self._start = 0  # the batch at which the next iteration starts
         self._served = 0  # the batches of this epoch that count as done
@@ -76,6 +72,14 @@ class Loader:
         dealer = Dealer(self.planner.plan(epoch), self.place.world_size, self.accumulation)
         return self._builder.build(dealer.specs(self.place.rank, start))
 
+    @property
+    def validation_due(self) -> bool:
+        """Whether the update handed out last is one of every `val_every_n_updates`."""
+        every = self.split.settings.val_every_n_updates
+        done, pending = divmod(self._served, self.accumulation)
+        in_run = self.epoch * self.planner.updates + done
+        return bool(every and done and not pending and in_run % every == 0)
+
     def set_epoch(self, epoch: int) -> None:
         """Move to the start of an epoch. Naming the one under way keeps the position."""
         if check_count("epoch", epoch, 0) != self.epoch:
@@ -92,44 +96,60 @@ class Loader:
         if "format" not in state:
             if state.keys() - {"epoch"}:
                 raise SeqdmError(f"A state with the keys {list(state)} is not from a seqdm loader.")
-            self._move_to(state.get("epoch", 0))  # all that seqdm 0.1 saved
+            if state:  # all that seqdm 0.1 saved
+                self._go_on_by(self.split.recipe._replace(version=1))
+                self._move_to(state["epoch"])
             return
         at = states.position_in(state)
         if problem := self.mismatch(state):
-            if state["fingerprint"]["tokenizer"] != self.fingerprint["tokenizer"]:
-                raise SeqdmError(
-                    f"The state is from a run with another tokenizer: {problem}. Save "
-                    "dm.state_dict() with the weights, and load it before calling dm.loader()."
-                )
+            self._check_inherited(state["fingerprint"], problem)
             states.refuse_or_warn(problem, self._on_mismatch)
+        else:
+            self._go_on_by(states.recipe_in(state["fingerprint"], self.split))
         if problem or state["batches_per_update"] != self.planner.batches_per_update:
             at = at.next_epoch()
         self._move_to(at.epoch, at.updates * self.accumulation)
 
     def mismatch(self, state: dict[str, Any]) -> str:
         """Why the run cannot go on exactly from `state`, or nothing."""
-        return states.mismatch(state, self.fingerprint, self.planner.batches_per_update)
+        return states.mismatch(state, self.split, self._slots)
 
-    @cached_property
-    def fingerprint(self) -> states.Fingerprint:
-        return states.fingerprint(self.split)
+    def describe(self) -> dict[str, Any]:
+        """What the ranks must have in common."""
+        budget = self.split.settings.batching.max_tokens
+        return self.fingerprint | {"max_tokens": budget, "accumulation": self.accumulation}
 
     def close(self) -> None:
         """Stop the workers. Iterating again starts new ones."""
         self._builder.close()
 
-    @property
-    def sampler(self) -> SimpleNamespace:
-        """Lightning calls `sampler.set_epoch`, even on a loader given to it without the module."""
-        return SimpleNamespace(set_epoch=self._set_epoch_for_trainer)
+    def _plan_by(self, recipe: Recipe) -> None:
+        self.planner = self.split.planner(self._slots, recipe)
+        self.accumulation = self.planner.accumulation(self.place.world_size)
+        self.fingerprint = states.fingerprint(self.split, recipe)
 
-    def _set_epoch_for_trainer(self, epoch: int) -> None:
-        if group_size() > self.place.world_size:
+    def _go_on_by(self, recipe: Recipe) -> None:
+        before = self.accumulation
+        self._plan_by(recipe)
+        if self.place.rank == 0 and self.accumulation != before:
+            message = "The saved run's updates need an accumulation of %d here, in place of %d"
+            log.warning(message, self.accumulation, before)
+        if self.place.rank == 0 and recipe.version == 1 and self.split.training:
+            log.warning("The run keeps plan version 1, whose updates are not fair samples")
+
+    def _check_inherited(self, saved: states.Fingerprint, problem: str) -> None:
+        """Not even a fresh epoch may change what the weights are bound to."""
+        other = "another tokenizer" if saved["tokenizer"] != self.fingerprint["tokenizer"] else ""
+        seed, ours = held_out.seed_in(saved), held_out.seed_in(self.fingerprint)
+        if ours is not None and seed != ours:
+            other = other or "other validation pairs"
+        if other:
             raise SeqdmError(
-                f"This loader was made for one device, so all {group_size()} ranks would get the "
-                "same batches. Give the Trainer datamodule=..., not the module's loaders."
+                f"The state is from a run with {other}: {problem}. Save dm.state_dict() with "
+                "the weights, and load it before calling dm.loader()."
             )
-        self.set_epoch(epoch)
+        if ours is not None:
+            held_out.check_unseen(saved, self.fingerprint)
 
     def _move_to(self, epoch: int, batch: int = 0) -> None:
         self.epoch, self._start, self._served = epoch, batch, batch

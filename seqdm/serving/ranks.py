@@ -46,19 +46,23 @@ class Place:
         dist.all_gather_object(values, value)
         return values
 
+    def fail_together(self, error: SeqdmError | None) -> None:
+        """If any rank has an error, all raise it instead of hanging."""
+        if error and not self.spans_group:
+            raise error
+        for rank, message in enumerate(self.gather(error and str(error))):
+            if message:
+                raise SeqdmError(f"On rank {rank}: {message}")
+
     def agree(self, describe: Callable[[], dict[str, Any]]) -> None:
-        """Run `describe` on every rank. If one fails or differs, all raise instead of hanging."""
-        if not self.spans_group:
-            describe()
-            return
+        """Run `describe` on every rank. If one fails or differs, all raise."""
+        outcome, failure = {}, None
         try:
-            outcome: dict[str, Any] | str = describe()
+            outcome = describe()
         except SeqdmError as error:
-            outcome = str(error)
+            failure = error
+        self.fail_together(failure)
         ranks, outcomes = zip(*self.gather((self.rank, outcome)), strict=True)
-        for rank, theirs in enumerate(outcomes):
-            if isinstance(theirs, str):
-                raise SeqdmError(f"On rank {rank}: {theirs}")
         if len(set(ranks)) < len(ranks):
             raise SeqdmError(
                 f"The processes have the ranks {list(ranks)}, so some would get the same batches. "

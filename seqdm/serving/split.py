@@ -10,7 +10,7 @@ from seqdm.corpus.options import SIDES
 from seqdm.errors import SeqdmError
 from seqdm.hashing import digest_value
 from seqdm.planning.mixing import Mixture, quotas
-from seqdm.planning.planner import Planner
+from seqdm.planning.planner import Planner, Recipe
 from seqdm.planning.shapes import Bucket, Shapes
 from seqdm.planning.sorting import Lengths
 from seqdm.prepared.corpus import PreparedCorpus
@@ -25,12 +25,13 @@ class PlannedSplit:
     ) -> None:
         """Given `buckets` take the place of the split's own."""
         self.corpora, self.settings, self.vocabulary = corpora, data.settings, data.vocabulary
-        self.name = corpora[0].options.split
+        self.name, self.held_out_seed = corpora[0].options.split, data.held_out_seed
         self.layout = make_layout(self.settings.batching, self.vocabulary, corpora[0].options)
         self.collator = Collator(corpora, self.layout)
         self._buckets = buckets
-        self._firsts: list[int] = np.cumsum([0, *map(len, corpora)]).tolist()
-        self._last_planner: dict[int, Planner] = {}
+        # Each corpus's first pair number, and then the total.
+        self.firsts: list[int] = np.cumsum([0, *map(len, corpora)]).tolist()
+        self._last_planner: dict[tuple[int, Recipe], Planner] = {}
 
     @property
     def training(self) -> bool:
@@ -45,9 +46,9 @@ class PlannedSplit:
         """Zero for dropped pairs."""
         limit = sum(self.settings.filters.limit(side) for side in SIDES)
         dtype = np.uint16 if self.training and limit < 1 << 16 else np.uint32
-        source, target = np.zeros((2, self._firsts[-1]), dtype)
+        source, target = np.zeros((2, self.firsts[-1]), dtype)
         labels = target if self.layout.labels_fill_target else np.zeros_like(target)
-        for corpus, first in zip(self.corpora, self._firsts, strict=False):
+        for corpus, first in zip(self.corpora, self.firsts, strict=False):
             for block in corpus.store.blocks():
                 sizes = self.layout.extents(*(corpus.columns(side, block) for side in SIDES))
                 rows, kept = slice(first + block.start, first + block.stop), corpus.kept(block)
@@ -85,15 +86,25 @@ class PlannedSplit:
         )
         return Shapes(batching, tuple(buckets))
 
-    def planner(self, slots: int) -> Planner:
+    @property
+    def recipe(self) -> Recipe:
+        """That of a fresh run."""
+        batching = self.settings.batching
+        return Recipe((self.training and batching.plan_tokens) or batching.max_tokens)
+
+    def planner(self, slots: int, recipe: Recipe | None = None) -> Planner:
         """For `slots` batches an update, unless `tokens_per_update` decides."""
         slots = 1 if self.training and self.settings.batching.tokens_per_update else slots
-        if slots not in self._last_planner:
-            self._check_budget()
+        recipe = recipe or self.recipe
+        if (slots, recipe) not in self._last_planner:
+            self._check_budget("max_tokens", self.settings.batching.max_tokens)
+            if recipe.tokens < self.settings.batching.max_tokens:
+                self._check_budget("plan_tokens", recipe.tokens)
             seed = self.settings.seed if self.training else None
-            planner = Planner(self.lengths, self._pairs(), self.shapes, seed=seed, slots=slots)
-            self._last_planner = {slots: planner}
-        return self._last_planner[slots]
+            pairs = self._pairs()
+            planner = Planner(self.lengths, pairs, self.shapes, recipe, seed=seed, slots=slots)
+            self._last_planner = {(slots, recipe): planner}
+        return self._last_planner[slots, recipe]
 
     def check_accumulation(self, world_size: int, given: int, spelling: str) -> None:
         """`spelling` is how the user gave it, with braces for the value."""
@@ -113,31 +124,31 @@ class PlannedSplit:
 
     def _kept_pairs(self, at: int) -> np.ndarray:
         corpus, filled = self.corpora[at], 0
-        pairs = np.empty(corpus.kept_count, np.uint32 if self._firsts[-1] < 1 << 32 else np.int64)
+        pairs = np.empty(corpus.kept_count, np.uint32 if self.firsts[-1] < 1 << 32 else np.int64)
         for block in corpus.store.blocks():
             rows = np.flatnonzero(corpus.kept(block))
-            pairs[filled : filled + len(rows)] = rows + (self._firsts[at] + block.start)
+            pairs[filled : filled + len(rows)] = rows + (self.firsts[at] + block.start)
             filled += len(rows)
         return pairs
 
-    def _check_budget(self) -> None:
+    def _check_budget(self, name: str, budget: int) -> None:
         batching, lengths = self.settings.batching, self.lengths
         longest = np.array([lengths.source.argmax(), lengths.target.argmax()])
         widths = np.maximum(*self.shapes.pad(lengths.source[longest], lengths.target[longest]))
         pair, width = int(longest[widths.argmax()]), int(widths.max())
         needed = width * (batching.rows_multiple_of if self.training else 1)
-        if needed <= batching.max_tokens:
+        if needed <= budget:
             return
-        at = int(np.searchsorted(self._firsts, pair, "right")) - 1
-        place = self.corpora[at].place(pair - self._firsts[at])
+        at = int(np.searchsorted(self.firsts, pair, "right")) - 1
+        place = self.corpora[at].place(pair - self.firsts[at])
         if self.training:
             raise SeqdmError(
-                f"Batching(max_tokens={batching.max_tokens}) is too small for {place}, which "
+                f"Batching({name}={budget}) is too small for {place}, which "
                 f"Filters(max_length={self.settings.filters.max_length}) keeps and whose batch "
-                f"needs {needed} padded tokens. Raise max_tokens to {needed} or lower max_length."
+                f"needs {needed} padded tokens. Raise {name} to {needed} or lower max_length."
             )
         warnings.warn(
-            f"{place} takes {width} tokens, more than Batching(max_tokens={batching.max_tokens}). "
+            f"{place} takes {width} tokens, more than Batching({name}={budget}). "
             "Evaluation drops nothing, so each such pair goes alone in a batch over the budget.",
             stacklevel=2,
         )

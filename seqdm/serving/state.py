@@ -1,13 +1,14 @@
 """What a saved state records of a run, and whether this run can go on from it exactly."""
 
 import warnings
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 from seqdm.errors import SeqdmError
 from seqdm.planning.options import Batching
-from seqdm.planning.planner import PLAN_VERSION
+from seqdm.planning.planner import PLAN_VERSION, Recipe
 from seqdm.planning.shapes import Bucket
+from seqdm.serving import held_out
 from seqdm.serving.ranks import differences
 from seqdm.serving.split import PlannedSplit
 
@@ -26,7 +27,7 @@ class Position(NamedTuple):
         return Position(self.epoch + bool(self.updates or self.finished))
 
 
-def fingerprint(split: PlannedSplit) -> Fingerprint:
+def fingerprint(split: PlannedSplit, recipe: Recipe) -> Fingerprint:
     """All that decides the pairs in each update, apart from the hardware."""
     kept = sum(corpus.kept_count for corpus in split.corpora)
     return {
@@ -35,8 +36,17 @@ def fingerprint(split: PlannedSplit) -> Fingerprint:
         "pairs an epoch": split.quotas,
         "buckets": [list(bucket) for bucket in split.shapes.buckets],
         "seed": split.settings.seed,
-        "plan version": PLAN_VERSION,
-    } | _batching_keys(split.settings.batching)
+        "plan version": recipe.version,
+        held_out.KEY: held_out.record(split),
+    } | _batching_keys(replace(split.settings.batching, max_tokens=recipe.tokens))
+
+
+def recipe_in(identity: Fingerprint, split: PlannedSplit) -> Recipe:
+    """The saved run's, as far as the settings leave it open."""
+    batching = split.settings.batching
+    inherits = batching.tokens_per_update and not batching.plan_tokens
+    tokens = identity["batching.max_tokens"] if inherits else split.recipe.tokens
+    return Recipe(tokens, min(identity["plan version"], PLAN_VERSION))
 
 
 def loader_state(identity: Fingerprint, batches_per_update: int, at: Position) -> dict[str, Any]:
@@ -53,20 +63,23 @@ def position_in(state: dict[str, Any]) -> Position:
     return Position(*(state[name] for name in Position._fields))
 
 
-def mismatch(state: dict[str, Any], identity: Fingerprint, batches_per_update: int) -> str:
-    """Why the saved run cannot go on exactly, or nothing."""
-    at = position_in(state)
-    # An option that is newer than the state was at its default there.
-    saved = _batching_keys(Batching()) | state["fingerprint"]
-    if found := differences(saved, identity, "in the checkpoint", "now"):
-        return found
-    if state["batches_per_update"] != batches_per_update and at.updates and not at.finished:
-        return (
+def mismatch(state: dict[str, Any], split: PlannedSplit, slots: int) -> str:
+    """Why the saved run cannot go on exactly with `slots` batches an update, or nothing."""
+    at, batching = position_in(state), split.settings.batching
+    now = fingerprint(split, recipe_in(state["fingerprint"], split))
+    # An option that is newer than the state was at its default there. `data` covers what is held.
+    saved = _batching_keys(Batching()) | state["fingerprint"] | {held_out.KEY: now[held_out.KEY]}
+    found = differences(saved, now, "in the checkpoint", "now")
+    if batching.tokens_per_update:
+        return found.replace("batching.max_tokens", "batching.plan_tokens")
+    if not found and state["batches_per_update"] != slots and at.updates and not at.finished:
+        found = (
             f"devices x accumulate_grad_batches is {state['batches_per_update']} in the checkpoint "
-            f"and {batches_per_update} now (Batching(tokens_per_update=...) makes a run "
-            "independent of both)"
+            f"and {slots} now"
         )
-    return ""
+    if "max_tokens" in found or "devices" in found:
+        found += " (a run with Batching(tokens_per_update=...) can change its hardware)"
+    return found
 
 
 def refuse_or_warn(problem: str, on_mismatch: str) -> None:
@@ -96,4 +109,6 @@ def buckets_in(identity: Fingerprint, batching: Batching) -> list[Bucket]:
 
 
 def _batching_keys(batching: Batching) -> Fingerprint:
-    return {f"batching.{name}": value for name, value in asdict(batching).items()}
+    """`max_tokens` stands for the budget that is planned with, so `plan_tokens` has no key."""
+    values = asdict(batching).items()
+    return {f"batching.{name}": value for name, value in values if name != "plan_tokens"}

@@ -15,8 +15,11 @@ from seqdm.serving.options import Loading
 
 
 class Builder:
-    def __init__(self, collator: Collator, loading: Loading, on_cuda: bool | None) -> None:
+    def __init__(
+        self, collator: Collator, loading: Loading, on_cuda: bool | None, *, keeps_workers: bool
+    ) -> None:
         self._collator, self._loading, self._on_cuda = collator, loading, on_cuda
+        self._keeps_workers = keeps_workers
         self._idle: _Workers | None = None
         self._under_way: weakref.WeakSet[Generator[Batch, None, None]] = weakref.WeakSet()
 
@@ -47,7 +50,7 @@ class Builder:
             for item in workers.loader:
                 yield item if isinstance(item, Batch) else item.open()
         finally:
-            self._idle, workers.queue.specs = workers, iter(())
+            self._idle, workers.queue.specs = workers if self._keeps_workers else None, iter(())
 
 
 class _Parcel:

@@ -24,6 +24,7 @@ class ToyArithmeticDataModule(TranslationDataModule):
         digits: The most digits in each operand.
         repeat: How often an epoch holds each training problem.
         problems: With several digits, the most training problems.
+        val_every_n_updates: Validate after every so many updates of the run.
         batching: How pairs become batches. One-digit decoder-only rows are padded with eos to 10.
         loading: Where batches are built.
         seed: Decides the order of the problems, not which they are.
@@ -37,6 +38,7 @@ class ToyArithmeticDataModule(TranslationDataModule):
         digits: int = 1,
         repeat: int = 1,
         problems: int = 20_000,
+        val_every_n_updates: int | None = None,
         batching: Batching = Batching(),
         loading: Loading = Loading(),
         seed: int = 0,
@@ -58,6 +60,7 @@ class ToyArithmeticDataModule(TranslationDataModule):
             val=_table(val, digits),
             test=_table(test, digits),
             predict=_table(test, digits),
+            val_every_n_updates=val_every_n_updates,
             tokenization=Tokenization(
                 kind="word",
                 vocab_file=str(Path(__file__).with_name("arithmetic.vocab.json")),
@@ -69,7 +72,8 @@ class ToyArithmeticDataModule(TranslationDataModule):
             cache_dir=cache_dir,
             on_mismatch=on_mismatch,
         )
-        shared = {name: self.hparams[name] for name in ("loading", "seed", "cache_dir")}
+        names = ("val_every_n_updates", "loading", "seed", "cache_dir")
+        shared = {name: self.hparams[name] for name in names}
         self.hparams.clear()
         self.hparams.update(sizes | shared, batching=asdict(batching))
 

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer
+from torch.optim import Optimizer
 
 from seqdm.batches.batch import Batch
 from seqdm.errors import SeqdmError, log
@@ -16,7 +17,10 @@ from seqdm.serving.ranks import Place
 from seqdm.serving.state import loader_state, refuse_or_warn
 from seqdm.tokenization.checkpoint import find_state, vocabulary_in
 from seqdm.trainer import checks, counters
+from seqdm.trainer.options import TrainerOptions
 from seqdm.trainer.progress import Progress
+from seqdm.trainer.schedulers import Schedulers
+from seqdm.trainer.stepping import StepWatch
 
 
 def place_of(trainer: Trainer | None) -> Place:
@@ -26,15 +30,17 @@ def place_of(trainer: Trainer | None) -> Place:
     return Place(trainer.global_rank, trainer.world_size, on_cuda)
 
 
-def prepare_for(trainer: Trainer, factory: LoaderFactory) -> None:
+def prepare_for(trainer: Trainer, factory: LoaderFactory) -> SeqdmError | None:
+    """Among several ranks an error is returned, for `setup` to raise on all of them."""
     if not counters.is_fitting(trainer):
-        return  # The tokenizer may yet come from a checkpoint, so the loaders prepare instead.
+        return None  # The tokenizer may yet come from a checkpoint, so the loaders prepare instead.
     try:
         factory.prepare(("train", "val", "test"))
-    except SeqdmError:
-        # The other ranks are waiting. setup() meets the error again, and tells them.
+    except SeqdmError as error:
         if trainer.world_size == 1:
             raise
+        return error
+    return None
 
 
 class Driver(Callback):
@@ -44,69 +50,85 @@ class Driver(Callback):
 
     def __init__(self, trainer: Trainer) -> None:
         self.trainer, self._progress = trainer, Progress()
-        self._own_accumulation = self._set_accumulation = trainer.accumulate_grad_batches
+        self._options, self._schedulers = TrainerOptions(trainer), Schedulers(trainer)
+        self._watch = StepWatch(trainer)
         self._fitted: LoaderFactory | None = None
         self._resumed = False
-        self._step_before_batch: int | None = None
 
     @classmethod
     def attach(cls, trainer: Trainer, factory: LoaderFactory) -> "Driver":
         """Before a fit, it also plans the run. All ranks must call it."""
-        checks.check_data_parallel(trainer)
+        checks.check_strategy(trainer, fitting=counters.is_fitting(trainer))
         callbacks: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
         driver = next((item for item in callbacks if isinstance(item, cls)), None) or cls(trainer)
         # First, so that the progress is current when any other callback saves a checkpoint.
         callbacks[:] = [driver, *(item for item in callbacks if item is not driver)]
         # Batch.indices carries them instead.
-        warnings.filterwarnings("ignore", "Couldn't infer the batch indices .* `Loader`")
+        warnings.filterwarnings("ignore", "Couldn't infer the batch indices .* `GuardedLoader`")
         driver.begin(factory)
         return driver
 
     def begin(self, factory: LoaderFactory) -> None:
         self._factory, self._module = factory, getattr(self.trainer, "datamodule", None)
-        if counters.is_fitting(self.trainer):
-            self._plan()
+        if not counters.is_fitting(self.trainer):
+            return
+        # A second fit with this Trainer goes on with its run, so it keeps the plan.
+        goes_on = self._fitted is factory and self.trainer.global_step
+        earlier = self.loader.state_dict() if goes_on else None
+        self._plan()
+        if earlier and not self.loader.mismatch(earlier):
+            self._go_on_from(earlier)
 
     def run_state(self) -> dict[str, Any] | None:
         if self._fitted is not self._factory:
             return None
-        at = self._progress
-        # A batch under way counts if its optimizer step is already in the weights.
-        if self._step_before_batch not in (None, self.trainer.global_step):
+        at, watch, run = self._progress, self._watch, self.loader.state_dict()
+        if watch.stepped:
             at = at.after_batch(self.trainer.num_training_batches)
-        run = self.loader.state_dict()
-        return {key: run[key] for key in ("fingerprint", "batches_per_update")} | {"at": asdict(at)}
+        return {key: run[key] for key in ("fingerprint", "batches_per_update")} | {
+            "at": asdict(at),
+            "schedulers": self._schedulers.state(watch.stepped or not watch.in_batch),
+        }
 
     def _plan(self) -> None:
         trainer, factory, place = self.trainer, self._factory, place_of(self.trainer)
-        # The user's setting, not the one that an earlier fit left on this Trainer.
-        if trainer.accumulate_grad_batches != self._set_accumulation:
-            self._own_accumulation = trainer.accumulate_grad_batches
+        self._options.restore()
 
         def describe() -> dict[str, Any]:
-            own, spelling = self._own_accumulation, "Trainer(accumulate_grad_batches={})"
+            own, spelling = trainer.accumulate_grad_batches, "Trainer(accumulate_grad_batches={})"
             factory.train.check_accumulation(place.world_size, own, spelling)
             self.loader = factory.train_loader(place, own)
-            checks.check_accumulation(trainer, self.loader.accumulation)
             validation = factory.describe("val") if factory.settings.has("val") else {}
-            return self.loader.fingerprint | validation | {"accumulation": self.loader.accumulation}
+            return self.loader.describe() | validation
 
         place.agree(describe)
-        trainer.accumulate_grad_batches = self._set_accumulation = self.loader.accumulation
-        self._progress = replace(self._progress, accumulation=self.loader.accumulation)
         self._fitted = factory
-        if trainer.is_global_zero:
-            announce(self.loader)
+        self._follow_loader()
+
+    def _go_on_from(self, state: dict[str, Any]) -> None:
+        self.loader.load_state_dict(state)
+        self._follow_loader()
+
+    def _follow_loader(self) -> None:
+        accumulation = self.loader.accumulation
+        checks.check_accumulation(self.trainer, accumulation)
+        self._options.apply(self._factory.settings, accumulation)
+        self._progress = replace(self._progress, accumulation=accumulation)
+        counters.reload_train_loader(self.trainer)
 
     def _resume(self, checkpoint: dict[str, Any], state: dict[str, Any] | None) -> Progress:
         """Where the run goes on from."""
+        if state is not None:
+            self._factory.inherit_held_out(state)
+        self._plan()
         run, problem = state and state["run"], "it holds no seqdm training state"
         at = Progress(**run["at"]) if run else counters.saved_epoch(checkpoint)
+        self._schedulers.load(run.get("schedulers") if run else None)
         if run:
             saved = loader_state(run["fingerprint"], run["batches_per_update"], at.position)
             problem = self.loader.mismatch(saved)
         if not problem:
-            self.loader.load_state_dict(saved)
+            self._go_on_from(saved)
             at = at if self.loader.epoch == at.epoch else at.next_epoch()
             return at.rescaled(self.loader.accumulation, self.loader.planner.updates)
         refuse_or_warn(problem, self._factory.on_mismatch)
@@ -135,24 +157,47 @@ class Driver(Callback):
             return
         at = self._resume(checkpoint, state)
         counters.move_checkpoint(checkpoint, at)
-        self._progress, self._resumed, self._step_before_batch = at, True, None
+        self._progress, self._resumed = at, True
+        self._watch.end_batch()
         if trainer.is_global_zero:
             done, updates = at.position.updates, self.loader.planner.updates
             log.info("Resuming epoch %d after %d of its %d updates", at.epoch, done, updates)
 
+    def on_save_checkpoint(self, trainer: Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
+        if self._watch.uncounted:
+            counters.count_step(checkpoint)
+
+    def on_train_start(self, trainer: Trainer, _: Any) -> None:
+        self._schedulers.begin()
+        if self._is_in_charge() and trainer.is_global_zero:
+            announce(self.loader)
+            self._options.warn(self._factory.settings)
+
     def on_train_epoch_start(self, trainer: Trainer, _: Any) -> None:
         self._progress = replace(self._progress.next_epoch(), epoch=trainer.current_epoch)
+        self._schedulers.settle()
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         self._progress = replace(self._progress, validated=True)
-        self._step_before_batch = trainer.global_step
+        self._watch.start_batch()
         if self._resumed:
             self._resumed = False
             counters.settle_restart(trainer, self._progress)
+        self._schedulers.settle()
+        self._schedulers.expect(self._progress.after_batch(trainer.num_training_batches))
+
+    def on_before_optimizer_step(self, trainer: Trainer, _: Any, optimizer: Optimizer) -> None:
+        self._watch.start_step(optimizer)
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        after = self._progress.after_batch(trainer.num_training_batches)
-        self._progress, self._step_before_batch = after, None
+        self._progress = self._progress.after_batch(trainer.num_training_batches)
+        self._watch.end_batch()
+
+    def on_train_end(self, trainer: Trainer, _: Any) -> None:
+        self._schedulers.settle()
+
+    def on_exception(self, trainer: Trainer, *_: Any) -> None:
+        self._watch.stop()
 
     def on_validation_start(self, trainer: Trainer, _: Any) -> None:
         if not counters.is_fitting(trainer):
@@ -198,7 +243,7 @@ class TrainerLoader:
     # Lightning warns at every resume about a loader without these two. The position is in the
     # module's state instead, since a batch that was fetched may not have been trained on.
     def state_dict(self) -> dict[str, Any]:
-        return {"epoch": self._driver.trainer.current_epoch}
+        return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         pass

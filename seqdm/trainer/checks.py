@@ -5,13 +5,37 @@ from lightning.pytorch.callbacks import GradientAccumulationScheduler
 
 from seqdm.errors import SeqdmError
 
+# These leave the division by the accumulation to Lightning, and average over the ranks.
+_CONFIRMED = {"SingleDeviceStrategy", "DDPStrategy", "FSDPStrategy", "ModelParallelStrategy"}
+# Their subclasses that hand the step or the loader to another engine.
+_UNCONFIRMED = {"DeepSpeedStrategy", "XLAStrategy", "SingleDeviceXLAStrategy"}
+WRONG_PACKAGE = (
+    "seqdm is built on lightning.pytorch, whose classes pytorch_lightning does not accept. Import "
+    "Trainer and LightningModule from lightning.pytorch."
+)
 
-def check_data_parallel(trainer: Trainer) -> None:
-    sampling = getattr(trainer.strategy, "distributed_sampler_kwargs", None) or {}
+
+def check_package(trainer: object) -> None:
+    if any(kind.__module__.startswith("pytorch_lightning.") for kind in type(trainer).__mro__):
+        raise SeqdmError(WRONG_PACKAGE)
+
+
+def check_strategy(trainer: Trainer, *, fitting: bool) -> None:
+    strategy = trainer.strategy
+    # By name, since a loader alone also works with pytorch_lightning's copies of the classes.
+    kinds = {kind.__name__ for kind in type(strategy).__mro__}
+    confirmed = kinds & _CONFIRMED and not kinds & _UNCONFIRMED
+    if fitting and (strategy.handles_gradient_accumulation or not confirmed):
+        raise SeqdmError(
+            f"seqdm cannot confirm how {type(strategy).__name__} scales the loss. Use "
+            "strategy='ddp' or 'fsdp', or drive the engine from a loop of your own over "
+            "dm.loader('train').updates()."
+        )
+    sampling = getattr(strategy, "distributed_sampler_kwargs", None) or {}
     replicas = sampling.get("num_replicas", trainer.world_size)
     if replicas != trainer.world_size:
         raise SeqdmError(
-            f"{type(trainer.strategy).__name__} has {replicas} data-parallel replicas on "
+            f"{type(strategy).__name__} has {replicas} data-parallel replicas on "
             f"{trainer.world_size} ranks. seqdm gives each rank its own batches, which would break "
             "a model-parallel group. Use a data-parallel strategy such as 'ddp'."
         )

@@ -4,6 +4,8 @@ pyproject.toml bounds the Lightning version for this file's sake, and tests/trai
 exercises each private name used here.
 """
 
+import traceback
+from collections.abc import Iterator
 from typing import Any
 
 import lightning
@@ -18,6 +20,7 @@ _STEPS = ("ready", "started", "processed", "completed")
 _EPOCHS = "epoch_progress"
 _BATCHES = "epoch_loop.batch_progress"
 _VALIDATION = "epoch_loop.val_loop.batch_progress"
+_OPTIMIZER = "epoch_loop.automatic_optimization.optim_progress"
 _LOOP_STATE = "epoch_loop.state_dict"
 
 
@@ -30,7 +33,43 @@ def is_fitting(trainer: Trainer) -> bool:
 
 
 def next_batch(trainer: Trainer) -> tuple[int, int]:
-    return trainer.current_epoch, trainer.fit_loop.batch_idx + 1
+    return epoch_to_serve(trainer), trainer.fit_loop.batch_idx + 1
+
+
+def epoch_to_serve(trainer: Trainer) -> int:
+    return 0 if trainer.overfit_batches else trainer.current_epoch  # type: ignore[attr-defined]
+
+
+def calling_trainer() -> Trainer | None:
+    """The one whose fit loop has called, since it tells a loader nothing of itself."""
+    owners: Iterator[Any] = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None))
+    return next((owner.trainer for owner in owners if type(owner).__name__ == "_FitLoop"), None)
+
+
+def restarts_inside_update(trainer: Trainer) -> bool:
+    done = trainer.fit_loop.batch_idx + 1
+    return trainer.fit_loop.restarting and bool(done % trainer.accumulate_grad_batches)
+
+
+def validates_by_time(trainer: Trainer) -> bool:
+    return getattr(trainer, "_val_check_time_interval", None) is not None
+
+
+def logged_metrics(trainer: Trainer) -> dict[str, Any]:
+    """As last computed. Computing them afresh could wait for ranks that are not saving."""
+    return trainer._logger_connector._callback_metrics
+
+
+def reload_train_loader(trainer: Trainer) -> None:
+    """Lightning keeps the length that it read, and under FSDP it may read it before restoring."""
+    trainer.fit_loop._combined_loader = None
+
+
+def count_step(checkpoint: dict[str, Any]) -> None:
+    """For an optimizer step that is in the weights and not yet in the counters."""
+    checkpoint["global_step"] += 1
+    for counts in _fit_loop_state(checkpoint)[_OPTIMIZER]["optimizer"]["step"].values():
+        counts["completed"] += 1
 
 
 def saved_epoch(checkpoint: dict[str, Any]) -> Progress:

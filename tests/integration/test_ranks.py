@@ -1,11 +1,14 @@
 import os
+import resource
+import time
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.harness import assert_goes_on, fit, fit_all, result, run, run_as_script, run_on
 from tests.processes import Forked, on_ranks
-from tests.support import random_pairs, write_pairs
+from tests.support import make_module, random_pairs, write_pairs
 
 DATA = {"batching": {"max_tokens": 100, "tokens_per_update": 250}}
 
@@ -103,3 +106,42 @@ def test_two_nodes_with_separate_caches_train():
 def test_nodes_that_disagree_all_stop_with_the_reason(other, message):
     write_pairs("differs", random_pairs(200, seed=1))
     assert all(message in output for output in two_nodes(["train", other], succeeds=False))
+
+
+def prepare_slowly(route):
+    from seqdm.prepared import data
+
+    def noted(*arguments):
+        Path(f"attempt-{os.environ['RANK']}").touch()
+        time.sleep(1.5)  # so that the others are waiting by now
+        return write(*arguments)
+
+    write, data.write_store = data.write_store, noted
+    bad = {"train": "bad.tsv", "tokenization": {"pretrained": "first.ckpt"}}
+    if route == "trainer":
+        fit("run", bad, trainer={"devices": 4})
+    else:
+        torch.distributed.init_process_group("gloo")
+        make_module(**bad).loader()
+
+
+@pytest.mark.parametrize("route", ["trainer", "loader"])
+def test_a_late_data_error_is_met_once_and_raised_on_every_rank(route):
+    fit("first", DATA, trainer={"max_steps": 1}).save_checkpoint("first.ckpt")
+    Path("bad.tsv").write_text("de\ten\n" + "a\tb\n" * 50 + "a\tb\tc\n")
+    outputs = on_ranks(4, prepare_slowly, route, succeeds=False)
+    assert all("On rank 0: bad.tsv, line 52" in output for output in outputs)
+    assert len(list(Path().glob("attempt-*"))) == 1
+
+
+def fit_many_corpora():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+    names = [write_pairs(f"part{at}", random_pairs(2, seed=at)) for at in range(500)]
+    fit("many", {"train": names, "val": names}, trainer={"max_epochs": 1})
+
+
+def test_500_corpora_a_split_need_few_open_files():
+    status, output = Forked(fit_many_corpora).wait()
+    assert not status, output[-3000:]
+    assert sum(map(len, result("many")["updates"].values())) == 1000
+    assert len(list(Path("many-outputs").iterdir())) == 500

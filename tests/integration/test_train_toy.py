@@ -85,3 +85,9 @@ trainer:
     translated = Path("outputs/predict.de-en.txt").read_bytes()
     assert translated == Path("outputs/test.de-en.txt").read_bytes()
     assert translated.count(b"\n") == 7
+
+
+def test_mixed_precision_with_clipping(monkeypatch):
+    words = "--trainer.precision=bf16-mixed --trainer.gradient_clip_val=1 --trainer.fast_dev_run=2"
+    run = cli(monkeypatch, "fit", "--config", ROOT / "configs/numbers.yaml", *words.split())
+    assert run.trainer.global_step == 2

@@ -37,7 +37,7 @@ class FineTune(LightningModule):
         return outputs[:, batch.source_ids.size(1) :] if batch.decoder_only else outputs
 
     def configure_optimizers(self):
-        return torch.optim.AdamW(self.parameters(), 2e-4)
+        return torch.optim.AdamW(self.parameters(), 2e-4, fused=True)
 
 
 def module_for(tokenization, **batching):

@@ -20,7 +20,7 @@ def test_the_wheel_is_whole_and_trains_outside_the_checkout():
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, "source")
     expected = {path.relative_to("source") for path in Path("source/seqdm").rglob("*")}
-    run_python("-m", "build", "--wheel", "--outdir", "dist", "source")
+    run_python("-m", "build", "--wheel", "--no-isolation", "--outdir", "dist", "source")
     [wheel] = Path("dist").iterdir()
     zipfile.ZipFile(wheel).extractall("installed")
     assert {

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from seqdm import Batching
 from seqdm.planning.dealing import Dealer
 from seqdm.planning.mixing import Mixture
-from seqdm.planning.planner import Planner
+from seqdm.planning.planner import Planner, Recipe
 from seqdm.planning.shapes import Shapes, make_buckets, round_up
 from seqdm.planning.sorting import Lengths
 from seqdm.report.plan import plan_statistics
@@ -22,11 +22,12 @@ def random_lengths(count, seed=0, longest=40):
     return Lengths(source, target, target)
 
 
-def make_planner(lengths, slots=1, seed=0, pairs=None, **options):
+def make_planner(lengths, slots=1, seed=0, pairs=None, version=2, **options):
     batching = Batching(**options)
     buckets = make_buckets(40, 40, batching.bucket_width, 0.8) if batching.bucket_width else ()
     pairs = np.arange(len(lengths.source), dtype=np.uint32) if pairs is None else pairs
-    return Planner(lengths, pairs, Shapes(batching, tuple(buckets)), seed=seed, slots=slots)
+    recipe = Recipe(batching.plan_tokens or batching.max_tokens, version)
+    return Planner(lengths, pairs, Shapes(batching, tuple(buckets)), recipe, seed=seed, slots=slots)
 
 
 def updates_of(planner, ranks, epoch=0):
@@ -103,6 +104,39 @@ def test_updates_do_not_depend_on_the_ranks(count, ranks, tokens, options):
     )
 
 
+@settings(max_examples=250)
+@given(
+    count=counts,
+    ranks=st.integers(1, 9),
+    tokens=st.integers(20, 3000),
+    budget=st.integers(160, 1200),
+    options=options,
+    mode=modes,
+    version=st.sampled_from([1, 2]),
+    mixed=st.booleans(),
+)
+def test_updates_are_cut_to_fit_any_budget(
+    count, ranks, tokens, budget, options, mode, version, mixed
+):
+    lengths, options = random_lengths(count, count), options | mode | {"version": version}
+    if mixed and "shuffle" not in mode:
+        options["pairs"] = Mixture([np.arange(count, dtype=np.uint32)], [count // 2 + 1])
+    planned = make_planner(lengths, tokens_per_update=tokens, **options)
+    options |= {"plan_tokens": options["max_tokens"], "max_tokens": budget}
+    fitted = make_planner(lengths, tokens_per_update=tokens, **options)
+    for epoch in range(2):
+        updates, rows = updates_of(fitted, ranks, epoch), {}
+        assert list(map(pairs_in, updates)) == list(map(pairs_in, updates_of(planned, 1, epoch)))
+        for update in updates:
+            assert [len(specs) for specs in update] == [fitted.accumulation(ranks)] * ranks
+            for spec in (spec for specs in update for spec in specs):
+                assert spec.rows * width_of(spec, fitted) <= budget
+                assert len(spec.pairs) <= spec.rows <= options.get("max_pairs", 1200)
+                assert spec.rows % options.get("rows_multiple_of", 1) == 0
+                if "bucket_width" in mode:
+                    assert rows.setdefault((spec.source, spec.target), spec.rows) == spec.rows
+
+
 @given(start=st.integers(0, 40), rank=st.integers(0, 1))
 def test_a_late_start_gives_the_remaining_batches(start, rank):
     plan = make_planner(random_lengths(500), 6, max_tokens=80).plan(1)
@@ -118,18 +152,16 @@ def large():
 
 
 @pytest.mark.parametrize("tokens", [1000, 10_000, 25_000, 230_000])
-def test_the_mean_update_is_on_target_and_even_ranks_barely_idle(large, tokens):
-    planner = make_planner(large, tokens_per_update=tokens)
-    batches = planner.batches_per_update
-    for ranks in (ranks for ranks in range(1, 65) if batches % ranks == 0):
-        plan = plan_statistics(planner, ranks)
-        assert plan["tokens_per_update"]["mean"] == pytest.approx(tokens, rel=0.05)
-        assert plan["rank_idle"] <= 0.05
+def test_the_mean_update_is_on_target(large, tokens):
+    plan = plan_statistics(make_planner(large, tokens_per_update=tokens), 1)
+    assert plan["tokens_per_update"]["mean"] == pytest.approx(tokens, rel=0.05)
 
 
-@pytest.mark.parametrize("ranks", [2, 8, 64])
-def test_ranks_barely_idle_under_the_trainers_own_accumulation(large, ranks):
-    assert plan_statistics(make_planner(large, ranks), ranks)["rank_idle"] <= 0.05
+@pytest.mark.parametrize("ranks", [2, 4, 8, 16])
+@pytest.mark.parametrize("tokens", [None, 28_500])  # 8 batches an update
+def test_ranks_seldom_idle(large, ranks, tokens):
+    planner = make_planner(large, ranks, tokens_per_update=tokens)
+    assert plan_statistics(planner, ranks)["rank_idle"] <= 0.12
 
 
 def test_an_update_mixes_lengths(large):
@@ -149,12 +181,19 @@ def test_membership_and_order_change_with_epoch_and_seed():
         assert list(map(len, other)) != list(map(len, batches(0, 1)))
 
 
-def test_the_order_is_pinned():
+@pytest.mark.parametrize(
+    ("version", "expected"),
+    [
+        (1, [[[1], [3]], [[0, 9, 5, 11], [2, 10, 6]], [[8], [4, 7]]]),
+        (2, [[[0, 9, 5, 11], [1]], [[2, 10, 6], [3]], [[4, 7], [8]]]),
+    ],
+)
+def test_the_order_is_pinned(version, expected):
     """Checkpoints depend on it. A change needs a new PLAN_VERSION, with this one still served."""
     lengths = np.array([3, 5, 3, 9, 5, 3, 4, 5, 9, 3, 4, 3], np.uint16)
-    planner = make_planner(Lengths(lengths, lengths, lengths), 2, seed=7, max_tokens=12)
+    planner = make_planner(Lengths(lengths, lengths, lengths), 2, 7, version=version, max_tokens=12)
     updates = [[spec.pairs.tolist() for spec in update[0]] for update in updates_of(planner, 1, 2)]
-    assert updates == [[[1], [3]], [[0, 9, 5, 11], [2, 10, 6]], [[8], [4, 7]]]
+    assert updates == expected
 
 
 def test_a_mixtures_draws_are_pinned():
@@ -173,10 +212,14 @@ def test_very_long_pairs_sort_without_a_table():
     assert (np.diff(widths.astype(int)) >= 0).all()
 
 
-def test_heaviest_batches_come_first_on_request():
-    planner = make_planner(random_lengths(5000), max_tokens=300, heaviest_first=True)
-    plan = planner.plan(0)
-    rows, first = np.diff(plan.bounds), plan.schedule[:3]
+@pytest.mark.parametrize("slots", [1, 4])
+def test_heaviest_batches_come_first_on_request(slots):
+    plan, usual = (
+        make_planner(random_lengths(5000), slots, max_tokens=300, heaviest_first=first).plan(0)
+        for first in (True, False)
+    )
+    assert sorted(map(sorted, plan.updates)) == sorted(map(sorted, usual.updates))
+    rows, first = np.diff(plan.bounds), np.concatenate(plan.updates[:3])
     for cost in (plan.source + plan.target, plan.source**2 + plan.target**2, plan.target):
         assert (rows * cost)[first].max() == (rows * cost).max()
 

@@ -5,7 +5,14 @@ import numpy as np
 import pytest
 
 from seqdm.report.html import render_html
-from tests.support import dropped_lines, make_module, module_of, random_pairs, train_report
+from tests.support import (
+    dropped_lines,
+    make_module,
+    module_of,
+    random_pairs,
+    train_report,
+    write_pairs,
+)
 
 HOSTILE = "<script>alert(1)</script> \x1b[31mred\x9b \u202e"
 
@@ -81,3 +88,23 @@ def test_corpus_text_stays_text_in_the_page_and_the_terminal():
     assert [tag for tag, _ in tags].count("svg") == 5
     assert r"\x1b[31mred" in str(report)
     assert not set(str(report)) & set("\x1b\x9b\u202e")
+
+
+def test_the_spread_over_updates_is_that_of_the_updates_served():
+    corpora = ["train", {"data": write_pairs("long", random_pairs(80, 1, 30)), "name": "long"}]
+    batching = {"max_tokens": 200, "tokens_per_update": 500}
+    write_pairs("train", random_pairs(300))
+    module, tokens = make_module(corpora, batching=batching), []
+    for update in module.loader().updates():
+        owners = [batch.corpus_ids.repeat_interleave(batch.target_lengths) for batch in update]
+        tokens.append(np.bincount(np.concatenate(owners), minlength=2))
+    totals = np.sum(tokens, axis=1)
+
+    def spread(values):
+        return {"mean": values.mean(), "std": values.std(), "min": min(values), "max": max(values)}
+
+    report = module.report(world_size=3)
+    assert report["plan"]["tokens_per_update"] == pytest.approx(spread(totals))
+    shares = spread(np.array(tokens)[:, 1] / totals)
+    assert report["plan"]["corpus_shares"][1] == pytest.approx(shares | {"name": "long"})
+    assert f"{shares['mean']:.1%} ± {shares['std']:.1%}" in str(report)

@@ -7,8 +7,9 @@ import pytest
 import torch
 from lightning.pytorch import Trainer
 
-from seqdm import SeqdmError, TranslationDataModule
+from seqdm import Batch, SeqdmError, TranslationDataModule
 from tests.harness import QUIET, Model, fit
+from tests.processes import live_workers
 from tests.support import indices, make_module, random_pairs, write_pairs
 
 # 3 updates of 2 batches an epoch.
@@ -77,8 +78,10 @@ def test_only_the_new_loader_moves_on_by_itself():
     module = make_module(batching=BATCHING, val="train")
     old, new, val = module.train_dataloader(), module.loader(), module.loader("val")
     assert indices(old) == indices(old) == indices(new)
-    old.load_state_dict({"epoch": 1})
+    old.set_epoch(1)
     assert indices(old) == indices(new)
+    old.load_state_dict({"epoch": 3})  # as seqdm 0.1 saved it
+    assert (old.epoch, old.state_dict()["fingerprint"]["plan version"]) == (3, 1)
     assert indices(val) == indices(val) and val.epoch == 0
 
 
@@ -166,3 +169,24 @@ def test_evaluation_has_trainings_buckets_whatever_comes_first():
     module = make_module(**data)
     Trainer(**QUIET).validate(Model(), module, ckpt_path="run.ckpt", verbose=False)
     assert shapes(module) == expected
+
+
+def test_a_look_at_a_batch_leaves_cuda_unstarted(monkeypatch):
+    """Pinning would start it, and ddp_notebook could then not fork."""
+    pinned = []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(Batch, "pin_memory", lambda batch: pinned.append(batch) or batch)
+    next(iter(make_module().train_dataloader()))
+    assert not pinned
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    assert [next(iter(make_module().train_dataloader()))] == pinned
+
+
+def test_only_a_splits_sole_loader_keeps_idle_workers():
+    module = make_module(val=["train", "train"], test="train", loading={"num_workers": 1})
+    several, sole = module.loader("val"), module.loader("test")
+    assert all(list(loader) for loader in several.values())
+    assert not live_workers()
+    assert list(sole)
+    assert len(live_workers()) == 1
+    module.teardown()

@@ -4,11 +4,9 @@ import pytest
 import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import GradientAccumulationScheduler
-from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.tuner import Tuner
 
-from seqdm import SeqdmError
-from seqdm.trainer.checks import check_data_parallel
+from seqdm import SeqdmError, TranslationDataModule
 from tests.harness import QUIET, Model, Recorder, fit, run
 from tests.processes import live_workers
 from tests.support import indices, make_module, random_pairs, write_pairs
@@ -40,15 +38,6 @@ def test_a_conflicting_trainer_is_refused():
         Trainer(max_epochs=1, **QUIET).fit(manual, make_module(**DATA))
 
 
-def test_a_model_parallel_strategy_is_refused():
-    class Sharded(DDPStrategy):
-        distributed_sampler_kwargs = property(lambda self: {"num_replicas": 1, "rank": 0})
-
-    check_data_parallel(Trainer(devices=2, strategy="ddp", **QUIET))
-    with pytest.raises(SeqdmError, match="1 data-parallel replicas on 2 ranks"):
-        check_data_parallel(Trainer(devices=2, strategy=Sharded(), **QUIET))
-
-
 def test_a_trainer_sees_the_epochs_that_a_bare_loader_gives():
     data = {"batching": {"max_tokens": 160}}
     updates, loader = run("run", data)["updates"], make_module(**data).train_dataloader()
@@ -63,6 +52,73 @@ def test_a_loader_given_without_the_module_still_follows_the_epochs():
     data, model = {"batching": {"max_tokens": 160}}, Model()
     Trainer(max_epochs=2, **QUIET).fit(model, make_module(**data).train_dataloader())
     assert model.weights().equal(run("run", data)["weights"])
+
+
+def test_without_its_module_a_loader_is_exact_or_says_so():
+    class Forgetful(TranslationDataModule):
+        def setup(self, stage):
+            pass
+
+    remedy = r"is 2 of this loader's batches.*accumulates 1.*super\(\)\.setup"
+    with pytest.raises(SeqdmError, match=remedy):
+        fit("run", DATA, bare=True)
+    with pytest.raises(SeqdmError, match=remedy):
+        Trainer(max_epochs=1, **QUIET).fit(Model(), Forgetful(**make_module(**DATA).hparams))
+    with pytest.raises(SeqdmError, match="cannot apply val_every_n_updates"):
+        fit("run", {"val_every_n_updates": 2}, bare=True)
+    twice = {"bare": True, "trainer": {"accumulate_grad_batches": 2}}
+    with pytest.warns(UserWarning, match="mis-scales the loss"):
+        fit("run", {}, **twice)
+    whole = run("whole", DATA)["weights"]
+    assert run("bare", DATA, save_at=["batch_end"], **twice)["weights"].equal(whole)
+    assert run("rest", DATA, resume="bare-batch_end-1-2.ckpt", **twice)["weights"].equal(whole)
+    with pytest.raises(SeqdmError, match="middle of an update"):
+        fit("rest", DATA, resume="bare-batch_end-1-3.ckpt", **twice)
+
+
+@pytest.mark.parametrize("bare", [False, True])
+def test_overfitting_repeats_one_batch(bare):
+    options = {"overfit_batches": 1, "max_epochs": 10}
+    updates = run("run", {"batching": {"max_tokens": 100}}, bare=bare, trainer=options)["updates"]
+    assert list(updates.values()) == [updates[0]] * 10
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        ({"val": "train"}, {"val_check_interval": 2}, "counts batches.*val_every_n_updates"),
+        ({"val": "train"}, {"val_check_interval": 0.5}, "counts batches.*val_every_n_updates"),
+        ({"val_every_n_updates": 2}, {}, "no effect without `val`"),
+        ({}, {"limit_train_batches": 3}, "partly filled.*multiple of 2"),
+    ],
+)
+def test_options_that_do_not_follow_the_updates_give_a_warning(data, options, message):
+    with pytest.warns(UserWarning, match=message):
+        fit("run", DATA | data, trainer=options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"val_check_interval": 1},
+        {"val_check_interval": "00:01:00:00"},
+        {"check_val_every_n_epoch": 2},
+    ],
+)
+def test_only_one_option_decides_when_to_validate(options):
+    with pytest.raises(SeqdmError, match="val_every_n_updates=2 decides"):
+        fit("run", DATA | {"val": "train", "val_every_n_updates": 2}, trainer=options)
+
+
+def test_a_second_fit_keeps_the_plan_that_the_first_resumed():
+    data = DATA | {"val": "train", "val_every_n_updates": 2}
+    whole = run("whole", data, save_at=["batch_end"])
+    model, trainer = Model(), Trainer(max_epochs=1, **QUIET)
+    module = make_module(**data | {"batching": DATA["batching"] | {"max_tokens": 60}})
+    trainer.fit(model, module, ckpt_path="whole-batch_end-0-2.ckpt")
+    trainer.fit_loop.max_epochs = 2
+    trainer.fit(model, module)
+    assert (model.weights() - whole["weights"]).abs().max() < 1e-9
 
 
 @pytest.mark.parametrize("start_method", [None, "spawn"])
@@ -126,3 +182,23 @@ def test_a_learning_rate_search_leaves_the_run_as_it_was():
     Tuner(trainer).lr_find(model, datamodule=module, num_training=4, update_attr=False)
     trainer.fit(model, module)
     assert model.weights().equal(run("run", DATA)["weights"])
+
+
+def test_the_other_lightning_package_is_named():
+    import pytorch_lightning as other
+
+    class Theirs(other.LightningModule):
+        training_step = configure_optimizers = lambda *_: None
+
+    def trainer():
+        return other.Trainer(max_epochs=1, **QUIET)
+
+    for given in ("train_dataloaders", "datamodule"):
+        with pytest.raises(SeqdmError, match=r"LightningModule from lightning\.pytorch"):
+            trainer().fit(Theirs(), **{given: make_module()})
+    with pytest.raises(SeqdmError, match="the Trainer accumulates 1"):
+        trainer().fit(Theirs(), make_module(**DATA).train_dataloader())
+
+
+def test_printing_a_module_prepares_nothing():
+    assert str(make_module("absent")) == "TranslationDataModule(train=['de-en'])"

@@ -32,6 +32,7 @@ def corpus():
 
 
 @pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.filterwarnings("ignore:.*counts batches")
 def test_every_checkpoint_resumes_with_the_next_update_and_due_validation(schedule, recwarn):
     options = {"trainer": SCHEDULES[schedule], "schedule": True}
     whole = run("whole", DATA, save_at=HOOKS, **options)
@@ -138,6 +139,7 @@ def test_a_subclass_and_a_copied_corpus_still_resume():
     [
         ({"seed": 1}, "seed is 0 in the checkpoint and 1 now"),
         ({"batching": {"max_tokens": 99}}, "max_tokens is 160 in the checkpoint and 99 now"),
+        ({"batching": DATA["batching"] | {"plan_tokens": 99}}, "plan_tokens is 160 in the check"),
         ({"train": "val"}, r"data is \w+ \(60 pairs\) in the checkpoint and \w+ \(5 pairs\) now"),
         ({"tokenization": {"vocab_size": 300}}, r"tokenizer is \w+ in the checkpoint and \w+ now"),
     ],

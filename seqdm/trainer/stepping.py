@@ -1,0 +1,55 @@
+"""Tell whether the batch under way is already in the weights."""
+
+from typing import Any
+
+from lightning.pytorch import Trainer
+from torch.optim import Optimizer
+from torch.utils.hooks import RemovableHandle
+
+from seqdm.trainer.signals import Signals
+
+
+class StepWatch:
+    """Lightning counts an optimizer step some time after the weights have moved."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+        environment = getattr(trainer.strategy, "cluster_environment", None)
+        self._signals = Signals(getattr(environment, "requeue_signal", None))
+        self._step_before: int | None = None
+        self._hook: RemovableHandle | None = None
+        self._moved = False
+
+    @property
+    def in_batch(self) -> bool:
+        return self._step_before is not None
+
+    @property
+    def uncounted(self) -> bool:
+        return self._moved and self._step_before == self._trainer.global_step
+
+    @property
+    def stepped(self) -> bool:
+        return self.in_batch and (self._moved or self._step_before != self._trainer.global_step)
+
+    def start_batch(self) -> None:
+        self._step_before = self._trainer.global_step
+
+    def start_step(self, optimizer: Optimizer) -> None:
+        self._signals.hold()
+        if self._hook is None and self._trainer.lightning_module.automatic_optimization:
+            self._hook = optimizer.register_step_post_hook(self._note_move)
+
+    def end_batch(self) -> None:
+        """Signals that were held back are handled here."""
+        self._step_before, self._moved = None, False
+        self.stop(deliver=True)
+
+    def stop(self, *, deliver: bool = False) -> None:
+        if self._hook is not None:
+            self._hook.remove()
+            self._hook = None
+        self._signals.release(deliver=deliver)
+
+    def _note_move(self, *_: Any) -> None:
+        self._moved = True
