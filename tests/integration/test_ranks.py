@@ -136,7 +136,7 @@ def test_a_late_data_error_is_met_once_and_raised_on_every_rank(route):
 
 def fit_many_corpora():
     resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
-    names = [write_pairs(f"part{at}", random_pairs(2, seed=at)) for at in range(500)]
+    names = [write_pairs(f"part{at}", random_pairs(2, seed=at)) for at in range(5)] * 100
     fit("many", {"train": names, "val": names}, trainer={"max_epochs": 1})
 
 

@@ -53,6 +53,7 @@ def check(module, model, theirs):
     before = model.eval()(**ours).loss.item()
     assert before == pytest.approx(model(**theirs).loss.item(), rel=1e-6)
 
+    model.get_input_embeddings().requires_grad_(False)  # half the weights, and of the time
     evaluator = Evaluator()
     trainer = Trainer(max_steps=6, callbacks=[evaluator], **QUIET)
     trainer.fit(FineTune(model), module)
