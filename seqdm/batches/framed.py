@@ -1,20 +1,26 @@
 """One side of some Pairs, between its special ids."""
 
+from functools import cache
+
 import numpy as np
 
 from seqdm.batches.pairs import Pairs
 from seqdm.tokenization.factors import FRAME
 
+_TABLE_WIDTH = 256
+
+
+@cache
+def _masks(width: int) -> np.ndarray:
+    """Row n is True from column n on. Copying rows is several times quicker than comparing."""
+    return np.arange(width) >= np.arange(width + 1)[:, None]
+
 
 class Framed:
     def __init__(self, pairs: Pairs, side: str) -> None:
         self._pairs, self._side, self._tokens = pairs, side, pairs.columns[side]
-        frame, counts = pairs.frame, self._tokens.lengths
-        self._head, self._tail, self._extra = (
-            frame.heads[side],
-            frame.tails[side],
-            frame.extra(side),
-        )
+        self._head, self._tail, self._extra = pairs.frame.sides[side]
+        counts = self._tokens.lengths
         # Several times quicker than min() and max() on an array this small.
         self.shortest = counts.item(counts.argmin()) + self._extra
         self.longest = counts.item(counts.argmax()) + self._extra
@@ -27,7 +33,9 @@ class Framed:
     def padding(self, width: int) -> np.ndarray:
         if self.shortest == width:
             return np.zeros((len(self._tokens.starts), width), bool)
-        return np.arange(width, dtype=np.int32) >= self.lengths.astype(np.int32)[:, None]
+        if width <= _TABLE_WIDTH:
+            return _masks(width).take(self.lengths, axis=0)
+        return np.arange(width) >= self.lengths[:, None]
 
     def ids(self, width: int, at: int | np.ndarray = 0) -> np.ndarray:
         """Head, tokens and tail, from column `at` on. Other cells hold anything."""

@@ -45,9 +45,9 @@ class Layout(ABC):
         """The fields of a Batch. There is one gather a side and corpus, and no loop over rows."""
         framed = [(Framed(pairs, "source"), Framed(pairs, "target")) for pairs in groups]
         columns, steps = self._widths(framed)
-        multiple = self.batching.pad_to_multiple_of
-        columns = max(round_up(columns, multiple), spec.source)
-        steps = max(round_up(steps, multiple), spec.target)
+        if (multiple := self.batching.pad_to_multiple_of) > 1 or spec.target:
+            columns = max(round_up(columns, multiple), spec.source)
+            steps = max(round_up(steps, multiple), spec.target)
         blocks, labels = [], 0
         for pairs, (source, target) in zip(groups, framed, strict=True):
             block, count = self._pad(source, target, columns, steps)
