@@ -7,10 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+from hypothesis import strategies as st
+
 from seqdm import TranslationDataModule
 from seqdm.datamodule import factory_of
 
 ROOT = Path(__file__).parents[1]
+INPUTS = ROOT / "tests/inputs"
 WORDS = [a + b for a in ("ka", "lo", "mi", "nu", "pe", "ri") for b in ("n", "st", "ba", "xo", "ü")]
 
 
@@ -28,6 +31,18 @@ def write_pairs(prefix, pairs, langs=("de", "en")):
     for side, lang in enumerate(langs):
         Path(f"{prefix}.{lang}").write_bytes("".join(f"{pair[side]}\n" for pair in pairs).encode())
     return str(prefix)
+
+
+@st.composite
+def damaged(draw, data):
+    """Arbitrary bytes, or `data` with a few stretches replaced by them."""
+    marks = st.sampled_from([b"\xff\xfe", b"\xef\xbb\xbf", b"BZh9", b"\xfd7zXZ\0", b"de", b"id"])
+    syntax = st.lists(st.sampled_from(b'\t\n\r ,;"\\{}[]<>&:/-_\0019e'), max_size=4).map(bytes)
+    for _ in range(draw(st.integers(1, 3))):
+        start = draw(st.integers(0, len(data)))
+        stop = start + draw(st.sampled_from([0, 1, 4, len(data)]))
+        data = data[:start] + draw(st.binary() | marks | syntax) + data[stop:]
+    return data
 
 
 def make_module(train="train", **arguments):

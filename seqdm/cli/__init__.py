@@ -91,13 +91,14 @@ def _parser() -> argparse.ArgumentParser:
     show.add_argument("--batches", type=_count, default=2, help="how many batches")
     show.add_argument("--rows", type=_count, default=4, help="how many rows of each")
 
-    cache = commands.add_parser("cache", help="list or remove prepared data")
+    cache = commands.add_parser("cache", help="list, verify or remove prepared data")
     actions = cache.add_subparsers(dest="action", required=True)
     listing = actions.add_parser("list", help="list the entries")
+    verify = actions.add_parser("verify", help="check every byte of every entry")
     remove = actions.add_parser("remove", help="remove entries")
     remove.add_argument("keys", nargs="*", help="keys from the list, or their first characters")
     remove.add_argument("--all", action="store_true", help="remove every entry")
-    for action in (listing, remove):
+    for action in (listing, verify, remove):
         action.add_argument(*_spellings("cache_dir"), help=_DATA_FLAGS["cache_dir"])
     return parser
 

@@ -14,7 +14,19 @@ _SHORT_KEY = 12
 
 def run(args: Namespace) -> None:
     cache = Cache(args.cache_dir)
-    return _list(cache) if args.action == "list" else _remove(cache, args.keys, args.all)
+    if args.action == "remove":
+        return _remove(cache, args.keys, args.all)
+    return _list(cache) if args.action == "list" else _verify(cache)
+
+
+def _verify(cache: Cache) -> None:
+    folders = [folder for folder in cache.folders() if not folder.suffix]
+    if damaged := [str(folder) for folder in folders if not cache.verify(folder)]:
+        raise SeqdmError(
+            f"Damaged: {', '.join(damaged)}. The next run prepares each again from its text, "
+            "unless the cache is read-only: then copy it anew."
+        )
+    print(f"All {len(folders)} entries in {visible(str(cache.folder))} are whole.")
 
 
 def _list(cache: Cache) -> None:

@@ -6,12 +6,17 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from seqdm.corpus import lines
 from seqdm.corpus.chunk import Chunk
-from seqdm.corpus.columns import choose_columns
+from seqdm.corpus.columns import check_numbering, choose_columns
+from seqdm.corpus.files import byte_blocks
+from seqdm.corpus.foreign import refuse_binary
 from seqdm.corpus.options import SplitCorpus
 from seqdm.errors import SeqdmError
 
 CHUNK_ROWS = 20_000
+# Parquet can hold gigabytes of text in kilobytes, so it is unpacked a few rows at a time.
+_PARQUET_ROWS = 128
 
 
 def read_parquet(path: Path, corpus: SplitCorpus) -> Iterator[Chunk]:
@@ -21,12 +26,25 @@ def read_parquet(path: Path, corpus: SplitCorpus) -> Iterator[Chunk]:
         with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
             names = file.schema_arrow.empty_table().flatten().column_names
             used = [names[at] for at in choose_columns(names, corpus, str(path)).values()]
-            batches = file.iter_batches(CHUNK_ROWS, columns=used)
-            yield from _chunks((pa.table(batch) for batch in batches), corpus, str(path), used)
+            batches = file.iter_batches(_PARQUET_ROWS, columns=used, use_threads=False)
+            yield from _chunks(_joined(batches), corpus, str(path), names, used)
     except (pa.ArrowException, OSError) as error:
+        refuse_binary(path, next(byte_blocks(path, 8192), b"").removeprefix(b"PAR1"))
         raise SeqdmError(
             f"Cannot read {path} as Parquet: {error} If it is cut short, fetch it again."
         ) from None
+
+
+def _joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    held, size = [], 0
+    for batch in batches:
+        held.append(batch)
+        size += batch.get_total_buffer_size()
+        if size > 2 * lines.BLOCK_BYTES or len(held) * _PARQUET_ROWS >= CHUNK_ROWS:
+            yield pa.Table.from_batches(held)
+            held, size = [], 0
+    if held:
+        yield pa.Table.from_batches(held)
 
 
 def read_tables(
@@ -34,15 +52,18 @@ def read_tables(
 ) -> Iterator[Chunk]:
     names = schema.empty_table().flatten().column_names
     used = [names[at] for at in choose_columns(names, corpus, name).values()]
-    return _chunks(tables, corpus, name, used)
+    return _chunks(tables, corpus, name, names, used)
 
 
 def _chunks(
-    tables: Iterable[pa.Table], corpus: SplitCorpus, name: str, used: list[str]
+    tables: Iterable[pa.Table], corpus: SplitCorpus, name: str, names: list[str], used: list[str]
 ) -> Iterator[Chunk]:
     done = 0
     for table in tables:
         table = table.flatten()
+        if not done and len(table):
+            for key, column in zip(corpus.langs, used, strict=False):
+                check_numbering(key, column, table[column][0].as_py(), corpus, name, names)
         columns = {
             key: _text(table[column], column, name)
             for key, column in zip([*corpus.langs, *corpus.factors], used, strict=True)

@@ -1,47 +1,80 @@
-"""Decide which of a table's columns hold the text."""
+"""Decide which of a table's columns hold the text. docs/data.md states the rule."""
 
+from collections.abc import Sequence
+
+from seqdm.corpus.languages import same_language
 from seqdm.corpus.options import SplitCorpus
 from seqdm.errors import SeqdmError
 
 _ALIASES = {"source": ("source", "src"), "target": ("target", "tgt", "trg")}
+# Indonesian and Norwegian, but far more often the rows' numbers.
+_NUMBERING = ("id", "no")
 
 
-def wanted_columns(corpus: SplitCorpus) -> dict[str, list[str | int]]:
-    """For each side and factor, the names it may go by, the best first."""
-    wanted: dict[str, list[str | int]] = {}
-    for side, lang in corpus.langs.items():
-        chosen = getattr(corpus, f"{side}_column")
-        usual = [lang, f"translation.{lang}", *_ALIASES[side]]
-        if len(corpus.langs) == 1:
-            usual.append("text")
-        wanted[side] = [chosen] if chosen is not None else [*usual]
-    return wanted | {key: [name] for key, name in corpus.factors.items()}
+def chosen_columns(corpus: SplitCorpus) -> dict[str, str | int | None]:
+    """For each side and factor, the column that the user gave, if any."""
+    return {side: getattr(corpus, f"{side}_column") for side in corpus.langs} | corpus.factors
 
 
-def matches(names: list[str], candidates: list[str | int]) -> list[int]:
-    """The positions in `names` of the best candidate there, whatever its case and spacing."""
+def find_column(
+    names: Sequence[str], key: str, corpus: SplitCorpus, *, exact: bool = False
+) -> list[int]:
+    """The best-named columns for a side or factor. If `exact`, no language's other names count."""
+    chosen = chosen_columns(corpus)[key]
+    if isinstance(chosen, int):
+        return [chosen] if 0 <= chosen < len(names) else []
     folded = [name.strip().casefold() for name in names]
-    for candidate in candidates:
-        if isinstance(candidate, int):
-            return [candidate] if 0 <= candidate < len(names) else []
-        if found := [at for at, name in enumerate(folded) if name == candidate.strip().casefold()]:
-            return found
-    return []
+
+    def spelled(wanted: str) -> list[int]:
+        return [at for at, name in enumerate(folded) if name == wanted.strip().casefold()]
+
+    if chosen is not None:
+        return spelled(chosen)
+    lang, numbering = corpus.langs[key], [at for name in _NUMBERING for at in spelled(name)]
+    if found := sorted(set(spelled(lang)) - set(numbering)) or spelled(f"translation.{lang}"):
+        return found
+    meant = [
+        at
+        for at, name in enumerate(folded)
+        if not exact and same_language(name.removeprefix("translation."), lang)
+    ]
+    aliases = [*_ALIASES[key], *["text"] * (len(corpus.langs) == 1)]
+    ranked = [[at for at in meant if at not in numbering], meant, spelled(lang)]
+    return next(filter(None, [*ranked, *map(spelled, aliases)]), [])
 
 
-def choose_columns(names: list[str], corpus: SplitCorpus, place: str) -> dict[str, int]:
-    chosen: dict[str, int] = {}
-    for key, candidates in wanted_columns(corpus).items():
-        found = matches(names, candidates)
-        if len(found) != 1 or found[0] in chosen.values():
+def choose_columns(
+    names: Sequence[str], corpus: SplitCorpus, place: str, first: Sequence[object] = ()
+) -> dict[str, int]:
+    """`first` holds the values of the first row."""
+    columns: dict[str, int] = {}
+    for key, chosen in chosen_columns(corpus).items():
+        found, wanted = find_column(names, key, corpus), chosen or corpus.langs.get(key)
+        if len(found) != 1 or found[0] in columns.values():
             problem = "has ambiguous columns for" if found else "has no column"
-            raise column_error(f"{place} {problem} {candidates[0]!r}", names)
-        chosen[key] = found[0]
-    return chosen
+            raise column_error(f"{place} {problem} {wanted!r}", names)
+        [columns[key]] = found
+        if first:
+            check_numbering(key, names[found[0]], first[found[0]], corpus, place, names)
+    return columns
 
 
-def column_error(problem: str, names: list[str]) -> SeqdmError:
+def check_numbering(
+    key: str, name: str, first: object, corpus: SplitCorpus, place: str, names: Sequence[str]
+) -> None:
+    """`first` is the first value of the column `name`, which is about to be read as `key`."""
+    guessed = chosen_columns(corpus)[key] is None
+    if guessed and name.strip().casefold() in _NUMBERING and is_numbering(str(first)):
+        raise column_error(f"{place} has numbers and not text in {name!r}", names)
+
+
+def is_numbering(cell: str) -> bool:
+    """Such as `7`, `s12` or `doc-3`."""
+    return len(cell.split()) == 1 and cell.isascii() and any(map(str.isdigit, cell))
+
+
+def column_error(problem: str, names: Sequence[str], remedy: str = "") -> SeqdmError:
     return SeqdmError(
-        f"{problem}. Its columns are {[name[:60] for name in names]}. Choose by name or by 0-based "
-        "number with Corpus(source_column=..., target_column=...)."
+        f"{problem}. Its columns are {[name[:60] for name in names[:50]]}. Choose by name or by "
+        f"0-based number with Corpus(source_column=..., target_column=...){remedy}."
     )

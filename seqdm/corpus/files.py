@@ -15,6 +15,7 @@ import filetype
 import pyarrow as pa
 import xz
 
+from seqdm.corpus.foreign import refuse_binary, refuse_markup
 from seqdm.errors import SeqdmError
 
 # Python's own bz2 and lzma readers, and xopen with them, stop without a word at padding between
@@ -36,11 +37,13 @@ _MARKS = {
 }
 
 
-def utf8_blocks(path: Path, encoding: str, size: int) -> Iterator[bytes]:
+def utf8_blocks(path: Path, encoding: str, size: int, *, markup: bool = False) -> Iterator[bytes]:
     """The file's text. A byte-order mark overrides `encoding`."""
     blocks = byte_blocks(path, size)
     first, line = next(blocks, b""), 1
+    refuse_binary(path, first[:8192])
     encoding = next((name for mark, name in _MARKS.items() if first.startswith(mark)), encoding)
+    refuse_markup(path, first[:8192].decode(encoding, "replace").encode(), allow_xml=markup)
     wide = re.match(rb"([^\0]\0){8}|(\0[^\0]){8}", first) and b"\n" in first
     if wide and codecs.lookup(encoding).name == "utf-8":
         raise SeqdmError(
@@ -66,7 +69,7 @@ def utf8_blocks(path: Path, encoding: str, size: int) -> Iterator[bytes]:
 def byte_blocks(path: Path, size: int) -> Iterator[bytes]:
     """The file's bytes, decompressed by what it holds and not by its name."""
     try:
-        with _OPENERS.get(_kind(path), partial(Path.open, mode="rb"))(path) as file:
+        with _OPENERS.get(compression_of(path), partial(Path.open, mode="rb"))(path) as file:
             yield from iter(partial(file.read, size), b"")
     except (OSError, EOFError, zlib.error, lzma.LZMAError, xz.XZError) as error:
         raise SeqdmError(
@@ -74,7 +77,7 @@ def byte_blocks(path: Path, size: int) -> Iterator[bytes]:
         ) from None
 
 
-def _kind(path: Path) -> str:
+def compression_of(path: Path) -> str:
     with path.open("rb") as file:
         head = file.read(8192)
     # filetype would take any text that starts with "BZh" for bzip2.

@@ -12,7 +12,8 @@ from seqdm.corpus.text import Text
 from seqdm.errors import MissingInputError, SeqdmError
 
 _NAME = re.compile(
-    r"hf://(?P<repo>[^/@:]+/[^/@:]+)(/(?P<config>[^@:]+))?(@(?P<revision>[^:]+))?(:(?P<split>.+))?"
+    r"hf://(datasets/)?(?P<repo>[^/@:]+/[^/@:]+)(/(?P<config>[^@:]+))?"
+    r"(@(?P<revision>[^:]+))?(:(?P<split>.+))?"
 )
 _USUAL_SPLITS = {
     "train": ("train",),
@@ -26,29 +27,56 @@ def open_hub(name: str, corpus: SplitCorpus) -> Text:
     parts = _NAME.fullmatch(name)
     if parts is None:
         raise SeqdmError(f"{name} is not of the form hf://owner/name[/config][@revision][:split].")
-    return open_dataset(_load(name, **parts.groupdict()), corpus, name)
+    return open_dataset(_load(name, **parts.groupdict()), corpus, name, opened=True)
 
 
-def open_folder(folder: Path, split: str | None, corpus: SplitCorpus) -> Text:
-    """A `save_to_disk` folder, or a local copy of a data set repository."""
-    import datasets
-
-    if not any((folder / name).exists() for name in ("state.json", "dataset_dict.json")):
-        if not (folder / "README.md").exists():
+def open_local(name: str, corpus: SplitCorpus) -> Text | None:
+    """`folder[/config][:split]`, from `save_to_disk` or a copy of a data set repository."""
+    start, _, end = name.rpartition(":")
+    for place, split in [(name, None), (start, end)][: 1 + bool(start)]:
+        folder = Path(place).expanduser()
+        if any((folder / file).exists() for file in ("state.json", "dataset_dict.json")):
+            return open_dataset(_load_saved(folder), corpus, str(folder), split, opened=True)
+        if (folder / "README.md").exists():
+            data = _load(name, str(folder), split=split)
+        elif folder.name in _configs(folder.parent):
+            data = _load(name, str(folder.parent), folder.name, split=split)
+        elif folder.is_dir():
             raise SeqdmError(
                 f"{folder} is a folder, but neither from save_to_disk nor a data set repository "
-                f"with a README.md. Name its files, as in {folder / 'train'} or "
-                f"{folder / '*.parquet'}."
+                f"with a README.md. Name its files, as in {folder / corpus.split} or "
+                f"{folder / corpus.split}*.parquet."
             )
-        return open_dataset(_load(str(folder), str(folder), split=split), corpus, str(folder))
+        else:
+            continue
+        return open_dataset(data, corpus, str(folder), opened=True)
+    return None
+
+
+def _configs(repository: Path) -> list[str]:
+    """Those that its README.md declares."""
+    from huggingface_hub import metadata_load
+
     try:
-        data = datasets.load_from_disk(str(folder))
+        card = metadata_load(repository / "README.md") or {}
+        return [config["config_name"] for config in card.get("configs", [])]
+    except Exception:  # any folder may have a README.md, with anything in it
+        return []
+
+
+def _load_saved(folder: Path) -> Any:
+    import datasets
+
+    try:
+        return datasets.load_from_disk(str(folder))
     except (OSError, ValueError, KeyError) as error:
         raise SeqdmError(f"Cannot open {folder}: {error}. Save the data set again.") from None
-    return open_dataset(data, corpus, str(folder), split)
 
 
-def open_dataset(data: Any, corpus: SplitCorpus, name: str, split: str | None = None) -> Text:
+def open_dataset(
+    data: Any, corpus: SplitCorpus, name: str, split: str | None = None, *, opened: bool = False
+) -> Text:
+    """`opened` tells that seqdm loaded it, so that no function of the user's has changed it."""
     import datasets
 
     if isinstance(data, datasets.DatasetDict):
@@ -73,7 +101,10 @@ def open_dataset(data: Any, corpus: SplitCorpus, name: str, split: str | None = 
         tables = data.with_format("arrow").iter(CHUNK_ROWS)
         return read_tables(tables, data.data.schema, corpus, name)
 
-    backing = [Path(file["filename"]) for file in data.cache_files]
+    # A fingerprint covers a function's code and not what it reads, so only files vouch for rows.
+    tables = (table for table in (data.data, data._indices) if table is not None)
+    on_disk = opened or all(isinstance(one, datasets.table.MemoryMappedTable) for one in tables)
+    backing = [Path(file["filename"]) for file in data.cache_files if on_disk]
     return Text(corpus, [name], [read], backing=backing, version=data._fingerprint)
 
 
@@ -87,7 +118,11 @@ def _load(
     import datasets
 
     try:
-        return datasets.load_dataset(repo, config, split=split, revision=revision)
+        builder = datasets.load_dataset_builder(repo, config, revision=revision)
+        if type(builder).__name__ == "Cache":
+            builder = _cached_revision(builder, repo, revision or "main")
+        builder.download_and_prepare()
+        return builder.as_dataset(split)
     except ConnectionError as error:
         raise MissingInputError(
             f"Cannot reach {name}: {error}. Connect once to download it, or use local files."
@@ -95,6 +130,20 @@ def _load(
     # datasets and its HTTP client raise a dozen unrelated types for a wrong name.
     except Exception as error:
         raise SeqdmError(
-            f"Cannot load {name}: {error} Check the name, config, revision and split; "
+            f"Cannot load {name}: {error} Check each part of name[/config][@revision][:split]; "
             "for a private or gated data set, run `hf auth login`."
         ) from error
+
+
+def _cached_revision(latest: Any, repo: str, revision: str) -> Any:
+    """Offline, `datasets` takes whichever revision it has cached last."""
+    from huggingface_hub import try_to_load_from_cache
+
+    card = try_to_load_from_cache(repo, "README.md", revision=revision, repo_type="dataset")
+    commit = Path(card).parent.name if isinstance(card, str) else revision
+    if Path(latest.cache_dir).with_name(commit.replace("/", "-")).is_dir():
+        names = {"dataset_name": latest.dataset_name, "config_name": latest.config.name}
+        return type(latest)(repo_id=repo, version=str(latest.config.version), hash=commit, **names)
+    if revision != "main":
+        raise ConnectionError(f"revision {revision} is not among those cached")
+    return latest

@@ -1,80 +1,72 @@
-"""Read one JSON object a line."""
+"""Read JSON: one object a line, or one array of objects."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import ijson
 import numpy as np
-import pyarrow as pa
 
-from seqdm.corpus.chunk import Chunk, is_blank
-from seqdm.corpus.columns import choose_columns
-from seqdm.corpus.lines import read_lines
+from seqdm.corpus import lines
+from seqdm.corpus.chunk import Chunk, is_blank, long_line_error
+from seqdm.corpus.files import utf8_blocks
 from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.records import Records, record_chunks
 from seqdm.errors import SeqdmError
 
-Keys = tuple[str, ...]
+# ijson would turn the first half of a surrogate pair, alone, into a question mark.
+_HALF_PAIR = re.compile(
+    rb"(?<!\\)(\\\\)*\\ud[89ab]..(?=[^\\]|\\[^u]|\\u[^d]|\\ud[^c-f])", re.IGNORECASE
+)
 
 
-def read_jsonl(path: Path, corpus: SplitCorpus) -> Iterator[Chunk]:
+def read_json(path: Path, corpus: SplitCorpus) -> Iterator[Chunk]:
     encoding = corpus.encoding_of(next(iter(corpus.langs)))
-    line, skipped = 1, 0
-    chosen: dict[str, Keys] = {}
-    for block in read_lines(path, encoding, corpus.max_line_bytes):
+    start = next(filter(None, map(bytes.strip, utf8_blocks(path, encoding, 4096))), b"")
+    read = _array if re.match(rb"\[\s*($|[{\]])", start) else _object_lines
+    return record_chunks(read(path, encoding, corpus.max_line_bytes), path, corpus)
+
+
+def _object_lines(path: Path, encoding: str, limit: int) -> Iterator[Records]:
+    line = 1
+    for block in lines.read_lines(path, encoding, limit):
         rows = np.flatnonzero(~is_blank(block))
-        texts, numbers = block.take(rows), rows + line
+        values: list[Any] = []
+        try:
+            values.extend(map(json.loads, block.take(rows).to_pylist()))
+        except (ValueError, RecursionError) as error:
+            raise SeqdmError(
+                f"{path}, line {line + rows[len(values)]} is not valid JSON: "
+                f"{getattr(error, 'msg', error)}. Write one whole object a line, or one array."
+            ) from None
+        yield Records(values, rows + line, len(block) - len(rows))
         line += len(block)
-        skipped += len(block) - len(rows)
-        if not len(rows):
-            continue
-        if not chosen:
-            chosen = _choose(texts[:1000], numbers, path, corpus)
-        yield Chunk(_columns(texts, numbers, chosen, path), numbers, None, skipped)
-        skipped = 0
 
 
-def _choose(
-    texts: pa.Array, numbers: np.ndarray, path: Path, corpus: SplitCorpus
-) -> dict[str, Keys]:
-    seen: dict[Keys, None] = {}
-    for text, number in zip(texts.to_pylist(), numbers, strict=False):
-        for key, value in _object(text, path, number).items():
-            inner = [(key, name) for name in value] if isinstance(value, dict) else [(key,)]
-            seen.update(dict.fromkeys(inner))
-    paths = list(seen)
-    positions = choose_columns([".".join(keys) for keys in paths], corpus, str(path))
-    return {key: paths[at] for key, at in positions.items()}
-
-
-def _columns(
-    texts: pa.Array, numbers: np.ndarray, chosen: dict[str, Keys], path: Path
-) -> dict[str, pa.Array]:
-    columns: dict[str, list[bytes]] = {key: [] for key in chosen}
-    for text, number in zip(texts.to_pylist(), numbers, strict=True):
-        record = _object(text, path, number)
-        for key, keys in chosen.items():
-            value: Any = record
-            try:
-                for name in keys:
-                    value = None if value is None else value.get(name)
-                columns[key].append(b"" if value is None else value.encode())
-            except (AttributeError, UnicodeEncodeError):
-                raise SeqdmError(
-                    f"{path}, line {number}: {'.'.join(keys)!r} holds {value!r:.60}, which is not "
-                    "text. Make it a string of valid Unicode, or null."
-                ) from None
-    return {key: pa.array(values, pa.large_string()) for key, values in columns.items()}
-
-
-def _object(text: str, path: Path, line: int) -> dict[str, Any]:
+def _array(path: Path, encoding: str, limit: int) -> Iterator[Records]:
+    """An object's number stands for its line."""
+    values = ijson.sendable_list()
+    parser, done, waiting, tail = ijson.items_coro(values, "item"), 0, 0, b""
     try:
-        record = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        problem = getattr(error, "msg", error)
+        for block in utf8_blocks(path, encoding, lines.BLOCK_BYTES):
+            text = tail + block
+            escapes = b"\\ud" in text or b"\\uD" in text
+            if escapes and (half := _HALF_PAIR.search(text, max(0, len(tail) - 12))):
+                parser.send(text[len(tail) : half.start()] or b" ")
+                raise ValueError("half of a surrogate pair")
+            parser.send(block)
+            waiting, tail = 0 if values else waiting + len(block), text[-32:]
+            if waiting > 8 * limit:
+                raise long_line_error(f"{path}, object {done + 1}", limit)
+            yield Records(list(values), np.arange(done + 1, done + len(values) + 1))
+            done += len(values)
+            values.clear()
+        parser.close()
+    except (ijson.JSONError, ValueError, ArithmeticError) as error:
+        problem = str(error).partition("\n")[0].rstrip(".")
         raise SeqdmError(
-            f"{path}, line {line} is not valid JSON: {problem}. Write one whole object a line."
+            f"{path}, object {done + len(values) + 1} is not valid JSON: {problem}. Mend it, or "
+            "fetch the file again if it is cut short."
         ) from None
-    if not isinstance(record, dict):
-        raise SeqdmError(f"{path}, line {line} is no JSON object. Write one object a line.")
-    return record

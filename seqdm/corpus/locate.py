@@ -1,31 +1,32 @@
 """Work out what a split's string points at, and pick its reader."""
 
-import glob
-import re
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 
-from seqdm.corpus import hub, number_words
+from seqdm.corpus import globs, hub, number_words
 from seqdm.corpus.aligned import read_aligned
 from seqdm.corpus.arrow import CHUNK_ROWS, read_parquet, read_tables
 from seqdm.corpus.chunk import Chunk
-from seqdm.corpus.delimited import read_csv, read_tsv
-from seqdm.corpus.files import COMPRESSIONS
-from seqdm.corpus.jsonl import read_jsonl
+from seqdm.corpus.delimited import is_tabbed, read_csv, read_tsv
+from seqdm.corpus.files import COMPRESSIONS, utf8_blocks
+from seqdm.corpus.jsonl import read_json
 from seqdm.corpus.options import SplitCorpus
 from seqdm.corpus.text import Text
-from seqdm.errors import MissingInputError, SeqdmError, log
+from seqdm.corpus.tmx import read_tmx
+from seqdm.errors import MissingInputError, SeqdmError
 
 _TABLES: dict[str, Callable[[Path, SplitCorpus], Iterator[Chunk]]] = {
     ".tsv": read_tsv,
     ".csv": read_csv,
-    ".jsonl": read_jsonl,
-    ".ndjson": read_jsonl,
-    ".json": read_jsonl,
+    ".jsonl": read_json,
+    ".ndjson": read_json,
+    ".json": read_json,
     ".parquet": read_parquet,
+    ".tmx": read_tmx,
 }
 
 
@@ -59,17 +60,19 @@ def _arrow_table(table: pa.Table, corpus: SplitCorpus, name: str) -> Text:
 
 
 def _table_suffix(name: str) -> str | None:
-    path = Path(name.lower())
-    suffix = Path(path.stem).suffix if path.suffix in COMPRESSIONS else path.suffix
+    suffix = globs.uncompressed(Path(name)).suffix.lower()
     return suffix if suffix in _TABLES else None
 
 
 def _table_files(pattern: str, corpus: SplitCorpus) -> Text:
-    paths, suffix = _expand(pattern), _table_suffix(pattern)
-    if not paths or suffix is None:
+    """A file that is named as no kind of table is read as TSV."""
+    paths, suffix = globs.expand(pattern), _table_suffix(pattern) or ".tsv"
+    if not paths:
         raise MissingInputError(f"Found no file {pattern} for the {corpus.split} split.")
-    readers = [partial(_TABLES[suffix], path, corpus) for path in paths]
-    return Text(corpus, list(map(str, paths)), [*readers], paths, [suffix, corpus.factors])
+    names, readers = list(map(str, paths)), [partial(_TABLES[suffix], at, corpus) for at in paths]
+    if corpus.split == "train":
+        globs.check_one_split(pattern, names)
+    return Text(corpus, names, [*readers], paths, [suffix, corpus.factors], table=suffix)
 
 
 def _explicit_files(corpus: SplitCorpus) -> Text:
@@ -77,8 +80,17 @@ def _explicit_files(corpus: SplitCorpus) -> Text:
     for side, pattern in patterns.items():
         if pattern is None:
             raise SeqdmError(f"The {corpus.split} split needs Corpus({side}=...) too.")
-    found = {side: _expand(pattern) for side, pattern in patterns.items()}
+    found = {side: globs.expand(pattern) for side, pattern in patterns.items()}
     _check_found(found, {side: [pattern] for side, pattern in patterns.items()}, corpus)
+    [pattern, *others], [paths, *_] = patterns.values(), found.values()
+    if not others:
+        if corpus.table_options:
+            return _table_files(pattern, corpus)
+    elif found["source"] != found["target"]:
+        if len(set(map(len, found.values()))) == 1:
+            globs.check_pairing({patterns[side]: found[side] for side in found})
+    elif corpus.table_options or _table_suffix(pattern) or is_tabbed(paths[0], corpus):
+        return _table_files(pattern, corpus)
     return _aligned(found, corpus)
 
 
@@ -93,28 +105,32 @@ def _prefix_or_folder(prefix: str, corpus: SplitCorpus) -> Text:
         side: [f"{prefix}.{lang}{ending}" for ending in ("", *COMPRESSIONS)]
         for side, lang in langs.items()
     }
-    found = {side: _one_of_each(names) for side, names in tried.items()}
+    found = {side: globs.one_of_each(names) for side, names in tried.items()}
     if not any(found.values()):
-        folder, _, split = prefix.rpartition(":")
-        if Path(prefix).expanduser().is_dir():
-            return hub.open_folder(Path(prefix).expanduser(), None, corpus)
-        if folder and Path(folder).expanduser().is_dir():
-            return hub.open_folder(Path(folder).expanduser(), split, corpus)
+        if text := hub.open_local(prefix, corpus):
+            return text
+        paths = globs.expand(prefix)
+        if paths and corpus.table_options:
+            return _table_files(prefix, corpus)
         if len(langs) == 1:
-            found = {side: _expand(prefix) for side in langs}
+            found = dict.fromkeys(langs, paths)
             tried = {side: [prefix, *names] for side, names in tried.items()}
-        elif Path(prefix).is_file():
+        elif len(paths) == 1:
+            next(utf8_blocks(paths[0], "latin-1", 8192), None)  # names a foreign format
             raise SeqdmError(
-                f"{prefix} is one file, and not a table ({', '.join(_TABLES)}). Give the prefix "
-                "that two line-aligned files share, or Corpus(source=..., target=...)."
+                f"{prefix} is one file, and not a table ({', '.join(_TABLES)}). If it is one, set "
+                "Corpus(delimiter='\\t'). Otherwise give the prefix that two line-aligned files "
+                "share, or Corpus(source=..., target=...)."
             )
     _check_found(found, tried, corpus)
-    if len({tuple(_stem(path) for path in paths) for paths in found.values()}) > 1:
-        stems = [{_stem(path) for path in paths} for paths in found.values()]
+    if len({tuple(globs.stem(path) for path in paths) for paths in found.values()}) > 1:
+        stems = [{globs.stem(path) for path in paths} for paths in found.values()]
         raise SeqdmError(
             f"{min(set.union(*stems) - set.intersection(*stems))} has a file for only one of "
             f"{list(langs.values())}. Add the other, or narrow {prefix}."
         )
+    if corpus.split == "train":
+        globs.check_one_split(prefix, list(map(str, found["target"])))
     return _aligned(found, corpus)
 
 
@@ -131,8 +147,11 @@ def _check_found(
 
 
 def _aligned(found: dict[str, list[Path]], corpus: SplitCorpus) -> Text:
+    if corpus.table_options:
+        unused = ", ".join(corpus.table_options)
+        warnings.warn(f"{corpus.name} is read as whole lines, so remove {unused}.", stacklevel=2)
     for key, pattern in corpus.factors.items():
-        found[key] = _expand(pattern)
+        found[key] = globs.expand(pattern)
         _check_found(found, {key: [pattern]}, corpus)
     if len(set(map(len, found.values()))) > 1:
         counts = ", ".join(f"{len(paths)} like {paths[0]}" for paths in found.values())
@@ -145,30 +164,3 @@ def _aligned(found: dict[str, list[Path]], corpus: SplitCorpus) -> Text:
         [path for group in groups for path in group.values()],
         list(found),
     )
-
-
-def _one_of_each(patterns: list[str]) -> list[Path]:
-    """Where a file is there both plain and compressed, the first form."""
-    chosen: dict[str, Path] = {}
-    for path in (path for pattern in patterns for path in _expand(pattern)):
-        if (first := chosen.setdefault(_stem(path), path)) != path:
-            log.info("Reading %s and not %s", first, path)
-    return [chosen[stem] for stem in sorted(chosen, key=_natural_order)]
-
-
-def _stem(path: Path) -> str:
-    return str((path.with_suffix("") if path.suffix in COMPRESSIONS else path).with_suffix(""))
-
-
-def _expand(pattern: str) -> list[Path]:
-    path = Path(pattern).expanduser()
-    if path.is_file():
-        return [path]
-    names = glob.glob(str(path), recursive=True)  # noqa: PTH207 (Path.glob takes no absolute path)
-    return [Path(name) for name in sorted(names, key=_natural_order) if Path(name).is_file()]
-
-
-def _natural_order(name: str) -> tuple[list[str | int], str]:
-    """Sorts part-2 before part-10."""
-    pieces = re.split(r"([0-9]+)", name)
-    return [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)], name

@@ -1,6 +1,7 @@
 """The long form of a split."""
 
 import codecs
+import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
@@ -9,6 +10,7 @@ from seqdm.errors import SeqdmError
 from seqdm.validation import as_group, changed_fields, check_fields
 
 SIDES = ("source", "target")
+TABLE_OPTIONS = ("source_column", "target_column", "header", "delimiter", "quoting")
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,8 @@ class Corpus:
         source_column: A table's source column, by name or 0-based number. Default: the language.
         target_column: A table's target column.
         header: Whether a TSV or CSV file names its columns. Default: look for the names.
-        delimiter: A CSV file's separator. Default: comma, semicolon, tab or bar, whichever fits.
+        delimiter: Default: tab, or in a .csv file comma, semicolon, tab or bar, whichever fits.
+        quoting: Whether cells may stand in quotes. Default: in a .csv file only.
         encoding: The files' encoding, or one for each language. A byte-order mark overrides it.
         bad_rows: What a training row with too many or too few cells gives: an error, or a drop.
         max_line_bytes: The longest line that is read. A longer one is an error.
@@ -44,6 +47,7 @@ class Corpus:
     target_column: str | int | None = None
     header: bool | None = None
     delimiter: str | None = None
+    quoting: bool | None = None
     encoding: str | dict[str, str] = "utf-8"
     bad_rows: Literal["error", "drop"] = "error"
     max_line_bytes: int = 1 << 20
@@ -59,8 +63,11 @@ class Corpus:
         check_fields(self, positive=("max_line_bytes", "weight"))
         if (self.data is None) == (self.source is None and self.target is None):
             raise SeqdmError("Give a Corpus either `data`, or `source` and `target` files.")
-        if self.delimiter is not None and len(self.delimiter) != 1:
-            raise SeqdmError(f"Corpus(delimiter={self.delimiter!r}) must be one character.")
+        if self.delimiter is not None and not re.fullmatch(r'[^"\r\n]', self.delimiter):
+            raise SeqdmError(
+                f"Corpus(delimiter={self.delimiter!r}) must be one character, and no quote or "
+                "line end."
+            )
         if self.name is not None and (not self.name or set(self.name) & set("/\\\0")):
             raise SeqdmError(f"Corpus(name={self.name!r}) names output files: use no slash in it.")
         for name in self.encoding.values() if isinstance(self.encoding, dict) else [self.encoding]:
@@ -105,7 +112,7 @@ class SplitCorpus(Corpus):
     @property
     def reading(self) -> dict[str, object]:
         """The settings that decide which text comes out of given bytes."""
-        names = ("source_column", "target_column", "header", "delimiter", "encoding", "bad_rows")
+        names = (*TABLE_OPTIONS, "encoding", "bad_rows")
         changed = changed_fields(self)
         return {"langs": self.langs} | {name: changed[name] for name in names if name in changed}
 
@@ -113,6 +120,16 @@ class SplitCorpus(Corpus):
         if isinstance(self.encoding, str):
             return self.encoding
         return self.encoding.get(self.langs[column.partition(".")[0]], "utf-8")
+
+    def sole_encoding(self, path: object) -> str:
+        if not isinstance(self.encoding, str):
+            raise SeqdmError(f"{path} is one file: give Corpus(encoding=...) one encoding.")
+        return self.encoding
+
+    @property
+    def table_options(self) -> list[str]:
+        """Those that are set."""
+        return [name for name in TABLE_OPTIONS if getattr(self, name) is not None]
 
     def fill_languages(self, template: str) -> str:
         """Not str.format: a prompt may hold other braces."""

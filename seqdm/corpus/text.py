@@ -25,6 +25,7 @@ class Text:
     form: object = None
     backing: list[Path] = field(default_factory=list)
     version: str = ""
+    table: str = ""  # the suffix of its kind, for table files
     # Filled in by `open_text`.
     digest: str = ""
     stamps: dict[Path, list[int]] = field(default_factory=dict)
@@ -65,5 +66,8 @@ class Text:
 
 def stamp(path: Path) -> list[int]:
     # The change time moves on every write, even one that restores the modification time.
-    stat = path.stat()
+    try:
+        stat = path.stat()
+    except OSError as error:
+        raise SeqdmError(f"{path} went away while it was being read: {error.strerror}.") from None
     return [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino]

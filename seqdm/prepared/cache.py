@@ -15,7 +15,7 @@ from seqdm.errors import SeqdmError, log
 from seqdm.hashing import digest_file, digest_value
 from seqdm.records import FORMAT, Notes, read_record, write_record
 
-KINDS = ("tokenizers", "corpora")
+KINDS = ("tokenizers", "corpora", "languages")
 MANIFEST = "manifest.json"
 _KEY = "[0-9a-f]" * 32
 # Larger files are checked by size alone, which keeps a warm start independent of the corpus.
@@ -33,12 +33,19 @@ class Cache:
         usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "seqdm"
         self.folder = Path(folder or os.environ.get("SEQDM_CACHE") or usual).expanduser().absolute()
         self.notes = Notes(self.folder / "notes", stand_in=folder is not None)
+        self._whole: dict[Path, Entry] = {}
+
+    def find(self, kind: str, key: Any) -> Entry | None:
+        folder = self.folder / kind / digest_value(key)
+        if folder not in self._whole and (manifest := _whole_manifest(folder)):
+            self._whole[folder] = Entry(folder, manifest)
+        return self._whole.get(folder) if folder.exists() else None
 
     def entry(self, kind: str, key: Any, build: Callable[[Path], dict[str, Any]]) -> Entry:
         """Open an entry, first letting `build` fill a folder, which may hold its earlier work."""
+        if found := self.find(kind, key):
+            return found
         folder = self.folder / kind / digest_value(key)
-        if manifest := _whole_manifest(folder):
-            return Entry(folder, manifest)
         note = ["failure", folder.name]
         earlier = self.notes.recall(note)
         try:
@@ -56,6 +63,14 @@ class Cache:
                 f"Cannot write prepared data to {self.folder}: {error}. Free space there or choose "
                 "a writable cache_dir, then run again: finished shards are kept."
             ) from None
+
+    def verify(self, folder: Path) -> bool:
+        """Check every byte. A damaged entry loses its manifest, so that it is prepared again."""
+        if _whole_manifest(folder, fully=True):
+            return True
+        with contextlib.suppress(OSError), self._lock(folder):
+            (folder / MANIFEST).unlink()
+        return False
 
     def forget(self) -> None:
         for path in self.notes.folder.glob(f"{_KEY}.json"):
@@ -93,14 +108,15 @@ class Cache:
             lock.release()
 
 
-def _whole_manifest(folder: Path) -> dict[str, Any] | None:
+def _whole_manifest(folder: Path, *, fully: bool = False) -> dict[str, Any] | None:
     manifest = read_record(folder / MANIFEST)
     try:
         for name, file in (manifest or {})["files"].items():
             size = (folder / name).stat().st_size
             if size != file["bytes"]:
                 return None
-            if size <= _CHECKSUM_UP_TO and digest_file(folder / name) != file["xxh3_128"]:
+            checked = fully or size <= _CHECKSUM_UP_TO
+            if checked and digest_file(folder / name) != file["xxh3_128"]:
                 return None
     except (OSError, KeyError):
         return None

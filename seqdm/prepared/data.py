@@ -11,13 +11,14 @@ import numpy as np
 from seqdm.corpus.identity import open_text
 from seqdm.corpus.options import SplitCorpus
 from seqdm.corpus.text import Text
-from seqdm.errors import SeqdmError
-from seqdm.hashing import digest_array
+from seqdm.errors import SeqdmError, log
+from seqdm.hashing import digest_array, digest_value
 from seqdm.prepared.cache import Cache
 from seqdm.prepared.corpus import PreparedCorpus
 from seqdm.prepared.equality import PairSet, hold_out
 from seqdm.prepared.filters import FILTERS, select
 from seqdm.prepared.framing import make_frame
+from seqdm.prepared.misread import READER, is_misread
 from seqdm.prepared.settings import Settings
 from seqdm.prepared.store import Store
 from seqdm.prepared.vocabularies import obtain_vocabulary
@@ -47,10 +48,9 @@ class PreparedData:
         # A missing test file should not come to light only after hours of encoding.
         for split in wanted:
             self.texts(split)
-        has_factors = any(corpus.factors for corpus in settings.corpora("train"))
-        self.vocabulary = vocabulary or obtain_vocabulary(
-            settings.tokenization, lambda: self.texts("train"), has_factors, self.cache
-        )
+        self.vocabulary = vocabulary or self._obtain_vocabulary()
+        if not vocabulary and "train" in self._texts and self._renew_misread("train"):
+            self.vocabulary = self._obtain_vocabulary()
         for split in wanted:
             self.encoded(split)
 
@@ -59,6 +59,21 @@ class PreparedData:
             corpora = self.settings.corpora(split)
             self._texts[split] = [open_text(corpus, self.cache.notes) for corpus in corpora]
         return self._texts[split]
+
+    def _obtain_vocabulary(self) -> Vocabulary:
+        has_factors = any(corpus.factors for corpus in self.settings.corpora("train"))
+        options = self.settings.tokenization
+        return obtain_vocabulary(options, lambda: self.texts("train"), has_factors, self.cache)
+
+    def _renew_misread(self, split: str) -> bool:
+        """Give another digest to each text whose prepared data is wrong. Tells if there was one."""
+        texts, before = self.texts(split), list(self.texts(split))
+        for at, text in enumerate(texts):
+            entry = self.cache.find("corpora", self._key(text, text.corpus))
+            if entry and is_misread(Store(entry), text, self.cache.notes):
+                log.warning("seqdm 0.1 misread %s, so its prepared data is not used", text.names[0])
+                texts[at] = replace(text, digest=digest_value([text.digest, READER]))
+        return texts != before
 
     def corpora(self, split: str) -> list[PreparedCorpus]:
         """As they are served: training's with the filters' selection."""
@@ -96,6 +111,7 @@ class PreparedData:
                 for text, rows in zip(self.texts("train"), self._held_out, strict=True)
             ]
         else:
+            self._renew_misread(split)
             corpora = [self._encode(text, text.corpus) for text in self.texts(split)]
         return self._encoded.setdefault(split, corpora)
 
@@ -111,17 +127,19 @@ class PreparedData:
                 f"{list(corpus.factors)}, but training has {expected}. Give every Corpus the same "
                 "number of source_factors and target_factors."
             )
-        key = {
-            "text": text.digest,
-            "tokenizers": vocabulary.encoding_fingerprint,
-            "prefix": corpus.fill_languages(vocabulary.source_prefix),
-            "keeps_text": corpus.split != "train",
-            "rows": None if rows is None else digest_array(rows),
-        }
 
         def build(folder: Path) -> dict[str, Any]:
             manifest = write_store(folder, text.chunks(), corpus, vocabulary, rows)
-            return {"about": f"{corpus.split}: {text.names[0]}", **manifest}
+            return {"about": f"{corpus.split}: {text.names[0]}", "reader": READER, **manifest}
 
-        store = Store(self.cache.entry("corpora", key, build))
+        store = Store(self.cache.entry("corpora", self._key(text, corpus, rows), build))
         return PreparedCorpus(corpus, text.names, store, frame)
+
+    def _key(self, text: Text, corpus: SplitCorpus, rows: np.ndarray | None = None) -> Any:
+        return {
+            "text": text.digest,
+            "tokenizers": self.vocabulary.encoding_fingerprint,
+            "prefix": corpus.fill_languages(self.vocabulary.source_prefix),
+            "keeps_text": corpus.split != "train",
+            "rows": None if rows is None else digest_array(rows),
+        }

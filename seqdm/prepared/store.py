@@ -15,28 +15,29 @@ BLOCK_PAIRS = 1 << 18
 
 
 class Store:
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, entry: Entry, arrays: dict[str, np.ndarray] | None = None) -> None:
         self.entry = entry
         self.sides: list[str] = entry.manifest["sides"]
-        self._arrays: dict[str, np.ndarray] = {}
+        # All at once, since a map outlives its file and so a run outlives `seqdm cache remove`.
+        self._arrays = arrays or {name: self._map(name) for name in entry.manifest["dtypes"]}
 
     def __len__(self) -> int:
         return self.entry.manifest["pairs"]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A spawned worker maps the files again instead of receiving a copy.
-        return Store, (self.entry,)
+        # A spawned worker maps the files again, and receives a copy only if they are gone.
+        return Store, (self.entry, None if self.entry.folder.exists() else self._arrays)
 
     def __contains__(self, name: str) -> bool:
-        return name in self.entry.manifest["dtypes"]
+        return name in self._arrays
 
     def __getitem__(self, name: str) -> np.ndarray:
-        if name not in self._arrays:
-            # Unlike NumPy's map, Arrow's keeps no file open, and a run may have thousands.
-            with pa.memory_map(str(self.entry.folder / name)) as file:
-                dtype = self.entry.manifest["dtypes"][name]
-                self._arrays[name] = np.frombuffer(file.read_buffer(), dtype)
         return self._arrays[name]
+
+    def _map(self, name: str) -> np.ndarray:
+        # Unlike NumPy's map, Arrow's keeps no file open, and a run may have thousands.
+        with pa.memory_map(str(self.entry.folder / name)) as file:
+            return np.frombuffer(file.read_buffer(), self.entry.manifest["dtypes"][name])
 
     @cached_property
     def fingerprint(self) -> str:

@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 from pathlib import Path
 
 import datasets
@@ -47,6 +49,43 @@ def test_configs_and_splits_of_a_repository(repository):
     assert list(served(module).values()) == PAIRS
     assert list(served(module, "val").values()) == PAIRS[:3]
     assert list(served(module, "test").values()) == PAIRS[:5]
+
+
+@pytest.mark.parametrize("name", ["hf://datasets/owner/name/de-en", "owner/name/de-en"])
+def test_the_hubs_own_spelling_and_a_local_clone(repository, name):
+    module = make_module(name, val=name, test=f"{name}:validation")
+    assert list(served(module).values()) == PAIRS
+    assert list(served(module, "val").values()) == list(served(module, "test").values())
+    assert len(served(module, "val")) == 3
+
+
+def test_offline_a_revision_is_itself_or_an_error(repository, tmp_path, monkeypatch):
+    """The two libraries' caches, as they stand after loading v1 and then main."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    for revision, commit, count in (("v1", "1" * 40, 5), ("main", "2" * 40, 20)):
+        lines = map(json.dumps, records(PAIRS[:count]))
+        Path("owner/name/de-en/train.jsonl").write_text("\n".join(lines))
+        builder = datasets.load_dataset_builder("owner/name", "de-en")
+        builder.download_and_prepare()
+        shutil.copytree(builder.cache_dir, folder := f"datasets/far___name/de-en/0.0.0/{commit}")
+        os.utime(folder, (count, count))
+        shutil.rmtree(builder.cache_dir)
+        hub = Path("hub/datasets--far--name")
+        for path, text in {f"refs/{revision}": commit, f"snapshots/{commit}/README.md": ""}.items():
+            (hub / path).parent.mkdir(parents=True, exist_ok=True)
+            (hub / path).write_text(text)
+    for revision, count in (("@v1", 5), ("@" + "1" * 40, 5), ("@main", 20), ("", 20)):
+        assert len(served(make_module(f"hf://far/name/de-en{revision}"))) == count
+    with pytest.raises(SeqdmError, match="revision v2 is not among those cached"):
+        make_module("hf://far/name/de-en@v2").prepare_data()
+
+
+def test_a_filter_that_reads_changing_values_is_not_trusted():
+    datasets.Dataset.from_list(records(PAIRS)).save_to_disk("saved")
+    for rows in ([0, 1], [2, 3, 4]):
+        options = {"with_indices": True, "keep_in_memory": True, "new_fingerprint": "same"}
+        data = datasets.load_from_disk("saved").filter(lambda _, at: at in rows, **options)  # noqa: B023
+        assert list(served(make_module(data)).values()) == [PAIRS[at] for at in rows]
 
 
 @pytest.mark.parametrize(

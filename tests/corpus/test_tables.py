@@ -1,19 +1,21 @@
+import contextlib
 import csv
 import gzip
 import json
 from pathlib import Path
+from xml.sax.saxutils import escape
 
 import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from seqdm import Corpus, SeqdmError
 from seqdm.corpus.locate import locate
 from seqdm.corpus.options import SplitCorpus
-from tests.support import dropped_lines, make_module, served, train_report, write_pairs
+from tests.support import damaged, dropped_lines, make_module, served, train_report, write_pairs
 
 CLEAN = {0: ("a b", "x"), 1: ("c", "y z")}
 pytestmark = pytest.mark.filterwarnings("ignore:.*are dropped")
@@ -97,7 +99,7 @@ def test_a_quoted_tsv_is_not_read_with_its_quotes():
     text = '"de"\t"en"\n"a b"\t"x"\n"c"\t"y z"\n'
     with pytest.raises(SeqdmError, match="header in quotes"):
         table("t.tsv", text).prepare_data()
-    assert served(table("t.csv", text)) == CLEAN
+    assert served(table("t.csv", text)) == served(table("t.tsv", text, quoting=True)) == CLEAN
 
 
 def test_csv_quoting_keeps_line_numbers_true():
@@ -135,6 +137,86 @@ def test_bad_parquet_is_named():
         make_module("t.parquet").prepare_data()
 
 
+def tmx(pairs, prologue=""):
+    units = "".join(
+        f'<tu>\n<tuv xml:lang="en-US"><seg>{escape(target)}</seg></tuv>'
+        f'<tuv xml:lang="DE-DE"><note>n</note><seg>{escape(source)}</seg></tuv></tu>\n'
+        for source, target in pairs
+    )
+    return f'<?xml version="1.0"?>{prologue}\n<tmx><header/><body>\n{units}</body></tmx>'
+
+
+def test_tmx_keeps_the_text_of_inline_tags_and_not_their_codes():
+    inline = '<bpt i="1">&lt;b></bpt>a<ept i="1">&lt;/b></ept> <hi>b</hi><ph>{1}</ph> &amp;'
+    text = tmx([("@", "x"), ("c", "")], '<!DOCTYPE tmx SYSTEM "absent.dtd">').replace("@", inline)
+    module = table("t.tmx", text)
+    assert served(module) == {0: ("a b &", "x")}
+    assert dropped_lines(module) == {"empty": [5]}
+
+
+@pytest.mark.parametrize(
+    ("prologue", "text", "message"),
+    [
+        ('<!DOCTYPE tmx [<!ENTITY e "boo">]>', "&e;", "line 1 has the entity 'e'"),
+        ('<!DOCTYPE tmx [<!ENTITY e SYSTEM "secret">]>', "&e;", "line 1 has the entity 'e'"),
+        ('<!DOCTYPE tmx SYSTEM "secret">', "&e;", "line 4 has the entity 'e'"),
+        ("", "a & b", "line 4 is not valid XML"),
+        ("", "a</seg><seg>b", "line 3 has two texts in 'de-de'"),
+    ],
+)
+def test_bad_tmx_names_its_line(prologue, text, message):
+    Path("secret").write_text('<!ENTITY e "boo">')
+    with pytest.raises(SeqdmError, match=message):
+        table("t.tmx", tmx([("@", "x")], prologue).replace("@", text)).prepare_data()
+
+
+@pytest.mark.parametrize("item", ['{"de": "b", "en"', '{"de": "\\ud800 "}', '{"de": "\\udc00"}'])
+def test_a_broken_json_array_names_the_object(item):
+    with pytest.raises(SeqdmError, match=r"t\.json, object 3 is not valid JSON"):
+        table("t.json", "[" + '{"de": "a", "en": "\\\\ud800"},' * 2 + item + "]").prepare_data()
+
+
+def test_a_huge_row_is_refused_early():
+    row = '"a\nb",' * 200_000
+    with pytest.raises(SeqdmError, match=r"row at t\.csv, line 2 is longer than the limit"):
+        table("t.csv", f"de,en\n{row}", max_line_bytes=1000).prepare_data()
+
+
+def test_parquet_is_unpacked_a_little_at_a_time():
+    cells = pa.DictionaryArray.from_arrays([0] * 1000, ["word " * 20_000])
+    pq.write_table(pa.table({"de": cells, "en": cells}), "t.parquet", store_schema=False)
+    sizes = [chunk.columns["source"].nbytes for chunk in chunks_of("t.parquet")]
+    assert max(sizes) < sum(sizes) / 7
+
+
+def chunks_of(data, **options):
+    langs = {"source_lang": "de", "target_lang": "en"}
+    return locate(SplitCorpus(data, split="val", name="name", **langs, **options)).chunks()
+
+
+SEEDS = {
+    "t.tsv": b"de\ten\na\tx\n",
+    "t.csv": b'de, en\n"a", "x"\n,\n',
+    "t.jsonl": b'{"translation": {"de": "a", "en": "x"}}\n',
+    "t.json": b'[{"de": "a", "en": "\\ud83d\\ude00", "n": 1e5}]',
+    "t.tmx": tmx([("a", "x")]).encode(),
+    "t.parquet": b"PAR1\x15\x00PAR1",
+    "t.tsv.gz": gzip.compress(b"a\tx\n", mtime=0),
+}
+
+
+@pytest.mark.parametrize("name", SEEDS)
+@settings(max_examples=300)
+@given(data=st.data(), header=st.none() | st.booleans(), quoting=st.none() | st.booleans())
+def test_any_bytes_give_pairs_or_an_error(name, data, header, quoting):
+    Path(name).write_bytes(data.draw(damaged(SEEDS[name])))
+    with contextlib.suppress(SeqdmError):
+        for chunk in chunks_of(name, header=header, quoting=quoting):
+            for column in chunk.columns.values():
+                column.validate(full=True)
+                assert len(column) == len(chunk)
+
+
 def write(form, pairs):
     flat = [{"de": source, "en": target} for source, target in pairs]
     records = [{"translation": record} for record in flat] if "nested" in form else flat
@@ -147,6 +229,10 @@ def write(form, pairs):
     elif form.endswith("csv"):
         with Path(form).open("w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows([("de", "en"), *pairs])
+    elif form.endswith(".json"):
+        Path(form).write_text(json.dumps(records, indent=1))
+    elif form.endswith("tmx"):
+        Path(form).write_text(tmx(pairs), "utf-16")
     elif "tsv" in form:
         text = "".join(f"{source}\t{target}\n" for source, target in [("de", "en"), *pairs])
         Path(form).write_bytes(gzip.compress(text.encode()))
@@ -157,17 +243,20 @@ def write(form, pairs):
 
 
 FORMS = ["aligned", "t.tsv.gz", "t.csv", "t.jsonl", "nested.jsonl", "t.parquet", "nested.parquet"]
+FORMS += ["t.json", "nested.json", "t.tmx"]
 texts = st.text(st.characters(codec="utf-8") | st.sampled_from('",;\t\n\r \\|'), max_size=40)
 
 
 @pytest.mark.parametrize("form", [*FORMS, "dataset"])
 @given(pairs=st.lists(st.tuples(texts, texts), min_size=1, max_size=25))
 def test_any_pairs_read_back_the_same(form, pairs, small_shards):
-    # What the two formats without quoting cannot express.
-    for character in {"aligned": "\n\r\ufeff", "t.tsv.gz": "\n\r\t"}.get(form, ""):
+    # What the formats cannot express.
+    controls = "".join(map(chr, [*range(9), *range(11, 32), 0xFFFE, 0xFFFF]))
+    unsaid = {"aligned": "\n\r\ufeff", "t.tsv.gz": "\n\r\t", "t.tmx": controls}
+    for character in unsaid.get(form, ""):
         pairs = [tuple(text.replace(character, "") for text in pair) for pair in pairs]
     langs = {"source_lang": "de", "target_lang": "en"}
-    text = locate(SplitCorpus(write(form, pairs), split="val", name="name", **langs))
+    text = locate(SplitCorpus(write(form, pairs), split="train", name="name", **langs))
     read = [
         pair
         for chunk in text.chunks()

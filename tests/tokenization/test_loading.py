@@ -1,11 +1,14 @@
+import contextlib
 import json
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from seqdm import SeqdmError
-from tests.support import make_module, module_of, random_pairs, served, write_pairs
+from tests.support import damaged, make_module, module_of, random_pairs, served, write_pairs
 
 
 def only_batch(module):
@@ -108,3 +111,19 @@ def test_special_tokens_count_in_a_prompt_but_not_in_the_text():
     module = module_of([("<task> a", "b")], tokenization=options)
     text = module.encode(["to en: <task> a"])[0]
     assert only_batch(module).source_ids.tolist() == [[0, 3, *text, 3, 1]]
+
+
+@pytest.mark.parametrize(
+    ("name", "seed"),
+    [
+        ("words.txt", b"<PAD>\n</S>\n<S>\n<UNK>\na\t3\n"),
+        ("words.json", b'{"<pad>": 0, "<unk>": 1, "</s>": 2, "a": 3}'),
+    ],
+)
+@settings(max_examples=300)
+@given(data=st.data())
+def test_any_bytes_give_a_vocabulary_or_an_error(name, seed, data):
+    Path(name).write_bytes(data.draw(damaged(seed)))
+    with contextlib.suppress(SeqdmError):
+        module = make_module(None, tokenization={"kind": "word", "vocab_file": name})
+        assert all(token < module.vocab_size for token in module.encode(["a b"])[0])

@@ -1,0 +1,120 @@
+"""Find a delimited table's header and columns from its first rows, or stop where in doubt."""
+
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+from seqdm.corpus.columns import (
+    choose_columns,
+    chosen_columns,
+    column_error,
+    find_column,
+    is_numbering,
+)
+from seqdm.corpus.languages import is_common_language, language_of, same_language
+from seqdm.corpus.options import SplitCorpus
+from seqdm.errors import SeqdmError
+
+Head = dict[int, list[str]]  # the first rows that are not blank, by line
+_NO_HEADER = ", or set Corpus(header=False) if every row is text"
+
+
+@dataclass(frozen=True)
+class Columns:
+    positions: dict[str, int]
+    width: int
+    header_line: int  # 0 without a header
+
+
+def find_columns(head: Head, path: Path, corpus: SplitCorpus) -> Columns:
+    if not head:
+        raise SeqdmError(f"{path} holds only blank lines. Point at a file that holds text.")
+    chosen = chosen_columns(corpus)
+    named = [key for key, column in chosen.items() if not isinstance(column, int)]
+    if corpus.header is not False and named and (found := _named(head, named, path, corpus)):
+        return found
+
+    sides = list(corpus.langs)
+    widths = Counter(map(len, head.values()))
+    width = max(widths, key=lambda cells: (widths[cells], cells == len(sides)))
+    line, first = next(item for item in head.items() if len(item[1]) == width)
+    if any(column is not None for column in chosen.values()):
+        positions = choose_columns(first, corpus, str(path))
+        if named:
+            raise column_error(f"{path} is read without a header, so no name counts", first)
+    elif width == len(sides) or (sides == ["source"] and width == 2):
+        positions = {side: at for at, side in enumerate(sides)}
+        _check_unnamed(first, path, corpus)
+        if width > len(sides):
+            _check_first_column([row for at, row in head.items() if at >= line], path, corpus)
+    else:
+        raise column_error(f"{path} has {width} columns and no header that names {sides}", first)
+    return Columns(positions, width, line if corpus.header else 0)
+
+
+def _named(head: Head, named: list[str], path: Path, corpus: SplitCorpus) -> Columns | None:
+    """By the first row that names every column."""
+    lines, rows = list(head), list(head.values())
+    for at, row in enumerate(rows):
+        full_above = any(
+            len(other) == len(row) and all(map(str.strip, other)) for other in rows[:at]
+        )
+        # Further down, "Deutsch" is a word like any other.
+        exact = full_above or len(row) == 1
+        if not all(find_column(row, key, corpus, exact=exact) for key in named):
+            unquoted = [cell.strip('"') for cell in row]
+            if unquoted != row and all(
+                find_column(unquoted, key, corpus, exact=exact) for key in named
+            ):
+                raise SeqdmError(
+                    f"{path}, line {lines[at]} is a header in quotes, but its cells are read "
+                    "literally. Set Corpus(quoting=True)."
+                )
+            continue
+        if full_above:
+            problem = f"{path}, line {lines[at]} looks like a header, but full rows stand above it"
+            raise column_error(problem, row, f" and remove those rows{_NO_HEADER}")
+        below = next((other for other in rows[at + 1 :] if len(other) == len(row)), [])
+        positions = choose_columns(row, corpus, str(path), below)
+        labels = [below[column] for column in positions.values() if below]
+        if len(row) > len(positions) and labels and not corpus.header and _are_labels(labels, row):
+            raise column_error(f"{path} has a language's name in every row, and no header", row)
+        return Columns(positions, len(row), lines[at])
+    return None
+
+
+def _are_labels(cells: list[str], header: list[str]) -> bool:
+    return any(cell in header for cell in cells) and all(map(language_of, cells))
+
+
+def _check_unnamed(first: list[str], path: Path, corpus: SplitCorpus) -> None:
+    """Columns are taken in order only if the first row says nothing against that."""
+    if corpus.header is False or len(first) == 1:
+        return
+    langs = list(corpus.langs.values())
+    if corpus.header:
+        doubt = any(
+            is_common_language(cell) and language_of(lang) and not same_language(cell, lang)
+            for cell, lang in zip(first, langs, strict=False)
+        )
+    elif any(cell.strip().casefold() == lang.casefold() for cell in first for lang in langs):
+        doubt = True
+    else:
+        # One language's name on both sides is a pair of a word list.
+        doubt = not any(same_language(*cells) for cells in pairwise(first)) and (
+            all(map(is_common_language, first))
+            or any(same_language(cell, lang) for cell in first for lang in langs)
+        )
+    if doubt:
+        raise column_error(f"{path} has no header that names {langs}", first, _NO_HEADER)
+
+
+def _check_first_column(rows: list[list[str]], path: Path, corpus: SplitCorpus) -> None:
+    """A source alone is the first of two columns, unless that looks like ids or half a sentence."""
+    body = rows[1:] or rows
+    if all(is_numbering(row[0]) for row in body):
+        raise column_error(f"{path} has numbers in its first column", rows[0])
+    if not corpus.delimiter and any(len(row) != 2 or row[1].startswith(" ") for row in rows):
+        remedy = ", or name the file .txt if each line is one text"
+        raise column_error(f"{path} may be whole sentences, and no table", rows[0], remedy)
