@@ -49,6 +49,9 @@ class Bench:
         )
         title = f"Text to prepared data, tokenizer given, {self.some_pairs:,} pairs"
         yield faster(title, some["seconds"], "`datasets.map`", self.mapped())
+        checks = some["check_seconds"]
+        added = f"{checks / (some['seconds'] - checks):+.0%}"
+        yield "Of which the checks for findings", f"{checks:.2f} s", "the rest", added
         if find_spec("sockeye"):
             folder = self.work / "sockeye"
             theirs = isolated(preparing.sockeye_prepare, files=self.some_files, folder=folder)

@@ -20,6 +20,7 @@ def lines_of(path: str) -> Iterator[str]:
 
 def seqdm_prepare(arguments: dict[str, Any]) -> dict[str, Any]:
     """All of prepare_data: digest, tokenizer, checks, encoding, hashing and synced writes."""
+    from seqdm.prepared.checks.review import review
     from seqdm.prepared.data import PreparedData
     from seqdm.prepared.settings import Settings
 
@@ -29,9 +30,12 @@ def seqdm_prepare(arguments: dict[str, Any]) -> dict[str, Any]:
         tokenizer_seconds = time.perf_counter() - start
     with PeakMemory() as encoding:
         encode_seconds = timed(lambda: data.encoded("train"))
+        check_seconds = timed(lambda: data.examinations("train")[0].findings)
+        filter_seconds = timed(lambda: review(data, "train"))
     store = data.encoded("train")[0].store
     return {
-        "seconds": tokenizer_seconds + encode_seconds,
+        "seconds": tokenizer_seconds + encode_seconds + check_seconds + filter_seconds,
+        "check_seconds": check_seconds,
         "tokenizer_seconds": tokenizer_seconds,
         "peak_mb": max(training.mb, encoding.mb),
         "pairs": len(store),

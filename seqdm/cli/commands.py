@@ -25,7 +25,7 @@ def run(args: Namespace, flags: list[str]) -> None:
         raise SeqdmError("There is no split to work on. Give --train, or a config that has one.")
     if args.command == "show":
         return _show(factory, args)
-    factory.prepare(SPLITS)
+    factory.prepare(SPLITS, warn=args.command == "prepare")
     if args.command == "prepare":
         return _summarize(factory)
     _inspect(factory, args, accumulation if args.accumulation is None else args.accumulation)

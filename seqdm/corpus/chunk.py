@@ -1,5 +1,6 @@
 """The form in which every reader delivers pairs."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,6 +31,15 @@ class Chunk:
         columns = {key: texts.take(rows) for key, texts in self.columns.items()}
         malformed = None if self.malformed is None else self.malformed[rows]
         return Chunk(columns, self.lines[rows], malformed, 0, self.file, self.file_name)
+
+
+def picked(chunks: Iterable[Chunk], numbers: np.ndarray) -> Iterator[Chunk]:
+    """Only the pairs with these numbers, which are in order."""
+    start = 0
+    for chunk in chunks:
+        first, stop = np.searchsorted(numbers, [start, start + len(chunk)])
+        yield chunk.take(numbers[first:stop] - start)
+        start += len(chunk)
 
 
 def long_line_error(place: str, limit: int) -> SeqdmError:

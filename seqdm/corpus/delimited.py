@@ -108,7 +108,7 @@ def _fitting(dialects: list[Dialect]) -> tuple[Dialect, Columns]:
 
 
 def _with_spacing(dialect: Dialect) -> tuple[Dialect, Head]:
-    """As in `"Ja.", "Yes."`, if every delimiter has such a space or one stands before a quote."""
+    """As in `"Ja.", "Yes."`, if the first delimiter and most others have one, or a quote does."""
     head = dialect.head()
     later = [cell for row in head.values() for cell in row[1:] if cell]
     if dialect.quoting and dialect.delimiter != " " and any(cell[0] == " " for cell in later):
@@ -117,6 +117,6 @@ def _with_spacing(dialect: Dialect) -> tuple[Dialect, Head]:
             stripped = {at: [cell.lstrip(" ") for cell in row] for at, row in head.items()}
             if (theirs := spaced.head()) != stripped:
                 return spaced, theirs
-            if all(cell[0] == " " for cell in later):
+            if later[0][0] == " " and sum(cell[0] == " " for cell in later) > len(later) / 2:
                 return spaced, head
     return dialect, head

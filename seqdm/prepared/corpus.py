@@ -19,7 +19,7 @@ class Selection:
 
     reasons: np.ndarray  # for each pair KEPT, or the place of its filter's reason in `counts`
     counts: dict[str, int]  # "kept", and then each reason
-    overlap: int  # pairs that pass the other filters and are also in val or test
+    overlapping: np.ndarray  # the rows that pass the other filters and are also in val or test
     truncated: int
 
 

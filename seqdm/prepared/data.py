@@ -14,6 +14,7 @@ from seqdm.corpus.text import Text
 from seqdm.errors import SeqdmError, log
 from seqdm.hashing import digest_array, digest_value
 from seqdm.prepared.cache import Cache
+from seqdm.prepared.checks.examination import Examination
 from seqdm.prepared.corpus import PreparedCorpus
 from seqdm.prepared.equality import PairSet, hold_out
 from seqdm.prepared.filters import FILTERS, select
@@ -44,6 +45,7 @@ class PreparedData:
         self.held_out_seed = settings.seed if held_out_seed is None else held_out_seed
         self._texts: dict[str, list[Text]] = {}
         self._encoded: dict[str, list[PreparedCorpus]] = {}
+        self._examinations: dict[str, list[Examination]] = {}
         wanted = list(filter(settings.has, splits))
         # A missing test file should not come to light only after hours of encoding.
         for split in wanted:
@@ -81,10 +83,19 @@ class PreparedData:
 
     @cached_property
     def _train(self) -> list[PreparedCorpus]:
-        corpora = self.encoded("train")
-        scored = filter(self.settings.has, ("val", "test"))
-        unseen = PairSet([corpus.store for split in scored for corpus in self.corpora(split)])
-        return select(corpora, self._held_out, self.settings.filters, unseen)
+        examined, scored = self.examinations("train"), filter(self.settings.has, ("val", "test"))
+        unseen = [(corpus.store, slice(None)) for split in scored for corpus in self.corpora(split)]
+        return select(examined, self._held_out, self.settings.filters, PairSet(unseen))
+
+    def examinations(self, split: str) -> list[Examination]:
+        if split not in self._examinations:
+            corpora = self.encoded(split)
+            texts = self.texts("train" if self.settings.holds_out(split) else split)
+            self._examinations[split] = [
+                Examination(corpus, text, self.vocabulary, self.cache)
+                for corpus, text in zip(corpora, texts, strict=True)
+            ]
+        return self._examinations[split]
 
     @cached_property
     def _held_out(self) -> list[np.ndarray]:

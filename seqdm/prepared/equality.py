@@ -1,5 +1,7 @@
 """Tell equal pairs by their texts' hashes: to hold them out, to find overlap, to deduplicate."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from seqdm.hashing import scramble
@@ -22,6 +24,11 @@ def hold_out(store: Store, share: float, seed: int) -> np.ndarray:
     )
 
 
+def is_copy(store: Store, block: slice) -> np.ndarray:
+    first, second = _hashes(store, block)
+    return (first == second) & (store["flags"][block] == 0) & (len(store.sides) == 2)
+
+
 def _hashes(store: Store, rows: slice | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return store[f"{store.sides[0]}.hashes"][rows], store[f"{store.sides[-1]}.hashes"][rows]
 
@@ -35,12 +42,13 @@ def _keys(store: Store, rows: slice | np.ndarray) -> np.ndarray:
 class PairSet:
     _BITS = np.uint64(22)
 
-    def __init__(self, stores: list[Store]) -> None:
+    def __init__(self, parts: Sequence[tuple[Store, slice | np.ndarray]]) -> None:
+        """Of these rows of these stores."""
         self._pairs: set[tuple[int, int]] = set()
         self._maybe = np.zeros(1 << int(self._BITS), bool)
-        for store in stores:
-            self._pairs.update(self._exact(store, slice(None)))
-            self._maybe[self._slots(store, slice(None))] = True
+        for store, rows in parts:
+            self._pairs.update(self._exact(store, rows))
+            self._maybe[self._slots(store, rows)] = True
 
     def contains(self, store: Store, block: slice) -> np.ndarray:
         if not self._pairs:
@@ -50,7 +58,7 @@ class PairSet:
         found[rows] = [pair in self._pairs for pair in self._exact(store, rows + block.start)]
         return found
 
-    def _slots(self, store: Store, rows: slice) -> np.ndarray:
+    def _slots(self, store: Store, rows: slice | np.ndarray) -> np.ndarray:
         return (_keys(store, rows) >> (np.uint64(64) - self._BITS)).view(np.int64)
 
     @staticmethod

@@ -10,8 +10,10 @@ import numpy as np
 
 from seqdm.corpus.options import SIDES
 from seqdm.errors import SeqdmError
+from seqdm.prepared.checks.examination import Examination
+from seqdm.prepared.checks.language import FINE, is_mislabelled
 from seqdm.prepared.corpus import KEPT, PreparedCorpus, Selection
-from seqdm.prepared.equality import PairSet, mark_duplicates
+from seqdm.prepared.equality import PairSet, is_copy, mark_duplicates
 from seqdm.prepared.store import EMPTY, MALFORMED
 from seqdm.validation import check_fields
 
@@ -29,6 +31,9 @@ class Filters:
         max_ratio: Drop a pair if one side has more than this many times the other's tokens.
         deduplicate: Keep only the first of identical pairs.
         drop_overlap: Drop pairs that are also in val or test. They are counted either way.
+        drop_copies: Drop pairs whose target equals their source.
+        drop_misaligned: Drop the stretches in which the two sides are out of step.
+        check_language: Identify every text's language, and drop the pairs in another.
     """
 
     max_length: int = 256
@@ -37,6 +42,9 @@ class Filters:
     max_ratio: float | None = None
     deduplicate: bool = False
     drop_overlap: bool = False
+    drop_copies: bool = False
+    drop_misaligned: bool = False
+    check_language: bool = False
 
     def __post_init__(self) -> None:
         check_fields(self, positive=("max_length", "max_target_length", "max_ratio"))
@@ -54,11 +62,15 @@ class Filters:
 class Block:
     """Consecutive pairs of a training corpus, and all that a filter may ask about them."""
 
-    corpus: PreparedCorpus
+    examined: Examination
     rows: slice
     filters: Filters
     held_out: np.ndarray  # the corpus's held-out rows, in order
     unseen: PairSet  # the pairs of val and test
+
+    @property
+    def corpus(self) -> PreparedCorpus:
+        return self.examined.corpus
 
     def lengths(self, side: str) -> np.ndarray:
         return self.corpus.store.lengths(side, self.rows)
@@ -97,6 +109,25 @@ def _ratio(block: Block) -> Mask:
     return np.maximum(source, target) > block.filters.max_ratio * np.minimum(source, target)
 
 
+def _misaligned(block: Block) -> Mask:
+    if not block.filters.drop_misaligned:
+        return False
+    start, mask = block.rows.start, np.zeros(block.rows.stop - block.rows.start, bool)
+    for first, last in block.examined.misaligned:
+        mask[max(first - start, 0) : max(last + 1 - start, 0)] = True
+    return mask
+
+
+def _copy(block: Block) -> Mask:
+    return block.filters.drop_copies and is_copy(block.corpus.store, block.rows)
+
+
+def _language(block: Block) -> Mask:
+    if not block.filters.check_language or is_mislabelled(block.examined.languages):
+        return False
+    return block.examined.languages[block.rows] != FINE
+
+
 def _overlap(block: Block) -> Mask:
     return block.unseen.contains(block.corpus.store, block.rows)
 
@@ -111,6 +142,9 @@ FILTERS = {
     "malformed": _Filter(_malformed, "Check the delimiter."),
     "empty": _Filter(_empty, "Check the files and the column names."),
     "held_out": _Filter(_held_out, "Lower val_share."),
+    "misaligned": _Filter(_misaligned, "Mend the files where they are out of step."),
+    "copy": _Filter(_copy, "Check that source and target are not the same text."),
+    "language": _Filter(_language, "Check the files and the language names."),
     "too_long": _Filter(_too_long, "Raise Filters(max_length={max_length}), or set truncate=True."),
     "ratio": _Filter(
         _ratio, "Raise Filters(max_ratio={max_ratio}), and check that the sides are aligned."
@@ -123,17 +157,17 @@ REASONS = ("kept", *FILTERS)
 
 
 def select(
-    corpora: list[PreparedCorpus], held_out: list[np.ndarray], filters: Filters, unseen: PairSet
+    examined: list[Examination], held_out: list[np.ndarray], filters: Filters, unseen: PairSet
 ) -> list[PreparedCorpus]:
     """The corpora with their selections. Large drops give a warning, and total ones an error."""
     blocks = [
-        [Block(corpus, rows, filters, held, unseen) for rows in corpus.store.blocks()]
-        for corpus, held in zip(corpora, held_out, strict=True)
+        [Block(one, rows, filters, held, unseen) for rows in one.corpus.store.blocks()]
+        for one, held in zip(examined, held_out, strict=True)
     ]
     reasons, overlaps = zip(*map(_apply_filters, blocks), strict=True)
     if filters.deduplicate:
         directions = defaultdict(list)
-        for corpus, marks in zip(corpora, reasons, strict=True):
+        for corpus, marks in zip((one.corpus for one in examined), reasons, strict=True):
             direction = corpus.options.source_lang, corpus.options.target_lang, corpus.options.tag
             directions[direction].append((corpus.store, marks))
         for group in directions.values():
@@ -141,22 +175,22 @@ def select(
     return list(map(_selected, blocks, reasons, overlaps))
 
 
-def _apply_filters(blocks: list[Block]) -> tuple[np.ndarray, int]:
-    """Each pair's reason, and the count of overlapping pairs, dropped or not."""
-    reasons, overlap = np.zeros(len(blocks[0].corpus), np.uint8), 0
+def _apply_filters(blocks: list[Block]) -> tuple[np.ndarray, np.ndarray]:
+    """Each pair's reason, and the overlapping rows, dropped or not."""
+    reasons, overlap = np.zeros(len(blocks[0].corpus), np.uint8), []
     for block in blocks:
         marks = reasons[block.rows]
         for code, (drops, _) in enumerate(FILTERS.values(), 1):
             if drops is not None:
                 marks[drops(block) & (marks == KEPT)] = code
         overlapping = marks == REASONS.index("overlap")
-        overlap += int(overlapping.sum())
+        overlap.append(np.flatnonzero(overlapping) + block.rows.start)
         if not block.filters.drop_overlap:
             marks[overlapping] = KEPT
-    return reasons, overlap
+    return reasons, np.concatenate(overlap)
 
 
-def _selected(blocks: list[Block], reasons: np.ndarray, overlap: int) -> PreparedCorpus:
+def _selected(blocks: list[Block], reasons: np.ndarray, overlap: np.ndarray) -> PreparedCorpus:
     corpus, filters = blocks[0].corpus, blocks[0].filters
     totals, truncated = np.zeros(len(REASONS), np.int64), 0
     for block in blocks:

@@ -1,7 +1,7 @@
 """Encode a corpus shard by shard into flat files, going on from an interrupted run."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from tqdm import tqdm
 
-from seqdm.corpus.chunk import Chunk, is_blank
+from seqdm.corpus.chunk import Chunk, is_blank, picked
 from seqdm.corpus.options import SplitCorpus
 from seqdm.errors import log
 from seqdm.hashing import hash_texts
@@ -40,7 +40,7 @@ def write_store(
     # One shard is written and synced while the next is encoded.
     with progress, ThreadPoolExecutor(1) as background:
         writing: Future[None] | None = None
-        for chunk in chunks if numbers is None else _picked(chunks, numbers):
+        for chunk in chunks if numbers is None else picked(chunks, numbers):
             skipped += chunk.skipped
             if not len(chunk):
                 continue
@@ -157,11 +157,3 @@ def _places(chunk: Chunk, start: int, last: tuple[int, int]) -> np.ndarray:
     jumps = np.flatnonzero(np.diff(chunk.lines, prepend=previous) != 1)
     columns = [start + jumps, np.full(len(jumps), chunk.file), chunk.lines[jumps]]
     return np.stack(columns, axis=1).astype(np.int64)
-
-
-def _picked(chunks: Iterable[Chunk], numbers: np.ndarray) -> Iterator[Chunk]:
-    start = 0
-    for chunk in chunks:
-        first, stop = np.searchsorted(numbers, [start, start + len(chunk)])
-        yield chunk.take(numbers[first:stop] - start)
-        start += len(chunk)

@@ -9,6 +9,7 @@ from seqdm.planning.shapes import Shapes
 from seqdm.prepared.corpus import PreparedCorpus
 from seqdm.prepared.filters import REASONS
 from seqdm.prepared.settings import SPLITS
+from seqdm.report.findings import list_findings
 from seqdm.report.plan import plan_statistics
 from seqdm.report.statistics import corpus_statistics
 from seqdm.report.text import render_text
@@ -32,11 +33,12 @@ def build_report(factory: LoaderFactory, world_size: int, accumulation: int) -> 
     world_size = check_count("world_size", world_size, 1)
     accumulation = check_count("accumulation", accumulation, 1)
     data, settings = factory.data, factory.settings
-    report = Report(format=FORMAT, splits={}, plan=None)
+    report = Report(format=FORMAT, findings=list_findings(data), splits={}, plan=None)
     shapes = factory.train.shapes if settings.has("train") else Shapes(settings.batching)
     for split in filter(settings.has, SPLITS):
         report["splits"][split] = [
-            _corpus(corpus, data.vocabulary, shapes) for corpus in data.corpora(split)
+            _corpus(corpus, data.vocabulary, shapes) | {"alignment": examined.picture}
+            for corpus, examined in zip(data.corpora(split), data.examinations(split), strict=True)
         ]
     if settings.has("train"):
         train = factory.train
@@ -71,7 +73,7 @@ def _corpus(corpus: PreparedCorpus, vocabulary: Vocabulary, shapes: Shapes) -> d
         "skipped_rows": store.entry.manifest["skipped_rows"],
     }
     if selection is not None:
-        entry |= {"truncated": selection.truncated, "overlap": selection.overlap}
+        entry |= {"truncated": selection.truncated, "overlap": len(selection.overlapping)}
         for code, reason in enumerate(REASONS):
             if code and selection.counts[reason]:
                 rows = np.flatnonzero(selection.reasons == code)[:_EXAMPLES]

@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from seqdm.report.tables import report_tables, visible
+from seqdm.report.tables import report_tables, shown_findings, visible
 
 _BARS = 64
 
@@ -17,7 +17,8 @@ def render_html(report: dict[str, Any]) -> str:
     )
     environment.filters.update(visible=visible, bars=_bars, shade=_shade)
     template = environment.from_string((files("seqdm.report") / "page.html").read_text("utf-8"))
-    return template.render(report=report, tables=report_tables(report))
+    tables, findings = report_tables(report), shown_findings(report)
+    return template.render(report=report, tables=tables, findings=findings)
 
 
 def _bars(histogram: list[int]) -> list[tuple[int, int, int]]:

@@ -44,7 +44,7 @@ def summarize(train: PlannedSplit) -> list[str]:
             "dropped: "
             + ", ".join(f"{count:,} {reason}" for reason, count in drops.items()): drops,
             f"{selection.truncated:,} truncated": selection.truncated,
-            f"{selection.overlap:,} also in val or test": selection.overlap,
+            f"{len(selection.overlapping):,} also in val or test": len(selection.overlapping),
             f"{quota:,} drawn each epoch": quota != kept,
             f"{store.entry.manifest['skipped_rows']:,} blank or title rows passed over": (
                 store.entry.manifest["skipped_rows"]

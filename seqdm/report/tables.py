@@ -1,6 +1,7 @@
 """The report's tables, as the terminal and the page both show them."""
 
 import unicodedata
+from collections import Counter
 from typing import Any, NamedTuple
 
 _BIDI_CONTROLS = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
@@ -39,6 +40,30 @@ def report_tables(report: dict[str, Any]) -> dict[str, Table]:
     if report["plan"]:
         tables["plan"] = _plan(report["plan"])
     return {key: table for key, table in tables.items() if table.rows}
+
+
+def shown_findings(report: dict[str, Any]) -> list[tuple[str, str, Table]]:
+    """Each one's title, message and examples. A long series of one kind is cut short."""
+    shown, left = [], Counter[str]()
+    for finding in report["findings"]:
+        name = f"{finding['kind'].replace('_', ' ')} in {finding['split']} {finding['corpus']}"
+        if "first_line" in finding and not finding["examples"]:
+            left[name] += 1
+            continue
+        sides = [
+            side for side in ("source", "target") if any(side in one for one in finding["examples"])
+        ]
+        rows = [
+            [str(one["line"]), *(visible(one[side]) for side in sides)]
+            for one in finding["examples"]
+        ]
+        title = f"{'Serious' if finding['serious'] else 'Note'}: {visible(name)}"
+        shown.append((title, visible(finding["message"]), Table("", ["line", *sides], rows, 3)))
+    nothing = Table("", [], [], 0)
+    return shown + [
+        (f"{count:,} more: {visible(name)}", "The JSON report lists them all.", nothing)
+        for name, count in left.items()
+    ]
 
 
 Corpora = list[tuple[str, dict[str, Any]]]

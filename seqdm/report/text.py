@@ -7,12 +7,18 @@ import numpy as np
 from tabulate import tabulate
 
 from seqdm.batches.layout import IGNORE
-from seqdm.report.tables import Table, report_tables, visible
+from seqdm.report.tables import Table, report_tables, shown_findings, visible
 from seqdm.tokenization.vocabulary import Vocabulary
 
 
 def render_text(report: dict[str, Any]) -> str:
-    return "\n\n".join(map(render_table, report_tables(report).values()))
+    findings = [
+        f"{title}\n{textwrap.fill(message, 100, break_long_words=False, break_on_hyphens=False)}"
+        + (render_table(examples) if examples.rows else "")
+        for title, message, examples in shown_findings(report)
+    ]
+    tables = map(render_table, report_tables(report).values())
+    return "\n\n".join([*(findings or ["No findings."]), *tables])
 
 
 def render_table(table: Table) -> str:

@@ -2,12 +2,13 @@
 
 import contextlib
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from seqdm.errors import MissingInputError, SeqdmError, log
 from seqdm.planning.shapes import Bucket
+from seqdm.prepared.checks import review
 from seqdm.prepared.data import PreparedData
 from seqdm.prepared.settings import Settings
 from seqdm.serving import held_out
@@ -19,6 +20,7 @@ from seqdm.serving.state import Fingerprint, buckets_in, fingerprint, training_i
 from seqdm.serving.workers import Builder
 from seqdm.tokenization import checkpoint
 from seqdm.tokenization.build import with_options
+from seqdm.tokenization.marks import keeps_marks
 from seqdm.tokenization.vocabulary import Vocabulary
 from seqdm.validation import check_count
 
@@ -48,6 +50,7 @@ class LoaderFactory:
         self._loader_type, self._bound = loader_type, bound or Binding()
         self._data: PreparedData | None = None
         self._splits: dict[str, list[PlannedSplit]] = {}
+        self._warned: set[str] = set()
         self._loaders: weakref.WeakSet[Loader] = weakref.WeakSet()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -61,11 +64,13 @@ class LoaderFactory:
             self._data = self._open(())
         return self._data
 
-    def prepare(self, splits: Iterable[str]) -> None:
-        """Look at the inputs afresh, and encode these splits."""
+    def prepare(self, splits: Sequence[str], *, warn: bool = True) -> None:
+        """Look at the inputs afresh, and encode and check these splits."""
         self.close()
         self._data, self._splits = None, {}
         self._data = self._open(splits)
+        for split in filter(self.settings.has, splits if warn else ()):
+            self._warn_of_findings(split, Place())
 
     @property
     def train(self) -> PlannedSplit:
@@ -89,10 +94,12 @@ class LoaderFactory:
     ) -> Loader:
         loader = self._loader(self.train, place, accumulation=accumulation, advances=advances)
         self._bind_to(loader.fingerprint)
+        self._warn_of_findings("train", place)
         return loader
 
     def loaders(self, name: str, place: Place) -> Loaders:
         splits = self.splits(name)
+        self._warn_of_findings(name, place)
         # Hundreds of corpora, each with idle workers, would exhaust the processes and open files.
         loaders = {
             split.corpora[0].name: self._loader(split, place, keeps_workers=len(splits) == 1)
@@ -144,9 +151,20 @@ class LoaderFactory:
         if self._data and self._data.vocabulary.fingerprint != vocabulary.fingerprint:
             log.warning("Using the checkpoint's tokenizer, which differs from the module's own")
             self._data, self._splits = None, {}
-        self.inherit_held_out(state)
+        self._inherit_held_out(state)
 
-    def inherit_held_out(self, state: dict[str, Any]) -> None:
+    def inherit_for_resume(self, state: dict[str, Any]) -> None:
+        """What a checkpoint decides even though the settings are the same."""
+        saved = checkpoint.vocabulary_in(state)
+        options = self.settings.tokenization
+        trained = options.kind in ("bpe", "unigram") and not options.pretrained
+        by_default = trained and options.keep_marks is None
+        if by_default and keeps_marks(saved) != keeps_marks(self.data.vocabulary):
+            self.inherit(state)
+        else:
+            self._inherit_held_out(state)
+
+    def _inherit_held_out(self, state: dict[str, Any]) -> None:
         """Hold out the pairs that a checkpoint's training did, whatever the seed is now."""
         before = self._held_out_seed()
         self._bound = replace(self._bound, loaded=training_in(state))
@@ -154,6 +172,10 @@ class LoaderFactory:
         if self._held_out_seed() != before:
             log.warning("Holding out the checkpoint's pairs, by seed=%d", self._held_out_seed())
             self._data, self._splits = None, {}
+
+    def _warn_of_findings(self, split: str, place: Place) -> None:
+        if place.rank == 0:
+            review.warn(review.review(self.data, split), self._warned)
 
     def _held_out_seed(self) -> int:
         saved = held_out.seed_in(self._bound.loaded) if self.settings.val_share else None

@@ -44,6 +44,15 @@ class Encoder:
         return max(self.literal.get_vocab().values()) + 1
 
     @cached_property
+    def token_sizes(self) -> np.ndarray:
+        """By id, the characters of each token, which in a byte-level vocabulary are bytes."""
+        ids = self.literal.get_vocab()
+        sizes = np.zeros(max(ids.values()) + 1, np.uint8)
+        sizes[list(ids.values())] = np.minimum(list(map(len, ids)), 255)
+        sizes[list(self.special_ids)] = 1
+        return sizes
+
+    @cached_property
     def _specials(self) -> dict[str, int]:
         added = json.loads(self._json)["added_tokens"]
         return {token["content"]: token["id"] for token in added if token["special"]}

@@ -7,7 +7,7 @@ from seqdm.errors import SeqdmError
 from seqdm.validation import changed_fields, check_fields, check_names
 
 ROLES = ("bos", "eos", "pad", "unk")
-_TRAINING = {"vocab_size", "min_frequency", "special_tokens", "sample_bytes"}
+_TRAINING = {"vocab_size", "min_frequency", "special_tokens", "sample_bytes", "keep_marks"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +24,8 @@ class Tokenization:
         special_roles: The token for `bos`, `eos`, `pad` or `unk`, where its name does not say.
         delimiter: What separates words for `kind="word"`. Default: any whitespace.
         sample_bytes: The most text, drawn from the whole corpus, that trains `bpe` or `unigram`.
+        keep_marks: Whether `bpe` and `unigram` keep combining marks inside words. Default: if
+            they are over 1% of the characters on any side of any corpus.
         pretrained: A tokenizer.json, a folder, a hub name or a seqdm checkpoint, used as it is.
         vocab_file: An existing word or character vocabulary, in OpenSeq2Seq's or Sockeye's format.
         target_vocab_file: The target's vocabulary, if it has its own.
@@ -42,6 +44,7 @@ class Tokenization:
     special_roles: dict[str, str] | None = None
     delimiter: str | None = None
     sample_bytes: int = 64 << 20
+    keep_marks: bool | None = None
     pretrained: str | None = None
     vocab_file: str | None = None
     target_vocab_file: str | None = None
@@ -72,6 +75,7 @@ class Tokenization:
             self._refuse({"min_frequency"}, "unigram training has no such threshold")
         if self.kind in ("word", "char"):
             self._refuse({"sample_bytes"}, "words and characters are counted over the whole corpus")
+            self._refuse({"keep_marks"}, "words and characters are never split at marks")
         if self.delimiter == "":
             raise SeqdmError("Tokenization(delimiter='') splits nothing. Use kind='char' instead.")
         tokens = self.special_tokens or []

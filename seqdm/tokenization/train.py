@@ -10,8 +10,9 @@ import pyarrow as pa
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from seqdm.corpus.text import Text
-from seqdm.errors import SeqdmError
+from seqdm.errors import SeqdmError, log
 from seqdm.tokenization.build import add_framing, assemble, lookup_tokenizer
+from seqdm.tokenization.marks import NOTABLE_SHARE, share_of_marks, word_splitter
 from seqdm.tokenization.options import Tokenization
 from seqdm.tokenization.sample import sample_pairs
 from seqdm.tokenization.vocabulary import Vocabulary, find_roles
@@ -38,8 +39,9 @@ def train_vocabulary(texts: Sequence[Text], options: Tokenization) -> Vocabulary
     tokenizers = {}
     for key, group in groups.items():
         if on_bytes:
-            columns = (part for sample in samples for side in group for part in sample[side].chunks)
-            tokenizer = _train_subwords(columns, specials, options)
+            tokenizer = _train_subwords(
+                [one[side] for one in samples for side in group], specials, options
+            )
         else:
             chunks = (chunk for text in texts for chunk in text.chunks())
             columns = (chunk.columns[side] for chunk in chunks for side in group)
@@ -73,8 +75,11 @@ def _batches(columns: Iterable[pa.Array]) -> Iterator[list[str]]:
 
 
 def _train_subwords(
-    columns: Iterable[pa.Array], specials: list[str], options: Tokenization
+    samples: list[pa.ChunkedArray], specials: list[str], options: Tokenization
 ) -> Tokenizer:
+    keep_marks = options.keep_marks
+    if keep_marks is None and (keep_marks := max(map(share_of_marks, samples)) > NOTABLE_SHARE):
+        log.info("Keeping combining marks inside words. keep_marks=False splits as seqdm 0.1 did")
     settings = {
         "vocab_size": options.vocab_size,
         "special_tokens": specials,
@@ -87,8 +92,9 @@ def _train_subwords(
         trainer = trainers.BpeTrainer(min_frequency=options.min_frequency, **settings)
     else:
         tokenizer, trainer = Tokenizer(models.Unigram()), trainers.UnigramTrainer(**settings)
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.pre_tokenizer = word_splitter(bool(keep_marks))
     tokenizer.decoder = decoders.ByteLevel()
+    columns = (part for sample in samples for part in sample.chunks)
     tokenizer.train_from_iterator(_batches(columns), trainer)
     return tokenizer if options.kind == "bpe" else _settled(tokenizer, len(specials))
 

@@ -119,7 +119,7 @@ class Driver(Callback):
     def _resume(self, checkpoint: dict[str, Any], state: dict[str, Any] | None) -> Progress:
         """Where the run goes on from."""
         if state is not None:
-            self._factory.inherit_held_out(state)
+            self._factory.inherit_for_resume(state)
         self._plan()
         run, problem = state and state["run"], "it holds no seqdm training state"
         at = Progress(**run["at"]) if run else counters.saved_epoch(checkpoint)

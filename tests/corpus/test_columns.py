@@ -125,6 +125,7 @@ def test_quoting_and_spaces():
     assert pairs(quoted)[0] == ('er sagt "ja"', 'he says "yes"')
     assert pairs(make_module(INPUTS / "space_quote.csv")) == [("Ja.", "Yes.")]
     assert pairs(table("t.csv", 'de,en\n"a", "x, y"\n')) == [("a", "x, y")]
+    assert pairs(table("t.csv", 'de, en\na, x\nb,"y"\n')) == [("a", "x"), ("b", "y")]
     assert pairs(table("t.csv", "de,en\na, x\n")) == [("a", " x")]
     assert pairs(table("t.csv", '"a,x"\n', quoting=False)) == [('"a', 'x"')]
 

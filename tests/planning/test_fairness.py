@@ -72,12 +72,16 @@ def test_that_measure_finds_version_1_unfair():
 def test_few_updates_hold_one_script_alone(public_data, public_cache):
     corpora = [{"data": public_data / "ntrex/news", "target_lang": lang} for lang in ("deu", "hin")]
     batching = {"max_tokens": 1024, "tokens_per_update": 6000}
-    options = {"tokenization": {}, "batching": batching, "cache_dir": public_cache}
+    # Split at marks, Hindi's lengths are far from German's.
+    options = {
+        "tokenization": {"keep_marks": False},
+        "batching": batching,
+        "cache_dir": public_cache,
+    }
     loader, shares = make_module(corpora, source_lang="eng", **options).loader(), []
     for _ in range(5):
         for update in loader.updates():
             shares.append(np.concatenate([batch.corpus_ids for batch in update]).mean())
-    print("ALONE", np.mean(np.abs(np.array(shares) - 0.5) > 0.45))
     assert np.mean(np.abs(np.array(shares) - 0.5) > 0.45) <= 0.06
 
 

@@ -37,3 +37,10 @@ def test_a_released_cache_serves_without_its_text(mode):
     assert pairs == sum(corpus["pairs_per_epoch"] for corpus in module.report()["splits"]["train"])
     assert digest(module.val_dataloader()) == EXPECTED[mode]["val"]
     assert cache_entries("corpora") == before
+
+
+@pytest.mark.parametrize("part", ["cache", "text"])
+def test_a_tokenizer_that_splits_at_marks_is_kept_with_a_warning(part):
+    restore(part)
+    with pytest.warns(UserWarning, match=r"every combining mark.*keep_marks=True"):
+        make_trainer("marks").fit(Witness(), make_module("marks"), ckpt_path=STORED / "marks.ckpt")

@@ -85,7 +85,7 @@ def test_corpus_text_stays_text_in_the_page_and_the_terminal():
     parser.feed(render_html(report))
     assert r"<script>alert(1)</script> \x1b[31mred\x9b \u202e" in texts
     assert not [tag for tag, given in tags if tag == "script" or {"src", "href"} & set(given)]
-    assert [tag for tag, _ in tags].count("svg") == 5
+    assert [tag for tag, _ in tags].count("svg") == 6
     assert r"\x1b[31mred" in str(report)
     assert not set(str(report)) & set("\x1b\x9b\u202e")
 

@@ -1,0 +1,71 @@
+"""The findings as the report lists them."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from seqdm.prepared.checks.examination import Examination
+from seqdm.prepared.checks.finding import Finding
+from seqdm.prepared.checks.review import review
+from seqdm.prepared.data import PreparedData
+from seqdm.prepared.settings import SPLITS
+
+_WITH_EXAMPLES = 10  # findings of one kind in one corpus
+_EXAMPLE_CHARACTERS = 200
+
+
+def list_findings(data: PreparedData) -> list[dict[str, Any]]:
+    """The serious ones first."""
+    splits = list(filter(data.settings.has, SPLITS))
+    found = [item for split in splits for item in review(data, split)]
+    listed = [
+        entry
+        for split in splits
+        for examined in data.examinations(split)
+        for entry in _entries(examined, [item for of, item in found if of is examined.corpus])
+    ]
+    return sorted(listed, key=lambda entry: not entry["serious"])
+
+
+def _entries(examined: Examination, findings: list[Finding]) -> list[dict[str, Any]]:
+    corpus, seen, shown = examined.corpus, Counter[str](), []
+    for finding in findings:
+        seen[finding.kind] += 1
+        shown.append(finding.examples if seen[finding.kind] <= _WITH_EXAMPLES else [])
+    examples = _examples(examined, sorted({row for rows in shown for row in rows}))
+    entries = []
+    for finding, rows in zip(findings, shown, strict=True):
+        entry = {
+            "kind": finding.kind,
+            "split": corpus.options.split,
+            "corpus": corpus.name,
+            "serious": finding.serious,
+            "message": finding.message(corpus),
+            "examples": [examples[row] for row in rows],
+        }
+        if finding.first is not None:
+            files, (first, last) = corpus.store.places(np.array([finding.first, finding.last]))
+            entry |= {
+                "file": corpus.files[files[0]],
+                "first_line": int(first),
+                "last_line": int(last),
+            }
+            entry["indices"] = corpus.store.numbers(
+                np.array([finding.first, finding.last])
+            ).tolist()
+        entries.append(entry | ({"lag": finding.lag} if finding.lag else {}))
+    return entries
+
+
+def _examples(examined: Examination, rows: list[int]) -> dict[int, dict[str, Any]]:
+    if not rows:
+        return {}
+    corpus, examples = examined.corpus, {}
+    places = corpus.store.places(np.array(rows))
+    for row, file, line, pair in zip(rows, *places, examined.pairs(np.array(rows)), strict=True):
+        examples[row] = {"file": corpus.files[file], "line": int(line)} | {
+            side: text[:_EXAMPLE_CHARACTERS] + "…" * (len(text) > _EXAMPLE_CHARACTERS)
+            for side, text in zip(corpus.store.sides, pair, strict=True)
+        }
+    return examples
