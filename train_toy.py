@@ -123,7 +123,9 @@ class CLI(LightningCLI):
         config = self.config[str(self.subcommand)]
         from_file = str(config.ckpt_path).endswith(".ckpt")
         if self.subcommand != "fit" and from_file and "tokenization" in config.data.init_args:
-            config.data.init_args.tokenization = asdict(Tokenization(pretrained=config.ckpt_path))
+            config.data.init_args.tokenization = asdict(
+                Tokenization(pretrained=str(config.ckpt_path))
+            )
 
     def after_fit(self) -> None:
         if self.trainer.is_global_zero and any(self.trainer.num_val_batches):

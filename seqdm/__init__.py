@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from seqdm.evaluation.evaluator import Evaluator
     from seqdm.evaluation.scorer import Scorer
     from seqdm.planning.options import Batching
-    from seqdm.prepared.filters import Filters
+    from seqdm.prepared.options import Filters
     from seqdm.serving.options import Loading
     from seqdm.tokenization.options import Tokenization
     from seqdm.toy.arithmetic import ToyArithmeticDataModule
@@ -39,7 +39,7 @@ _MODULES = {
     "Batching": "planning.options",
     "Corpus": "corpus.options",
     "Evaluator": "evaluation.evaluator",
-    "Filters": "prepared.filters",
+    "Filters": "prepared.options",
     "Loading": "serving.options",
     "Scorer": "evaluation.scorer",
     "SeqdmError": "errors",

@@ -3,17 +3,20 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeAlias
 
 from lightning.pytorch import LightningDataModule, Trainer
 
+from seqdm.batches.batch import Batch
 from seqdm.corpus.options import Corpus
 from seqdm.errors import SeqdmError
 from seqdm.planning.options import Batching
-from seqdm.prepared.filters import Filters
+from seqdm.prepared.options import Filters
 from seqdm.prepared.settings import SPLITS, Settings
 from seqdm.report.build import Report, build_report
 from seqdm.report.summary import announce
+from seqdm.serving import direct
 from seqdm.serving.factory import LoaderFactory, Loaders
 from seqdm.serving.loader import Loader
 from seqdm.serving.options import Loading
@@ -194,6 +197,20 @@ class TranslationDataModule(LightningDataModule):
     def decode(self, rows: Any, *, side: Side = "target") -> list[str]:
         """Text up to each row's eos, without special tokens and -100."""
         return self._vocabulary.decode(rows, side)
+
+    def collate(self, texts: Iterable[str], **framing: str | None) -> Batch:
+        """One predict batch of these sources, in order and of any size. Nothing is cached.
+
+        Args:
+            texts: The sources.
+            framing: `source_lang`, `target_lang`, `tag` or `prompt`, where the module's corpora
+                do not agree on it.
+        """
+        return direct.collate(self._factory.data, texts, framing)
+
+    def save_tokenizer(self, folder: str | os.PathLike[str]) -> None:
+        """Write a folder that AutoTokenizer and Tokenization(pretrained=...) both load."""
+        direct.save_tokenizer(self._factory.data, Path(folder))
 
     def report(self, world_size: int = 1, *, accumulation: int = 1) -> Report:
         """Statistics, drops and the plan, as a JSON-ready dict that prints as tables."""

@@ -38,16 +38,18 @@ def check_names(owner: str, given: Iterable[str], known: Iterable[str]) -> None:
             raise SeqdmError(f"{owner} has no option {name!r}. {hint}")
 
 
-def check_fields(group: Any, *, positive: Iterable[str] = (), owner: str = "") -> None:
+def check_fields(
+    group: Any, *, positive: Iterable[str] = (), unchecked: Iterable[str] = (), owner: str = ""
+) -> None:
     """Turn each field of a frozen dataclass into a plain value and check it against its type."""
     owner = owner or type(group).__name__
     for name, hint in _types(type(group)).items():
         value = plain(getattr(group, name))
         object.__setattr__(group, name, value)
-        if not _fits(value, hint):
+        if name not in unchecked and not _fits(value, hint):
             wanted = hint.__name__ if isinstance(hint, type) else str(hint).replace("typing.", "")
             quote = " In YAML, put words such as no in quotes." if isinstance(value, bool) else ""
-            raise SeqdmError(f"{owner}({name}={value!r}) must be {wanted}.{quote}")
+            raise SeqdmError(f"{owner}({name}={value!r:.200}) must be {wanted}.{quote}")
         if name in positive and value is not None and not 0 < value < math.inf:
             raise SeqdmError(f"{owner}({name}={value!r}) must be above 0.")
 

@@ -20,6 +20,23 @@ def write_data():
         write_pairs(f"data/{split}", lines, ("de", "en", "fr"))
 
 
+def write_models():
+    """What the recipes start from. Returns the folder of a Marian model."""
+    from tests.harness import fit
+    from tests.integration.families import build, train_pieces
+
+    sides = [Path(f"data/train.{lang}").read_text("utf-8").splitlines() for lang in ("de", "en")]
+    for part in build("marian", Path("work"), *sides):
+        part.save_pretrained("marian")
+    pieces = train_pieces("spm.model", sides[0] + sides[1])
+    listed = (f"{pieces.id_to_piece(at)} 1\n" for at in range(3, len(pieces)))
+    Path("dict.de.txt").write_text("".join(listed), "utf-8")
+    fit("general", {"train": "data/train"}, trainer={"max_steps": 1}).save_checkpoint(
+        "general.ckpt"
+    )
+    return "marian"
+
+
 def run_blocks(blocks):
     names = {"__name__": "example"}
     for block in blocks:

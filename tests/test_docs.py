@@ -4,7 +4,7 @@ import re
 import pytest
 
 import seqdm
-from tests.examples import PAGES, blocks_of, run_blocks, write_data
+from tests.examples import PAGES, blocks_of, run_blocks, write_data, write_models
 from tests.support import ROOT
 
 # The loops run on several processes, in tests/integration/test_loops.py.
@@ -13,8 +13,10 @@ WITH_CODE = [page for page in PAGES if blocks_of(page) and page.name != "loops.m
 
 @pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.name)
 @pytest.mark.filterwarnings("ignore:An epoch's")
-def test_the_examples_run(page):
+def test_the_examples_run(page, monkeypatch):
     write_data()
+    if page.name == "recipes.md":
+        monkeypatch.setenv("MODEL", write_models())
     names = run_blocks(blocks_of(page))
     assert names["dm"].report()["splits"]
 

@@ -87,7 +87,7 @@ class Gatherer:
             else:
                 starts = starts.take(rows)
                 lengths = ends.take(rows) - starts
-                if self._room:
+                if self._room and side in self._room:
                     lengths = np.minimum(lengths, self._room[side])
             columns[side] = Ragged(ids, starts, lengths)
             if factors:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from seqdm.corpus import lines
 from seqdm.corpus.chunk import Chunk
-from seqdm.corpus.columns import check_numbering, choose_columns
+from seqdm.corpus.columns import check_numbering, choose_columns, takes_numbers
 from seqdm.corpus.files import byte_blocks
 from seqdm.corpus.foreign import refuse_binary
 from seqdm.corpus.options import SplitCorpus
@@ -26,7 +26,7 @@ def read_parquet(path: Path, corpus: SplitCorpus) -> Iterator[Chunk]:
         with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
             names = file.schema_arrow.empty_table().flatten().column_names
             used = [names[at] for at in choose_columns(names, corpus, str(path)).values()]
-            batches = file.iter_batches(_PARQUET_ROWS, columns=used, use_threads=False)
+            batches = file.iter_batches(_PARQUET_ROWS, columns=list(set(used)), use_threads=False)
             yield from _chunks(_joined(batches), corpus, str(path), names, used)
     except (pa.ArrowException, OSError) as error:
         refuse_binary(path, next(byte_blocks(path, 8192), b"").removeprefix(b"PAR1"))
@@ -65,15 +65,21 @@ def _chunks(
             for key, column in zip(corpus.langs, used, strict=False):
                 check_numbering(key, column, table[column][0].as_py(), corpus, name, names)
         columns = {
-            key: _text(table[column], column, name)
-            for key, column in zip([*corpus.langs, *corpus.factors], used, strict=True)
+            key: _text(table[column], column, name, numbers=takes_numbers(key))
+            for key, column in zip([*corpus.langs, *corpus.named], used, strict=True)
         }
         yield Chunk(columns, np.arange(done + 1, done + len(table) + 1))
         done += len(table)
 
 
-def _text(column: pa.ChunkedArray, label: str, name: str) -> pa.Array:
+def _text(column: pa.ChunkedArray, label: str, name: str, *, numbers: bool) -> pa.Array:
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-    if kind not in (pa.string(), pa.large_string(), pa.string_view(), pa.null()):
+    is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+    if not (numbers and is_number) and kind not in (
+        pa.string(),
+        pa.large_string(),
+        pa.string_view(),
+        pa.null(),
+    ):
         raise SeqdmError(f"Column {label!r} of {name} holds {kind}, not text. Store it as strings.")
     return column.cast(pa.large_string()).combine_chunks()

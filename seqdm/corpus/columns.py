@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from seqdm.corpus.languages import same_language
-from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.options import SIDES, SplitCorpus
 from seqdm.errors import SeqdmError
 
 _ALIASES = {"source": ("source", "src"), "target": ("target", "tgt", "trg")}
@@ -13,7 +13,12 @@ _NUMBERING = ("id", "no")
 
 def chosen_columns(corpus: SplitCorpus) -> dict[str, str | int | None]:
     """For each side and factor, the column that the user gave, if any."""
-    return {side: getattr(corpus, f"{side}_column") for side in corpus.langs} | corpus.factors
+    return {side: getattr(corpus, f"{side}_column") for side in corpus.langs} | corpus.named
+
+
+def takes_numbers(key: str) -> bool:
+    """Whether a number in that column is read as its digits."""
+    return ".column." in key
 
 
 def find_column(
@@ -50,7 +55,8 @@ def choose_columns(
     columns: dict[str, int] = {}
     for key, chosen in chosen_columns(corpus).items():
         found, wanted = find_column(names, key, corpus), chosen or corpus.langs.get(key)
-        if len(found) != 1 or found[0] in columns.values():
+        taken = key in SIDES and set(found) & set(columns.values())
+        if len(found) != 1 or taken:
             problem = "has ambiguous columns for" if found else "has no column"
             raise column_error(f"{place} {problem} {wanted!r}", names)
         [columns[key]] = found

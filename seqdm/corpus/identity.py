@@ -16,7 +16,7 @@ from seqdm.records import Notes
 
 
 def open_text(corpus: SplitCorpus, notes: Notes) -> Text:
-    written = [corpus.data, corpus.source, corpus.target, corpus.factors, corpus.split]
+    written = [corpus.data, corpus.source, corpus.target, corpus.named, corpus.split]
     note = ["corpus", written, corpus.reading]
     try:
         text = locate(corpus)
@@ -34,7 +34,7 @@ def open_text(corpus: SplitCorpus, notes: Notes) -> Text:
             for path in text.files
         ]
     elif text.backing:
-        key = ["dataset", text.version, list(map(str, stamps)), corpus.reading, corpus.factors]
+        key = ["dataset", text.version, list(map(str, stamps)), corpus.reading, corpus.named]
         content = [notes.digest(key, list(stamps.values()), partial(_digest_chunks, text))]
     else:
         content = [_digest_chunks(text)]
@@ -52,7 +52,7 @@ def _digest_file(path: Path) -> str:
 
 
 def _digest_chunks(text: Text) -> str:
-    digests = {key: xxhash.xxh3_128() for key in [*text.corpus.langs, *text.corpus.factors]}
+    digests = {key: xxhash.xxh3_128() for key in [*text.corpus.langs, *text.corpus.named]}
     for chunk in text.chunks():
         for key, texts in chunk.columns.items():
             digests[key].update(hash_texts(texts).data)

@@ -6,6 +6,8 @@ from functools import lru_cache
 import langcodes
 from langcodes import Language
 
+from seqdm.errors import SeqdmError
+
 # Some of these happen to be the codes of languages.
 _NO_LANGUAGE = {"src", "tgt", "trg", "ref", "und"}
 _FILLER = re.compile(r"\(.*\)|(?<![^\W_])(text|sentences?|segment|translation)(?![^\W_])", re.I)
@@ -46,3 +48,13 @@ def is_common_language(name: str) -> bool:
     """One with a two-letter code, since a great many short words are three-letter ones."""
     language = language_of(name)
     return language is not None and len(language.language or "") == 2
+
+
+def english_name(lang: str) -> str:
+    """Without a script or region: German for `deu_Latn`, and Chinese for `zh-TW`."""
+    if (language := language_of(lang)) is None:
+        raise SeqdmError(
+            f"{lang!r} is no language that has a name. Use its ISO 639 code, or write the name "
+            "into Corpus(prompt=...)."
+        )
+    return language.language_name("en")

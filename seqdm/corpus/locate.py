@@ -72,7 +72,7 @@ def _table_files(pattern: str, corpus: SplitCorpus) -> Text:
     names, readers = list(map(str, paths)), [partial(_TABLES[suffix], at, corpus) for at in paths]
     if corpus.split == "train":
         globs.check_one_split(pattern, names)
-    return Text(corpus, names, [*readers], paths, [suffix, corpus.factors], table=suffix)
+    return Text(corpus, names, [*readers], paths, [suffix, corpus.named], table=suffix)
 
 
 def _explicit_files(corpus: SplitCorpus) -> Text:
@@ -150,7 +150,12 @@ def _aligned(found: dict[str, list[Path]], corpus: SplitCorpus) -> Text:
     if corpus.table_options:
         unused = ", ".join(corpus.table_options)
         warnings.warn(f"{corpus.name} is read as whole lines, so remove {unused}.", stacklevel=2)
-    for key, pattern in corpus.factors.items():
+    if columns := list(corpus.prompt_columns.values()):
+        raise SeqdmError(
+            f"The prompt of {corpus.name} has {{{columns[0]}}}, but line-aligned files have no "
+            "columns. Use a table, or double the braces to keep them as text."
+        )
+    for key, pattern in corpus.named.items():
         found[key] = globs.expand(pattern)
         _check_found(found, {key: [pattern]}, corpus)
     if len(set(map(len, found.values()))) > 1:

@@ -4,13 +4,18 @@ import codecs
 import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import Any, Literal
 
+from seqdm.corpus.languages import english_name
 from seqdm.errors import SeqdmError
 from seqdm.validation import as_group, changed_fields, check_fields
 
 SIDES = ("source", "target")
 TABLE_OPTIONS = ("source_column", "target_column", "header", "delimiter", "quoting")
+# Other braces in a prompt are text, and doubled ones stand for one.
+_FIELD = re.compile(r"\{(\w[\w.-]*)\}|\{\{|\}\}")
+_LANGUAGE_FIELDS = ("source_lang", "target_lang", "source_language", "target_language")
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,9 @@ class Corpus:
         source_lang: This corpus's source language, if it differs from the module's.
         target_lang: This corpus's target language, if it differs from the module's.
         tag: A special token put before each source, such as `<2de>`.
+        prompt: The text that stands for each source. It holds {source}, and may hold
+            {source_language}, {target_language}, {source_lang}, {target_lang} and table columns.
+        references: For scoring, further files or columns of translations beside the target.
         weight: This corpus's share of an epoch's pairs, relative to the other weights.
         name: The name in reports, metrics and output files. Default: the language pair.
     """
@@ -56,6 +64,8 @@ class Corpus:
     source_lang: str | None = None
     target_lang: str | None = None
     tag: str | None = None
+    prompt: str | None = None
+    references: list[str] | None = None
     weight: float | None = None
     name: str | None = None
 
@@ -68,6 +78,10 @@ class Corpus:
                 f"Corpus(delimiter={self.delimiter!r}) must be one character, and no quote or "
                 "line end."
             )
+        if self.prompt is not None and "{source}" not in self.prompt:
+            raise SeqdmError(f"Corpus(prompt={self.prompt!r}) must say where {{source}} goes.")
+        if self.data is None and self.target is None and self.references:
+            object.__setattr__(self, "target", self.references[0])
         if self.name is not None and (not self.name or set(self.name) & set("/\\\0")):
             raise SeqdmError(f"Corpus(name={self.name!r}) names output files: use no slash in it.")
         for name in self.encoding.values() if isinstance(self.encoding, dict) else [self.encoding]:
@@ -110,6 +124,21 @@ class SplitCorpus(Corpus):
         }
 
     @property
+    def further_references(self) -> dict[str, str]:
+        return {f"target.reference.{at}": name for at, name in enumerate(self.references or [])}
+
+    @property
+    def prompt_columns(self) -> dict[str, str]:
+        names = filter(None, _FIELD.findall(self.prompt or ""))
+        own = ("source", *_LANGUAGE_FIELDS)
+        return {f"source.column.{name}": name for name in names if name not in own}
+
+    @property
+    def named(self) -> dict[str, str]:
+        """Every file or column that is read beside the sides. A key starts with its side."""
+        return self.factors | self.further_references | self.prompt_columns
+
+    @property
     def reading(self) -> dict[str, object]:
         """The settings that decide which text comes out of given bytes."""
         names = (*TABLE_OPTIONS, "encoding", "bad_rows")
@@ -135,6 +164,20 @@ class SplitCorpus(Corpus):
         """Not str.format: a prompt may hold other braces."""
         filled = template.replace("{source_lang}", self.source_lang or "")
         return filled.replace("{target_lang}", self.target_lang)
+
+    def fill_prompt(self, source: str, columns: Mapping[str, str] | None = None) -> str:
+        values = self._language_fields | {"source": source, **(columns or {})}
+        return _FIELD.sub(
+            lambda found: values.get(found[1], "") if found[1] else found[0][0],
+            self.prompt or "{source}",
+        )
+
+    @cached_property
+    def _language_fields(self) -> dict[str, str]:
+        langs = {"source": self.source_lang or "", "target": self.target_lang}
+        used = [side for side in langs if f"{{{side}_language}}" in (self.prompt or "")]
+        names = {f"{side}_language": english_name(langs[side]) for side in used}
+        return names | {f"{side}_lang": lang for side, lang in langs.items()}
 
 
 def as_corpora(split: Any) -> list[Corpus]:

@@ -1,6 +1,7 @@
 """Turn records, as JSON and TMX give them, into chunks."""
 
 from collections.abc import Iterable, Iterator
+from numbers import Number
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from seqdm.corpus.chunk import Chunk
-from seqdm.corpus.columns import choose_columns
+from seqdm.corpus.columns import choose_columns, takes_numbers
 from seqdm.corpus.options import SplitCorpus
 from seqdm.errors import SeqdmError
 
@@ -32,7 +33,9 @@ def record_chunks(blocks: Iterable[Records], path: Path, corpus: SplitCorpus) ->
                 raise SeqdmError(f"{path}, line {line} is no JSON object. Write one for each pair.")
         if block.values:
             chosen = chosen or _choose(block.values[:_KEYS_FROM], path, corpus)
-            columns = {key: _column(block, keys, path) for key, keys in chosen.items()}
+            columns = {
+                key: _column(block, keys, path, takes_numbers(key)) for key, keys in chosen.items()
+            }
             yield Chunk(columns, block.lines, None, skipped)
             skipped = 0
 
@@ -52,12 +55,14 @@ def _choose(records: list[dict[str, Any]], path: Path, corpus: SplitCorpus) -> d
     return {key: paths[at] for key, at in positions.items()}
 
 
-def _column(block: Records, keys: Keys, path: Path) -> pa.Array:
+def _column(block: Records, keys: Keys, path: Path, numbers: bool) -> pa.Array:
     texts = []
     for value in block.values:
         try:
             for name in keys:
                 value = None if value is None else value.get(name)
+            if numbers and isinstance(value, Number):
+                value = str(value)
             texts.append(b"" if value is None else value.encode())
         except (AttributeError, UnicodeEncodeError):
             raise SeqdmError(

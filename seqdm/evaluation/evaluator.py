@@ -1,6 +1,6 @@
 """The callback that feeds a Scorer for each corpus."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from seqdm.batches.batch import Batch
 from seqdm.datamodule import TranslationDataModule, factory_of
 from seqdm.errors import SeqdmError
-from seqdm.evaluation.metrics import Metrics
+from seqdm.evaluation.metrics import Metrics, MetricSpecs
 from seqdm.evaluation.scorer import Scorer
 from seqdm.trainer.callback import place_of
 
@@ -18,31 +18,37 @@ class Evaluator(Callback):
     """Scores what `validation_step`, `test_step` and `predict_step` return, on any number of ranks.
 
     A step returns one output for each row of its batch, as token ids or as strings, or a dict that
-    holds them under "outputs". Scores run from 0 to 100 and are logged as `val_bleu`, or as
-    `val_bleu/NAME` where a split has several corpora. After each epoch `scores` holds them, and
-    `outputs` holds the texts in input order, under `val` or `val/NAME`.
+    holds them under "outputs". Scores are logged as `val_bleu`, or as
+    `val_bleu/NAME` where a split has several corpora. After each epoch `scores` holds them,
+    `signatures` sacrebleu's, and `outputs` the texts in input order, under `val` or `val/NAME`.
 
     Args:
-        output_dir: A folder for `SPLIT.NAME.txt`, with one line for each input line.
-        metrics: Any of "bleu", "chrf" and "exact_match", computed against the raw references.
-        bleu_tokenizer: sacrebleu's tokenizer for BLEU, such as "zh" or "char".
+        output_dir: A folder for `SPLIT.NAME.txt`, with one line for each input line, and for the
+            scores in `SPLIT.NAME.scores.json`.
+        metrics: Any of "bleu", "chrf", "chrf++", "ter" and "exact_match", torchmetrics objects, and
+            functions of (outputs, references) or their import paths. A dict gives them names.
+        bleu_tokenizer: sacrebleu's tokenizer for BLEU. Default: by each corpus's target language.
+        postprocess: Changes each output before it is scored and written, as a detokenizer does.
     """
 
     def __init__(
         self,
         *,
         output_dir: str | Path | None = None,
-        metrics: Sequence[str] = ("bleu", "exact_match"),
-        bleu_tokenizer: str = "13a",
+        metrics: MetricSpecs = ("bleu", "exact_match"),
+        bleu_tokenizer: str | None = None,
+        postprocess: Callable[[str], str] | None = None,
     ) -> None:
         Metrics(metrics, bleu_tokenizer)  # a mistake should not wait for the first validation
         self._options: dict[str, Any] = {
             "output_dir": output_dir,
             "metrics": metrics,
             "bleu_tokenizer": bleu_tokenizer,
+            "postprocess": postprocess,
         }
         self._scorers: dict[str, Scorer] = {}
         self.scores: dict[str, float] = {}
+        self.signatures: dict[str, str] = {}
         self.outputs: dict[str, list[str]] = {}
 
     def _begin(self, trainer: Trainer, split: str) -> None:
@@ -68,7 +74,11 @@ class Evaluator(Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        rows = outputs.get("outputs") if isinstance(outputs, Mapping) else outputs
+        rows = (
+            outputs.get("outputs", outputs.get("sequences"))
+            if isinstance(outputs, Mapping)
+            else outputs
+        )
         if rows is not None:
             list(self._scorers.values())[dataloader_idx].add(batch, rows)
 
@@ -78,6 +88,8 @@ class Evaluator(Callback):
             for metric, score in scorer.compute().items():
                 name = f"{split}_{metric}{suffix}"
                 self.scores[name] = score
+                if metric in scorer.signatures:
+                    self.signatures[name] = scorer.signatures[metric]
                 # Every rank has the same score, which a mean could round.
                 model.log(name, score, prog_bar=True, sync_dist=True, reduce_fx="max")
             if scorer.outputs:

@@ -1,7 +1,8 @@
 """Gather one corpus's outputs from every rank in input order, score them and write them out."""
 
+import json
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,11 @@ import numpy as np
 
 from seqdm.batches.batch import Batch
 from seqdm.errors import SeqdmError, log
-from seqdm.evaluation.metrics import Metrics
+from seqdm.evaluation.metrics import Metrics, MetricSpecs
+from seqdm.evaluation.outputs import as_texts
 from seqdm.serving.loader import Loader
+
+FORMAT = 1  # of the scores' file
 
 
 class Scorer:
@@ -18,12 +22,16 @@ class Scorer:
 
     Args:
         loader: From `dm.loader`, for val, test or predict.
-        output_dir: A folder for `SPLIT.NAME.txt`, with one line for each input line.
-        metrics: Any of "bleu", "chrf" and "exact_match", computed against the raw references.
-        bleu_tokenizer: sacrebleu's tokenizer for BLEU, such as "zh" or "char".
+        output_dir: A folder for `SPLIT.NAME.txt`, with one line for each input line, and for the
+            scores in `SPLIT.NAME.scores.json`.
+        metrics: Any of "bleu", "chrf", "chrf++", "ter" and "exact_match", torchmetrics objects, and
+            functions of (outputs, references) or their import paths. A dict gives them names.
+        bleu_tokenizer: sacrebleu's tokenizer for BLEU. Default: by each corpus's target language.
+        postprocess: Changes each output before it is scored and written, as a detokenizer does.
 
     Attributes:
         outputs: After `compute`, the texts in input order.
+        signatures: After `compute`, sacrebleu's for each of its metrics.
     """
 
     def __init__(
@@ -31,8 +39,9 @@ class Scorer:
         loader: Loader,
         *,
         output_dir: str | Path | None = None,
-        metrics: Sequence[str] = ("bleu", "exact_match"),
-        bleu_tokenizer: str = "13a",
+        metrics: MetricSpecs = ("bleu", "exact_match"),
+        bleu_tokenizer: str | None = None,
+        postprocess: Callable[[str], str] | None = None,
     ) -> None:
         if not isinstance(loader, Loader) or loader.split.training:
             raise SeqdmError(
@@ -42,24 +51,26 @@ class Scorer:
         self._split, self._place = loader.split, loader.place
         [self._corpus] = loader.split.corpora
         self._folder = None if output_dir is None else Path(output_dir).expanduser()
-        self._metrics = Metrics(metrics, bleu_tokenizer)
+        scored = metrics if self._split.name != "predict" else ()
+        self._metrics = Metrics(scored, bleu_tokenizer, self._corpus.options.target_lang)
+        self._postprocess = postprocess
+        self.signatures = self._metrics.signatures
         self._seen: dict[int, str] = {}
         self.outputs: list[str] = []
 
     def add(self, batch: Batch, outputs: Any) -> None:
         """`outputs` has token ids or a string for each row of the batch, filler rows included."""
-        if getattr(outputs, "ndim", 1) == 0 or len(outputs) != len(batch):
-            raise SeqdmError(
-                f"Scoring needs one output for each of the batch's {len(batch)} rows, filler "
-                "rows included. Give ids of shape (rows, length) or a list of strings."
-            )
-        if not isinstance(outputs[0], str):
-            outputs = self._split.vocabulary.decode(outputs, "target")
-        pairs = zip(batch.indices.tolist(), outputs, strict=True)
-        self._seen.update((index, text) for index, text in pairs if index >= 0)
+        corpus, outputs = self._corpus, getattr(outputs, "sequences", outputs)
+        answers = batch.decoder_only and corpus.options.source_lang is not None
+        texts = as_texts(outputs, batch, self._split.vocabulary, answers=answers)
+        for index, text in zip(batch.indices.tolist(), texts, strict=True):
+            if index >= 0:
+                # An answer's first token holds the space that ends the prompt.
+                text = text.lstrip() if answers and corpus.frame.prompted else text
+                self._seen[index] = self._postprocess(text) if self._postprocess else text
 
     def compute(self) -> dict[str, float]:
-        """Each metric from 0 to 100, the same on every rank. It then starts afresh."""
+        """Each metric's score, the same on every rank. It then starts afresh."""
         if self._place.world_size > 1 and not self._place.spans_group:
             raise SeqdmError(
                 f"The outputs of {self._place.world_size} ranks can be gathered only in a process "
@@ -73,14 +84,25 @@ class Scorer:
         self.outputs = [found[numbers[row]] for row in rows]
         if not rows:
             return {}
-        if self._folder is not None and self._place.rank == 0:
-            self._write(self._folder / f"{self._split.name}.{self._corpus.name}.txt")
-        if self._split.name == "predict":
-            return {}
-        references = store.texts("target")
-        return self._metrics.score(self.outputs, [references[row] for row in rows])
+        scores = {}
+        if self._split.name != "predict":
+            references = [[texts[row] for row in rows] for texts in self._references()]
+            scores = self._metrics.score(self.outputs, references)
+        if self._place.rank == 0:
+            name = f"{self._split.name}.{self._corpus.name}"
+            for metric, signature in self.signatures.items():
+                log.info("%s: %s = %.2f (%s)", name, metric, scores[metric], signature)
+            if self._folder is not None:
+                self._write(self._folder / f"{name}.txt", scores)
+        return scores
 
-    def _write(self, path: Path) -> None:
+    def _references(self) -> list[list[str]]:
+        """The target counts once, even if it is listed among the further ones."""
+        store = self._corpus.store
+        target, *further = map(store.texts, ["target", *self._corpus.options.further_references])
+        return [target, *(texts for texts in further if texts != target)]
+
+    def _write(self, path: Path, scores: dict[str, float]) -> None:
         if len(self.outputs) < len(self._corpus):
             warnings.warn(
                 f"{path} is not written: only {len(self.outputs)} of {len(self._corpus)} inputs "
@@ -94,5 +116,8 @@ class Scorer:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes("".join(f"{line}\n" for line in lines).encode())
+            if scores:
+                record = {"format": FORMAT, "scores": scores, "signatures": self.signatures}
+                path.with_suffix(".scores.json").write_text(json.dumps(record, indent=1))
         except OSError as error:
             raise SeqdmError(f"Cannot write {path}: {error}. Choose another output_dir.") from None

@@ -20,7 +20,6 @@ class Selection:
     reasons: np.ndarray  # for each pair KEPT, or the place of its filter's reason in `counts`
     counts: dict[str, int]  # "kept", and then each reason
     overlapping: np.ndarray  # the rows that pass the other filters and are also in val or test
-    truncated: int
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class PreparedCorpus:
     files: list[str]
     store: Store
     frame: Frame
-    room: dict[str, int] | None = None  # the most text tokens a side, where pairs are truncated
+    room: dict[str, int] | None = None  # the most tokens served of each side that is cut
     selection: Selection | None = None  # None in evaluation, which keeps every pair
 
     def __len__(self) -> int:
@@ -57,7 +56,17 @@ class PreparedCorpus:
     def tokens(self, side: str, block: slice) -> np.ndarray:
         """How many of each pair's text tokens are served."""
         counts = self.store.lengths(side, block)
-        return counts if self.room is None else np.minimum(counts, self.room[side])
+        return np.minimum(counts, self.room[side]) if self.room and side in self.room else counts
+
+    @cached_property
+    def truncated(self) -> int:
+        """How many of the pairs served are cut."""
+        store, count = self.store, 0
+        for block in store.blocks() if self.room or "truncated" in store else ():
+            over = [store.lengths(side, block) > room for side, room in (self.room or {}).items()]
+            cut = np.any(over, axis=0) if over else store["truncated"][block] > 0
+            count += int((cut & self.kept(block)).sum())
+        return count
 
     def columns(self, side: str, block: slice) -> np.ndarray:
         """The same with special tokens."""

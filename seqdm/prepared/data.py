@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.identity import open_text
 from seqdm.corpus.options import SplitCorpus
 from seqdm.corpus.text import Text
@@ -16,14 +17,17 @@ from seqdm.hashing import digest_array, digest_value
 from seqdm.prepared.cache import Cache
 from seqdm.prepared.checks.examination import Examination
 from seqdm.prepared.corpus import PreparedCorpus
+from seqdm.prepared.cues import check_cues, cues_of
 from seqdm.prepared.equality import PairSet, hold_out
 from seqdm.prepared.filters import FILTERS, select
-from seqdm.prepared.framing import make_frame
+from seqdm.prepared.framing import Frame, make_frame
 from seqdm.prepared.misread import READER, is_misread
+from seqdm.prepared.rendering import Prompting, Rendering
 from seqdm.prepared.settings import Settings
 from seqdm.prepared.store import Store
+from seqdm.prepared.truncation import cuts
 from seqdm.prepared.vocabularies import obtain_vocabulary
-from seqdm.prepared.writer import write_store
+from seqdm.prepared.writer import store_in_memory, write_store
 from seqdm.tokenization.vocabulary import Vocabulary
 
 
@@ -50,7 +54,7 @@ class PreparedData:
         # A missing test file should not come to light only after hours of encoding.
         for split in wanted:
             self.texts(split)
-        self.vocabulary = vocabulary or self._obtain_vocabulary()
+        self.vocabulary = self._with_cues(vocabulary) if vocabulary else self._obtain_vocabulary()
         if not vocabulary and "train" in self._texts and self._renew_misread("train"):
             self.vocabulary = self._obtain_vocabulary()
         for split in wanted:
@@ -63,15 +67,19 @@ class PreparedData:
         return self._texts[split]
 
     def _obtain_vocabulary(self) -> Vocabulary:
-        has_factors = any(corpus.factors for corpus in self.settings.corpora("train"))
-        options = self.settings.tokenization
-        return obtain_vocabulary(options, lambda: self.texts("train"), has_factors, self.cache)
+        return self._with_cues(
+            obtain_vocabulary(self.settings, lambda: self.texts("train"), self.cache)
+        )
+
+    def _with_cues(self, vocabulary: Vocabulary) -> Vocabulary:
+        train = self.settings.corpora("train")
+        return replace(vocabulary, cues=cues_of(train)) if train else vocabulary
 
     def _renew_misread(self, split: str) -> bool:
         """Give another digest to each text whose prepared data is wrong. Tells if there was one."""
         texts, before = self.texts(split), list(self.texts(split))
         for at, text in enumerate(texts):
-            entry = self.cache.find("corpora", self._key(text, text.corpus))
+            entry = self.cache.find("corpora", self._key(text, self._rendering(text.corpus)[0]))
             if entry and is_misread(Store(entry), text, self.cache.notes):
                 log.warning("seqdm 0.1 misread %s, so its prepared data is not used", text.names[0])
                 texts[at] = replace(text, digest=digest_value([text.digest, READER]))
@@ -126,11 +134,33 @@ class PreparedData:
             corpora = [self._encode(text, text.corpus) for text in self.texts(split)]
         return self._encoded.setdefault(split, corpora)
 
+    def in_memory(self, chunk: Chunk, corpus: SplitCorpus) -> PreparedCorpus:
+        rendering, frame, room = self._rendering(corpus)
+        check_cues(self.vocabulary, corpus)
+        return PreparedCorpus(
+            corpus, [chunk.file_name], store_in_memory(chunk, rendering), frame, room
+        )
+
     def _encode(
         self, text: Text, corpus: SplitCorpus, rows: np.ndarray | None = None
     ) -> PreparedCorpus:
-        vocabulary = self.vocabulary
-        frame = make_frame(vocabulary, corpus, self.settings.batching)
+        rendering, frame, room = self._rendering(corpus)
+        check_cues(self.vocabulary, corpus)
+
+        def build(folder: Path) -> dict[str, Any]:
+            manifest = write_store(folder, text.chunks(), rendering, rows)
+            return {"about": f"{corpus.split}: {text.names[0]}", "reader": READER, **manifest}
+
+        store = Store(self.cache.entry("corpora", self._key(text, rendering, rows), build))
+        prepared = PreparedCorpus(corpus, text.names, store, frame, room)
+        if corpus.split != "train" and prepared.truncated:
+            counts = corpus.split, corpus.name, prepared.truncated, len(prepared)
+            log.warning("%s %s: %d of %d sources are truncated", *counts)
+        return prepared
+
+    def _rendering(self, corpus: SplitCorpus) -> tuple[Rendering, Frame, dict[str, int] | None]:
+        """With the corpus's frame, and the room of each side that is cut when it is served."""
+        vocabulary, batching = self.vocabulary, self.settings.batching
         expected = [key for key in vocabulary.factors if key.partition(".")[0] in corpus.langs]
         if list(corpus.factors) != expected:
             raise SeqdmError(
@@ -138,19 +168,20 @@ class PreparedData:
                 f"{list(corpus.factors)}, but training has {expected}. Give every Corpus the same "
                 "number of source_factors and target_factors."
             )
+        frame = make_frame(vocabulary, corpus, batching)
+        room = cuts(corpus, frame, self.settings.filters)
+        if frame.prompted:
+            return (
+                Prompting(vocabulary, corpus, batching.layout == "decoder_only", room),
+                frame,
+                None,
+            )
+        return Rendering(vocabulary, corpus), frame, room or None
 
-        def build(folder: Path) -> dict[str, Any]:
-            manifest = write_store(folder, text.chunks(), corpus, vocabulary, rows)
-            return {"about": f"{corpus.split}: {text.names[0]}", "reader": READER, **manifest}
-
-        store = Store(self.cache.entry("corpora", self._key(text, corpus, rows), build))
-        return PreparedCorpus(corpus, text.names, store, frame)
-
-    def _key(self, text: Text, corpus: SplitCorpus, rows: np.ndarray | None = None) -> Any:
-        return {
+    def _key(self, text: Text, rendering: Rendering, rows: np.ndarray | None = None) -> Any:
+        return rendering.key | {
             "text": text.digest,
             "tokenizers": self.vocabulary.encoding_fingerprint,
-            "prefix": corpus.fill_languages(self.vocabulary.source_prefix),
-            "keeps_text": corpus.split != "train",
+            "keeps_text": rendering.corpus.split != "train",
             "rows": None if rows is None else digest_array(rows),
         }

@@ -8,54 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqdm.corpus.options import SIDES
 from seqdm.errors import SeqdmError
 from seqdm.prepared.checks.examination import Examination
 from seqdm.prepared.checks.language import FINE, is_mislabelled
 from seqdm.prepared.corpus import KEPT, PreparedCorpus, Selection
 from seqdm.prepared.equality import PairSet, is_copy, mark_duplicates
+from seqdm.prepared.options import Filters
 from seqdm.prepared.store import EMPTY, MALFORMED
-from seqdm.validation import check_fields
+from seqdm.prepared.truncation import room_of
 
 _LARGE_SHARE = 0.1
-
-
-@dataclass(frozen=True, kw_only=True)
-class Filters:
-    """Which training pairs are kept. Empty ones never are. A change re-encodes nothing.
-
-    Args:
-        max_length: The most tokens a side, special tokens included.
-        max_target_length: The target's own limit, if it differs.
-        truncate: Cut a side that is too long, keeping its eos, instead of dropping the pair.
-        max_ratio: Drop a pair if one side has more than this many times the other's tokens.
-        deduplicate: Keep only the first of identical pairs.
-        drop_overlap: Drop pairs that are also in val or test. They are counted either way.
-        drop_copies: Drop pairs whose target equals their source.
-        drop_misaligned: Drop the stretches in which the two sides are out of step.
-        check_language: Identify every text's language, and drop the pairs in another.
-    """
-
-    max_length: int = 256
-    max_target_length: int | None = None
-    truncate: bool = False
-    max_ratio: float | None = None
-    deduplicate: bool = False
-    drop_overlap: bool = False
-    drop_copies: bool = False
-    drop_misaligned: bool = False
-    check_language: bool = False
-
-    def __post_init__(self) -> None:
-        check_fields(self, positive=("max_length", "max_target_length", "max_ratio"))
-        if self.max_ratio is not None and self.max_ratio < 1:
-            raise SeqdmError(
-                f"Filters(max_ratio={self.max_ratio}) would drop every pair: it bounds the longer "
-                "side over the shorter, so it must be at least 1."
-            )
-
-    def limit(self, side: str) -> int:
-        return self.max_length if side == "source" else self.max_target_length or self.max_length
 
 
 @dataclass(frozen=True)
@@ -74,10 +36,6 @@ class Block:
 
     def lengths(self, side: str) -> np.ndarray:
         return self.corpus.store.lengths(side, self.rows)
-
-    def over_length(self) -> np.ndarray:
-        room = _room(self.corpus, self.filters)
-        return np.any([self.lengths(side) > room[side] for side in self.corpus.store.sides], 0)
 
 
 # True for each pair to drop. False alone stands for a filter that is off.
@@ -98,7 +56,8 @@ def _held_out(block: Block) -> Mask:
 
 
 def _too_long(block: Block) -> Mask:
-    return not block.filters.truncate and block.over_length()
+    room, corpus = room_of(block.corpus.frame, block.filters), block.corpus
+    return np.any([corpus.tokens(side, block.rows) > room[side] for side in corpus.store.sides], 0)
 
 
 def _ratio(block: Block) -> Mask:
@@ -145,7 +104,10 @@ FILTERS = {
     "misaligned": _Filter(_misaligned, "Mend the files where they are out of step."),
     "copy": _Filter(_copy, "Check that source and target are not the same text."),
     "language": _Filter(_language, "Check the files and the language names."),
-    "too_long": _Filter(_too_long, "Raise Filters(max_length={max_length}), or set truncate=True."),
+    "too_long": _Filter(
+        _too_long,
+        "Raise Filters(max_length={max_length}), which counts any prompt, or set truncate=True.",
+    ),
     "ratio": _Filter(
         _ratio, "Raise Filters(max_ratio={max_ratio}), and check that the sides are aligned."
     ),
@@ -192,27 +154,12 @@ def _apply_filters(blocks: list[Block]) -> tuple[np.ndarray, np.ndarray]:
 
 def _selected(blocks: list[Block], reasons: np.ndarray, overlap: np.ndarray) -> PreparedCorpus:
     corpus, filters = blocks[0].corpus, blocks[0].filters
-    totals, truncated = np.zeros(len(REASONS), np.int64), 0
+    totals = np.zeros(len(REASONS), np.int64)
     for block in blocks:
         totals += np.bincount(reasons[block.rows], minlength=len(REASONS))
-        if filters.truncate:
-            truncated += int((block.over_length() & (reasons[block.rows] == KEPT)).sum())
     counts = dict(zip(REASONS, totals.tolist(), strict=True))
     _check_drops(corpus, counts, filters)
-    room = _room(corpus, filters) if filters.truncate else None
-    return replace(corpus, room=room, selection=Selection(reasons, counts, overlap, truncated))
-
-
-def _room(corpus: PreparedCorpus, filters: Filters) -> dict[str, int]:
-    """How many text tokens fit on each side."""
-    room = {side: filters.limit(side) - corpus.frame.extra(side) for side in SIDES}
-    for side in SIDES:
-        if room[side] < 1:
-            raise SeqdmError(
-                f"Filters(max_length={filters.limit(side)}) leaves no room for text beside the "
-                f"{side}'s {corpus.frame.extra(side)} special tokens. Raise it."
-            )
-    return room
+    return replace(corpus, selection=Selection(reasons, counts, overlap))
 
 
 def _check_drops(corpus: PreparedCorpus, counts: dict[str, int], filters: Filters) -> None:

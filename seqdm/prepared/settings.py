@@ -7,7 +7,7 @@ from typing import Any
 from seqdm.corpus.options import Corpus, SplitCorpus, as_corpora
 from seqdm.errors import SeqdmError
 from seqdm.planning.options import Batching
-from seqdm.prepared.filters import Filters
+from seqdm.prepared.options import Filters
 from seqdm.tokenization.options import Tokenization
 from seqdm.validation import as_group, changed_fields, check_fields
 
@@ -48,6 +48,7 @@ class Settings:
         corpora = [corpus for split in SPLITS for corpus in self.corpora(split)]
         self._check_evaluation([corpus for corpus in corpora if corpus.split != "train"])
         self._check_layout(corpora)
+        self._check_prompts(corpora)
         self._check_mixing()
 
     @property
@@ -80,8 +81,10 @@ class Settings:
         return corpora
 
     def arguments(self) -> dict[str, Any]:
-        """As plain values. Splits held in memory have no such form, and are left out."""
+        """As plain values. What is held in memory has no such form, and is left out."""
         values = {name: value for name, value in vars(self).items() if name not in SPLITS}
+        if self.tokenization.is_object:
+            del values["tokenization"]  # a checkpoint's vocabulary holds all that it decided
         for split in SPLITS:
             corpora: list[Corpus] = getattr(self, split)
             if corpora and all(isinstance(corpus.data, str | None) for corpus in corpora):
@@ -116,6 +119,20 @@ class Settings:
             raise SeqdmError("A decoder-only row needs one joint vocabulary, not one a side.")
         if decoder_only and any(corpus.factors for corpus in corpora):
             raise SeqdmError("Factors need Batching(layout='encoder_decoder').")
+
+    def _check_prompts(self, corpora: list[SplitCorpus]) -> None:
+        options = self.tokenization
+        for corpus in corpora:
+            if corpus.references and corpus.split not in ("val", "test"):
+                raise SeqdmError(
+                    f"Only val and test are scored. Remove {corpus.split}'s references."
+                )
+            if corpus.prompt and (options.source_prefix or options.source_suffix is not None):
+                raise SeqdmError(
+                    "Give Corpus(prompt=...) or source_prefix and source_suffix, not both."
+                )
+            if corpus.prompt and (corpus.factors or corpus.source_lang is None):
+                raise SeqdmError("Corpus(prompt=...) needs a source_lang, and takes no factors.")
 
     def _check_mixing(self) -> None:
         if self.batching.temperature and any(corpus.weight is not None for corpus in self.train):

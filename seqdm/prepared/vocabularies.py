@@ -1,6 +1,7 @@
 """Get the run's Vocabulary: train it once, or load it, and keep it in the cache."""
 
 import json
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain
@@ -10,6 +11,7 @@ from typing import Any
 from seqdm.corpus.text import Text
 from seqdm.errors import MissingInputError, SeqdmError, log
 from seqdm.prepared.cache import Cache
+from seqdm.prepared.settings import Settings
 from seqdm.records import write_durably
 from seqdm.tokenization.build import with_options
 from seqdm.tokenization.checkpoint import read_state, vocabulary_in
@@ -23,14 +25,15 @@ from seqdm.validation import changed_fields
 
 
 def obtain_vocabulary(
-    options: Tokenization, train: Callable[[], list[Text]], has_factors: bool, cache: Cache
+    settings: Settings, train: Callable[[], list[Text]], cache: Cache
 ) -> Vocabulary:
     """`train` is called only if the training text is needed."""
+    options = settings.tokenization
     if options.pretrained is None and options.vocab_file is None:
         vocabulary = _trained(options, train(), cache)
     else:
-        vocabulary = _loaded(options, cache)
-    if has_factors and not vocabulary.factors:
+        vocabulary = _loaded(settings, cache)
+    if any(corpus.factors for corpus in settings.corpora("train")) and not vocabulary.factors:
         texts, base = train(), vocabulary
 
         def count() -> Vocabulary:
@@ -50,13 +53,16 @@ def _trained(options: Tokenization, texts: list[Text], cache: Cache) -> Vocabula
             "Tokenization(pretrained='model.ckpt')."
         )
     settings = changed_fields(options)
-    unused = ["pad_vocab_to_multiple_of", "add_bos"]
+    unused = ["pad_vocab_to_multiple_of", "add_bos", "decoder_start_id", "add_tokens"]
+    unused += ["chat_template"]
     if options.kind in ("bpe", "unigram"):
         unused += ["source_prefix", "source_suffix"]
-    key = [
+    key: list[Any] = [
         {name: value for name, value in settings.items() if name not in unused},
         [[text.digest, text.corpus.tag] for text in texts],
     ]
+    prompts = [text.corpus.prompt for text in texts]
+    key += [prompts] * (any(prompts) and options.kind in ("word", "char"))
 
     def train() -> Vocabulary:
         log.info("Training a %s tokenizer of up to %d entries", options.kind, options.vocab_size)
@@ -65,25 +71,39 @@ def _trained(options: Tokenization, texts: list[Text], cache: Cache) -> Vocabula
     return _stored(cache, key, train, f"{options.kind}, trained on {texts[0].names[0]}")
 
 
-def _loaded(options: Tokenization, cache: Cache) -> Vocabulary:
+def _loaded(settings: Settings, cache: Cache) -> Vocabulary:
     """Loaded afresh each run, so that another file at the same path is noticed."""
+    options = settings.tokenization
     note, name = ["tokenizer", changed_fields(options)], options.pretrained or options.vocab_file
+    noted = cache.notes.stand_in and not options.is_object
     try:
         if options.pretrained is None:
             vocabulary = load_vocab_files(options)
         elif options.checkpoint:
             return vocabulary_in(read_state(options.checkpoint))
         else:
-            vocabulary = load_pretrained(options)
+            vocabulary, start_is_known = load_pretrained(options)
+            if not start_is_known and options.decoder_start_id is None:
+                _warn_of_start(vocabulary, settings)
     except MissingInputError as error:
-        state = cache.notes.recall(note) if cache.notes.stand_in else None
+        state = cache.notes.recall(note) if noted else None
         if state is None:
             raise
         log.warning("Using the cached copy of %s. %s", name, error)
         return Vocabulary(**state)
-    if cache.notes.stand_in:
+    if noted:
         cache.notes.remember(note, vocabulary.state())
     return vocabulary
+
+
+def _warn_of_start(vocabulary: Vocabulary, settings: Settings) -> None:
+    if settings.batching.layout == "encoder_decoder":
+        warnings.warn(
+            "The tokenizer's files do not tell which id starts the decoder, so it is "
+            f"{vocabulary.target_head[0]}. A pretrained model needs its own: set Tokenization("
+            "decoder_start_id=model.config.decoder_start_token_id).",
+            stacklevel=2,
+        )
 
 
 def _stored(cache: Cache, key: Any, make: Callable[[], Vocabulary], about: str) -> Vocabulary:

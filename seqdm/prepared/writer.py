@@ -7,18 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 from tqdm import tqdm
 
 from seqdm.corpus.chunk import Chunk, is_blank, picked
-from seqdm.corpus.options import SplitCorpus
 from seqdm.errors import log
 from seqdm.hashing import hash_texts
-from seqdm.prepared.store import EMPTY, MALFORMED
+from seqdm.prepared.cache import Entry
+from seqdm.prepared.rendering import Rendering
+from seqdm.prepared.store import EMPTY, MALFORMED, Store
 from seqdm.records import read_record, write_record
 from seqdm.tokenization.factors import encode_factors, factor_keys
-from seqdm.tokenization.vocabulary import Vocabulary
 
 JOURNAL = ".journal.json"
 
@@ -26,12 +25,11 @@ JOURNAL = ".journal.json"
 def write_store(
     folder: Path,
     chunks: Iterable[Chunk],
-    corpus: SplitCorpus,
-    vocabulary: Vocabulary,
+    rendering: Rendering,
     numbers: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """Fill `folder` and return its manifest. `numbers` picks the pairs of a held-out split."""
-    files = _Files(folder)
+    files, corpus, vocabulary = _Files(folder), rendering.corpus, rendering.vocabulary
     if files.pairs:
         log.info("Going on from %s pairs of %s already encoded", f"{files.pairs:,}", corpus.name)
     resumed, read, skipped, last = files.pairs, 0, 0, (-1, -1)
@@ -51,7 +49,7 @@ def write_store(
                 chunk, start = chunk.take(np.arange(done, len(chunk))), start + done
             if not len(chunk):
                 continue
-            shard = _encode(chunk, corpus, vocabulary)
+            shard = _encode(chunk, rendering)
             shard["places"] = _places(chunk, start, last)
             if numbers is not None:
                 shard["numbers"] = numbers[start:read].astype(np.int64)
@@ -94,14 +92,10 @@ class _Files:
         return (self.folder / name).is_file() and (self.folder / name).stat().st_size >= size
 
     def append(self, shard: dict[str, np.ndarray]) -> None:
-        """Arrays named as offsets or ends arrive as lengths, and are stored as running totals."""
         for name, values in shard.items():
+            values = _as_stored(name, values, self.totals.get(name))
             if name.endswith((".offsets", "_ends")):
-                values = np.cumsum(values, dtype=np.int64) + self.totals.get(name, 0)
                 self.totals[name] = int(values[-1])
-                if name.endswith(".offsets") and not self.pairs:
-                    values = np.concatenate([[0], values])
-            values = np.ascontiguousarray(values, values.dtype.newbyteorder("<")).ravel()
             with (self.folder / name).open("ab") as file:
                 file.write(values.data)
                 file.flush()
@@ -113,38 +107,44 @@ class _Files:
         write_record(self.folder / JOURNAL, {"pairs": self.pairs, **state})
 
 
-def _encode(chunk: Chunk, corpus: SplitCorpus, vocabulary: Vocabulary) -> dict[str, np.ndarray]:
-    shard: dict[str, np.ndarray] = {}
+def store_in_memory(chunk: Chunk, rendering: Rendering) -> Store:
+    shard = _encode(chunk, rendering) | {"places": _places(chunk, 0, (-1, -1))}
+    arrays = {name: _as_stored(name, values, None) for name, values in shard.items()}
+    manifest = {"sides": list(rendering.corpus.langs), "pairs": len(chunk)}
+    return Store(Entry(Path(), manifest), arrays)
+
+
+def _as_stored(name: str, values: np.ndarray, total: int | None) -> np.ndarray:
+    """Offsets and ends arrive as lengths. `total` is their sum so far, after the first shard."""
+    if name.endswith((".offsets", "_ends")):
+        values = np.cumsum(values, dtype=np.int64) + (total or 0)
+        if name.endswith(".offsets") and total is None:
+            values = np.concatenate([[0], values])
+    return np.ascontiguousarray(values, values.dtype.newbyteorder("<")).ravel()
+
+
+def _encode(chunk: Chunk, rendering: Rendering) -> dict[str, np.ndarray]:
+    corpus, vocabulary, rendered = rendering.corpus, rendering.vocabulary, rendering.encode(chunk)
+    shard = {} if rendered.truncated is None else {"truncated": rendered.truncated}
     empty = np.zeros(len(chunk), bool)
-    for side in corpus.langs:
-        texts, encoder, prefix = chunk.columns[side], vocabulary.encoder(side), ""
-        if side == "source":
-            prefix = corpus.fill_languages(vocabulary.source_prefix)
-            prefix = encoder.with_control_tokens(prefix)
-        ids, lengths = encoder.encode(_prefixed(prefix, texts))
+    for side, (ids, lengths) in rendered.sides.items():
+        texts, encoder = chunk.columns[side], vocabulary.encoder(side)
         empty |= is_blank(texts) | (lengths == 0)
         shard[f"{side}.ids"] = ids.astype(_id_type(encoder.size))
         shard[f"{side}.offsets"] = lengths
         shard[f"{side}.hashes"] = hash_texts(texts)
         if keys := factor_keys(vocabulary, side):
-            labels = encode_factors(chunk, side, prefix, vocabulary, corpus)
+            labels = encode_factors(chunk, side, rendering.marked_prefix(side), vocabulary, corpus)
             size = max(len(vocabulary.factors[key]) for key in keys)
             shard[f"{side}.factors"] = labels.astype(_id_type(size))
-        if corpus.split != "train":
-            shard[f"{side}.text"] = np.frombuffer("".join(texts.to_pylist()).encode(), np.uint8)
-            shard[f"{side}.text_ends"] = pc.binary_length(texts).to_numpy()
+    for key in [*corpus.langs, *corpus.further_references] if corpus.split != "train" else ():
+        texts = chunk.columns[key]
+        shard[f"{key}.text"] = np.frombuffer("".join(texts.to_pylist()).encode(), np.uint8)
+        shard[f"{key}.text_ends"] = pc.binary_length(texts).to_numpy()
     shard["flags"] = np.where(empty, EMPTY, 0).astype(np.uint8)
     if chunk.malformed is not None:
         shard["flags"][chunk.malformed] = MALFORMED
     return shard
-
-
-def _prefixed(prefix: str, texts: pa.Array) -> pa.Array:
-    if not prefix:
-        return texts
-    # Joined as text, since a space at the prefix's end belongs to the first word's token.
-    start, nothing = (pa.scalar(text, pa.large_string()) for text in (prefix, ""))
-    return pc.binary_join_element_wise(start, texts, nothing)
 
 
 def _id_type(size: int) -> type:

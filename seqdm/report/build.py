@@ -70,10 +70,11 @@ def _corpus(corpus: PreparedCorpus, vocabulary: Vocabulary, shapes: Shapes) -> d
         "read": len(store),
         "kept": corpus.kept_count,
         "dropped": {},
+        "truncated": corpus.truncated,
         "skipped_rows": store.entry.manifest["skipped_rows"],
     }
     if selection is not None:
-        entry |= {"truncated": selection.truncated, "overlap": len(selection.overlapping)}
+        entry["overlap"] = len(selection.overlapping)
         for code, reason in enumerate(REASONS):
             if code and selection.counts[reason]:
                 rows = np.flatnonzero(selection.reasons == code)[:_EXAMPLES]

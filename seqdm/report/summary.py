@@ -43,7 +43,7 @@ def summarize(train: PlannedSplit) -> list[str]:
         notes = {
             "dropped: "
             + ", ".join(f"{count:,} {reason}" for reason, count in drops.items()): drops,
-            f"{selection.truncated:,} truncated": selection.truncated,
+            f"{corpus.truncated:,} truncated": corpus.truncated,
             f"{len(selection.overlapping):,} also in val or test": len(selection.overlapping),
             f"{quota:,} drawn each epoch": quota != kept,
             f"{store.entry.manifest['skipped_rows']:,} blank or title rows passed over": (

@@ -37,7 +37,7 @@ def render_batch(fields: dict[str, Any], vocabulary: Vocabulary, number: int, ro
     """The first `rows` rows of a collated batch as text, special tokens included."""
 
     def spell(ids: np.ndarray, side: str) -> str:
-        return visible(vocabulary.tokenizer(side).decode(ids.tolist(), skip_special_tokens=False))
+        return visible(vocabulary.encoder(side).decode([ids.tolist()], keep_specials=True)[0])
 
     (count, columns), steps = fields["source_ids"].shape, fields["target_ids"].shape[1]
     lines = [

@@ -155,11 +155,22 @@ class LoaderFactory:
 
     def inherit_for_resume(self, state: dict[str, Any]) -> None:
         """What a checkpoint decides even though the settings are the same."""
-        saved = checkpoint.vocabulary_in(state)
-        options = self.settings.tokenization
+        saved, own, options = (
+            checkpoint.vocabulary_in(state),
+            self.data.vocabulary,
+            self.settings.tokenization,
+        )
         trained = options.kind in ("bpe", "unigram") and not options.pretrained
-        by_default = trained and options.keep_marks is None
-        if by_default and keeps_marks(saved) != keeps_marks(self.data.vocabulary):
+        other_marks = (
+            trained and options.keep_marks is None and keeps_marks(saved) != keeps_marks(own)
+        )
+        # seqdm 0.1 knew less of how a pretrained model starts its decoder.
+        framing: dict[str, Any] = {
+            "target_head": own.target_head,
+            "code_position": own.code_position,
+        }
+        other_start = saved.fingerprint != own.fingerprint == replace(saved, **framing).fingerprint
+        if other_marks or (other_start and options.decoder_start_id is None):
             self.inherit(state)
         else:
             self._inherit_held_out(state)

@@ -25,8 +25,8 @@ class Builder:
 
     def build(self, specs: Iterator[BatchSpec]) -> Iterator[Batch]:
         if not self._loading.num_workers:
-            finish = _Parcel.pin_memory if self._pins() else _Parcel.open
-            return (finish(_Parcel(self._collator[spec])) for spec in specs)
+            built = map(to_batch, map(self._collator.__getitem__, specs))
+            return map(Batch.pin_memory, built) if self._pins() else built
         batches = self._build_in_workers(specs)
         self._under_way.add(batches)
         return batches
@@ -53,6 +53,13 @@ class Builder:
             self._idle, workers.queue.specs = workers if self._keeps_workers else None, iter(())
 
 
+def to_batch(fields: dict[str, Any]) -> Batch:
+    for name, value in fields.items():
+        if type(value) is np.ndarray:
+            fields[name] = torch.from_numpy(value)
+    return Batch(**fields)
+
+
 class _Parcel:
     """A batch as NumPy arrays: a pipe carries these far faster than it shares small tensors."""
 
@@ -60,10 +67,7 @@ class _Parcel:
         self.fields = fields
 
     def open(self) -> Batch:
-        for name, value in self.fields.items():
-            if type(value) is np.ndarray:
-                self.fields[name] = torch.from_numpy(value)
-        return Batch(**self.fields)
+        return to_batch(self.fields)
 
     def pin_memory(self) -> Batch:
         return self.open().pin_memory()

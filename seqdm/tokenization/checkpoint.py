@@ -12,7 +12,7 @@ FORMAT_KEY, FORMAT = "seqdm_format", 1
 
 def find_state(checkpoint: Mapping[str, Any]) -> dict[str, Any] | None:
     """Lightning files the state under the module's class name, which a subclass changes."""
-    for state in checkpoint.values():
+    for state in (checkpoint, *checkpoint.values()):
         if isinstance(state, dict) and FORMAT_KEY in state:
             return state
     return None
@@ -34,7 +34,8 @@ def read_state(name: str) -> dict[str, Any]:
         path = Path(name).expanduser()
         state = find_state(torch.load(path, map_location="meta", weights_only=True))
     except Exception as error:  # a damaged archive can raise nearly anything
-        raise SeqdmError(f"Cannot load the checkpoint {name}: {error}. Check the path.") from None
+        problem = str(error).partition("\n")[0][:200].rstrip(". ")
+        raise SeqdmError(f"Cannot load the checkpoint {name}: {problem}. Check the path.") from None
     if state is None:
         raise SeqdmError(f"{name} was not trained with seqdm. Name its tokenizer.json instead.")
     return state

@@ -9,6 +9,7 @@ import numpy as np
 from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.options import SplitCorpus
 from seqdm.errors import SeqdmError
+from seqdm.tokenization.standard import StandardEncoder
 from seqdm.tokenization.vocabulary import Vocabulary
 
 # The first ids of every factor's vocabulary. Special tokens and prompts carry FRAME.
@@ -63,7 +64,10 @@ def _words_of_tokens(
     pattern = re.compile(
         f"(?:{delimiter})*((?:(?!{delimiter}).)+)" if delimiter else r"(\S+)", re.S
     )
-    encodings = vocabulary.encoder(side).literal.encode_batch([prefix + text for text in texts])
+    encoder = vocabulary.encoder(side)
+    if not isinstance(encoder, StandardEncoder):
+        raise SeqdmError("Factors need a tokenizer.json, not a SentencePiece model. Convert it.")
+    encodings = encoder.literal.encode_batch([prefix + text for text in texts])
     words, counts, before = [np.zeros(0, np.int64)], [], 0
     for text, encoding in zip(texts, encodings, strict=True):
         ends = [found.end() for found in pattern.finditer(text)]

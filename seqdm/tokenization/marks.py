@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from tokenizers import Regex, pre_tokenizers
 
+from seqdm.tokenization.standard import StandardEncoder
 from seqdm.tokenization.vocabulary import Vocabulary
 
 # Above this share of the characters, marks are kept. News has 28% in Hindi and 0.6% in Arabic.
@@ -35,7 +36,8 @@ def word_splitter(keep_marks: bool) -> pre_tokenizers.PreTokenizer:
 
 
 def splits_at_marks(vocabulary: Vocabulary, side: str) -> bool:
-    splitter = vocabulary.tokenizer(side).pre_tokenizer
+    encoder = vocabulary.encoder(side)
+    splitter = isinstance(encoder, StandardEncoder) and encoder.standard.pre_tokenizer
     return isinstance(splitter, pre_tokenizers.ByteLevel) and splitter.use_regex
 
 

@@ -1,13 +1,27 @@
 """The tokenizer's settings."""
 
+import zipfile
 from dataclasses import dataclass
-from typing import Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from seqdm.errors import SeqdmError
 from seqdm.validation import changed_fields, check_fields, check_names
 
 ROLES = ("bos", "eos", "pad", "unk")
-_TRAINING = {"vocab_size", "min_frequency", "special_tokens", "sample_bytes", "keep_marks"}
+_TRAINING = {
+    "vocab_size",
+    "min_frequency",
+    "special_tokens",
+    "sample_bytes",
+    "keep_marks",
+    "normalize",
+}
+
+if TYPE_CHECKING:
+    Pretrained: TypeAlias = Any
+else:
+    Pretrained = str | None  # all that a config file can hold
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,14 +40,21 @@ class Tokenization:
         sample_bytes: The most text, drawn from the whole corpus, that trains `bpe` or `unigram`.
         keep_marks: Whether `bpe` and `unigram` keep combining marks inside words. Default: if
             they are over 1% of the characters on any side of any corpus.
-        pretrained: A tokenizer.json, a folder, a hub name or a seqdm checkpoint, used as it is.
-        vocab_file: An existing word or character vocabulary, in OpenSeq2Seq's or Sockeye's format.
+        normalize: The Unicode form that a trained tokenizer first gives its text.
+        pretrained: A tokenizer.json, a SentencePiece model, a folder, a hub name, a seqdm
+            checkpoint, or a tokenizer of transformers or tokenizers. It is used as it is.
+        vocab_file: Another toolkit's word or character vocabulary, or with a SentencePiece model
+            its pieces' dictionary.
         target_vocab_file: The target's vocabulary, if it has its own.
         pad_vocab_to_multiple_of: Round the reported vocabulary size up, with ids never used.
         add_bos: Whether a source or prompt starts with the tokenizer's start token.
         source_prefix: Text before each source. It may hold {source_lang} and {target_lang}.
         source_suffix: Text after each source. In a decoder-only row it replaces the eos there.
         language_codes: Each language's code token, for NLLB-style pretrained tokenizers.
+        decoder_start_id: The decoder's first input, where the tokenizer's files do not tell it.
+        add_tokens: Further special tokens, such as new tags. They follow all existing ids.
+        chat_template: Make each pair a user's message and its answer, by the tokenizer's own
+            template or by this Jinja text.
     """
 
     kind: Literal["bpe", "unigram", "word", "char"] = "bpe"
@@ -45,7 +66,8 @@ class Tokenization:
     delimiter: str | None = None
     sample_bytes: int = 64 << 20
     keep_marks: bool | None = None
-    pretrained: str | None = None
+    normalize: Literal["NFC", "NFKC"] | None = None
+    pretrained: Pretrained = None
     vocab_file: str | None = None
     target_vocab_file: str | None = None
     pad_vocab_to_multiple_of: int = 1
@@ -53,19 +75,23 @@ class Tokenization:
     source_prefix: str = ""
     source_suffix: str | None = None
     language_codes: dict[str, str] | None = None
+    decoder_start_id: int | None = None
+    add_tokens: list[str] | None = None
+    chat_template: bool | str = False
 
     def __post_init__(self) -> None:
         sizes = ("vocab_size", "min_frequency", "sample_bytes", "pad_vocab_to_multiple_of")
-        check_fields(self, positive=sizes)
+        check_fields(self, positive=sizes, unchecked=["pretrained"] * self.is_object)
         check_names("Tokenization(special_roles=...)", self.special_roles or {}, ROLES)
         if self.pretrained is not None:
-            unused = {"kind", "joint", "delimiter", "vocab_file", "target_vocab_file"}
+            unused = {"kind", "joint", "delimiter"}
+            unused |= set() if self.is_sentencepiece else {"vocab_file", "target_vocab_file"}
             self._refuse(_TRAINING | unused, "a pretrained tokenizer is used as it is")
         else:
             self._refuse({"language_codes"}, "it needs `pretrained`; otherwise use Corpus(tag=...)")
         if self.vocab_file is not None:
             self._refuse(_TRAINING | {"joint"}, "a vocabulary file is used as it is")
-            if self.kind not in ("word", "char"):
+            if self.kind not in ("word", "char") and not self.is_sentencepiece:
                 raise SeqdmError("Tokenization(vocab_file=...) needs kind='word' or kind='char'.")
         else:
             self._refuse({"target_vocab_file"}, "it needs `vocab_file` for the source")
@@ -78,17 +104,31 @@ class Tokenization:
             self._refuse({"keep_marks"}, "words and characters are never split at marks")
         if self.delimiter == "":
             raise SeqdmError("Tokenization(delimiter='') splits nothing. Use kind='char' instead.")
-        tokens = self.special_tokens or []
-        if len(set(tokens)) < len(tokens) or any(len(token) < 2 for token in tokens):
-            raise SeqdmError(
-                f"Tokenization(special_tokens={tokens}) must be distinct and each at least two "
-                "characters long, so that none is also a character of the text."
-            )
+        if self.chat_template:
+            self._refuse({"source_prefix", "source_suffix", "add_bos"}, "the template frames a row")
+        for name in ("special_tokens", "add_tokens"):
+            tokens = getattr(self, name) or []
+            if len(set(tokens)) < len(tokens) or any(len(token) < 2 for token in tokens):
+                raise SeqdmError(
+                    f"Tokenization({name}={tokens}) must be distinct and each at least two "
+                    "characters long, so that none is also a character of the text."
+                )
+
+    @property
+    def is_object(self) -> bool:
+        return any(hasattr(self.pretrained, name) for name in ("save_pretrained", "to_str"))
+
+    @property
+    def is_sentencepiece(self) -> bool:
+        return isinstance(self.pretrained, str) and self.pretrained.endswith((".model", ".spm"))
 
     @property
     def checkpoint(self) -> str | None:
         """`pretrained`, if it names a checkpoint."""
-        return self.pretrained if str(self.pretrained).endswith(".ckpt") else None
+        if not isinstance(name := self.pretrained, str):
+            return None
+        saved_by_torch = name.endswith((".ckpt", ".pt", ".pth"))
+        return name if saved_by_torch or zipfile.is_zipfile(Path(name).expanduser()) else None
 
     def _refuse(self, names: set[str], reason: str) -> None:
         if given := sorted(names & changed_fields(self).keys()):

@@ -1,47 +1,124 @@
-"""Load a Hugging Face tokenizer with its own special ids and framing, without transformers."""
+"""Load a pretrained tokenizer with its own special ids and framing, without transformers."""
 
-import json
+import re
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokenizers import Tokenizer
 
 from seqdm.errors import MissingInputError, SeqdmError
+from seqdm.tokenization import export, families
 from seqdm.tokenization.build import assemble, template
+from seqdm.tokenization.files import Files, open_files
 from seqdm.tokenization.options import ROLES, Tokenization
 from seqdm.tokenization.vocabulary import Vocabulary, find_roles
 
-_CONFIGS = ("config.json", "special_tokens_map.json", "tokenizer_config.json")
-_CODE_POSITIONS = {"NllbTokenizer": "first", "MBart50Tokenizer": "first", "MBartTokenizer": "last"}
+# By a tokenizer's class or a model's type, in lower case and without punctuation.
+_STARTS = dict.fromkeys(("t5", "mt5", "umt5", "longt5", "byt5", "marian", "pegasus"), "pad")
+_STARTS |= dict.fromkeys(("bart", "led"), "eos")
+_CODE_POSITIONS = dict.fromkeys(("nllb", "nllbmoe", "m2m100", "mbart50"), "first")
+_CODE_POSITIONS |= {"mbart": "last"}
+_LANGUAGE_CODE = re.compile(r"[a-z]{2}_[A-Z]{2}|[a-z]{3}_[A-Z][a-z]{3}")
 
 
-def load_pretrained(options: Tokenization) -> Vocabulary:
-    path, config_paths = _find(str(options.pretrained))
+class Loaded(NamedTuple):
+    vocabulary: Vocabulary
+    start_is_known: bool = True
+
+
+def load_pretrained(options: Tokenization) -> Loaded:
+    if options.is_sentencepiece:
+        return Loaded(families.load_sentencepiece(options), options.vocab_file is not None)
+    with open_files(options.pretrained) as files:
+        if exported := export.load_exported(files):
+            return Loaded(exported)
+        vocabulary = _load(files, options)
+        if options.chat_template is True:
+            vocabulary = replace(vocabulary, chat_template=_chat_template(files))
+        return _with_start(vocabulary, files, options)
+
+
+def _load(files: Files, options: Tokenization) -> Vocabulary:
+    if files.find("tokenizer.json"):
+        return _load_json(files, options)
+    if files.find("source.spm"):
+        return families.load_marian(files, options)
+    if _family(files) == "m2m100" and files.find("vocab.json"):
+        return families.load_m2m100(files, options)
+    if _family(files) == "byt5":
+        return families.load_byt5(files, options)
+    raise (SeqdmError if files.config else MissingInputError)(
+        f"Found no tokenizer.json, and no Marian, M2M100 or ByT5 files, at {files.name}. Check the "
+        "name and the connection, or give pretrained=AutoTokenizer.from_pretrained(...) itself."
+    )
+
+
+def _family(files: Files) -> str:
+    """By the tokenizer's class if that is a telling one, and else by the model's type."""
+    stated = [str(files.config.get(key)).lower() for key in ("tokenizer_class", "model_type")]
+    names = (re.sub("tokenizer(fast)?$|[-_]", "", name) for name in stated)
+    return next((name for name in names if name in _STARTS | _CODE_POSITIONS), "")
+
+
+def _with_start(vocabulary: Vocabulary, files: Files, options: Tokenization) -> Loaded:
+    family, head, start = _family(files), vocabulary.source_head, options.decoder_start_id
+    position = _code_position(vocabulary, files, family)
+    if start is None:
+        start = files.config.get("decoder_start_token_id")
+    if start is None and not position:
+        start = getattr(vocabulary, f"{_STARTS[family]}_id") if family in _STARTS else None
+    if start is not None:
+        # Only BART's labels start with bos even where its decoder does too.
+        repeats = head[:1] == [start] and _STARTS.get(family) != "eos"
+        vocabulary = replace(vocabulary, target_head=head if repeats else [start, *head])
+    known = start is not None or bool(position) or export.is_trained_here(vocabulary)
+    return Loaded(replace(vocabulary, code_position=position), known)
+
+
+def _code_position(vocabulary: Vocabulary, files: Files, family: str) -> str | None:
+    if files.config.get("legacy_behaviour"):
+        raise SeqdmError(
+            f"{files.name} has legacy_behaviour=True, which frames text as no NLLB model was "
+            "trained. Save the tokenizer again without it."
+        )
+    ends = {"first": vocabulary.source_head[:1], "last": vocabulary.tail[-1:]}
+    specials = vocabulary.encoder("source").specials.items()
+    codes = {number for token, number in specials if _LANGUAGE_CODE.fullmatch(token)}
+    shown = next((position for position, ids in ends.items() if codes & set(ids)), None)
+    # mBART-25 and mBART-50 share a model type, so without a class the template decides.
+    undecided = (
+        family == "mbart" and "mbart" not in str(files.config.get("tokenizer_class")).lower()
+    )
+    return (undecided and shown) or _CODE_POSITIONS.get(family) or shown
+
+
+def _chat_template(files: Files) -> str | None:
+    if path := files.find("chat_template.jinja"):
+        return path.read_text("utf-8")
+    found = files.config.get("chat_template")
+    if isinstance(found, list):
+        return {item["name"]: item["template"] for item in found}.get("default")
+    return found
+
+
+def _load_json(files: Files, options: Tokenization) -> Vocabulary:
+    path = files.get("tokenizer.json")
     try:
         tokenizer = Tokenizer.from_file(str(path))
-        config: dict[str, Any] = {}
-        for config_path in config_paths:
-            config |= json.loads(config_path.read_bytes())
     except Exception as error:  # tokenizers raises no narrower type
         raise SeqdmError(
-            f"Cannot load the tokenizer {options.pretrained}: {error}. It must be a tokenizer.json "
-            "as `tokenizers` saves it; for a word list, use Tokenization(vocab_file=...)."
+            f"Cannot load the tokenizer {files.name}: {error}. It must be a tokenizer.json as "
+            "`tokenizers` saves it, or a SentencePiece file named .model; for a word list, use "
+            "Tokenization(vocab_file=...)."
         ) from None
     # Lengths are the filters' and the batches' business, and each text is encoded once.
     tokenizer.no_truncation()
     tokenizer.no_padding()
     if getattr(tokenizer.model, "dropout", None):
-        raise SeqdmError(
-            f"{path} has BPE dropout, but seqdm encodes each text once. Set its dropout to null."
-        )
-    roles = _roles(tokenizer, config) | (options.special_roles or {})
+        raise SeqdmError(f"{path} has BPE dropout, which has no seed. Set its dropout to null.")
+    roles = _roles(tokenizer, files.config) | (options.special_roles or {})
     tokenizer.add_special_tokens(_not_yet_special(tokenizer, roles))
-    vocabulary = assemble(
-        {"joint": tokenizer}, roles, options, config.get("decoder_start_token_id")
-    )
-    position = _CODE_POSITIONS.get(str(config.get("tokenizer_class")).removesuffix("Fast"))
-    return replace(vocabulary, code_position=position)
+    return assemble({"joint": tokenizer}, roles, options)
 
 
 def _roles(tokenizer: Tokenizer, config: dict[str, Any]) -> dict[str, str]:
@@ -58,7 +135,7 @@ def _roles(tokenizer: Tokenizer, config: dict[str, Any]) -> dict[str, str]:
         number, name = config.get(f"{role}_token_id"), config.get(f"{role}_token")
         if isinstance(number, int) and number >= 0 and tokenizer.id_to_token(number):
             roles[role] = tokenizer.id_to_token(number)
-        name = name.get("content") if isinstance(name, dict) else name
+        name = families.token_name(name)
         if name in ids:
             roles[role] = name
     return roles
@@ -69,36 +146,3 @@ def _not_yet_special(tokenizer: Tokenizer, roles: dict[str, str]) -> list[str]:
     special = {token.content for token in added if token.special}
     known = (token for token in roles.values() if tokenizer.token_to_id(token) is not None)
     return sorted(set(known) - special)
-
-
-def _find(name: str) -> tuple[Path, list[Path]]:
-    """The tokenizer.json, and the configuration files that belong to it."""
-    path = Path(name).expanduser()
-    if path.is_dir():
-        path /= "tokenizer.json"
-    if path.is_file():
-        beside = [path.with_name(config) for config in _CONFIGS if path.name == "tokenizer.json"]
-        return path, [config for config in beside if config.is_file()]
-    if path.suffix == ".json" or path.is_absolute() or name.startswith("."):
-        raise MissingInputError(
-            f"Found no tokenizer at {path}. Check Tokenization(pretrained=...)."
-        )
-    return _download(name)
-
-
-def _download(name: str) -> tuple[Path, list[Path]]:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
-
-    repo, _, revision = name.removeprefix("hf://").partition("@")
-    found = []
-    for file in ("tokenizer.json", *_CONFIGS):
-        try:
-            found.append(Path(hf_hub_download(repo, file, revision=revision or None)))
-        except Exception as error:  # the hub client and its HTTP library share no base type
-            if not (found and isinstance(error, EntryNotFoundError)):
-                raise MissingInputError(
-                    f"{name} is no local path, and its {file} cannot be had from the hub: {error} "
-                    "Check the name, or save the tokenizer to a folder and name that."
-                ) from None
-    return found[0], found[1:]

@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 import pyarrow as pa
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
 from seqdm.corpus.text import Text
 from seqdm.errors import SeqdmError, log
@@ -50,7 +50,7 @@ def train_vocabulary(texts: Sequence[Text], options: Tokenization) -> Vocabulary
             prompts = _prompt_tokens(texts, options) if "source" in group else []
             tokens = list(dict.fromkeys([*specials, *prompts, *rank(columns, options)]))
             ids = {token: at for at, token in enumerate(tokens[: options.vocab_size])}
-            tokenizer = lookup_tokenizer(ids, roles["unk"], options)
+            tokenizer = _normalizing(lookup_tokenizer(ids, roles["unk"], options), options)
         add_framing(tokenizer, specials, roles)
         tokenizers[key] = tokenizer
     return assemble(tokenizers, roles, options)
@@ -66,6 +66,12 @@ def _special_tokens(options: Tokenization, tags: list[str]) -> tuple[list[str], 
     if any(len(tag) < 2 for tag in tags):
         raise SeqdmError("A Corpus(tag=...) needs at least two characters, as in '<2de>'.")
     return list(dict.fromkeys(specials + tags)), find_roles(specials, options.special_roles)
+
+
+def _normalizing(tokenizer: Tokenizer, options: Tokenization) -> Tokenizer:
+    if options.normalize:
+        tokenizer.normalizer = getattr(normalizers, options.normalize)()
+    return tokenizer
 
 
 def _batches(columns: Iterable[pa.Array]) -> Iterator[list[str]]:
@@ -92,7 +98,7 @@ def _train_subwords(
         trainer = trainers.BpeTrainer(min_frequency=options.min_frequency, **settings)
     else:
         tokenizer, trainer = Tokenizer(models.Unigram()), trainers.UnigramTrainer(**settings)
-    tokenizer.pre_tokenizer = word_splitter(bool(keep_marks))
+    _normalizing(tokenizer, options).pre_tokenizer = word_splitter(bool(keep_marks))
     tokenizer.decoder = decoders.ByteLevel()
     columns = (part for sample in samples for part in sample.chunks)
     tokenizer.train_from_iterator(_batches(columns), trainer)
@@ -114,7 +120,7 @@ def _settled(tokenizer: Tokenizer, specials: int) -> Tokenizer:
 
 
 def _rank_words(columns: Iterable[pa.Array], options: Tokenization) -> list[str]:
-    tokenizer = lookup_tokenizer({}, None, options)
+    tokenizer = _normalizing(lookup_tokenizer({}, None, options), options)
     trainer = trainers.WordLevelTrainer(
         vocab_size=options.vocab_size,
         min_frequency=options.min_frequency,
@@ -128,6 +134,8 @@ def _rank_words(columns: Iterable[pa.Array], options: Tokenization) -> list[str]
 def _rank_characters(columns: Iterable[pa.Array], options: Tokenization) -> list[str]:
     counts = np.zeros(sys.maxunicode + 1, np.int64)
     for batch in _batches(columns):
+        if options.normalize:
+            batch = list(map(getattr(normalizers, options.normalize)().normalize_str, batch))
         found = np.bincount(np.frombuffer("".join(batch).encode("utf-32-le"), "<u4"))
         counts[: len(found)] += found
     frequent = np.flatnonzero(counts >= options.min_frequency)
@@ -140,6 +148,7 @@ def _prompt_tokens(texts: Sequence[Text], options: Tokenization) -> list[str]:
         for text in texts
         for prompt in (options.source_prefix, options.source_suffix or "")
     ]
+    prompts += [text.corpus.fill_prompt(" ") for text in texts if text.corpus.prompt]
     if options.kind == "char":
         return list(chain.from_iterable(prompts))
     return [word for prompt in prompts for word in prompt.split(options.delimiter) if word]

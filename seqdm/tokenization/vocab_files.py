@@ -1,8 +1,13 @@
-"""Load word vocabularies written by OpenSeq2Seq or Sockeye, keeping their ids."""
+"""Load other toolkits' vocabularies, keeping their ids and their framing."""
 
 import json
+import re
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
 
 from seqdm.corpus.lines import read_lines
 from seqdm.errors import MissingInputError, SeqdmError
@@ -11,34 +16,76 @@ from seqdm.tokenization.options import Tokenization
 from seqdm.tokenization.vocabulary import Vocabulary, find_roles
 
 _OPENSEQ2SEQ_SPECIALS = ["<PAD>", "</S>", "<S>", "<UNK>"]
+_FAIRSEQ_SPECIALS = ["<s>", "<pad>", "</s>", "<unk>"]
+_FAIRSEQ_LINE = re.compile(r"([^\t]+) \d+( #fairseq:overwrite)?")
+_JOEYNMT_SPECIALS = ["<unk>", "<pad>", "<s>", "</s>"]
+_MOST_IDS = 1 << 26
 
 
-def load_vocab_files(options: Tokenization) -> Vocabulary:
+class Listing(NamedTuple):
+    ids: dict[str, int]
+    toolkit: str = ""  # where its framing is not bos, text, eos
+
+    def roles(self, options: Tokenization) -> dict[str, str]:
+        return find_roles(sorted(self.ids, key=self.ids.__getitem__), options.special_roles)
+
+    def frame(self, vocabulary: Vocabulary) -> Vocabulary:
+        start = [vocabulary.eos_id] if self.toolkit == "fairseq" else vocabulary.target_head
+        return (
+            replace(vocabulary, source_head=[], target_head=start) if self.toolkit else vocabulary
+        )
+
+
+def read_listings(options: Tokenization) -> dict[str, Listing]:
     files = {"joint": options.vocab_file}
     if options.target_vocab_file is not None:
         files = {"source": options.vocab_file, "target": options.target_vocab_file}
+    return {key: read_listing(Path(str(name)).expanduser()) for key, name in files.items()}
+
+
+def load_vocab_files(options: Tokenization) -> Vocabulary:
     tokenizers = {}
-    for key, name in files.items():
-        ids = _read(Path(str(name)).expanduser())
-        roles = find_roles(sorted(ids, key=ids.__getitem__), options.special_roles)
-        tokenizers[key] = lookup_tokenizer(ids, roles.get("unk"), options)
-        add_framing(tokenizers[key], [token for token in roles.values() if token in ids], roles)
-    return assemble(tokenizers, roles, options)
+    for key, listing in read_listings(options).items():
+        roles = listing.roles(options)
+        tokenizers[key] = lookup_tokenizer(listing.ids, roles.get("unk"), options)
+        specials = [token for token in roles.values() if token in listing.ids]
+        add_framing(tokenizers[key], specials, roles)
+    return listing.frame(assemble(tokenizers, roles, options))
 
 
-def _read(path: Path) -> dict[str, int]:
+def read_listing(path: Path) -> Listing:
     if not path.is_file():
         raise MissingInputError(f"Found no vocabulary file {path}. Check the path.")
     lines = [line for block in read_lines(path, "utf-8", 1 << 28) for line in block.to_pylist()]
-    return _sockeye(lines, path) if ".json" in path.suffixes else _openseq2seq(lines, path)
+    if {".json", ".yml", ".yaml"} & set(path.suffixes):
+        return Listing(_mapping("\n".join(lines), path))
+    entries = [(at, line) for at, line in enumerate(lines, 1) if line]
+    counted = [(at, _FAIRSEQ_LINE.fullmatch(line)) for at, line in entries]
+    if entries and all(found for _, found in counted):
+        tokens = [(at, found[1], bool(found[2])) for at, found in counted if found]
+        return Listing(_numbered(_FAIRSEQ_SPECIALS, tokens, path), "fairseq")
+    tokens = [(at, line.partition("\t")[0], False) for at, line in entries]
+    first = [token for _, token, _ in tokens[:5]]
+    # A list that does not start with its own special tokens is OpenSeq2Seq's, which adds them.
+    before = [] if "eos" in find_roles(first, None) else _OPENSEQ2SEQ_SPECIALS
+    return Listing(_numbered(before, tokens, path), "joeynmt" * (first[:4] == _JOEYNMT_SPECIALS))
 
 
-def _sockeye(lines: list[str], path: Path) -> dict[str, int]:
+def _mapping(text: str, path: Path) -> dict[str, int]:
+    """Sockeye's JSON, or Marian's YAML, in which `no` and `007` are words."""
+    kind = "JSON" if ".json" in path.suffixes else "YAML"
     try:
-        ids = json.loads("\n".join(lines))
-    except ValueError as error:
-        raise SeqdmError(f"{path} is not valid JSON: {error}. Mend it there.") from None
-    if not isinstance(ids, dict) or not all(type(at) is int and at >= 0 for at in ids.values()):
+        if kind == "JSON":
+            ids: Any = json.loads(text)
+        else:
+            ids = yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+            ids = {token: int(number) for token, number in ids.items()}
+        "".join(ids).encode()
+    except (ValueError, TypeError, AttributeError, RecursionError, yaml.YAMLError) as error:
+        problem = " ".join(str(error).split())[:200]
+        raise SeqdmError(f"{path} is no valid {kind} vocabulary: {problem}. Mend it.") from None
+    numbers = ids.values() if isinstance(ids, dict) else [None]
+    if not all(type(number) is int and 0 <= number < _MOST_IDS for number in numbers):
         raise SeqdmError(
             f"{path} must map each token to a whole number. For a tokenizer.json, use "
             "Tokenization(pretrained=...)."
@@ -48,15 +95,14 @@ def _sockeye(lines: list[str], path: Path) -> dict[str, int]:
     return ids
 
 
-def _openseq2seq(lines: list[str], path: Path) -> dict[str, int]:
-    entries = [(at, line.partition("\t")[0]) for at, line in enumerate(lines, 1) if line.strip()]
-    listed = [token for _, token in entries[:4]] == _OPENSEQ2SEQ_SPECIALS
-    ids = {} if listed else {token: at for at, token in enumerate(_OPENSEQ2SEQ_SPECIALS)}
-    for line, token in entries:
-        if token in ids:
+def _numbered(before: list[str], tokens: list[tuple[int, str, bool]], path: Path) -> dict[str, int]:
+    """Each token comes with its line, and whether it may replace an earlier one."""
+    ids = {token: at for at, token in enumerate(before)}
+    for number, (line, token, replaces) in enumerate(tokens, len(before)):
+        if token in ids and not replaces:
             raise SeqdmError(
                 f"{path}, line {line}: {token!r} already has id {ids[token]}. List each token "
-                f"once, and either start with {' '.join(_OPENSEQ2SEQ_SPECIALS)} or leave them out."
+                "once, and the special ones either at the start or not at all."
             )
-        ids[token] = len(ids)
+        ids[token] = number
     return ids

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from tokenizers import Tokenizer
 
 from seqdm.errors import SeqdmError
 from seqdm.hashing import digest_value
 from seqdm.tokenization.encoder import Encoder
+from seqdm.tokenization.pieces import MARK, PieceEncoder
+from seqdm.tokenization.standard import StandardEncoder
 
 _USUAL_NAMES = {
     "bos": ("<bos>", "[bos]", "<s>", "<sos>", "<|begin_of_text|>"),
@@ -18,6 +19,12 @@ _USUAL_NAMES = {
     "pad": ("<pad>", "[pad]"),
     "unk": ("<unk>", "[unk]"),
 }
+# Left out of a state while they are empty, so that released fingerprints hold.
+_NEWER = ("chat_template", "cues")
+
+
+def make_encoder(stored: str) -> Encoder:
+    return PieceEncoder(stored) if stored.startswith(MARK) else StandardEncoder(stored)
 
 
 def find_roles(tokens: Iterable[str], chosen: dict[str, str] | None) -> dict[str, str]:
@@ -34,7 +41,9 @@ def find_roles(tokens: Iterable[str], chosen: dict[str, str] | None) -> dict[str
 class Vocabulary:
     """Plain values only: `state()` is stored as JSON and loaded with `weights_only`."""
 
-    tokenizers: dict[str, str]  # tokenizer.json text, under "joint" or under each side
+    tokenizers: dict[
+        str, str
+    ]  # tokenizer.json or `pieces.stored_form`, under "joint" or under each side
     sizes: dict[str, int]
     bos_id: int | None
     eos_id: int
@@ -50,16 +59,20 @@ class Vocabulary:
     language_codes: dict[str, str] = field(default_factory=dict)
     code_position: str | None = None  # "first" as in NLLB, or "last" as in mBART-25
     factors: dict[str, list[str]] = field(default_factory=dict)  # labels in id order
+    chat_template: str | None = None
+    # Under "tag" and "prompt", those of training, if every corpus had one. They alter no id.
+    cues: dict[str, list[str]] = field(default_factory=dict)
 
     def state(self) -> dict[str, Any]:
-        return {item.name: getattr(self, item.name) for item in fields(self)}
+        values = {item.name: getattr(self, item.name) for item in fields(self)}
+        return {name: value for name, value in values.items() if value or name not in _NEWER}
 
-    def __getstate__(self) -> dict[str, Any]:
-        return self.state()
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(Vocabulary, **self.state()), ()
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest_value(self.state())
+        return digest_value({name: value for name, value in self.state().items() if name != "cues"})
 
     @cached_property
     def encoding_fingerprint(self) -> str:
@@ -68,7 +81,7 @@ class Vocabulary:
 
     @cached_property
     def _encoders(self) -> dict[str, Encoder]:
-        return {key: Encoder(text) for key, text in self.tokenizers.items()}
+        return {key: make_encoder(text) for key, text in self.tokenizers.items()}
 
     def _key(self, side: str) -> str:
         if side not in ("source", "target"):
@@ -81,15 +94,12 @@ class Vocabulary:
     def encoder(self, side: str) -> Encoder:
         return self._encoders[self._key(side)]
 
-    def tokenizer(self, side: str) -> Tokenizer:
-        return self.encoder(side).standard
-
     def token_id(self, token: str, side: str, purpose: str) -> int:
-        found = self.tokenizer(side).token_to_id(token)
+        found = self.encoder(side).token_id(token)
         if found is None:
             raise SeqdmError(
-                f"The tokenizer has no token {token!r} for {purpose}. Use one that it has; a "
-                "trained one has the training corpora's tags and Tokenization(special_tokens=...)."
+                f"The tokenizer has no token {token!r} for {purpose}. Use one that it has, or "
+                f"add it with Tokenization(add_tokens=[{token!r}])."
             )
         return found
 
@@ -99,18 +109,21 @@ class Vocabulary:
         return self.encoder(side).encode_list(list(texts))
 
     def decode(self, rows: Any, side: str) -> list[str]:
-        tokenizer, special = self.tokenizer(side), self.encoder(side).special_ids
+        encoder = self.encoder(side)
+        special, eos = encoder.special_ids, self.eos_id
+        # BART, M2M100 and fairseq have a bos, and yet start the decoder with eos.
+        starts_with_eos = self.bos_id not in (None, eos) and self.target_head[0] == eos
         kept = []
         for row in rows.tolist() if hasattr(rows, "tolist") else rows:
             if isinstance(row, int | np.integer):
                 raise SeqdmError("decode takes rows of ids. For one, use decode([row])[0].")
             ids = row.tolist() if hasattr(row, "tolist") else list(row)
-            # BART and NLLB start the decoder with eos and then a special token: that is no end.
-            if len(ids) > 1 and ids[0] == self.eos_id != ids[1] and ids[1] in special:
+            if len(ids) > 1 and ids[0] == eos != ids[1] and (starts_with_eos or ids[1] in special):
                 ids = ids[1:] if ids[1] != self.pad_id else []
             if self.eos_id in ids:
                 ids = ids[: ids.index(self.eos_id)]
             kept.append([token for token in ids if token >= 0 and token not in special])
         if self.delimiter is None:
-            return tokenizer.decode_batch(kept)
-        return [self.delimiter.join(filter(None, map(tokenizer.id_to_token, ids))) for ids in kept]
+            return encoder.decode(kept)
+        words = (encoder.decode([[token] for token in ids]) for ids in kept)
+        return [self.delimiter.join(filter(None, row)) for row in words]

@@ -144,4 +144,4 @@ def test_500_corpora_a_split_need_few_open_files():
     status, output = Forked(fit_many_corpora).wait()
     assert not status, output[-3000:]
     assert sum(map(len, result("many")["updates"].values())) == 1000
-    assert len(list(Path("many-outputs").iterdir())) == 500
+    assert len(list(Path("many-outputs").glob("*.txt"))) == 500

@@ -118,6 +118,8 @@ def test_special_tokens_count_in_a_prompt_but_not_in_the_text():
     [
         ("words.txt", b"<PAD>\n</S>\n<S>\n<UNK>\na\t3\n"),
         ("words.json", b'{"<pad>": 0, "<unk>": 1, "</s>": 2, "a": 3}'),
+        ("dict.txt", b"a 3\nb 2 #fairseq:overwrite\n"),
+        ("words.yml", b'</s>: 0\n<unk>: 1\n"a": 2\n'),
     ],
 )
 @settings(max_examples=300)

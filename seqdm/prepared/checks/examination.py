@@ -71,7 +71,8 @@ class Examination:
         if f"{store.sides[0]}.text" in store:
             sides = list(map(store.texts, store.sides))
             yield from (tuple(side[row] for side in sides) for row in rows.tolist())
-        elif vocabulary.unk_id is not None and self.text.readers:  # the ids may have lost some
+        # The ids may have lost characters, or gained a prompt.
+        elif (vocabulary.unk_id is not None or self.corpus.frame.prompted) and self.text.readers:
             for chunk in picked(self.text.chunks(), rows):
                 yield from zip(
                     *(chunk.columns[side].to_pylist() for side in store.sides), strict=True
@@ -84,9 +85,7 @@ class Examination:
     def _decoded(self, side: str, rows: np.ndarray) -> list[str]:
         ids, offsets = self.corpus.store[f"{side}.ids"], self.corpus.store[f"{side}.offsets"]
         bounds = zip(offsets[rows].tolist(), offsets[rows + 1].tolist(), strict=True)
-        decoded = self.vocabulary.tokenizer(side).decode_batch(
-            [ids[a:b].tolist() for a, b in bounds]
-        )
+        decoded = self.vocabulary.encoder(side).decode([ids[a:b].tolist() for a, b in bounds])
         prefix = self.corpus.options.fill_languages(self.vocabulary.source_prefix)
         return [text.removeprefix(prefix if side == "source" else "") for text in decoded]
 
@@ -98,7 +97,9 @@ class Examination:
     def _noted(self) -> dict[str, Any]:
         note = ["findings", FORMAT, self._key, self.text.table]
         if (known := self.cache.notes.recall(note)) is None:
-            self.cache.notes.remember(note, known := self._examine())
+            known = self._examine()
+            if self.text.readers:  # a cache that stands in for its text is left as it is
+                self.cache.notes.remember(note, known)
         return known
 
     def _examine(self) -> dict[str, Any]:

@@ -61,7 +61,7 @@ def split_marks(sample: Sample, side: str) -> Iterator[Finding]:
 
 def lost_to_unk(texts: list[str], encoder: Encoder, unk_id: int, delimiter: str | None) -> str:
     """The commonest characters that have no id, or a word vocabulary's commonest such words."""
-    words = type(encoder.standard.model).__name__ == "WordLevel"
+    words = encoder.whole_words
     counts = Counter(part for text in texts for part in (text.split(delimiter) if words else text))
     parts = [part for part, _ in counts.most_common()]
     encoded = zip(parts, encoder.encode_list(parts), strict=True)
