@@ -25,4 +25,5 @@ lint: install
 # make benchmark CORPUS=data/train ARGS="--langs de en"
 benchmark: install
 	-$(BIN)/pip install --quiet --no-deps sockeye  # optional, and its own pins need an old torch
+	-$(BIN)/pip install --quiet --no-deps opustrainer typo sacremoses joblib  # optional too
 	$(BIN)/python -m benchmarks $(CORPUS) $(ARGS)

@@ -13,7 +13,7 @@ from benchmarks import planning, preparing
 from benchmarks.measuring import isolated
 
 Row = tuple[str, str, str, str]
-PARTS = ("encoding", "cold", "serving", "planning")
+PARTS = ("encoding", "cold", "serving", "planning", "augmenting")
 
 
 class Bench:
@@ -133,6 +133,31 @@ class Bench:
         )
         yield "Peak memory of a rank in that", f"{large['bytes_a_pair']:.1f} bytes a pair", "", ""
 
+    def augmenting(self) -> Iterator[Row]:
+        from benchmarks import augmenting
+
+        given = {"tokenization": {"pretrained": self.tokenizer}}
+        some, whole = (
+            self.arguments(prefix, "augmented", **given)
+            for prefix in (self.work / "subset", self.args.corpus.resolve())
+        )
+        for arguments in (some, whole):
+            isolated(augmenting.prepare, arguments=arguments)
+        one = isolated(augmenting.serve, arguments=whole, world_size=1, update=0)
+        eighth = isolated(augmenting.serve, arguments=whole, world_size=8, update=1000)
+        small = isolated(augmenting.serve, arguments=some, world_size=8, update=0)
+        starts = f"{one['first']:.1f} s", f"on resume: {eighth['first']:.1f} s"
+        yield "Augmented: to the first batch", *starts, ""
+        yield "Augmented: rank 0 of 8", f"{eighth['rate'] / 1e6:.2f}M tokens/s", "", ""
+        memory = f"{eighth['mb']:,.0f} MB", f"{small['mb']:,.0f} MB for {self.some_pairs:,} pairs"
+        yield "Augmented: a rank's own memory", *memory, ""
+        if find_spec("opustrainer"):
+            files = {"files": self.some_files, "tokenizer_file": self.tokenizer}
+            theirs = isolated(augmenting.with_opustrainer, **files)["rate"]
+            peer = f"OpusTrainer and `tokenizers`: {theirs / 1e6:.2f}M"
+            ours = f"{one['rate'] / 1e6:.2f}M tokens/s"
+            yield "Augmented: one rank", ours, peer, f"{one['rate'] / theirs:.1f}x"
+
 
 def faster(title: str, ours: float, peer: str, theirs: float) -> Row:
     return title, f"{ours:,.2f} s", f"{peer}: {theirs:,.2f} s", f"{theirs / ours:.1f}x"
@@ -150,7 +175,7 @@ def main() -> None:
         bench = Bench(args, Path(work))
         print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
         print("| Work | seqdm | Compared with | Result |\n|---|---|---|---|")
-        parts = (bench.encoding, bench.cold_start, bench.serving, bench.planning)
+        parts = (bench.encoding, bench.cold_start, bench.serving, bench.planning, bench.augmenting)
         for name, part in zip(PARTS, parts, strict=True):
             for row in part() if name in args.only else ():
                 print(f"| {' | '.join(row)} |", flush=True)

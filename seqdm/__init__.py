@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from seqdm.augmentation.options import Augmentation
     from seqdm.batches.batch import Batch
     from seqdm.corpus.options import Corpus
     from seqdm.datamodule import TranslationDataModule
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from seqdm.toy.arithmetic import ToyArithmeticDataModule
 
 __all__ = [
+    "Augmentation",
     "Batch",
     "Batching",
     "Corpus",
@@ -35,6 +37,7 @@ __all__ = [
 
 # Imported on first use: torch and Lightning take seconds, and `seqdm --help` needs neither.
 _MODULES = {
+    "Augmentation": "augmentation.options",
     "Batch": "batches.batch",
     "Batching": "planning.options",
     "Corpus": "corpus.options",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeAlias
 
 from lightning.pytorch import LightningDataModule, Trainer
 
+from seqdm.augmentation.options import Augmentation
 from seqdm.batches.batch import Batch
 from seqdm.corpus.options import Corpus
 from seqdm.errors import SeqdmError
@@ -62,6 +63,7 @@ class TranslationDataModule(LightningDataModule):
         filters: Which training pairs are kept.
         batching: How pairs become batches and updates.
         loading: Where batches are built.
+        augmentation: How training pairs change from epoch to epoch.
         seed: Decides the order of the pairs and which are held out.
         cache_dir: Where prepared data is kept. Default: $SEQDM_CACHE, or ~/.cache/seqdm.
         on_mismatch: What resuming does if the data or batching differs from the checkpoint's:
@@ -83,6 +85,7 @@ class TranslationDataModule(LightningDataModule):
         filters: Filters = Filters(),
         batching: Batching = Batching(),
         loading: Loading = Loading(),
+        augmentation: Augmentation = Augmentation(),
         seed: int = 0,
         cache_dir: Folder = None,
         on_mismatch: Literal["error", "new_epoch"] = "error",
@@ -101,6 +104,7 @@ class TranslationDataModule(LightningDataModule):
             tokenization=tokenization,
             filters=filters,
             batching=batching,
+            augmentation=augmentation,
             seed=seed,
             cache_dir=None if cache_dir is None else os.fspath(cache_dir),
         )

@@ -8,11 +8,13 @@ from tests.support import ROOT, run_python
 
 LAYERS = [
     "errors",
+    "functions",
     "hashing",
     "validation",
     "records",
     "corpus",
     "tokenization",
+    "augmentation",
     "planning",
     "prepared",
     "batches",

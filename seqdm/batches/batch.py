@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
@@ -45,6 +45,7 @@ class Batch:
     source_factors: Tensor | None = None  # (B, S, factors), in step with source_ids
     target_factors: Tensor | None = None  # (B, T, factors), in step with target_ids
     factor_labels: Tensor | None = None  # (B, T, factors), in step with labels
+    extras: dict[str, Tensor] = field(default_factory=dict)  # each (B,), 0 in a filler row
 
     def __len__(self) -> int:
         return len(self.indices)

@@ -33,7 +33,7 @@ class Collator:
     """It holds no plan and nothing for each pair, so workers stay small."""
 
     def __init__(self, corpora: list[PreparedCorpus], layout: Layout) -> None:
-        self._layout = layout
+        self._layout, self._extras = layout, list(corpora[0].options.extras.values())
         self._firsts = np.cumsum([0, *map(len, corpora[:-1])])
         self._gatherers = [
             Gatherer(at, corpus.store, corpus.frame, corpus.room, layout.factor_counts)
@@ -41,7 +41,17 @@ class Collator:
         ]
 
     def __getitem__(self, spec: BatchSpec) -> dict[str, Any]:
-        return self._layout.collate(self.gather(spec.pairs), spec)
+        groups = self.gather(spec.pairs)
+        fields = self._layout.collate(groups, spec)
+        if self._extras:
+            filler = np.zeros((spec.rows - len(spec.pairs), len(self._extras)))
+            values = np.concatenate(
+                [*(one.extras for one in groups if one.extras is not None), filler]
+            )
+            fields["extras"] = dict(
+                zip(self._extras, values.T.astype(np.float32, "C"), strict=True)
+            )
+        return fields
 
     def gather(self, numbers: np.ndarray) -> list[Pairs]:
         """One group for each corpus that has any of the pairs, which are numbered through all."""

@@ -59,6 +59,7 @@ class Pairs(NamedTuple):
     # "source" and "target", which is empty for a side that is not read, and any "SIDE.factors".
     columns: dict[str, Ragged]
     frame: Frame
+    extras: np.ndarray | None  # (pairs, extra columns)
 
 
 class Gatherer:
@@ -92,7 +93,8 @@ class Gatherer:
             columns[side] = Ragged(ids, starts, lengths)
             if factors:
                 columns[side + ".factors"] = Ragged(factors, starts, lengths)
-        return Pairs(self._corpus_id, self._store.numbers(rows), columns, self._frame)
+        extras = self._store.extras[rows] if "extras" in self._store else None
+        return Pairs(self._corpus_id, self._store.numbers(rows), columns, self._frame, extras)
 
     @cached_property
     def _sides(self) -> list[tuple[str, Values, Values | None, Any, Any]]:

@@ -16,6 +16,7 @@ from seqdm.report.summary import summarize
 from seqdm.report.tables import visible
 from seqdm.report.text import render_batch
 from seqdm.serving.factory import LoaderFactory
+from seqdm.serving.parts import parts
 
 
 def run(args: Namespace, flags: list[str]) -> None:
@@ -54,6 +55,10 @@ def _inspect(factory: LoaderFactory, args: Namespace, accumulation: int) -> None
 def _show(factory: LoaderFactory, args: Namespace) -> None:
     for split in factory.splits(args.split):
         planner = split.planner(1)
-        specs = Dealer(planner.plan(args.epoch), 1, planner.accumulation(1)).specs(0)
-        for number, spec in enumerate(islice(specs, args.batches)):
-            print(render_batch(split.collator[spec], split.vocabulary, number, args.rows))
+        batches = (
+            part.collator[spec]
+            for part in parts(split, planner, args.epoch)
+            for spec in Dealer(part.plan, 1, planner.accumulation(1)).specs(0)
+        )
+        for number, fields in enumerate(islice(batches, args.batches)):
+            print(render_batch(fields, split.vocabulary, number, args.rows))

@@ -150,6 +150,8 @@ def _aligned(found: dict[str, list[Path]], corpus: SplitCorpus) -> Text:
     if corpus.table_options:
         unused = ", ".join(corpus.table_options)
         warnings.warn(f"{corpus.name} is read as whole lines, so remove {unused}.", stacklevel=2)
+    if corpus.extras:
+        raise SeqdmError(f"{corpus.name} is line-aligned files, and extra_columns needs a table.")
     if columns := list(corpus.prompt_columns.values()):
         raise SeqdmError(
             f"The prompt of {corpus.name} has {{{columns[0]}}}, but line-aligned files have no "

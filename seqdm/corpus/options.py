@@ -1,6 +1,7 @@
 """The long form of a split."""
 
 import codecs
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -43,7 +44,10 @@ class Corpus:
         prompt: The text that stands for each source. It holds {source}, and may hold
             {source_language}, {target_language}, {source_lang}, {target_lang} and table columns.
         references: For scoring, further files or columns of translations beside the target.
-        weight: This corpus's share of an epoch's pairs, relative to the other weights.
+        weight: This corpus's share of an epoch's pairs, relative to the other weights, or a dict
+            from the epoch at which each weight begins.
+        augment: Whether `Augmentation` applies to it.
+        extra_columns: A table's columns of numbers, for `batch.extras` and `Filters(keep=...)`.
         name: The name in reports, metrics and output files. Default: the language pair.
     """
 
@@ -66,11 +70,15 @@ class Corpus:
     tag: str | None = None
     prompt: str | None = None
     references: list[str] | None = None
-    weight: float | None = None
+    weight: float | dict[int, float] | None = None
+    augment: bool = True
+    extra_columns: list[str] | None = None
     name: str | None = None
 
     def __post_init__(self) -> None:
-        check_fields(self, positive=("max_line_bytes", "weight"))
+        if isinstance(self.weight, Mapping):
+            object.__setattr__(self, "weight", _schedule(self.weight))
+        check_fields(self, positive=["max_line_bytes"] + ["weight"] * (not self.scheduled))
         if (self.data is None) == (self.source is None and self.target is None):
             raise SeqdmError("Give a Corpus either `data`, or `source` and `target` files.")
         if self.delimiter is not None and not re.fullmatch(r'[^"\r\n]', self.delimiter):
@@ -92,6 +100,28 @@ class Corpus:
                 raise SeqdmError(
                     f"Corpus(encoding={name!r}) is no text encoding. Try 'cp1252' or 'latin-1'."
                 ) from None
+
+    @property
+    def scheduled(self) -> bool:
+        return isinstance(self.weight, dict)
+
+    def weight_in(self, epoch: int) -> float:
+        if isinstance(self.weight, dict):
+            return self.weight[max(start for start in self.weight if start <= epoch)]
+        return self.weight or 1.0
+
+
+def _schedule(given: Mapping[Any, Any]) -> dict[int, float]:
+    try:
+        weights = {int(str(epoch)): float(weight) for epoch, weight in given.items()}
+    except (TypeError, ValueError):
+        weights = {}
+    if min(weights, default=None) != 0 or not all(0 <= one < math.inf for one in weights.values()):
+        raise SeqdmError(
+            f"Corpus(weight={given!r}) must give weights of 0 or more by epoch, from epoch 0 on, "
+            "as in {0: 1, 4: 0}."
+        )
+    return weights
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,9 +164,13 @@ class SplitCorpus(Corpus):
         return {f"source.column.{name}": name for name in names if name not in own}
 
     @property
+    def extras(self) -> dict[str, str]:
+        return {f"target.column.{name}": name for name in self.extra_columns or []}
+
+    @property
     def named(self) -> dict[str, str]:
         """Every file or column that is read beside the sides. A key starts with its side."""
-        return self.factors | self.further_references | self.prompt_columns
+        return self.factors | self.further_references | self.prompt_columns | self.extras
 
     @property
     def reading(self) -> dict[str, object]:

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torchmetrics
@@ -10,6 +9,7 @@ from sacrebleu.metrics import BLEU, CHRF, TER
 
 from seqdm.corpus.languages import language_of
 from seqdm.errors import SeqdmError
+from seqdm.functions import resolve
 from seqdm.validation import check_names
 
 if TYPE_CHECKING:
@@ -77,10 +77,7 @@ def _name_of(spec: Any) -> str:
 
 def _built_in(name: str, bleu_tokenizer: str | None, lang: str) -> Any:
     if "." in name or ":" in name:
-        try:
-            found = resolve_name(name)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise SeqdmError(f"Cannot import the metric {name}: {error}. Check its path.") from None
+        found = resolve(name, "metrics")
         return found() if isinstance(found, type) else found
     check_names("metrics", [name], _NAMES)
     if name == "bleu":

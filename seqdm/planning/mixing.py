@@ -26,12 +26,20 @@ class Mixture:
     """Each corpus is an endless series of shuffled passes, and an epoch takes its next quota."""
 
     corpora: list[np.ndarray]
-    quotas: list[int]
+    quotas: list[int]  # in epoch 0
+    later: dict[int, list[int]] | None = None  # under a schedule, the quotas from each epoch on
+
+    def _before(self, epoch: int) -> np.ndarray:
+        """How many pairs each corpus has given by then."""
+        stages = {0: self.quotas, **(self.later or {})}
+        epochs = np.diff(np.minimum([*stages, epoch], epoch))
+        return epochs @ np.array(list(stages.values()))
 
     def draw(self, seed: int, epoch: int) -> np.ndarray:
         drawn = []
-        for number, (pairs, quota) in enumerate(zip(self.corpora, self.quotas, strict=True)):
-            start, stop, size = epoch * quota, (epoch + 1) * quota, len(pairs)
+        starts, stops = self._before(epoch).tolist(), self._before(epoch + 1).tolist()
+        for number, pairs in enumerate(self.corpora):
+            start, stop, size = starts[number], stops[number], len(pairs)
             for lap in range(start // size, -(-stop // size)):
                 part = slice(max(start - lap * size, 0), min(stop - lap * size, size))
                 if part.stop - part.start == size:
@@ -49,6 +57,7 @@ class Mixture:
 
         Lightning reads an epoch's length once, while each epoch here holds other pairs. Bernstein's
         inequality bounds how many fall in each bucket or, without buckets, at or above each width.
+        Under a schedule it allows for any mix, so that later stages may still be changed.
         """
         corpus_runs = [sort_pairs(lengths, pairs, shapes) for pairs in self.corpora]
         keys = [
@@ -63,6 +72,10 @@ class Mixture:
             if not shapes.buckets:
                 counts = np.cumsum(counts[::-1])[::-1]
             size = len(runs.order)
+            if self.later is not None:
+                most[:] = sum(self.quotas)
+                mean = np.maximum(mean, counts * most / size)
+                continue
             # Unless it is aligned with them, an epoch holds parts of two passes, and `rest`
             # may then span a whole one between them.
             laps = quota // size if quota % size == 0 else max(quota // size - 1, 0)

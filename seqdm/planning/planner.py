@@ -1,8 +1,10 @@
 """Plan epochs as a pure function of lengths, settings, seed and epoch."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -11,9 +13,10 @@ from seqdm.planning.cutting import Histogram, cut_in_order, padded_sizes, split_
 from seqdm.planning.grouping import Groups, Sizes, by_cost, by_strata, in_turn
 from seqdm.planning.mixing import Mixture
 from seqdm.planning.plan import Plan
-from seqdm.planning.randomness import BATCHES, TIES, generator
+from seqdm.planning.randomness import BATCHES, TIES, WINDOWS, generator
 from seqdm.planning.shapes import Shapes
 from seqdm.planning.sorting import Lengths, SortedPairs, keep_order, sort_pairs
+from seqdm.planning.windows import Growth, Window, count_windows, windows
 
 # Stored in checkpoints. Raise it, and keep the old plan selectable, if any order ever changes.
 PLAN_VERSION = 2
@@ -42,6 +45,7 @@ class Planner:
         *,
         seed: int | None,
         slots: int = 1,
+        growth: Growth | None = None,
     ) -> None:
         self.lengths, self.shapes, self.recipe, self._seed = lengths, shapes, recipe, seed
         batching = replace(shapes.batching, max_tokens=recipe.tokens)
@@ -61,7 +65,15 @@ class Planner:
             else:
                 histogram = Histogram.of(self._pairs, planned)
         needed = histogram.count_batches(planned, self._budget) if histogram else len(self._ends)
+        self._windows = 1 if self._in_order else count_windows(self.pairs)
+        if growth:
+            # Each window ends with a part batch, or with one in each bucket.
+            needed = math.ceil(needed * growth.batches(planned))
+            needed += self._windows * (1 + len(shapes.buckets))
+            self.labels *= growth.labels(planned)
         needed = min(needed, self.pairs)
+        # Then each plan finds its own least budget. Buckets keep theirs, and so their shapes.
+        self._varies = bool(growth) or (isinstance(pairs, Mixture) and pairs.later is not None)
 
         if seed is not None and batching.tokens_per_update is not None:
             self.updates = min(_nearest_count(self.labels, batching.tokens_per_update), self.pairs)
@@ -69,77 +81,115 @@ class Planner:
         else:
             self.updates, self.batches_per_update = -(-needed // slots), slots
         self._batches = self.updates * self.batches_per_update
-        if histogram and seed is not None and needed < self._batches:
+        if histogram and seed is not None and needed < self._batches and not self._varies:
             self._budget = histogram.least_budget(planned, self._batches)
         self._fitted_budget = min(self._budget, shapes.batching.max_tokens)
-        self._pieces_per_update = self._most_pieces(histogram)
+        self._pieces_per_update = self._most_pieces(
+            np.arange(min(growth.widest, recipe.tokens)) + 1
+            if growth
+            else histogram.widths
+            if histogram
+            else None
+        )
 
     def accumulation(self, world_size: int) -> int:
         return -(-self._pieces_per_update // world_size)
 
     def plan(self, epoch: int) -> Plan:
-        runs, seed = self._pairs, self._seed
-        if isinstance(runs, Mixture):
-            runs = sort_pairs(self.lengths, runs.draw(seed or 0, epoch), self._planned)
-        ends, sizes = self._cut(runs)
-        if len(ends) > self._batches:
-            raise SeqdmError(
-                f"The pairs drawn for epoch {epoch} are improbably long and overflow its batches. "
-                "Resume with another seed and on_mismatch='new_epoch'."
-            )
+        plan = self._plan(self._sorted(epoch), self.lengths, self.updates, epoch, 0)
+        return plan or raise_overflow(epoch)
+
+    def windows(self, epoch: int, first_update: int) -> Iterator[Window]:
+        runs, seed = self._sorted(epoch), self._seed or 0
+        count, random = min(self._windows, self.updates), generator(seed, WINDOWS, epoch)
+        order = runs.shuffled(random) if count > 1 else runs.order
+        return windows(order, self.updates, count, random, first_update)
+
+    def plan_window(
+        self, lengths: Lengths, pairs: np.ndarray, window: Window, epoch: int
+    ) -> Plan | None:
+        """Of the window's pairs, as `pairs` numbers them in `lengths`. None if they overflow it."""
+        runs = (keep_order if self._in_order else sort_pairs)(lengths, pairs, self._planned)
+        return self._plan(runs, lengths, len(window.updates), epoch, window.number)
+
+    def _sorted(self, epoch: int) -> SortedPairs:
+        if isinstance(self._pairs, Mixture):
+            return sort_pairs(self.lengths, self._pairs.draw(self._seed or 0, epoch), self._planned)
+        return self._pairs
+
+    def _plan(
+        self, runs: SortedPairs, lengths: Lengths, updates: int, epoch: int, window: int
+    ) -> Plan | None:
+        seed, batches = self._seed, updates * self.batches_per_update
+        ends, sizes = self._cut(runs, batches)
+        if len(ends) > batches:
+            return None
         if seed is None or self._in_order:
-            order, updates = runs.order, in_turn(np.arange(len(ends)), self.updates)
+            order, groups = runs.order, in_turn(np.arange(len(ends)), updates)
         else:
-            order = runs.shuffled(generator(seed, TIES, epoch))
-            updates = self._group(sizes, generator(seed, BATCHES, epoch), epoch)
+            order = runs.shuffled(generator(seed, TIES, epoch, window))
+            random = generator(seed, BATCHES, epoch, window)
+            groups = self._group(sizes, updates, random, first=epoch == window == 0)
+        source, target = sizes.source, sizes.target
+        if self._varies:  # a pair that has outgrown this device is served plain
+            widest = self.shapes.widest(self.shapes.batching.max_tokens)
+            source, target = np.minimum(source, widest[0]), np.minimum(target, widest[1])
         return Plan(
             shapes=self.shapes,
             budget=self._fitted_budget,
             order=order,
             bounds=np.concatenate([[0], ends]),
-            source=sizes.source,
-            target=sizes.target,
-            labels=self._count_labels(runs, order, ends),
-            pieces=self._pieces(sizes.rows, np.maximum(sizes.source, sizes.target)),
-            updates=updates,
+            source=source,
+            target=target,
+            labels=self._count_labels(runs, lengths, order, ends),
+            pieces=self._pieces(sizes.rows, np.maximum(source, target)),
+            updates=groups,
         )
 
-    def _cut(self, runs: SortedPairs) -> tuple[np.ndarray, Sizes]:
+    def _cut(self, runs: SortedPairs, batches: int) -> tuple[np.ndarray, Sizes]:
         """Where each batch ends, and its size."""
+        planned = self._planned
         if self._in_order:
-            ends = self._ends
+            ends = self._ends if runs is self._pairs else cut_in_order(runs, planned)
         else:
-            ends = Histogram.of(runs, self._planned).cut(self._planned, self._budget)
-        ends = split_batches(runs, ends, self._batches, self.shapes.batching.rows_multiple_of)
+            histogram, own = Histogram.of(runs, planned), self._varies and not planned.buckets
+            ends = histogram.cut(
+                planned, histogram.least_budget(planned, batches) if own else self._budget
+            )
+        ends = split_batches(runs, ends, batches, self.shapes.batching.rows_multiple_of)
         return ends, Sizes(np.diff(ends, prepend=0), *padded_sizes(runs, ends))
 
-    def _group(self, sizes: Sizes, random: np.random.RandomState, epoch: int) -> Groups:
-        heaviest_first = self.shapes.batching.heaviest_first and epoch == 0
+    def _group(
+        self, sizes: Sizes, updates: int, random: np.random.RandomState, *, first: bool
+    ) -> Groups:
+        heaviest_first = self.shapes.batching.heaviest_first and first
         if self.recipe.version == 1:
-            return by_cost(sizes, self.updates, self.batches_per_update, random, heaviest_first)
-        return by_strata(sizes, self.updates, random, heaviest_first)
+            return by_cost(sizes, updates, self.batches_per_update, random, heaviest_first)
+        return by_strata(sizes, updates, random, heaviest_first)
 
     def _pieces(self, rows: np.ndarray, widths: np.ndarray) -> np.ndarray:
         return -(-rows // self.shapes.capacity(widths, self._fitted_budget))
 
-    def _most_pieces(self, histogram: Histogram | None) -> int:
+    def _most_pieces(self, widths: np.ndarray | None) -> int:
         """The most that any update is cut into, since the accumulation cannot vary."""
         slots = self.batches_per_update
         if self._fitted_budget == self._budget:
             return slots
-        if isinstance(self._pairs, Mixture):
-            assert histogram is not None
-            rows = self._planned.capacity(histogram.widths, self._budget)
-            return slots * int(self._pieces(rows, histogram.widths).max())
-        _, sizes = self._cut(self._pairs)
+        if self._varies or isinstance(self._pairs, Mixture):
+            assert widths is not None
+            return slots * int(
+                self._pieces(self._planned.capacity(widths, self._budget), widths).max()
+            )
+        _, sizes = self._cut(self._pairs, self._batches)
         pieces = self._pieces(sizes.rows, np.maximum(sizes.source, sizes.target))
         if self._in_order or self.recipe.version == 1 or len(sizes) < self._batches:
             return slots * int(pieces.max())
         return int(pieces[sizes.by_length()].reshape(slots, -1).max(axis=1).sum())
 
-    def _count_labels(self, runs: SortedPairs, order: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        lengths, shapes = self.lengths, self.shapes
-        rounded = shapes.buckets or shapes.batching.pad_to_multiple_of > 1
+    def _count_labels(
+        self, runs: SortedPairs, lengths: Lengths, order: np.ndarray, ends: np.ndarray
+    ) -> np.ndarray:
+        rounded = self.shapes.buckets or self.shapes.batching.pad_to_multiple_of > 1
         if rounded or lengths.labels is not lengths.target:
             labels = [
                 lengths.labels.take(order[a:b]).sum() for a, b in pairwise([0, *ends.tolist()])
@@ -151,6 +201,13 @@ class Planner:
         after = run_ends[run] - ends
         so_far = np.cumsum(runs.counts * runs.target)[run] - after * runs.target[run]
         return np.diff(so_far, prepend=0)
+
+
+def raise_overflow(epoch: int) -> NoReturn:
+    raise SeqdmError(
+        f"The pairs drawn for epoch {epoch} are improbably long and overflow its batches. "
+        "Resume with another seed and on_mismatch='new_epoch'."
+    )
 
 
 def _nearest_count(labels: float, tokens_per_update: int) -> int:

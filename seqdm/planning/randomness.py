@@ -2,7 +2,7 @@
 
 import numpy as np
 
-TIES, BATCHES, PASSES = range(3)
+TIES, BATCHES, PASSES, WINDOWS = range(4)
 
 
 def generator(seed: int, purpose: int, first: int, second: int = 0) -> np.random.RandomState:

@@ -47,6 +47,21 @@ class Shapes:
         multiple = self.batching.pad_to_multiple_of
         return round_up(source, multiple), round_up(target, multiple)
 
+    def widest(self, budget: int) -> tuple[int, int]:
+        """The most source and target columns of a training batch under that budget."""
+        multiple = self.batching.pad_to_multiple_of
+        most = budget // self.batching.rows_multiple_of // multiple * multiple
+        fitting = [bucket for bucket in self.buckets if max(bucket) <= most]
+        return (
+            (round_up(fitting[-1][0], multiple), round_up(fitting[-1][1], multiple))
+            if fitting
+            else (most, most)
+        )
+
+    def fits(self, source: np.ndarray, target: np.ndarray, budget: int) -> np.ndarray:
+        widths = np.maximum(*self.pad(source, target))
+        return widths * self.batching.rows_multiple_of <= budget
+
     def capacity(self, widths: np.ndarray, budget: int) -> np.ndarray:
         """Rows to a batch under a budget of at most `max_tokens`. Never 0."""
         hard, multiple = self.batching.max_tokens, self.batching.rows_multiple_of

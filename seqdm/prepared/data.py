@@ -79,7 +79,7 @@ class PreparedData:
         """Give another digest to each text whose prepared data is wrong. Tells if there was one."""
         texts, before = self.texts(split), list(self.texts(split))
         for at, text in enumerate(texts):
-            entry = self.cache.find("corpora", self._key(text, self._rendering(text.corpus)[0]))
+            entry = self.cache.find("corpora", self._key(text, self.rendering(text.corpus)[0]))
             if entry and is_misread(Store(entry), text, self.cache.notes):
                 log.warning("seqdm 0.1 misread %s, so its prepared data is not used", text.names[0])
                 texts[at] = replace(text, digest=digest_value([text.digest, READER]))
@@ -135,7 +135,7 @@ class PreparedData:
         return self._encoded.setdefault(split, corpora)
 
     def in_memory(self, chunk: Chunk, corpus: SplitCorpus) -> PreparedCorpus:
-        rendering, frame, room = self._rendering(corpus)
+        rendering, frame, room = self.rendering(corpus)
         check_cues(self.vocabulary, corpus)
         return PreparedCorpus(
             corpus, [chunk.file_name], store_in_memory(chunk, rendering), frame, room
@@ -144,11 +144,11 @@ class PreparedData:
     def _encode(
         self, text: Text, corpus: SplitCorpus, rows: np.ndarray | None = None
     ) -> PreparedCorpus:
-        rendering, frame, room = self._rendering(corpus)
+        rendering, frame, room = self.rendering(corpus)
         check_cues(self.vocabulary, corpus)
 
         def build(folder: Path) -> dict[str, Any]:
-            manifest = write_store(folder, text.chunks(), rendering, rows)
+            manifest = write_store(folder, text.chunks(), rendering, self._keeps_text(corpus), rows)
             return {"about": f"{corpus.split}: {text.names[0]}", "reader": READER, **manifest}
 
         store = Store(self.cache.entry("corpora", self._key(text, rendering, rows), build))
@@ -158,7 +158,7 @@ class PreparedData:
             log.warning("%s %s: %d of %d sources are truncated", *counts)
         return prepared
 
-    def _rendering(self, corpus: SplitCorpus) -> tuple[Rendering, Frame, dict[str, int] | None]:
+    def rendering(self, corpus: SplitCorpus) -> tuple[Rendering, Frame, dict[str, int] | None]:
         """With the corpus's frame, and the room of each side that is cut when it is served."""
         vocabulary, batching = self.vocabulary, self.settings.batching
         expected = [key for key in vocabulary.factors if key.partition(".")[0] in corpus.langs]
@@ -178,10 +178,16 @@ class PreparedData:
             )
         return Rendering(vocabulary, corpus), frame, room or None
 
+    def _keeps_text(self, corpus: SplitCorpus) -> bool:
+        """For scoring, or for augmentation to start from."""
+        options = self.settings.augmentation
+        needed = options.changes_text or bool(options.subword_dropout and corpus.prompt_columns)
+        return corpus.split != "train" or (corpus.augment and needed)
+
     def _key(self, text: Text, rendering: Rendering, rows: np.ndarray | None = None) -> Any:
         return rendering.key | {
             "text": text.digest,
             "tokenizers": self.vocabulary.encoding_fingerprint,
-            "keeps_text": rendering.corpus.split != "train",
+            "keeps_text": self._keeps_text(rendering.corpus),
             "rows": None if rows is None else digest_array(rows),
         }

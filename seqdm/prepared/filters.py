@@ -13,6 +13,7 @@ from seqdm.prepared.checks.examination import Examination
 from seqdm.prepared.checks.language import FINE, is_mislabelled
 from seqdm.prepared.corpus import KEPT, PreparedCorpus, Selection
 from seqdm.prepared.equality import PairSet, is_copy, mark_duplicates
+from seqdm.prepared.keeping import kept_by
 from seqdm.prepared.options import Filters
 from seqdm.prepared.store import EMPTY, MALFORMED
 from seqdm.prepared.truncation import room_of
@@ -29,6 +30,7 @@ class Block:
     filters: Filters
     held_out: np.ndarray  # the corpus's held-out rows, in order
     unseen: PairSet  # the pairs of val and test
+    wanted: np.ndarray | None  # the whole corpus's mask from `keep`
 
     @property
     def corpus(self) -> PreparedCorpus:
@@ -87,6 +89,10 @@ def _language(block: Block) -> Mask:
     return block.examined.languages[block.rows] != FINE
 
 
+def _unwanted(block: Block) -> Mask:
+    return block.wanted is not None and ~block.wanted[block.rows]
+
+
 def _overlap(block: Block) -> Mask:
     return block.unseen.contains(block.corpus.store, block.rows)
 
@@ -111,6 +117,7 @@ FILTERS = {
     "ratio": _Filter(
         _ratio, "Raise Filters(max_ratio={max_ratio}), and check that the sides are aligned."
     ),
+    "keep": _Filter(_unwanted, "Check the function in Filters(keep=...)."),
     "overlap": _Filter(_overlap, "Check that val and test differ from train."),
     # Found afterwards, since no one block can tell.
     "duplicate": _Filter(None, "Check that no corpus is listed twice."),
@@ -122,9 +129,10 @@ def select(
     examined: list[Examination], held_out: list[np.ndarray], filters: Filters, unseen: PairSet
 ) -> list[PreparedCorpus]:
     """The corpora with their selections. Large drops give a warning, and total ones an error."""
+    masks = [None if filters.keep is None else kept_by(filters.keep, one) for one in examined]
     blocks = [
-        [Block(one, rows, filters, held, unseen) for rows in one.corpus.store.blocks()]
-        for one, held in zip(examined, held_out, strict=True)
+        [Block(one, rows, filters, held, unseen, wanted) for rows in one.corpus.store.blocks()]
+        for one, held, wanted in zip(examined, held_out, masks, strict=True)
     ]
     reasons, overlaps = zip(*map(_apply_filters, blocks), strict=True)
     if filters.deduplicate:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from seqdm.errors import SeqdmError
+from seqdm.functions import Function
 from seqdm.validation import check_fields
 
 
@@ -21,6 +22,8 @@ class Filters:
         drop_copies: Drop pairs whose target equals their source.
         drop_misaligned: Drop the stretches in which the two sides are out of step.
         check_language: Identify every text's language, and drop the pairs in another.
+        keep: A function, or its import path, from an Arrow table of `source`, `target` and the
+            extra columns to a mask of the pairs to keep. It runs at every start.
     """
 
     max_length: int = 256
@@ -33,9 +36,11 @@ class Filters:
     drop_copies: bool = False
     drop_misaligned: bool = False
     check_language: bool = False
+    keep: Function = None
 
     def __post_init__(self) -> None:
-        check_fields(self, positive=("max_length", "max_target_length", "max_ratio"))
+        limits = ("max_length", "max_target_length", "max_ratio")
+        check_fields(self, positive=limits, unchecked=["keep"] * callable(self.keep))
         if self.max_ratio is not None and self.max_ratio < 1:
             raise SeqdmError(
                 f"Filters(max_ratio={self.max_ratio}) would drop every pair: it bounds the longer "

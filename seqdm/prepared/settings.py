@@ -4,15 +4,22 @@ from collections import Counter
 from dataclasses import dataclass, field, is_dataclass
 from typing import Any
 
+from seqdm.augmentation.options import Augmentation
 from seqdm.corpus.options import Corpus, SplitCorpus, as_corpora
 from seqdm.errors import SeqdmError
+from seqdm.functions import import_path
 from seqdm.planning.options import Batching
 from seqdm.prepared.options import Filters
 from seqdm.tokenization.options import Tokenization
 from seqdm.validation import as_group, changed_fields, check_fields
 
 SPLITS = ("train", "val", "test", "predict")
-GROUPS: dict[str, Any] = {"tokenization": Tokenization, "filters": Filters, "batching": Batching}
+GROUPS: dict[str, Any] = {
+    "tokenization": Tokenization,
+    "filters": Filters,
+    "batching": Batching,
+    "augmentation": Augmentation,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +37,7 @@ class Settings:
     tokenization: Tokenization = field(default_factory=Tokenization)
     filters: Filters = field(default_factory=Filters)
     batching: Batching = field(default_factory=Batching)
+    augmentation: Augmentation = field(default_factory=Augmentation)
     seed: int = 0
     cache_dir: str | None = None
 
@@ -56,6 +64,10 @@ class Settings:
         """Whether epochs are drawn by quota instead of holding each pair once."""
         weighted = any(corpus.weight is not None for corpus in self.train)
         return weighted or bool(self.batching.temperature or self.batching.epoch_size)
+
+    @property
+    def augments(self) -> bool:
+        return bool(changed_fields(self.augmentation)) and any(one.augment for one in self.train)
 
     def has(self, split: str) -> bool:
         return bool(self.train if self.holds_out(split) else getattr(self, split))
@@ -90,7 +102,7 @@ class Settings:
             if corpora and all(isinstance(corpus.data, str | None) for corpus in corpora):
                 values[split] = [changed_fields(corpus) for corpus in corpora]
         return {
-            name: changed_fields(value) if is_dataclass(value) else value
+            name: _plain_fields(value) if is_dataclass(value) else value
             for name, value in values.items()
         }
 
@@ -142,3 +154,14 @@ class Settings:
                 "Weights, temperature and epoch_size draw pairs at random, which "
                 "Batching(shuffle=False) forbids. Remove one or the other."
             )
+        if self.augments and any(corpus.factors for corpus in self.corpora("train")):
+            raise SeqdmError("Augmentation would put the factors out of step. Remove one of them.")
+        if len({tuple(corpus.extra_columns or []) for corpus in self.train}) > 1:
+            raise SeqdmError(
+                "Batches mix the training corpora, so give all the same extra_columns."
+            )
+
+
+def _plain_fields(group: Any) -> dict[str, Any]:
+    fields = changed_fields(group).items()
+    return {name: import_path(value) if callable(value) else value for name, value in fields}

@@ -59,10 +59,17 @@ class Store:
         start, stop = self[f"{side}.offsets"][row : row + 2]
         return self[f"{side}.ids"][start:stop]
 
-    def texts(self, side: str) -> list[str]:
-        """The raw text, which only evaluation splits keep."""
-        data, ends = self[f"{side}.text"].tobytes(), self[f"{side}.text_ends"].tolist()
-        return [data[start:end].decode() for start, end in zip([0, *ends], ends, strict=False)]
+    def texts(self, key: str, rows: np.ndarray | None = None) -> list[str]:
+        """The raw text, which is kept for evaluation and for augmentation."""
+        data, ends = self[f"{key}.text"].data, self[f"{key}.text_ends"]
+        rows = np.arange(len(self)) if rows is None else rows
+        bounds = zip((ends[rows - 1] * (rows > 0)).tolist(), ends[rows].tolist(), strict=True)
+        return [str(data[start:end], "utf-8") for start, end in bounds]
+
+    @cached_property
+    def extras(self) -> np.ndarray:
+        """(pairs, extra columns)"""
+        return self["extras"].reshape(len(self), -1)
 
     def numbers(self, rows: np.ndarray) -> np.ndarray:
         """Each row's 0-based number in its input, which differs in a held-out split."""

@@ -8,6 +8,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from seqdm.augmentation.noise import with_cased_copies
+from seqdm.augmentation.options import Augmentation
 from seqdm.corpus.text import Text
 from seqdm.errors import MissingInputError, SeqdmError, log
 from seqdm.prepared.cache import Cache
@@ -30,7 +32,7 @@ def obtain_vocabulary(
     """`train` is called only if the training text is needed."""
     options = settings.tokenization
     if options.pretrained is None and options.vocab_file is None:
-        vocabulary = _trained(options, train(), cache)
+        vocabulary = _trained(options, settings.augmentation, train(), cache)
     else:
         vocabulary = _loaded(settings, cache)
     if any(corpus.factors for corpus in settings.corpora("train")) and not vocabulary.factors:
@@ -45,7 +47,9 @@ def obtain_vocabulary(
     return with_options(vocabulary, options)
 
 
-def _trained(options: Tokenization, texts: list[Text], cache: Cache) -> Vocabulary:
+def _trained(
+    options: Tokenization, augmentation: Augmentation, texts: list[Text], cache: Cache
+) -> Vocabulary:
     if not texts:
         raise SeqdmError(
             "There is no training split to train a tokenizer on. Give `train`, or use a "
@@ -63,10 +67,16 @@ def _trained(options: Tokenization, texts: list[Text], cache: Cache) -> Vocabula
     ]
     prompts = [text.corpus.prompt for text in texts]
     key += [prompts] * (any(prompts) and options.kind in ("word", "char"))
+    cased = [any(augmentation.casing) and text.corpus.augment for text in texts]
+    key += [[augmentation.casing, cased]] * any(cased)
 
     def train() -> Vocabulary:
         log.info("Training a %s tokenizer of up to %d entries", options.kind, options.vocab_size)
-        return train_vocabulary(texts, options)
+        met = [
+            with_cased_copies(text, augmentation) if copies else text
+            for text, copies in zip(texts, cased, strict=True)
+        ]
+        return train_vocabulary(met, options)
 
     return _stored(cache, key, train, f"{options.kind}, trained on {texts[0].names[0]}")
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from tqdm import tqdm
 
 from seqdm.corpus.chunk import Chunk, is_blank, picked
-from seqdm.errors import log
+from seqdm.errors import SeqdmError, log
 from seqdm.hashing import hash_texts
 from seqdm.prepared.cache import Entry
 from seqdm.prepared.rendering import Rendering
@@ -26,6 +26,7 @@ def write_store(
     folder: Path,
     chunks: Iterable[Chunk],
     rendering: Rendering,
+    keeps_text: bool,
     numbers: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """Fill `folder` and return its manifest. `numbers` picks the pairs of a held-out split."""
@@ -49,7 +50,7 @@ def write_store(
                 chunk, start = chunk.take(np.arange(done, len(chunk))), start + done
             if not len(chunk):
                 continue
-            shard = _encode(chunk, rendering)
+            shard = _encode(chunk, rendering, keeps_text)
             shard["places"] = _places(chunk, start, last)
             if numbers is not None:
                 shard["numbers"] = numbers[start:read].astype(np.int64)
@@ -108,7 +109,7 @@ class _Files:
 
 
 def store_in_memory(chunk: Chunk, rendering: Rendering) -> Store:
-    shard = _encode(chunk, rendering) | {"places": _places(chunk, 0, (-1, -1))}
+    shard = _encode(chunk, rendering, False) | {"places": _places(chunk, 0, (-1, -1))}
     arrays = {name: _as_stored(name, values, None) for name, values in shard.items()}
     manifest = {"sides": list(rendering.corpus.langs), "pairs": len(chunk)}
     return Store(Entry(Path(), manifest), arrays)
@@ -123,7 +124,7 @@ def _as_stored(name: str, values: np.ndarray, total: int | None) -> np.ndarray:
     return np.ascontiguousarray(values, values.dtype.newbyteorder("<")).ravel()
 
 
-def _encode(chunk: Chunk, rendering: Rendering) -> dict[str, np.ndarray]:
+def _encode(chunk: Chunk, rendering: Rendering, keeps_text: bool) -> dict[str, np.ndarray]:
     corpus, vocabulary, rendered = rendering.corpus, rendering.vocabulary, rendering.encode(chunk)
     shard = {} if rendered.truncated is None else {"truncated": rendered.truncated}
     empty = np.zeros(len(chunk), bool)
@@ -137,14 +138,31 @@ def _encode(chunk: Chunk, rendering: Rendering) -> dict[str, np.ndarray]:
             labels = encode_factors(chunk, side, rendering.marked_prefix(side), vocabulary, corpus)
             size = max(len(vocabulary.factors[key]) for key in keys)
             shard[f"{side}.factors"] = labels.astype(_id_type(size))
-    for key in [*corpus.langs, *corpus.further_references] if corpus.split != "train" else ():
+    for key in [*corpus.langs, *corpus.further_references, *corpus.prompt_columns] * keeps_text:
         texts = chunk.columns[key]
         shard[f"{key}.text"] = np.frombuffer("".join(texts.to_pylist()).encode(), np.uint8)
         shard[f"{key}.text_ends"] = pc.binary_length(texts).to_numpy()
+    if corpus.extras:
+        columns = [_numbers(chunk, key, name, empty) for key, name in corpus.extras.items()]
+        shard["extras"] = np.stack(columns, axis=1)
     shard["flags"] = np.where(empty, EMPTY, 0).astype(np.uint8)
     if chunk.malformed is not None:
         shard["flags"][chunk.malformed] = MALFORMED
     return shard
+
+
+def _numbers(chunk: Chunk, key: str, name: str, empty: np.ndarray) -> np.ndarray:
+    """An empty pair may lack its number."""
+    values = np.zeros(len(chunk))
+    for row, cell in enumerate(chunk.columns[key].to_pylist()):
+        try:
+            values[row] = float(cell or "0" * int(empty[row]))
+        except ValueError:
+            raise SeqdmError(
+                f"{chunk.place(row)}: the extra column {name!r} holds {cell!r:.60}. Make it a "
+                "number, with a point for decimals."
+            ) from None
+    return values
 
 
 def _id_type(size: int) -> type:

@@ -14,6 +14,8 @@ from seqdm.report.plan import plan_statistics
 from seqdm.report.statistics import corpus_statistics
 from seqdm.report.text import render_text
 from seqdm.serving.factory import LoaderFactory
+from seqdm.serving.parts import parts
+from seqdm.serving.split import PlannedSplit
 from seqdm.tokenization.vocabulary import Vocabulary
 from seqdm.validation import check_count
 
@@ -46,10 +48,21 @@ def build_report(factory: LoaderFactory, world_size: int, accumulation: int) -> 
             entry["pairs_per_epoch"] = quota
         train.check_accumulation(world_size, accumulation, "accumulation={}")
         planner = train.planner(world_size * accumulation)
-        report["plan"] = plan_statistics(planner, world_size, train.firsts[:-1])
+        report["plan"] = plan_statistics(planner, world_size, parts(train, planner, 0))
+        report["plan"] |= _changes(train)
         for share, corpus in zip(report["plan"]["corpus_shares"], train.corpora, strict=True):
             share["name"] = corpus.name
     return report
+
+
+def _changes(train: PlannedSplit) -> dict[str, Any]:
+    """What makes one epoch differ from the next."""
+    names = [corpus.name for corpus in train.corpora]
+    stages = [
+        {"epoch": epoch, "pairs": dict(zip(names, counts, strict=True))}
+        for epoch, counts in train.stages.items()
+    ]
+    return {"stages": stages, "growth": train.growth and train.growth.labels(train.shapes)}
 
 
 def dropped_lines(corpus: PreparedCorpus) -> Iterator[tuple[str, int, str]]:

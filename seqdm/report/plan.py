@@ -1,30 +1,38 @@
 """Measure a plan as the ranks will see it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from seqdm.planning.dealing import Dealer
+from seqdm.planning.dealing import BatchSpec, Dealer
 from seqdm.planning.plan import Plan
 from seqdm.planning.planner import Planner
 from seqdm.planning.shapes import round_up
+from seqdm.planning.sorting import Lengths
+from seqdm.serving.parts import Part
 
 
-def plan_statistics(
-    planner: Planner, world_size: int, firsts: Sequence[int] = (0,)
-) -> dict[str, Any]:
-    """Of epoch 0. `firsts` holds the number of each corpus's first pair."""
-    plan, lengths, batching = planner.plan(0), planner.lengths, planner.shapes.batching
+def plan_statistics(planner: Planner, world_size: int, parts: Iterable[Part]) -> dict[str, Any]:
+    """Of one epoch's parts."""
+    batching = planner.shapes.batching
     accumulation, multiple = planner.accumulation(world_size), batching.pad_to_multiple_of
-    dealer = Dealer(plan, world_size, accumulation)
-    least_source = int(lengths.source.any())
+    least_source = int(planner.lengths.source.any())
     shapes: Counter[tuple[int, int, int]] = Counter()
     real, fillers, waited = 0, 0, 0
-    for update in range(planner.updates):
+    by_corpus, served_plain = [], []
+
+    def updates() -> Iterator[tuple[Lengths, list[list[BatchSpec]]]]:
+        for part in parts:
+            by_corpus.append(_labels_by_corpus(part.plan, part.lengths.labels, part.firsts))
+            served_plain.append(part.served_plain)
+            dealer = Dealer(part.plan, world_size, accumulation)
+            yield from ((part.lengths, dealer.update(at)) for at in range(len(part.plan.updates)))
+
+    for lengths, update in updates():
         loads = []
-        for specs in dealer.update(update):
+        for specs in update:
             loads.append(0)
             for spec in specs:
                 sources, targets = lengths.source[spec.pairs], lengths.target[spec.pairs]
@@ -39,7 +47,7 @@ def plan_statistics(
     cells = sum(rows * (source + target) * n for (rows, source, target), n in shapes.items())
     used = sum(rows * max(source, target) * n for (rows, source, target), n in shapes.items())
     heaviest = max(shapes, key=lambda shape: shape[0] * (shape[1] + shape[2]))
-    labels = _labels_by_corpus(plan, lengths.labels, firsts)
+    labels = np.concatenate(by_corpus)
     names = ("rows", "source", "target")
     return {
         "world_size": world_size,
@@ -52,6 +60,7 @@ def plan_statistics(
         "budget_fill": used / (shapes.total() * batching.max_tokens),
         "rank_idle": 1 - cells / waited,
         "filler_rows": fillers,
+        "served_plain": sum(served_plain),
         "heaviest_batch": dict(zip(names, heaviest, strict=True)),
         "shapes": [
             dict(zip(names, shape, strict=True), batches=count)

@@ -150,6 +150,12 @@ def _plan(plan: dict[str, Any]) -> Table:
     for share in plan["corpus_shares"] if len(plan["corpus_shares"]) > 1 else ():
         spread = "{mean:.1%} ± {std:.1%} ({min:.1%} to {max:.1%})".format(**share)
         values[f"share of {visible(share['name'])} in an update"] = spread
+    if plan["growth"]:
+        values["target tokens after augmentation"] = f"{plan['growth'] - 1:+.1%}"
+        values["pairs served plain"] = f"{plan['served_plain']:,}"
+    for stage in plan["stages"] if len(plan["stages"]) > 1 else ():
+        mix = (f"{count:,} {visible(name)}" for name, count in stage["pairs"].items())
+        values[f"pairs from epoch {stage['epoch']} on"] = ", ".join(mix)
     return Table("Plan for epoch 0", ["measure", "value"], [*map(list, values.items())], 1)
 
 

@@ -11,6 +11,7 @@ from seqdm.planning.dealing import Dealer
 from seqdm.planning.planner import Recipe
 from seqdm.serving import held_out
 from seqdm.serving import state as states
+from seqdm.serving.parts import parts
 from seqdm.serving.ranks import Place, group_size
 from seqdm.serving.split import PlannedSplit
 from seqdm.serving.workers import Builder
@@ -69,6 +70,8 @@ class Loader:
     def batches(self, epoch: int, start: int) -> Iterator[Batch]:
         """An epoch's batches from number `start` on, whatever the position."""
         self._check_alone()
+        if self.split.augmenter:
+            return self._builder.finish(self._augmented(epoch, start))
         dealer = Dealer(self.planner.plan(epoch), self.place.world_size, self.accumulation)
         return self._builder.build(dealer.specs(self.place.rank, start))
 
@@ -122,6 +125,20 @@ class Loader:
     def close(self) -> None:
         """Stop the workers. Iterating again starts new ones."""
         self._builder.close()
+
+    def _augmented(self, epoch: int, start: int) -> Iterator[dict[str, Any]]:
+        """In this process, which holds each window's ids."""
+        accumulation, place = self.accumulation, self.place
+        for part in parts(self.split, self.planner, epoch, start // accumulation):
+            if part.served_plain and place.rank == 0:
+                log.info(
+                    "Epoch %d: %d pairs do not fit once augmented, and are served plain",
+                    epoch,
+                    part.served_plain,
+                )
+            skipped = max(0, start - part.first_update * accumulation)
+            specs = Dealer(part.plan, place.world_size, accumulation).specs(place.rank, skipped)
+            yield from map(part.collator.__getitem__, specs)
 
     def _plan_by(self, recipe: Recipe) -> None:
         self.planner = self.split.planner(self._slots, recipe)

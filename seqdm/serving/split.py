@@ -2,10 +2,12 @@
 
 import warnings
 from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 
 from seqdm.batches.collator import Collator, make_layout
+from seqdm.batches.layout import Layout
 from seqdm.corpus.options import SIDES
 from seqdm.errors import SeqdmError
 from seqdm.hashing import digest_value
@@ -13,8 +15,25 @@ from seqdm.planning.mixing import Mixture, quotas
 from seqdm.planning.planner import Planner, Recipe
 from seqdm.planning.shapes import Bucket, Shapes
 from seqdm.planning.sorting import Lengths
+from seqdm.planning.windows import Growth
+from seqdm.prepared.augmenting import Augmenter
 from seqdm.prepared.corpus import PreparedCorpus
 from seqdm.prepared.data import PreparedData
+
+_SAMPLE = 10_000  # pairs of a corpus, to measure how augmentation makes them grow
+
+
+def lengths_of(corpora: list[PreparedCorpus], layout: Layout, dtype: type[np.integer]) -> Lengths:
+    source, target = np.zeros((2, sum(map(len, corpora))), dtype)
+    labels, first = target if layout.labels_fill_target else np.zeros_like(target), 0
+    for corpus in corpora:
+        for block in corpus.store.blocks():
+            sizes = layout.extents(*(corpus.columns(side, block) for side in SIDES))
+            rows, kept = slice(first + block.start, first + block.stop), corpus.kept(block)
+            source[rows], target[rows] = sizes.source * kept, sizes.target * kept
+            labels[rows] = sizes.labels * kept
+        first += len(corpus)
+    return Lengths(source, target, labels)
 
 
 class PlannedSplit:
@@ -28,6 +47,7 @@ class PlannedSplit:
         self.name, self.held_out_seed = corpora[0].options.split, data.held_out_seed
         self.layout = make_layout(self.settings.batching, self.vocabulary, corpora[0].options)
         self.collator = Collator(corpora, self.layout)
+        self.augmenter = Augmenter(data) if self.training and self.settings.augments else None
         self._buckets = buckets
         # Each corpus's first pair number, and then the total.
         self.firsts: list[int] = np.cumsum([0, *map(len, corpora)]).tolist()
@@ -46,34 +66,62 @@ class PlannedSplit:
         """Zero for dropped pairs."""
         limit = sum(self.settings.filters.limit(side) for side in SIDES)
         dtype = np.uint16 if self.training and limit < 1 << 16 else np.uint32
-        source, target = np.zeros((2, self.firsts[-1]), dtype)
-        labels = target if self.layout.labels_fill_target else np.zeros_like(target)
-        for corpus, first in zip(self.corpora, self.firsts, strict=False):
-            for block in corpus.store.blocks():
-                sizes = self.layout.extents(*(corpus.columns(side, block) for side in SIDES))
-                rows, kept = slice(first + block.start, first + block.stop), corpus.kept(block)
-                source[rows], target[rows] = sizes.source * kept, sizes.target * kept
-                labels[rows] = sizes.labels * kept
-        return Lengths(source, target, labels)
+        return lengths_of(self.corpora, self.layout, dtype)
+
+    @property
+    def quotas(self) -> list[int]:
+        """Each corpus's pairs in epoch 0."""
+        return self.stages[0]
+
+    @property
+    def scheduled(self) -> bool:
+        return any(corpus.options.scheduled for corpus in self.corpora)
 
     @cached_property
-    def quotas(self) -> list[int]:
-        """Each corpus's pairs in one epoch."""
+    def stages(self) -> dict[int, list[int]]:
+        """The quotas from each epoch on at which they change."""
+        weights = [corpus.options.weight for corpus in self.corpora]
+        starts = {0, *(epoch for one in weights if isinstance(one, dict) for epoch in one)}
+        runs = groupby(sorted(starts), self._quotas_in)
+        return {next(epochs): counts for counts, epochs in runs}
+
+    def _quotas_in(self, epoch: int) -> list[int]:
         sizes, batching = [corpus.kept_count for corpus in self.corpora], self.settings.batching
         if not (self.training and self.settings.mixed):
             return sizes
-        weights = [corpus.options.weight for corpus in self.corpora]
-        if any(weights):
-            shares = [weight or 1.0 for weight in weights]
+        if any(corpus.options.weight for corpus in self.corpora):
+            shares = [corpus.options.weight_in(epoch) for corpus in self.corpora]
         else:
             shares = [(size / max(sizes)) ** (1 / (batching.temperature or 1)) for size in sizes]
+        if not any(shares):
+            raise SeqdmError(f"Every corpus has weight 0 from epoch {epoch} on. Raise one.")
         counts = quotas(shares, batching.epoch_size or sum(sizes))
-        if 0 in counts:
-            raise SeqdmError(
-                f"{self.corpora[counts.index(0)].name} would get no pair in an epoch of "
-                f"{sum(counts):,}. Raise its weight or Batching(epoch_size=...)."
-            )
+        for corpus, share, count in zip(self.corpora, shares, counts, strict=True):
+            if not count and (share or not corpus.options.scheduled):
+                raise SeqdmError(
+                    f"{corpus.name} would get no pair in an epoch of {sum(counts):,}. Raise its "
+                    "weight or Batching(epoch_size=...)."
+                )
         return counts
+
+    @cached_property
+    def growth(self) -> Growth | None:
+        if self.augmenter is None:
+            return None
+        samples = []
+        for at in range(len(self.corpora)):
+            rows = self._kept_pairs(at).astype(np.int64)[
+                :: -(-self.corpora[at].kept_count // _SAMPLE)
+            ]
+            both, fits = self.augmenter.both_forms(at, rows - self.firsts[at], 0)
+            numbers = np.arange(len(rows))
+            picked = np.concatenate([numbers, numbers + len(rows) * fits])
+            lengths = vars(lengths_of([both], self.layout, np.uint32)).values()
+            samples.append(Lengths(*(values[picked] for values in lengths)))
+        limits = (np.array([self.settings.filters.limit(side)]) for side in SIDES)
+        longest = self.layout.extents(*limits)
+        widest = int(np.max(self.shapes.pad(longest.source, longest.target)))
+        return Growth(samples, self.quotas, self.scheduled, widest)
 
     @cached_property
     def shapes(self) -> Shapes:
@@ -102,7 +150,9 @@ class PlannedSplit:
                 self._check_budget("plan_tokens", recipe.tokens)
             seed = self.settings.seed if self.training else None
             pairs = self._pairs()
-            planner = Planner(self.lengths, pairs, self.shapes, recipe, seed=seed, slots=slots)
+            planner = Planner(
+                self.lengths, pairs, self.shapes, recipe, seed=seed, slots=slots, growth=self.growth
+            )
             self._last_planner = {(slots, recipe): planner}
         return self._last_planner[slots, recipe]
 
@@ -119,7 +169,8 @@ class PlannedSplit:
     def _pairs(self) -> np.ndarray | Mixture:
         corpora = [self._kept_pairs(at) for at in range(len(self.corpora))]
         if self.training and self.settings.mixed:
-            return Mixture(corpora, self.quotas)
+            later = {epoch: counts for epoch, counts in self.stages.items() if epoch}
+            return Mixture(corpora, self.quotas, later if self.scheduled else None)
         return corpora[0] if len(corpora) == 1 else np.concatenate(corpora)
 
     def _kept_pairs(self, at: int) -> np.ndarray:

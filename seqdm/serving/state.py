@@ -4,15 +4,20 @@ import warnings
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from seqdm.errors import SeqdmError
+from seqdm.hashing import digest_array
 from seqdm.planning.options import Batching
 from seqdm.planning.planner import PLAN_VERSION, Recipe
 from seqdm.planning.shapes import Bucket
 from seqdm.serving import held_out
 from seqdm.serving.ranks import differences
 from seqdm.serving.split import PlannedSplit
+from seqdm.validation import changed_fields
 
 FORMAT = 1
+_STAGES = "stages of the schedule"
 Fingerprint = dict[str, Any]
 
 
@@ -30,7 +35,7 @@ class Position(NamedTuple):
 def fingerprint(split: PlannedSplit, recipe: Recipe) -> Fingerprint:
     """All that decides the pairs in each update, apart from the hardware."""
     kept = sum(corpus.kept_count for corpus in split.corpora)
-    return {
+    identity = {
         "data": f"{split.fingerprint[:16]} ({kept} pairs)",
         "tokenizer": split.vocabulary.fingerprint[:16],
         "pairs an epoch": split.quotas,
@@ -39,6 +44,22 @@ def fingerprint(split: PlannedSplit, recipe: Recipe) -> Fingerprint:
         "plan version": recipe.version,
         held_out.KEY: held_out.record(split),
     } | _batching_keys(replace(split.settings.batching, max_tokens=recipe.tokens))
+    if split.scheduled:
+        identity[_STAGES] = [[epoch, counts] for epoch, counts in split.stages.items()]
+    return identity | _augmentation_keys(split)
+
+
+def _augmentation_keys(split: PlannedSplit) -> Fingerprint:
+    """None without augmentation. A transform is known by what it does to a sample."""
+    if split.growth is None:
+        return {}
+    options = changed_fields(split.settings.augmentation).items()
+    rates = {f"augmentation.{name}": rate for name, rate in options if name != "transform"}
+    sizes = np.concatenate([[one.source, one.target] for one in split.growth.samples], axis=1)
+    return rates | {
+        "augmented corpora": [corpus.options.augment for corpus in split.corpora],
+        "augmented sample": digest_array(sizes)[:16],
+    }
 
 
 def recipe_in(identity: Fingerprint, split: PlannedSplit) -> Recipe:
@@ -69,6 +90,10 @@ def mismatch(state: dict[str, Any], split: PlannedSplit, slots: int) -> str:
     now = fingerprint(split, recipe_in(state["fingerprint"], split))
     # An option that is newer than the state was at its default there. `data` covers what is held.
     saved = _batching_keys(Batching()) | state["fingerprint"] | {held_out.KEY: now[held_out.KEY]}
+    for identity in (saved, now):
+        if _STAGES in identity:  # those that have not begun may differ
+            begun = max(at.next_epoch().epoch, 1)
+            identity[_STAGES] = [stage for stage in identity[_STAGES] if stage[0] < begun]
     found = differences(saved, now, "in the checkpoint", "now")
     if batching.tokens_per_update:
         return found.replace("batching.max_tokens", "batching.plan_tokens")

@@ -25,11 +25,14 @@ class Builder:
 
     def build(self, specs: Iterator[BatchSpec]) -> Iterator[Batch]:
         if not self._loading.num_workers:
-            built = map(to_batch, map(self._collator.__getitem__, specs))
-            return map(Batch.pin_memory, built) if self._pins() else built
+            return self.finish(map(self._collator.__getitem__, specs))
         batches = self._build_in_workers(specs)
         self._under_way.add(batches)
         return batches
+
+    def finish(self, collated: Iterator[dict[str, Any]]) -> Iterator[Batch]:
+        batches = map(to_batch, collated)
+        return map(Batch.pin_memory, batches) if self._pins() else batches
 
     def close(self) -> None:
         """Stop the workers. Building again starts new ones."""
@@ -57,6 +60,8 @@ def to_batch(fields: dict[str, Any]) -> Batch:
     for name, value in fields.items():
         if type(value) is np.ndarray:
             fields[name] = torch.from_numpy(value)
+    if "extras" in fields:
+        fields["extras"] = {name: torch.from_numpy(one) for name, one in fields["extras"].items()}
     return Batch(**fields)
 
 

@@ -84,3 +84,21 @@ class Encoder(ABC):
 def hidden_name(token_id: int | str) -> str:
     """The only spelling under which a control token is encoded."""
     return f"\uf8f0seqdm-7c41e9b05d3a-{token_id}\uf8f1"
+
+
+def take_rows(values: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Those stretches, end to end."""
+    places = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+    places += np.arange(len(places))
+    return values.take(places)
+
+
+def with_rows(old: Encoded, rows: np.ndarray, new: Encoded) -> Encoded:
+    """With `new` in place of those rows, which are in order."""
+    ids, lengths = old
+    replaced, new_lengths = np.zeros(len(lengths), bool), lengths.copy()
+    replaced[rows], new_lengths[rows] = True, new[1]
+    slots = np.repeat(replaced, new_lengths)
+    merged = np.empty(len(slots), ids.dtype)
+    merged[slots], merged[~slots] = new[0], ids[np.repeat(~replaced, lengths)]
+    return merged, new_lengths

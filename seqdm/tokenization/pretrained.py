@@ -115,7 +115,10 @@ def _load_json(files: Files, options: Tokenization) -> Vocabulary:
     tokenizer.no_truncation()
     tokenizer.no_padding()
     if getattr(tokenizer.model, "dropout", None):
-        raise SeqdmError(f"{path} has BPE dropout, which has no seed. Set its dropout to null.")
+        raise SeqdmError(
+            f"{path} has BPE dropout, which has no seed. Set its dropout to null, and use "
+            "Augmentation(subword_dropout=...)."
+        )
     roles = _roles(tokenizer, files.config) | (options.special_roles or {})
     tokenizer.add_special_tokens(_not_yet_special(tokenizer, roles))
     return assemble({"joint": tokenizer}, roles, options)

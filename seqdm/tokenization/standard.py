@@ -10,7 +10,7 @@ import pyarrow as pa
 from tokenizers import Tokenizer, models
 
 from seqdm.errors import SeqdmError, log
-from seqdm.tokenization.encoder import Encoded, Encoder, hidden_name
+from seqdm.tokenization.encoder import Encoded, Encoder, hidden_name, with_rows
 from seqdm.tokenization.recent import rows_with_recent_characters
 
 CHECKED_ROWS = 96
@@ -116,7 +116,7 @@ class StandardEncoder(Encoder):
         lengths = np.diff(offsets)
         recent = rows_with_recent_characters(_bytes(texts), _offsets(texts))
         if len(recent):
-            ids, lengths = _replace_rows(ids, lengths, recent, super().encode(texts.take(recent)))
+            ids, lengths = with_rows((ids, lengths), recent, super().encode(texts.take(recent)))
             offsets = np.concatenate([[0], np.cumsum(lengths)])
         spread = np.linspace(0, len(texts) - 1, CHECKED_ROWS).astype(np.int64)
         # The most finely split rows hold the rarest characters, where encoders differ first.
@@ -145,15 +145,6 @@ class StandardEncoder(Encoder):
         )
         encoded = self._fast.encode_batch(ak.Array(strings)).layout
         return np.asarray(encoded.content.data), np.asarray(encoded.offsets.data)
-
-
-def _replace_rows(ids: np.ndarray, lengths: np.ndarray, rows: np.ndarray, new: Encoded) -> Encoded:
-    replaced, new_lengths = np.zeros(len(lengths), bool), lengths.copy()
-    replaced[rows], new_lengths[rows] = True, new[1]
-    slots = np.repeat(replaced, new_lengths)
-    merged = np.empty(len(slots), ids.dtype)
-    merged[slots], merged[~slots] = new[0], ids[np.repeat(~replaced, lengths)]
-    return merged, new_lengths
 
 
 def _bytes(texts: pa.Array) -> np.ndarray:

@@ -2,17 +2,18 @@
 
 import contextlib
 from collections import Counter
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import pytest
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from seqdm import Augmentation
 from tests.harness import Model, assert_goes_on, fit, result, run_on
 from tests.support import WORDS, make_module, random_pairs, write_pairs
 
-PAIRS = random_pairs(90, longest=8)
+PAIRS = [(f"{source}.", f"{target}.") for source, target in random_pairs(90, longest=8)]
 BUDGET = 120
 DECODER = {"layout": "decoder_only"}
 REVERSE = {"data": "train", "source_lang": "en", "target_lang": "de"}
@@ -38,7 +39,12 @@ MODES = {
     "weights": ({"train": ["train", {"data": "small", "weight": 3}]}, [25, 75]),
     "temperature": ({"train": ["train", "small"], "batching": {"temperature": 2}}, [75, 25]),
     "workers": ({"loading": {"num_workers": 2}}, [90]),
+    "schedule": ({"train": ["train", {"data": "small", "weight": {0: 3, 1: 0}}]}, [25, 75]),
 }
+AUGMENTATIONS = dict.fromkeys(vars(Augmentation()), 0.3)
+AUGMENTATIONS["transform"] = "tests.augmentation.test_augmentation.lengthen"
+MODES |= {name: ({"augmentation": {name: rate}}, [90]) for name, rate in AUGMENTATIONS.items()}
+MODES["all_augmentations"] = (MODES["workers"][0] | {"augmentation": AUGMENTATIONS}, [90])
 pytestmark = pytest.mark.xdist_group("contract")
 
 
@@ -106,10 +112,11 @@ def test_the_guarantees_hold(mode, folder, monkeypatch):
     steps = len(one["updates"]) // 2
     for epoch in (range(steps), range(steps, 2 * steps)):
         seen = Counter(pair for step in epoch for pair in one["updates"][step])
-        for corpus, quota in enumerate(MODES[mode][1]):
+        later = mode == "schedule" and epoch.start
+        for corpus, quota in enumerate([100, 0] if later else MODES[mode][1]):
             times = [count for (owner, _), count in seen.items() if owner == corpus]
             assert sum(times) == quota
-            assert set(times) == {1} or mode in ("weights", "temperature")
+            assert set(times) == {1} or mode in ("weights", "temperature", "schedule")
 
     assert_goes_on(two, one, 0)
     assert_goes_on(three, one, 0)
@@ -121,3 +128,26 @@ def test_the_guarantees_hold(mode, folder, monkeypatch):
     assert_goes_on(result(f"{mode}-2to1"), one, step)
     assert_goes_on(result(f"{mode}-2to3"), one, step)
     assert Path(f"{mode}-3.children").read_text() == "0"
+
+
+@pytest.mark.parametrize("mode", ["schedule", *AUGMENTATIONS, "all_augmentations"])
+@pytest.mark.filterwarnings("ignore:An epoch's")
+def test_they_hold_under_another_budget_and_in_any_loop(mode, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    two, data = result(f"{mode}-2"), data_of(mode)
+    data["batching"] |= {"max_tokens": 70}
+    fit(f"{mode}-small", data, resume=checkpoint_of(mode))
+    small = result(f"{mode}-small")
+    assert_goes_on(small, two, min(small["updates"]))
+    assert small["largest"] <= 70
+
+    data["batching"] |= {"plan_tokens": BUDGET}
+    model, loader = Model(), (module := make_module(**data)).loader()
+    optimizer = model.configure_optimizers()
+    for update in chain(loader.updates(), loader.updates()):
+        for batch in update:
+            (model.summed_loss(batch) * batch.loss_scale / len(update)).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    module.teardown()
+    assert (model.weights() - two["weights"]).abs().max() < 1e-9

@@ -12,6 +12,7 @@ from seqdm.planning.planner import Planner, Recipe
 from seqdm.planning.shapes import Shapes, make_buckets, round_up
 from seqdm.planning.sorting import Lengths
 from seqdm.report.plan import plan_statistics
+from seqdm.serving.parts import Part
 
 
 def random_lengths(count, seed=0, longest=40):
@@ -33,6 +34,10 @@ def make_planner(lengths, slots=1, seed=0, pairs=None, version=2, **options):
 def updates_of(planner, ranks, epoch=0):
     dealer = Dealer(planner.plan(epoch), ranks, planner.accumulation(ranks))
     return [dealer.update(update) for update in range(planner.updates)]
+
+
+def statistics(planner, ranks):
+    return plan_statistics(planner, ranks, [Part(0, planner.plan(0), None, planner.lengths, [0])])
 
 
 def pairs_in(update):
@@ -153,7 +158,7 @@ def large():
 
 @pytest.mark.parametrize("tokens", [1000, 10_000, 25_000, 230_000])
 def test_the_mean_update_is_on_target(large, tokens):
-    plan = plan_statistics(make_planner(large, tokens_per_update=tokens), 1)
+    plan = statistics(make_planner(large, tokens_per_update=tokens), 1)
     assert plan["tokens_per_update"]["mean"] == pytest.approx(tokens, rel=0.05)
 
 
@@ -161,7 +166,7 @@ def test_the_mean_update_is_on_target(large, tokens):
 @pytest.mark.parametrize("tokens", [None, 28_500])  # 8 batches an update
 def test_ranks_seldom_idle(large, ranks, tokens):
     planner = make_planner(large, ranks, tokens_per_update=tokens)
-    assert plan_statistics(planner, ranks)["rank_idle"] <= 0.12
+    assert statistics(planner, ranks)["rank_idle"] <= 0.12
 
 
 def test_an_update_mixes_lengths(large):

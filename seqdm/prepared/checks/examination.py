@@ -68,11 +68,10 @@ class Examination:
     def pairs(self, rows: np.ndarray) -> Iterator[tuple[str, ...]]:
         """The texts of these rows, which are in order."""
         store, vocabulary = self.corpus.store, self.vocabulary
-        if f"{store.sides[0]}.text" in store:
-            sides = list(map(store.texts, store.sides))
-            yield from (tuple(side[row] for side in sides) for row in rows.tolist())
+        kept = f"{store.sides[0]}.text" in store
         # The ids may have lost characters, or gained a prompt.
-        elif (vocabulary.unk_id is not None or self.corpus.frame.prompted) and self.text.readers:
+        lossy = vocabulary.unk_id is not None or self.corpus.frame.prompted
+        if lossy and not kept and self.text.readers:
             for chunk in picked(self.text.chunks(), rows):
                 yield from zip(
                     *(chunk.columns[side].to_pylist() for side in store.sides), strict=True
@@ -80,7 +79,10 @@ class Examination:
         else:
             for start in range(0, len(rows), _ROWS_AT_ONCE):
                 some = rows[start : start + _ROWS_AT_ONCE]
-                yield from zip(*(self._decoded(side, some) for side in store.sides), strict=True)
+                yield from zip(
+                    *((store.texts if kept else self._decoded)(side, some) for side in store.sides),
+                    strict=True,
+                )
 
     def _decoded(self, side: str, rows: np.ndarray) -> list[str]:
         ids, offsets = self.corpus.store[f"{side}.ids"], self.corpus.store[f"{side}.offsets"]
@@ -95,7 +97,13 @@ class Examination:
 
     @cached_property
     def _noted(self) -> dict[str, Any]:
-        note = ["findings", FORMAT, self._key, self.text.table]
+        note = [
+            "findings",
+            FORMAT,
+            self._key,
+            self.text.table,
+            self.corpus.options.split == "train",
+        ]
         if (known := self.cache.notes.recall(note)) is None:
             known = self._examine()
             if self.text.readers:  # a cache that stands in for its text is left as it is

@@ -1,0 +1,1 @@
+"""Change a pair afresh each epoch, as a pure function of seed, epoch and pair."""

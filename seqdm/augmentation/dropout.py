@@ -1,0 +1,105 @@
+"""Split stored subwords into smaller ones that spell the same text."""
+
+import json
+import math
+import re
+from functools import cache
+
+import numpy as np
+
+from seqdm.errors import SeqdmError
+from seqdm.hashing import scramble
+from seqdm.tokenization.encoder import Encoded, Encoder
+from seqdm.tokenization.pieces import PieceEncoder
+from seqdm.tokenization.standard import StandardEncoder
+
+_BYTE = re.compile(r"<0x[0-9A-F]{2}>")
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Dropout:
+    def __init__(self, encoder: Encoder, rate: float) -> None:
+        splits, self._size = _splits(encoder), encoder.size
+        # A rest that is no token gets an id beyond the real ones, and is always split further.
+        rests = {whole: at for at, whole in enumerate(splits.keys() - encoder.ids, self._size)}
+        ids = {token: at for token, at in encoder.ids.items() if at not in encoder.special_ids}
+        self._halves = np.full((2, self._size + len(rests)), -1, np.int32)
+        for whole in sorted(splits, key=len):
+            if (whole in ids or whole in rests) and all(part in ids for part in splits[whole]):
+                number = ids.setdefault(whole, rests.get(whole, 0))
+                self._halves[:, number] = [ids[part] for part in splits[whole]]
+        self._splittable = self._halves[0] >= 0
+        if not self._splittable.any():
+            raise SeqdmError("subword_dropout needs a BPE or unigram tokenizer. Set it to 0.")
+        self._below = np.uint64(min(int(rate * 2**64), 2**64 - 1))
+
+    def apply(
+        self, rows: Encoded, keys: np.ndarray, first: np.ndarray, stop: np.ndarray
+    ) -> Encoded:
+        """Only each row's tokens from `first` to `stop` may be split."""
+        ids, lengths = rows
+        starts = np.cumsum(lengths) - lengths
+        # A token's draw depends on its row's key and its place in the row.
+        draws = np.repeat(keys - starts.astype(np.uint64) * _ODD, lengths)
+        draws += np.arange(len(ids), dtype=np.uint64) * _ODD
+        draws = scramble(draws)
+        places = np.flatnonzero(draws < self._below)
+        owners = np.searchsorted(starts, places, "right") - 1
+        within = places - starts[owners]
+        free = self._splittable[ids[places]] & (first[owners] <= within) & (within < stop[owners])
+        places, owners = places[free], owners[free]
+        parts, sizes = self._split(ids[places].astype(np.int32), draws[places])
+        counts = np.ones(len(ids), np.int32)
+        counts[places] = sizes
+        grown = np.repeat(ids, counts)
+        grown[np.repeat(counts > 1, counts)] = parts
+        return grown, lengths + np.bincount(owners, sizes - 1, len(lengths)).astype(np.int64)
+
+    def _split(self, ids: np.ndarray, draws: np.ndarray) -> Encoded:
+        """Split each of these, and then its parts by chance."""
+        owners, chosen, count = np.arange(len(ids)), np.ones(len(ids), bool), len(ids)
+        while chosen.any():
+            wholes, repeats = ids[chosen], chosen + 1
+            left = np.flatnonzero(chosen) + np.arange(len(wholes))
+            ids, draws, owners = (np.repeat(values, repeats) for values in (ids, draws, owners))
+            chosen = np.zeros(len(ids), bool)
+            for half, at in enumerate((left, left + 1)):
+                ids[at], draws[at] = self._halves[half, wholes], scramble(draws[at], half + 1)
+                chosen[at] = (draws[at] < self._below) & self._splittable[ids[at]]
+                chosen[at] |= ids[at] >= self._size
+        return ids, np.bincount(owners, minlength=count)
+
+
+def _splits(encoder: Encoder) -> dict[str, tuple[str, str]]:
+    """A BPE token's last merge, or a scored piece's likeliest first part and the rest."""
+    if isinstance(encoder, PieceEncoder):
+        pieces = range(len(encoder.library))
+        scores = {encoder.library.id_to_piece(at): encoder.library.get_score(at) for at in pieces}
+        return _likeliest(scores)
+    assert isinstance(encoder, StandardEncoder)
+    model = json.loads(encoder.standard.to_str())["model"]
+    if model["type"] == "Unigram":
+        return _likeliest(dict(model["vocab"]))
+    skip = len(model.get("continuing_subword_prefix") or "")
+    return {left + right[skip:]: (left, right) for left, right in reversed(model.get("merges", []))}
+
+
+def _likeliest(scores: dict[str, float]) -> dict[str, tuple[str, str]]:
+    splits: dict[str, tuple[str, str]] = {}
+
+    @cache
+    def split(text: str) -> float:
+        """The score of its best spelling in several pieces."""
+        best = -math.inf
+        for at in range(1, len(text)):
+            if (left := text[:at]) in scores:
+                rest = text[at:]
+                score = scores[left] + (scores[rest] if rest in scores else split(rest))
+                if score > best:
+                    best, splits[text] = score, (left, rest)
+        return best
+
+    for piece in scores:
+        if not _BYTE.fullmatch(piece):
+            split(piece)
+    return splits
