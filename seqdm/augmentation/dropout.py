@@ -9,8 +9,9 @@ import numpy as np
 
 from seqdm.errors import SeqdmError
 from seqdm.hashing import scramble
-from seqdm.tokenization.encoder import Encoded, Encoder
+from seqdm.tokenization.encoder import Encoder
 from seqdm.tokenization.pieces import PieceEncoder
+from seqdm.tokenization.ragged import Encoded
 from seqdm.tokenization.standard import StandardEncoder
 
 _BYTE = re.compile(r"<0x[0-9A-F]{2}>")
@@ -73,9 +74,8 @@ class Dropout:
 def _splits(encoder: Encoder) -> dict[str, tuple[str, str]]:
     """A BPE token's last merge, or a scored piece's likeliest first part and the rest."""
     if isinstance(encoder, PieceEncoder):
-        pieces = range(len(encoder.library))
-        scores = {encoder.library.id_to_piece(at): encoder.library.get_score(at) for at in pieces}
-        return _likeliest(scores)
+        score = encoder.library.get_score
+        return _likeliest({piece: score(at) for at, piece in enumerate(encoder.pieces)})
     assert isinstance(encoder, StandardEncoder)
     model = json.loads(encoder.standard.to_str())["model"]
     if model["type"] == "Unigram":

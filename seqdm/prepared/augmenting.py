@@ -19,7 +19,7 @@ from seqdm.prepared.corpus import PreparedCorpus
 from seqdm.prepared.data import PreparedData
 from seqdm.prepared.store import Store
 from seqdm.prepared.truncation import room_of
-from seqdm.tokenization.encoder import Encoded, take_rows, with_rows
+from seqdm.tokenization.ragged import Encoded, take_rows, with_rows
 
 _DROPOUTS = {"source": noise.SOURCE_DROPOUT, "target": noise.TARGET_DROPOUT}
 

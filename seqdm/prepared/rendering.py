@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.options import SIDES, SplitCorpus
 from seqdm.tokenization.chat import Chat
-from seqdm.tokenization.encoder import Encoded
+from seqdm.tokenization.ragged import Encoded
 from seqdm.tokenization.vocabulary import Vocabulary
 
 # Put into a corpus's literal `<eos>` while the prompt's own control tokens are marked.

@@ -1,21 +1,38 @@
 """What seqdm asks of a tokenizer, whichever library runs it."""
 
+import os
 import re
 from abc import ABC, abstractmethod
 from functools import cached_property
 from itertools import chain
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
-_LIST_ROWS = 4096
+from seqdm.errors import log
+from seqdm.tokenization.ragged import Encoded, bytes_and_offsets, with_rows
 
-# Flat ids, and how many belong to each text.
-Encoded = tuple[np.ndarray, np.ndarray]
+HIDDEN_START = "\uf8f0"
+_LIST_ROWS = 4096
+_CHECKED_ROWS = 96
+# Below this, setting a shortcut up costs more than it saves.
+_SHORTCUTS_FROM_BYTES = 100_000
+
+
+class Shortcut(Protocol):
+    """A quicker way to the ids of the tokenizer's own library."""
+
+    name: str
+
+    def encode(self, texts: pa.Array) -> tuple[Encoded, np.ndarray] | None:
+        """With the rows that it leaves to the library. None if it cannot serve this tokenizer."""
 
 
 class Encoder(ABC):
     """Encodes text as text: a literal `<eos>` in it never becomes the control id."""
+
+    _shortcuts: list[Shortcut] | None = None
 
     @property
     def whole_words(self) -> bool:
@@ -36,6 +53,10 @@ class Encoder(ABC):
     def encode_list(self, texts: list[str]) -> list[list[int]]: ...
 
     @abstractmethod
+    def shortcuts(self) -> list[Shortcut]:
+        """The quickest first."""
+
+    @abstractmethod
     def decode(self, rows: list[list[int]], *, keep_specials: bool = False) -> list[str]: ...
 
     @abstractmethod
@@ -46,6 +67,37 @@ class Encoder(ABC):
         return self.ids.get(token)
 
     def encode(self, texts: pa.Array) -> Encoded:
+        if self._shortcuts is None and texts.nbytes >= _SHORTCUTS_FROM_BYTES:
+            plain = os.environ.get("SEQDM_ENCODER") == "tokenizers"
+            self._shortcuts = [] if plain else self.shortcuts()
+        while self._shortcuts and len(texts):
+            if encoded := self._encode_by(self._shortcuts[0], texts):
+                return encoded
+            del self._shortcuts[0]
+        return self._encode_plainly(texts)
+
+    def _encode_by(self, shortcut: Shortcut, texts: pa.Array) -> Encoded | None:
+        """None if a spot check fails."""
+        if (result := shortcut.encode(texts)) is None:
+            return None
+        (ids, lengths), left = result
+        if len(left):
+            ids, lengths = with_rows((ids, lengths), left, self._encode_plainly(texts.take(left)))
+        spread = np.linspace(0, len(texts) - 1, _CHECKED_ROWS).astype(np.int64)
+        # The most finely split rows hold the rarest characters, where encoders differ first.
+        density = lengths / (np.diff(bytes_and_offsets(texts)[1]) + 8)
+        rows, ends = (
+            np.union1d(spread, np.argsort(density)[-_CHECKED_ROWS // 3 :]),
+            lengths.cumsum(),
+        )
+        for row, expected in zip(rows, self.encode_list(texts.take(rows).to_pylist()), strict=True):
+            if ids[ends[row] - lengths[row] : ends[row]].tolist() != expected:
+                message = "%s differs from the tokenizer on %.80r, so it is no longer used"
+                log.warning(message, shortcut.name, texts[row].as_py())
+                return None
+        return ids, lengths
+
+    def _encode_plainly(self, texts: pa.Array) -> Encoded:
         ids, lengths = [np.zeros(0, np.uint32)], [np.zeros(0, np.int64)]
         for start in range(0, len(texts), _LIST_ROWS):
             rows = self.encode_list(texts[start : start + _LIST_ROWS].to_pylist())
@@ -83,22 +135,4 @@ class Encoder(ABC):
 
 def hidden_name(token_id: int | str) -> str:
     """The only spelling under which a control token is encoded."""
-    return f"\uf8f0seqdm-7c41e9b05d3a-{token_id}\uf8f1"
-
-
-def take_rows(values: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Those stretches, end to end."""
-    places = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
-    places += np.arange(len(places))
-    return values.take(places)
-
-
-def with_rows(old: Encoded, rows: np.ndarray, new: Encoded) -> Encoded:
-    """With `new` in place of those rows, which are in order."""
-    ids, lengths = old
-    replaced, new_lengths = np.zeros(len(lengths), bool), lengths.copy()
-    replaced[rows], new_lengths[rows] = True, new[1]
-    slots = np.repeat(replaced, new_lengths)
-    merged = np.empty(len(slots), ids.dtype)
-    merged[slots], merged[~slots] = new[0], ids[np.repeat(~replaced, lengths)]
-    return merged, new_lengths
+    return f"{HIDDEN_START}seqdm-7c41e9b05d3a-{token_id}\uf8f1"

@@ -6,14 +6,16 @@ import re
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from seqdm.errors import SeqdmError
-from seqdm.tokenization.encoder import Encoder, hidden_name
+from seqdm.tokenization.encoder import HIDDEN_START, Encoder, Shortcut, hidden_name
+from seqdm.tokenization.ties import MOST_TOKENS, Ties
+from seqdm.tokenization.wordwise import Wordwise
 
 MARK = '{"sentencepiece": '
 _HIDDEN = re.compile(hidden_name(r"(\d+)"))
 _MARIAN_CODE = re.compile(r">>.*?<<")
+# How a model names the library's own normalizations. A user's rules might cross a space.
+_BUILT_IN_RULES = re.compile(rb"\n.(identity|(nmt_)?nfkc(_cf)?)\x12", re.DOTALL)
 
 
 def stored_form(model: bytes, ids: dict[str, int], specials: list[str], **more: Any) -> str:
@@ -52,9 +54,15 @@ class PieceEncoder(Encoder):
         return processor(self.model)
 
     @cached_property
-    def _id_of_piece(self) -> np.ndarray:
-        pieces = self.library.id_to_piece(list(range(len(self.library))))
-        return np.array([self.ids.get(piece, self._unk) for piece in pieces])
+    def pieces(self) -> list[str]:
+        return self.library.id_to_piece(list(range(len(self.library))))
+
+    @cached_property
+    def _id_of_piece(self) -> list[int]:
+        return list(map(self._id_as_text, self.pieces))
+
+    def _id_as_text(self, piece: str) -> int:
+        return self._unk if piece in self.specials else self.ids.get(piece, self._unk)
 
     @cached_property
     def _tokens(self) -> dict[int, str]:
@@ -65,11 +73,9 @@ class PieceEncoder(Encoder):
             rows = self.library.encode(texts)
         except (TypeError, RuntimeError):
             raise SeqdmError("Only strings of valid Unicode can be encoded.") from None
-        unk = self.library.unk_id()
+        unk, ids = self.library.unk_id(), self._id_of_piece
         return [
-            self._encode_one(text)
-            if unk in row or "\uf8f0" in text or text.startswith(">>")
-            else self._id_of_piece[row].tolist()
+            self._encode_one(text) if unk in row or _is_marked(text) else [ids[at] for at in row]
             for text, row in zip(texts, rows, strict=True)
         ]
 
@@ -82,11 +88,21 @@ class PieceEncoder(Encoder):
                 continue
             code = self._config.get("leading_codes") and _MARIAN_CODE.match(part)
             pieces = self.library.encode(part[code.end() :] if code else part, out_type=str)
-            ids += [
-                self._unk if piece in self.specials else self.ids.get(piece, self._unk)
-                for piece in ([code[0], *pieces] if code else pieces)
-            ]
+            ids += map(self._id_as_text, [code[0], *pieces] if code else pieces)
         return ids
+
+    def shortcuts(self) -> list[Shortcut]:
+        crossing = re.search("[^▁\n]▁", "\n".join(self.pieces))
+        spaced = "▁" in self.pieces and self.library.normalize("a") == "▁a"
+        if crossing or not spaced or not _BUILT_IN_RULES.search(self.model):
+            return []
+        ties = Ties(self.library)
+
+        def trusts(words: list[str], _: list[list[int]]) -> list[bool]:
+            tied = ties.among(words)
+            return [not (word in tied or _is_marked(word)) for word in words]
+
+        return [Wordwise(self.encode_list, self.library.normalize, trusts, MOST_TOKENS)]
 
     def decode(self, rows: list[list[int]], *, keep_specials: bool = False) -> list[str]:
         if keep_specials:
@@ -100,3 +116,7 @@ class PieceEncoder(Encoder):
     def with_specials(self, tokens: list[str]) -> str:
         ids = self.ids | {token: at for at, token in enumerate(tokens, self.size)}
         return json.dumps(self._config | {"ids": ids, "specials": [*self.specials, *tokens]})
+
+
+def _is_marked(text: str) -> bool:
+    return HIDDEN_START in text or text.startswith(">>")

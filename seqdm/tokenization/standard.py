@@ -1,31 +1,20 @@
-"""Encode by a tokenizer.json: with `tokenizers`, or with gigatoken while the two agree."""
+"""Encode by a tokenizer.json, with `tokenizers`."""
 
 import json
-import os
 from functools import cached_property
-from typing import Any
 
-import numpy as np
-import pyarrow as pa
 from tokenizers import Tokenizer, models
 
-from seqdm.errors import SeqdmError, log
-from seqdm.tokenization.encoder import Encoded, Encoder, hidden_name, with_rows
-from seqdm.tokenization.recent import rows_with_recent_characters
-
-CHECKED_ROWS = 96
-# Below this, loading a second encoder costs more than it saves.
-_FAST_FROM_BYTES = 100_000
-# gigatoken remembers every word it has met, so it is loaded afresh to keep memory flat.
-_RELOAD_AFTER_BYTES = 192 << 20
+from seqdm.errors import SeqdmError
+from seqdm.tokenization.encoder import HIDDEN_START, Encoder, Shortcut, hidden_name
+from seqdm.tokenization.giga import Gigatoken
+from seqdm.tokenization.splitting import parts_at_spaces
+from seqdm.tokenization.wordwise import Wordwise
 
 
 class StandardEncoder(Encoder):
     def __init__(self, tokenizer_json: str) -> None:
         self._json = tokenizer_json
-        self._trust_fast = os.environ.get("SEQDM_ENCODER") != "tokenizers"
-        self._fast: Any = None
-        self._fast_bytes = 0
 
     @cached_property
     def standard(self) -> Tokenizer:
@@ -96,60 +85,21 @@ class StandardEncoder(Encoder):
             ) from None
         return [encoding.ids for encoding in encodings]
 
-    def encode(self, texts: pa.Array) -> Encoded:
-        if self._trust_fast and (self._fast is not None or texts.nbytes >= _FAST_FROM_BYTES):
-            encoded = self._try_fast(texts)
-            if encoded is not None:
-                return encoded
-            self._trust_fast, self._fast = False, None
-        return super().encode(texts)
+    def shortcuts(self) -> list[Shortcut]:
+        config, normalizer = json.loads(self._json), self.literal.normalizer
+        # An added token ends a stretch of text, so the word after it may count as a first one.
+        added = {token["id"] for token in config["added_tokens"] if not token["special"]}
 
-    def _try_fast(self, texts: pa.Array) -> Encoded | None:
-        try:
-            ids, offsets = self._encode_fast(texts)
-        except (KeyboardInterrupt, SystemExit):
-            raise
-        except BaseException as error:  # a Rust panic is no Exception
-            reason = str(error).partition("\n")[0]
-            log.info("Encoding with tokenizers, as gigatoken cannot be used here: %s", reason)
-            return None
-        lengths = np.diff(offsets)
-        recent = rows_with_recent_characters(_bytes(texts), _offsets(texts))
-        if len(recent):
-            ids, lengths = with_rows((ids, lengths), recent, super().encode(texts.take(recent)))
-            offsets = np.concatenate([[0], np.cumsum(lengths)])
-        spread = np.linspace(0, len(texts) - 1, CHECKED_ROWS).astype(np.int64)
-        # The most finely split rows hold the rarest characters, where encoders differ first.
-        density = lengths / (np.diff(_offsets(texts)) + 8)
-        rows = np.union1d(spread, np.argsort(density)[-CHECKED_ROWS // 3 :])
-        for row, expected in zip(rows, self.encode_list(texts.take(rows).to_pylist()), strict=True):
-            if ids[offsets[row] : offsets[row + 1]].tolist() != expected:
-                log.warning(
-                    "Encoding with tokenizers, as gigatoken differs from it on %.80r",
-                    texts[row].as_py(),
-                )
-                return None
-        return ids, lengths
+        def trusts(words: list[str], rows: list[list[int]]) -> list[bool]:
+            return [
+                HIDDEN_START not in word and added.isdisjoint(row)
+                for word, row in zip(words, rows, strict=True)
+            ]
 
-    def _encode_fast(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-        import awkward as ak
-        import gigatoken
-
-        self._fast_bytes += texts.nbytes
-        if self._fast is None or self._fast_bytes > _RELOAD_AFTER_BYTES:
-            self._fast, self._fast_bytes = None, 0
-            self._fast = gigatoken.Tokenizer.from_json(self._literal_json)
-        characters = ak.contents.NumpyArray(_bytes(texts), parameters={"__array__": "char"})
-        strings = ak.contents.ListOffsetArray(
-            ak.index.Index64(_offsets(texts)), characters, parameters={"__array__": "string"}
-        )
-        encoded = self._fast.encode_batch(ak.Array(strings)).layout
-        return np.asarray(encoded.content.data), np.asarray(encoded.offsets.data)
-
-
-def _bytes(texts: pa.Array) -> np.ndarray:
-    return np.frombuffer(texts.buffers()[2], np.uint8)
-
-
-def _offsets(texts: pa.Array) -> np.ndarray:
-    return np.frombuffer(texts.buffers()[1], np.int64)[texts.offset : texts.offset + len(texts) + 1]
+        shortcuts: list[Shortcut] = []
+        if config["model"]["type"] == "BPE":
+            shortcuts.append(Gigatoken(self._literal_json))
+        if parts_at_spaces(config):
+            normalize = normalizer.normalize_str if normalizer else str
+            shortcuts.append(Wordwise(self.encode_list, normalize, trusts))
+        return shortcuts

@@ -5,16 +5,17 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
-import numpy as np
 import pyarrow as pa
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
 from seqdm.corpus.text import Text
 from seqdm.errors import SeqdmError, log
 from seqdm.tokenization.build import add_framing, assemble, lookup_tokenizer
-from seqdm.tokenization.marks import NOTABLE_SHARE, share_of_marks, word_splitter
+from seqdm.tokenization.counting import rank_characters, rank_words
+from seqdm.tokenization.marks import NOTABLE_SHARE, share_of_marks
 from seqdm.tokenization.options import Tokenization
 from seqdm.tokenization.sample import sample_pairs
+from seqdm.tokenization.splitting import word_splitter
 from seqdm.tokenization.vocabulary import Vocabulary, find_roles
 
 _DEFAULT_SPECIALS = ["<bos>", "<eos>", "<pad>"]
@@ -45,7 +46,7 @@ def train_vocabulary(texts: Sequence[Text], options: Tokenization) -> Vocabulary
         else:
             chunks = (chunk for text in texts for chunk in text.chunks())
             columns = (chunk.columns[side] for chunk in chunks for side in group)
-            rank = _rank_words if options.kind == "word" else _rank_characters
+            rank = rank_words if options.kind == "word" else rank_characters
             # A prompt's words come first, so that no size limit turns them into unk.
             prompts = _prompt_tokens(texts, options) if "source" in group else []
             tokens = list(dict.fromkeys([*specials, *prompts, *rank(columns, options)]))
@@ -117,29 +118,6 @@ def _settled(tokenizer: Tokenizer, specials: int) -> Tokenizer:
     ]
     pieces[specials:] = sorted(learned, key=lambda item: (-item[1], item[0]))
     return Tokenizer.from_str(json.dumps(config))
-
-
-def _rank_words(columns: Iterable[pa.Array], options: Tokenization) -> list[str]:
-    tokenizer = _normalizing(lookup_tokenizer({}, None, options), options)
-    trainer = trainers.WordLevelTrainer(
-        vocab_size=options.vocab_size,
-        min_frequency=options.min_frequency,
-        show_progress=sys.stderr.isatty(),
-    )
-    tokenizer.train_from_iterator(_batches(columns), trainer)
-    ids = tokenizer.get_vocab()
-    return sorted(ids, key=ids.get)
-
-
-def _rank_characters(columns: Iterable[pa.Array], options: Tokenization) -> list[str]:
-    counts = np.zeros(sys.maxunicode + 1, np.int64)
-    for batch in _batches(columns):
-        if options.normalize:
-            batch = list(map(getattr(normalizers, options.normalize)().normalize_str, batch))
-        found = np.bincount(np.frombuffer("".join(batch).encode("utf-32-le"), "<u4"))
-        counts[: len(found)] += found
-    frequent = np.flatnonzero(counts >= options.min_frequency)
-    return [chr(point) for point in frequent[np.argsort(-counts[frequent], kind="stable")]]
 
 
 def _prompt_tokens(texts: Sequence[Text], options: Tokenization) -> list[str]:

@@ -54,7 +54,7 @@ def test_the_fast_encoder_gives_way_when_it_differs(expected, monkeypatch, caplo
 
 def test_an_unsupported_tokenizer_falls_back_with_a_log_line(expected, caplog):
     with caplog.at_level(logging.INFO, "seqdm"):
-        assert prepare("words", tokenization={"kind": "word"})
+        assert prepare("characters", tokenization={"kind": "char"})
     assert caplog.text.count("gigatoken cannot be used") == 1
 
 
