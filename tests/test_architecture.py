@@ -12,6 +12,7 @@ LAYERS = [
     "hashing",
     "validation",
     "records",
+    "sharing",
     "corpus",
     "tokenization",
     "augmentation",
@@ -25,6 +26,7 @@ LAYERS = [
     "evaluation",
     "cli",
     "toy",
+    "__main__",
 ]
 FILES = [path for path in (ROOT / "seqdm").rglob("*.py") if path != ROOT / "seqdm/__init__.py"]
 

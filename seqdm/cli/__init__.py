@@ -24,7 +24,8 @@ _OTHER_FLAGS = (
 )
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str] | None = None, *, joins_ranks: bool = False) -> int:
+    """Only `python -m seqdm` joins ranks: a rank's script may run `seqdm prepare` by itself."""
     parser = _parser()
     args, overrides = parser.parse_known_args(argv)
     if overrides and args.command == "cache":
@@ -36,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = lambda text, *_: print(f"seqdm: warning: {text}", file=sys.stderr)
         try:
-            _run(args, overrides)
+            _run(args, overrides, joins_ranks)
             sys.stdout.flush()
         except BrokenPipeError:
             # The reader, such as `head`, has had enough. This spares a second error at exit.
@@ -50,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _run(args: argparse.Namespace, overrides: list[str]) -> None:
+def _run(args: argparse.Namespace, overrides: list[str], joins_ranks: bool) -> None:
     if args.command == "cache":
         from seqdm.cli import cache
 
@@ -58,7 +59,10 @@ def _run(args: argparse.Namespace, overrides: list[str]) -> None:
     from seqdm.cli import commands
 
     given = {name: getattr(args, name) for name in _DATA_FLAGS if getattr(args, name) is not None}
-    commands.run(args, [*(f"--{name}={text}" for name, text in given.items()), *overrides])
+    flags = [*(f"--{name}={text}" for name, text in given.items()), *overrides]
+    if joins_ranks and args.command == "prepare" and int(os.environ.get("WORLD_SIZE") or 1) > 1:
+        return commands.prepare_on_ranks(args, flags)
+    commands.run(args, flags)
 
 
 def _parser() -> argparse.ArgumentParser:

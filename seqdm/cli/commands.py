@@ -4,7 +4,9 @@ import json
 from argparse import Namespace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
+from seqdm.cli import ranks
 from seqdm.cli.config import read_config
 from seqdm.datamodule import factory_of
 from seqdm.errors import SeqdmError
@@ -20,16 +22,37 @@ from seqdm.serving.parts import parts
 
 
 def run(args: Namespace, flags: list[str]) -> None:
-    module, accumulation = read_config(args.config, flags)
-    factory = factory_of(module)
-    if not any(map(factory.settings.has, SPLITS)):
-        raise SeqdmError("There is no split to work on. Give --train, or a config that has one.")
+    factory, accumulation = _open(args, flags)
     if args.command == "show":
         return _show(factory, args)
     factory.prepare(SPLITS, warn=args.command == "prepare")
     if args.command == "prepare":
         return _summarize(factory)
     _inspect(factory, args, accumulation if args.accumulation is None else args.accumulation)
+
+
+def prepare_on_ranks(args: Namespace, flags: list[str]) -> None:
+    made = []
+
+    def describe() -> dict[str, Any]:
+        made.append(_open(args, flags)[0])
+        return {name: repr(value) for name, value in vars(made[0].settings).items()}
+
+    with ranks.joined() as place:
+        place.agree(describe)
+        if place.rank:
+            return ranks.assist(place.rank)
+        with ranks.Leader(place.world_size) as leader:
+            made[0].prepare(SPLITS, spread=leader.spread)
+    _summarize(made[0])
+
+
+def _open(args: Namespace, flags: list[str]) -> tuple[LoaderFactory, int]:
+    module, accumulation = read_config(args.config, flags)
+    factory = factory_of(module)
+    if not any(map(factory.settings.has, SPLITS)):
+        raise SeqdmError("There is no split to work on. Give --train, or a config that has one.")
+    return factory, accumulation
 
 
 def _summarize(factory: LoaderFactory) -> None:

@@ -43,7 +43,7 @@ class Dealer:
     def specs(self, rank: int, start: int = 0) -> Iterator[BatchSpec]:
         """One rank's batches from number `start` on. Earlier updates are never looked at."""
         first, skip = divmod(start, self.accumulation)
-        for update in range(first, len(self.plan.updates)):
+        for update in self.plan.updates[first:]:
             hands, scale = self._deal(update)
             for piece in hands[rank][skip:]:
                 yield self._spec(piece, scale)
@@ -56,12 +56,12 @@ class Dealer:
 
     def _deal(self, update: int) -> tuple[list[list[_Piece]], float]:
         plan, slots, pieces, labels = self.plan, self.world_size * self.accumulation, [], 0
-        for at in plan.updates[update]:
+        for at in (batches := plan.batches_of(update)):
             start, stop = plan.bounds.item(at), plan.bounds.item(at + 1)
             pieces.append(_Piece(start, stop, plan.source.item(at), plan.target.item(at)))
             labels += plan.labels.item(at)
         if len(pieces) < slots:
-            pieces = self._fill(pieces, plan.pieces[plan.updates[update]].tolist(), slots)
+            pieces = self._fill(pieces, plan.pieces[batches].tolist(), slots)
         # The loop divides each loss by the accumulation, and DDP averages over the ranks.
         return self._hands(pieces), slots / labels if labels else 0.0
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seqdm.planning.grouping import Groups
 from seqdm.planning.shapes import Shapes
 
 
@@ -18,4 +17,12 @@ class Plan:
     target: np.ndarray
     labels: np.ndarray  # each batch's count
     pieces: np.ndarray  # into how many each batch must be cut to keep to the budget
-    updates: Groups
+    served: np.ndarray  # batch numbers; update u is served[starts[u] : starts[u + 1]]
+    starts: np.ndarray
+
+    @property
+    def updates(self) -> range:
+        return range(len(self.starts) - 1)
+
+    def batches_of(self, update: int) -> list[int]:
+        return self.served[self.starts.item(update) : self.starts.item(update + 1)].tolist()

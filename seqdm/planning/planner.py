@@ -1,9 +1,9 @@
 """Plan epochs as a pure function of lengths, settings, seed and epoch."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -17,6 +17,7 @@ from seqdm.planning.randomness import BATCHES, TIES, WINDOWS, generator
 from seqdm.planning.shapes import Shapes
 from seqdm.planning.sorting import Lengths, SortedPairs, keep_order, sort_pairs
 from seqdm.planning.windows import Growth, Window, count_windows, windows
+from seqdm.sharing import Arrays, Sharing
 
 # Stored in checkpoints. Raise it, and keep the old plan selectable, if any order ever changes.
 PLAN_VERSION = 2
@@ -39,31 +40,37 @@ class Planner:
     def __init__(
         self,
         lengths: Lengths,
-        pairs: np.ndarray | Mixture,
+        pairs: Callable[[], np.ndarray] | Mixture,
         shapes: Shapes,
         recipe: Recipe,
         *,
         seed: int | None,
         slots: int = 1,
         growth: Growth | None = None,
+        sharing: Sharing = Sharing(),
     ) -> None:
+        """The key of `sharing` stands for the lengths and the pairs."""
         self.lengths, self.shapes, self.recipe, self._seed = lengths, shapes, recipe, seed
         batching = replace(shapes.batching, max_tokens=recipe.tokens)
         self._planned = planned = replace(shapes, batching=batching)
         self._in_order = seed is not None and not batching.shuffle
         self._budget = recipe.tokens
         self._pairs: SortedPairs | Mixture
-        histogram = None
+        sharing, histogram = sharing.given(repr(shapes), recipe), None
         if isinstance(pairs, Mixture):
-            self._pairs, histogram = pairs, pairs.upper_bound(lengths, planned)
+            bound = sharing.arrays("bound", lambda: vars(pairs.upper_bound(lengths, planned)))
+            self._pairs, histogram = pairs, Histogram(**bound)
             self.pairs, self.labels = sum(pairs.quotas), pairs.mean_labels(lengths)
         else:
-            self.pairs, self.labels = len(pairs), lengths.total_labels(pairs)
-            self._pairs = (keep_order if self._in_order else sort_pairs)(lengths, pairs, planned)
             if self._in_order:
+                self._pairs = keep_order(lengths, pairs(), planned)
                 self._ends = cut_in_order(self._pairs, planned)
             else:
+                runs = sharing.arrays("sorted", lambda: vars(sort_pairs(lengths, pairs(), planned)))
+                self._pairs = SortedPairs(**runs)
                 histogram = Histogram.of(self._pairs, planned)
+            self.pairs = len(self._pairs.order)
+            self.labels = lengths.total_labels(self._pairs.order)
         needed = histogram.count_batches(planned, self._budget) if histogram else len(self._ends)
         self._windows = 1 if self._in_order else count_windows(self.pairs)
         if growth:
@@ -84,42 +91,52 @@ class Planner:
         if histogram and seed is not None and needed < self._batches and not self._varies:
             self._budget = histogram.least_budget(planned, self._batches)
         self._fitted_budget = min(self._budget, shapes.batching.max_tokens)
-        self._pieces_per_update = self._most_pieces(
-            np.arange(min(growth.widest, recipe.tokens)) + 1
-            if growth
-            else histogram.widths
-            if histogram
-            else None
-        )
+        self._sharing = sharing.given(seed, self.updates, self._batches, self._budget, self._varies)
+        widths = histogram.widths if histogram else None
+        if growth:
+            widths = np.arange(min(growth.widest, recipe.tokens)) + 1
+        self._pieces_per_update = self._most_pieces(widths)
 
     def accumulation(self, world_size: int) -> int:
         return -(-self._pieces_per_update // world_size)
 
     def plan(self, epoch: int) -> Plan:
-        plan = self._plan(self._sorted(epoch), self.lengths, self.updates, epoch, 0)
-        return plan or raise_overflow(epoch)
+        def make() -> Arrays:
+            arrays = self._arrays(self._sorted(epoch), self.lengths, self.updates, epoch, 0)
+            return arrays or raise_overflow(epoch)
+
+        return self._plan_of(self._sharing.arrays(f"plan {epoch}", make))
 
     def windows(self, epoch: int, first_update: int) -> Iterator[Window]:
-        runs, seed = self._sorted(epoch), self._seed or 0
-        count, random = min(self._windows, self.updates), generator(seed, WINDOWS, epoch)
-        order = runs.shuffled(random) if count > 1 else runs.order
-        return windows(order, self.updates, count, random, first_update)
+        seed, count = self._seed or 0, min(self._windows, self.updates)
+
+        def make() -> np.ndarray:
+            runs = self._sorted(epoch)
+            return runs.shuffled(generator(seed, WINDOWS, epoch, 1)) if count > 1 else runs.order
+
+        order = self._sharing.array(f"order {epoch}", make)
+        return windows(order, self.updates, count, generator(seed, WINDOWS, epoch), first_update)
 
     def plan_window(
         self, lengths: Lengths, pairs: np.ndarray, window: Window, epoch: int
     ) -> Plan | None:
         """Of the window's pairs, as `pairs` numbers them in `lengths`. None if they overflow it."""
         runs = (keep_order if self._in_order else sort_pairs)(lengths, pairs, self._planned)
-        return self._plan(runs, lengths, len(window.updates), epoch, window.number)
+        arrays = self._arrays(runs, lengths, len(window.updates), epoch, window.number)
+        return self._plan_of(arrays) if arrays else None
+
+    def _plan_of(self, arrays: Arrays) -> Plan:
+        return Plan(shapes=self.shapes, budget=self._fitted_budget, **arrays)
 
     def _sorted(self, epoch: int) -> SortedPairs:
         if isinstance(self._pairs, Mixture):
             return sort_pairs(self.lengths, self._pairs.draw(self._seed or 0, epoch), self._planned)
         return self._pairs
 
-    def _plan(
+    def _arrays(
         self, runs: SortedPairs, lengths: Lengths, updates: int, epoch: int, window: int
-    ) -> Plan | None:
+    ) -> Arrays | None:
+        """Those of a Plan."""
         seed, batches = self._seed, updates * self.batches_per_update
         ends, sizes = self._cut(runs, batches)
         if len(ends) > batches:
@@ -134,17 +151,16 @@ class Planner:
         if self._varies:  # a pair that has outgrown this device is served plain
             widest = self.shapes.widest(self.shapes.batching.max_tokens)
             source, target = np.minimum(source, widest[0]), np.minimum(target, widest[1])
-        return Plan(
-            shapes=self.shapes,
-            budget=self._fitted_budget,
-            order=order,
-            bounds=np.concatenate([[0], ends]),
-            source=source,
-            target=target,
-            labels=self._count_labels(runs, lengths, order, ends),
-            pieces=self._pieces(sizes.rows, np.maximum(source, target)),
-            updates=groups,
-        )
+        return {
+            "order": order,
+            "bounds": np.concatenate([[0], ends]),
+            "source": source,
+            "target": target,
+            "labels": self._count_labels(runs, lengths, order, ends),
+            "pieces": self._pieces(sizes.rows, np.maximum(source, target)),
+            "served": np.fromiter(chain.from_iterable(groups), np.int64),
+            "starts": np.cumsum([0, *map(len, groups)]),
+        }
 
     def _cut(self, runs: SortedPairs, batches: int) -> tuple[np.ndarray, Sizes]:
         """Where each batch ends, and its size."""

@@ -21,6 +21,13 @@ class Selection:
     counts: dict[str, int]  # "kept", and then each reason
     overlapping: np.ndarray  # the rows that pass the other filters and are also in val or test
 
+    def kept_bits(self) -> np.ndarray:
+        """`packbits(reasons == KEPT)`, without a byte for each pair on the way."""
+        bits = np.packbits(self.reasons)
+        np.invert(bits, out=bits)
+        bits[-1:] &= 0xFF << -len(self.reasons) % 8 & 0xFF
+        return bits
+
 
 @dataclass(frozen=True)
 class PreparedCorpus:
@@ -45,7 +52,7 @@ class PreparedCorpus:
     @cached_property
     def identity(self) -> list[object]:
         """All that decides which rows of ids it serves. Checkpoints hold a digest of this."""
-        kept = self.selection and digest_array(np.packbits(self.selection.reasons == KEPT))
+        kept = self.selection and digest_array(self.selection.kept_bits())
         return [self.store.fingerprint, [self.frame.heads, self.frame.tails, self.room], kept]
 
     def kept(self, block: slice) -> np.ndarray:

@@ -18,7 +18,7 @@ from seqdm.prepared.cache import Cache
 from seqdm.prepared.checks.examination import Examination
 from seqdm.prepared.corpus import PreparedCorpus
 from seqdm.prepared.cues import check_cues, cues_of
-from seqdm.prepared.equality import PairSet, hold_out
+from seqdm.prepared.equality import hold_out
 from seqdm.prepared.filters import FILTERS, select
 from seqdm.prepared.framing import Frame, make_frame
 from seqdm.prepared.misread import READER, is_misread
@@ -27,7 +27,7 @@ from seqdm.prepared.settings import Settings
 from seqdm.prepared.store import Store
 from seqdm.prepared.truncation import cuts
 from seqdm.prepared.vocabularies import obtain_vocabulary
-from seqdm.prepared.writer import store_in_memory, write_store
+from seqdm.prepared.writer import Spread, store_in_memory, write_store
 from seqdm.tokenization.vocabulary import Vocabulary
 
 
@@ -40,12 +40,13 @@ class PreparedData:
         splits: Iterable[str] = (),
         vocabulary: Vocabulary | None = None,
         held_out_seed: int | None = None,
+        spread: Spread = map,
     ) -> None:
         """Encodes `splits` now, and the others when they are asked for.
 
         A checkpoint's `vocabulary` and `held_out_seed` take the place of the settings' own.
         """
-        self.settings, self.cache = settings, Cache(settings.cache_dir)
+        self.settings, self.cache, self._spread = settings, Cache(settings.cache_dir), spread
         self.held_out_seed = settings.seed if held_out_seed is None else held_out_seed
         self._texts: dict[str, list[Text]] = {}
         self._encoded: dict[str, list[PreparedCorpus]] = {}
@@ -92,8 +93,8 @@ class PreparedData:
     @cached_property
     def _train(self) -> list[PreparedCorpus]:
         examined, scored = self.examinations("train"), filter(self.settings.has, ("val", "test"))
-        unseen = [(corpus.store, slice(None)) for split in scored for corpus in self.corpora(split)]
-        return select(examined, self._held_out, self.settings.filters, PairSet(unseen))
+        stores = [corpus.store for split in scored for corpus in self.corpora(split)]
+        return select(examined, self._held_out, self.settings.filters, stores)
 
     def examinations(self, split: str) -> list[Examination]:
         if split not in self._examinations:
@@ -148,7 +149,8 @@ class PreparedData:
         check_cues(self.vocabulary, corpus)
 
         def build(folder: Path) -> dict[str, Any]:
-            manifest = write_store(folder, text.chunks(), rendering, self._keeps_text(corpus), rows)
+            keeps_text = self._keeps_text(corpus)
+            manifest = write_store(folder, text.chunks(), rendering, keeps_text, rows, self._spread)
             return {"about": f"{corpus.split}: {text.names[0]}", "reader": READER, **manifest}
 
         store = Store(self.cache.entry("corpora", self._key(text, rendering, rows), build))

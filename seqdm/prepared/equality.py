@@ -7,10 +7,16 @@ import numpy as np
 from seqdm.hashing import scramble
 from seqdm.prepared.corpus import KEPT
 from seqdm.prepared.store import Store
+from seqdm.sharing import Sharing
 
 
 def hold_out(store: Store, share: float, seed: int) -> np.ndarray:
     """A seeded share of the usable pairs. Copies of a pair, even reversed, go with it."""
+    sharing = Sharing([store.checksum, share, seed], len(store))
+    return sharing.array("held out", lambda: _lowest_share(store, share, seed))
+
+
+def _lowest_share(store: Store, share: float, seed: int) -> np.ndarray:
     usable = store["flags"] == 0
     priority = np.empty(len(store), np.uint64)
     for block in store.blocks():

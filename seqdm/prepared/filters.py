@@ -9,14 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from seqdm.errors import SeqdmError
+from seqdm.hashing import digest_array
 from seqdm.prepared.checks.examination import Examination
 from seqdm.prepared.checks.language import FINE, is_mislabelled
 from seqdm.prepared.corpus import KEPT, PreparedCorpus, Selection
 from seqdm.prepared.equality import PairSet, is_copy, mark_duplicates
 from seqdm.prepared.keeping import kept_by
 from seqdm.prepared.options import Filters
-from seqdm.prepared.store import EMPTY, MALFORMED
+from seqdm.prepared.store import EMPTY, MALFORMED, Store
 from seqdm.prepared.truncation import room_of
+from seqdm.sharing import Arrays, Sharing
 
 _LARGE_SHARE = 0.1
 
@@ -126,23 +128,41 @@ REASONS = ("kept", *FILTERS)
 
 
 def select(
-    examined: list[Examination], held_out: list[np.ndarray], filters: Filters, unseen: PairSet
+    examined: list[Examination], held_out: list[np.ndarray], filters: Filters, scored: list[Store]
 ) -> list[PreparedCorpus]:
     """The corpora with their selections. Large drops give a warning, and total ones an error."""
+    corpora, unseen = (
+        [one.corpus for one in examined],
+        PairSet([(one, slice(None)) for one in scored]),
+    )
     masks = [None if filters.keep is None else kept_by(filters.keep, one) for one in examined]
-    blocks = [
-        [Block(one, rows, filters, held, unseen, wanted) for rows in one.corpus.store.blocks()]
-        for one, held, wanted in zip(examined, held_out, masks, strict=True)
-    ]
-    reasons, overlaps = zip(*map(_apply_filters, blocks), strict=True)
-    if filters.deduplicate:
-        directions = defaultdict(list)
-        for corpus, marks in zip((one.corpus for one in examined), reasons, strict=True):
-            direction = corpus.options.source_lang, corpus.options.target_lang, corpus.options.tag
-            directions[direction].append((corpus.store, marks))
-        for group in directions.values():
+
+    def make() -> Arrays:
+        arrays, directions = {}, defaultdict(list)
+        for at, (one, held, wanted) in enumerate(zip(examined, held_out, masks, strict=True)):
+            store = one.corpus.store
+            blocks = [Block(one, rows, filters, held, unseen, wanted) for rows in store.blocks()]
+            arrays[f"reasons {at}"], arrays[f"overlap {at}"] = _apply_filters(blocks)
+            directions[_direction(one.corpus)].append((store, arrays[f"reasons {at}"]))
+        for group in directions.values() if filters.deduplicate else ():
             mark_duplicates(group, REASONS.index("duplicate"))
-    return list(map(_selected, blocks, reasons, overlaps))
+        return arrays
+
+    key = [
+        [[one.store.checksum, repr(one.frame), one.room, _direction(one)] for one in corpora],
+        [digest_array(rows) for rows in (*held_out, *masks) if rows is not None],
+        repr(replace(filters, keep=None)),
+        [store.checksum for store in scored],
+    ]
+    arrays = Sharing(key, sum(map(len, corpora))).arrays("selection", make)
+    return [
+        _selected(corpus, filters, arrays[f"reasons {at}"], arrays[f"overlap {at}"])
+        for at, corpus in enumerate(corpora)
+    ]
+
+
+def _direction(corpus: PreparedCorpus) -> tuple[str | None, ...]:
+    return corpus.options.source_lang, corpus.options.target_lang, corpus.options.tag
 
 
 def _apply_filters(blocks: list[Block]) -> tuple[np.ndarray, np.ndarray]:
@@ -160,11 +180,12 @@ def _apply_filters(blocks: list[Block]) -> tuple[np.ndarray, np.ndarray]:
     return reasons, np.concatenate(overlap)
 
 
-def _selected(blocks: list[Block], reasons: np.ndarray, overlap: np.ndarray) -> PreparedCorpus:
-    corpus, filters = blocks[0].corpus, blocks[0].filters
+def _selected(
+    corpus: PreparedCorpus, filters: Filters, reasons: np.ndarray, overlap: np.ndarray
+) -> PreparedCorpus:
     totals = np.zeros(len(REASONS), np.int64)
-    for block in blocks:
-        totals += np.bincount(reasons[block.rows], minlength=len(REASONS))
+    for block in corpus.store.blocks():
+        totals += np.bincount(reasons[block], minlength=len(REASONS))
     counts = dict(zip(REASONS, totals.tolist(), strict=True))
     _check_drops(corpus, counts, filters)
     return replace(corpus, selection=Selection(reasons, counts, overlap))

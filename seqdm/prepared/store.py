@@ -46,6 +46,11 @@ class Store:
         files = self.entry.manifest["files"].items()
         return digest_value({name: file for name, file in files if name.endswith(kinds)})
 
+    @cached_property
+    def checksum(self) -> str:
+        """Of all its files."""
+        return digest_value(self.entry.manifest["files"])
+
     def blocks(self) -> list[slice]:
         starts = range(0, len(self), BLOCK_PAIRS)
         return [slice(start, min(start + BLOCK_PAIRS, len(self))) for start in starts]

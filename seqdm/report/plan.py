@@ -28,7 +28,7 @@ def plan_statistics(planner: Planner, world_size: int, parts: Iterable[Part]) ->
             by_corpus.append(_labels_by_corpus(part.plan, part.lengths.labels, part.firsts))
             served_plain.append(part.served_plain)
             dealer = Dealer(part.plan, world_size, accumulation)
-            yield from ((part.lengths, dealer.update(at)) for at in range(len(part.plan.updates)))
+            yield from ((part.lengths, dealer.update(at)) for at in part.plan.updates)
 
     for lengths, update in updates():
         loads = []
@@ -72,7 +72,7 @@ def plan_statistics(planner: Planner, world_size: int, parts: Iterable[Part]) ->
 def _labels_by_corpus(plan: Plan, labels: np.ndarray, firsts: Sequence[int]) -> np.ndarray:
     """(updates, corpora)"""
     counts = np.empty((len(plan.updates), len(firsts)), np.int64)
-    for row, batches in zip(counts, plan.updates, strict=True):
+    for row, batches in zip(counts, map(plan.batches_of, plan.updates), strict=True):
         pairs = np.concatenate([plan.order[slice(*plan.bounds[at : at + 2])] for at in batches])
         owners = np.searchsorted(firsts, pairs, "right") - 1
         row[:] = np.bincount(owners, labels[pairs], len(firsts))

@@ -11,6 +11,7 @@ from seqdm.planning.shapes import Bucket
 from seqdm.prepared.checks import review
 from seqdm.prepared.data import PreparedData
 from seqdm.prepared.settings import Settings
+from seqdm.prepared.writer import Spread
 from seqdm.serving import held_out
 from seqdm.serving.loader import Loader
 from seqdm.serving.options import Loading
@@ -20,7 +21,7 @@ from seqdm.serving.state import Fingerprint, buckets_in, fingerprint, training_i
 from seqdm.serving.workers import Builder
 from seqdm.tokenization import checkpoint
 from seqdm.tokenization.build import with_options
-from seqdm.tokenization.marks import keeps_marks
+from seqdm.tokenization.upgrade import differs_by_version
 from seqdm.tokenization.vocabulary import Vocabulary
 from seqdm.validation import check_count
 
@@ -64,11 +65,11 @@ class LoaderFactory:
             self._data = self._open(())
         return self._data
 
-    def prepare(self, splits: Sequence[str], *, warn: bool = True) -> None:
+    def prepare(self, splits: Sequence[str], *, warn: bool = True, spread: Spread = map) -> None:
         """Look at the inputs afresh, and encode and check these splits."""
         self.close()
         self._data, self._splits = None, {}
-        self._data = self._open(splits)
+        self._data = self._open(splits, spread)
         for split in filter(self.settings.has, splits if warn else ()):
             self._warn_of_findings(split, Place())
 
@@ -155,22 +156,8 @@ class LoaderFactory:
 
     def inherit_for_resume(self, state: dict[str, Any]) -> None:
         """What a checkpoint decides even though the settings are the same."""
-        saved, own, options = (
-            checkpoint.vocabulary_in(state),
-            self.data.vocabulary,
-            self.settings.tokenization,
-        )
-        trained = options.kind in ("bpe", "unigram") and not options.pretrained
-        other_marks = (
-            trained and options.keep_marks is None and keeps_marks(saved) != keeps_marks(own)
-        )
-        # seqdm 0.1 knew less of how a pretrained model starts its decoder.
-        framing: dict[str, Any] = {
-            "target_head": own.target_head,
-            "code_position": own.code_position,
-        }
-        other_start = saved.fingerprint != own.fingerprint == replace(saved, **framing).fingerprint
-        if other_marks or (other_start and options.decoder_start_id is None):
+        saved = checkpoint.vocabulary_in(state)
+        if differs_by_version(saved, self.data.vocabulary, self.settings.tokenization):
             self.inherit(state)
         else:
             self._inherit_held_out(state)
@@ -192,8 +179,9 @@ class LoaderFactory:
         saved = held_out.seed_in(self._bound.loaded) if self.settings.val_share else None
         return self.settings.seed if saved is None else saved
 
-    def _open(self, splits: Iterable[str]) -> PreparedData:
-        return PreparedData(self.settings, splits, self._bound.vocabulary, self._held_out_seed())
+    def _open(self, splits: Iterable[str], spread: Spread = map) -> PreparedData:
+        vocabulary, seed = self._bound.vocabulary, self._held_out_seed()
+        return PreparedData(self.settings, splits, vocabulary, seed, spread)
 
     def _bind_to(self, training: Fingerprint) -> None:
         if training != self._bound.latest:

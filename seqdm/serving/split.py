@@ -1,7 +1,7 @@
 """A split ready to plan: its corpora's pairs, numbered through all of them, dropped ones too."""
 
 import warnings
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 
 import numpy as np
@@ -19,6 +19,7 @@ from seqdm.planning.windows import Growth
 from seqdm.prepared.augmenting import Augmenter
 from seqdm.prepared.corpus import PreparedCorpus
 from seqdm.prepared.data import PreparedData
+from seqdm.sharing import Arrays, Sharing
 
 _SAMPLE = 10_000  # pairs of a corpus, to measure how augmentation makes them grow
 
@@ -62,11 +63,22 @@ class PlannedSplit:
         return digest_value([corpus.identity for corpus in self.corpora])
 
     @cached_property
+    def _sharing(self) -> Sharing:
+        return Sharing([self.fingerprint, repr(self.layout)], self.firsts[-1])
+
+    @cached_property
     def lengths(self) -> Lengths:
         """Zero for dropped pairs."""
         limit = sum(self.settings.filters.limit(side) for side in SIDES)
         dtype = np.uint16 if self.training and limit < 1 << 16 else np.uint32
-        return lengths_of(self.corpora, self.layout, dtype)
+        names = ["source", "target", *["labels"] * (not self.layout.labels_fill_target)]
+
+        def make() -> Arrays:
+            lengths = lengths_of(self.corpora, self.layout, dtype)
+            return {name: getattr(lengths, name) for name in names}
+
+        arrays = self._sharing.arrays(f"lengths as {dtype.__name__}", make)
+        return Lengths(**{"labels": arrays["target"]} | arrays)
 
     @property
     def quotas(self) -> list[int]:
@@ -110,10 +122,8 @@ class PlannedSplit:
             return None
         samples = []
         for at in range(len(self.corpora)):
-            rows = self._kept_pairs(at).astype(np.int64)[
-                :: -(-self.corpora[at].kept_count // _SAMPLE)
-            ]
-            both, fits = self.augmenter.both_forms(at, rows - self.firsts[at], 0)
+            rows = self._sharing.array(f"sample {at}", partial(self._sampled_rows, at))
+            both, fits = self.augmenter.both_forms(at, rows, 0)
             numbers = np.arange(len(rows))
             picked = np.concatenate([numbers, numbers + len(rows) * fits])
             lengths = vars(lengths_of([both], self.layout, np.uint32)).values()
@@ -129,10 +139,15 @@ class PlannedSplit:
         if batching.bucket_width is None:
             return Shapes(batching)
         source, target = map(self.settings.filters.limit, SIDES)
-        buckets = self._buckets or self.layout.buckets(
-            source, target, batching.bucket_width, self.lengths
-        )
-        return Shapes(batching, tuple(buckets))
+        width = batching.bucket_width
+
+        def make() -> np.ndarray:
+            return np.ravel(self.layout.buckets(source, target, width, self.lengths))
+
+        if self._buckets:
+            return Shapes(batching, tuple(self._buckets))
+        sizes = self._sharing.array(f"buckets to {source} x {target}", make).tolist()
+        return Shapes(batching, tuple(zip(sizes[::2], sizes[1::2], strict=True)))
 
     @property
     def recipe(self) -> Recipe:
@@ -148,10 +163,15 @@ class PlannedSplit:
             self._check_budget("max_tokens", self.settings.batching.max_tokens)
             if recipe.tokens < self.settings.batching.max_tokens:
                 self._check_budget("plan_tokens", recipe.tokens)
-            seed = self.settings.seed if self.training else None
-            pairs = self._pairs()
             planner = Planner(
-                self.lengths, pairs, self.shapes, recipe, seed=seed, slots=slots, growth=self.growth
+                self.lengths,
+                self._mixture() if self.training and self.settings.mixed else self._all_pairs,
+                self.shapes,
+                recipe,
+                seed=self.settings.seed if self.training else None,
+                slots=slots,
+                growth=self.growth,
+                sharing=self._sharing.given(self.stages, self.scheduled, self.settings.mixed),
             )
             self._last_planner = {(slots, recipe): planner}
         return self._last_planner[slots, recipe]
@@ -166,12 +186,21 @@ class PlannedSplit:
                 f"{world_size} device(s). Remove one of the two."
             )
 
-    def _pairs(self) -> np.ndarray | Mixture:
+    def _mixture(self) -> Mixture:
+        corpora = [
+            self._sharing.array(f"kept {at}", partial(self._kept_pairs, at))
+            for at in range(len(self.corpora))
+        ]
+        later = {epoch: counts for epoch, counts in self.stages.items() if epoch}
+        return Mixture(corpora, self.quotas, later if self.scheduled else None)
+
+    def _all_pairs(self) -> np.ndarray:
         corpora = [self._kept_pairs(at) for at in range(len(self.corpora))]
-        if self.training and self.settings.mixed:
-            later = {epoch: counts for epoch, counts in self.stages.items() if epoch}
-            return Mixture(corpora, self.quotas, later if self.scheduled else None)
         return corpora[0] if len(corpora) == 1 else np.concatenate(corpora)
+
+    def _sampled_rows(self, at: int) -> np.ndarray:
+        step = -(-self.corpora[at].kept_count // _SAMPLE)
+        return self._kept_pairs(at)[::step].astype(np.int64) - self.firsts[at]
 
     def _kept_pairs(self, at: int) -> np.ndarray:
         corpus, filled = self.corpora[at], 0
@@ -182,9 +211,15 @@ class PlannedSplit:
             filled += len(rows)
         return pairs
 
+    @cached_property
+    def _longest(self) -> np.ndarray:
+        """The pairs with the longest source and target."""
+        sides = self.lengths.source, self.lengths.target
+        # Shared too, since argmax makes a copy of an array that is read-only.
+        return self._sharing.array("longest", lambda: np.array([side.argmax() for side in sides]))
+
     def _check_budget(self, name: str, budget: int) -> None:
-        batching, lengths = self.settings.batching, self.lengths
-        longest = np.array([lengths.source.argmax(), lengths.target.argmax()])
+        batching, lengths, longest = self.settings.batching, self.lengths, self._longest
         widths = np.maximum(*self.shapes.pad(lengths.source[longest], lengths.target[longest]))
         pair, width = int(longest[widths.argmax()]), int(widths.max())
         needed = width * (batching.rows_multiple_of if self.training else 1)

@@ -11,6 +11,11 @@ from seqdm.hashing import scramble
 
 # BPE training is quadratic in a word's length, so one huge line could stall it.
 _MAX_CHARACTERS = 10_000
+# Runs of the scripts that are written without spaces, longer than their words are once segmented.
+_UNSPACED = (
+    r"[\p{Han}\p{Hiragana}\p{Katakana}ー]{6,}|[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]{14,}"
+)
+_MEASURED_ROWS = 5000
 
 
 def sample_pairs(chunks: Iterable[Chunk], sides: list[str], max_bytes: int) -> pa.Table:
@@ -29,6 +34,17 @@ def sample_pairs(chunks: Iterable[Chunk], sides: list[str], max_bytes: int) -> p
             pieces, held = [_fitting(pieces, max_bytes)], max_bytes
             threshold = np.uint64(pc.max(pieces[0]["priority"]).as_py())
     return _fitting(pieces, max_bytes).select(sides)
+
+
+def unspaced_bytes(texts: pa.ChunkedArray) -> float:
+    """Estimated from rows spread over the texts."""
+    some = texts[:: len(texts) // _MEASURED_ROWS + 1]
+    rest = pc.replace_substring_regex(some, _UNSPACED, "")
+    return pc.mean(pc.subtract(*map(pc.binary_length, (some, rest)))).as_py() * len(texts)
+
+
+def thinned(texts: pa.ChunkedArray, share: float) -> pa.ChunkedArray:
+    return texts.filter(scramble(np.arange(len(texts)), 1) < share * 2.0**64)
 
 
 def _clipped(texts: pa.Array) -> pa.Array:

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 
 import pyarrow as pa
@@ -14,12 +15,15 @@ from seqdm.tokenization.build import add_framing, assemble, lookup_tokenizer
 from seqdm.tokenization.counting import rank_characters, rank_words
 from seqdm.tokenization.marks import NOTABLE_SHARE, share_of_marks
 from seqdm.tokenization.options import Tokenization
-from seqdm.tokenization.sample import sample_pairs
+from seqdm.tokenization.sample import sample_pairs, thinned, unspaced_bytes
 from seqdm.tokenization.splitting import word_splitter
 from seqdm.tokenization.vocabulary import Vocabulary, find_roles
 
 _DEFAULT_SPECIALS = ["<bos>", "<eos>", "<pad>"]
 _CHAR_SPECIALS = ["[BOS]", "[EOS]", "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"]
+# Without spaces nearly every run is a new word, and training needs about 100 bytes for each byte
+# of those. So this share of `sample_bytes`, or of its default if that is more, may be unspaced.
+_UNSPACED_SHARE = 0.08
 
 
 def train_vocabulary(texts: Sequence[Text], options: Tokenization) -> Vocabulary:
@@ -37,12 +41,13 @@ def train_vocabulary(texts: Sequence[Text], options: Tokenization) -> Vocabulary
     groups = {"joint": sides} if options.joint else {side: [side] for side in sides}
     share = options.sample_bytes // len(texts)
     samples = [sample_pairs(text.chunks(), sides, share) for text in texts if on_bytes]
-    tokenizers = {}
+    tokenizers, any_thinned = {}, False
     for key, group in groups.items():
         if on_bytes:
-            tokenizer = _train_subwords(
-                [one[side] for one in samples for side in group], specials, options
-            )
+            whole = [one[side] for one in samples for side in group]
+            sample = _affordable(whole, options)
+            any_thinned |= sample is not whole
+            tokenizer = _train_subwords(sample, specials, options)
         else:
             chunks = (chunk for text in texts for chunk in text.chunks())
             columns = (chunk.columns[side] for chunk in chunks for side in group)
@@ -54,7 +59,17 @@ def train_vocabulary(texts: Sequence[Text], options: Tokenization) -> Vocabulary
             tokenizer = _normalizing(lookup_tokenizer(ids, roles["unk"], options), options)
         add_framing(tokenizer, specials, roles)
         tokenizers[key] = tokenizer
-    return assemble(tokenizers, roles, options)
+    return replace(assemble(tokenizers, roles, options), thinned=any_thinned)
+
+
+def _affordable(samples: list[pa.ChunkedArray], options: Tokenization) -> list[pa.ChunkedArray]:
+    """All are thinned alike, so that each language keeps its share of the vocabulary."""
+    allowed = _UNSPACED_SHARE * max(options.sample_bytes, Tokenization.sample_bytes)
+    if (unspaced := sum(map(unspaced_bytes, samples))) <= allowed:
+        return samples
+    message = "Using %.0f%% of the sample, as its text has few spaces. More sample_bytes use more"
+    log.info(message, 100 * allowed / unspaced)
+    return [thinned(sample, allowed / unspaced) for sample in samples]
 
 
 def _special_tokens(options: Tokenization, tags: list[str]) -> tuple[list[str], dict[str, str]]:

@@ -20,7 +20,9 @@ _USUAL_NAMES = {
     "unk": ("<unk>", "[unk]"),
 }
 # Left out of a state while they are empty, so that released fingerprints hold.
-_NEWER = ("chat_template", "cues")
+_NEWER = ("chat_template", "cues", "thinned")
+# These alter no id.
+_REMARKS = ("cues", "thinned")
 
 
 def make_encoder(stored: str) -> Encoder:
@@ -60,8 +62,9 @@ class Vocabulary:
     code_position: str | None = None  # "first" as in NLLB, or "last" as in mBART-25
     factors: dict[str, list[str]] = field(default_factory=dict)  # labels in id order
     chat_template: str | None = None
-    # Under "tag" and "prompt", those of training, if every corpus had one. They alter no id.
+    # Under "tag" and "prompt", those of training, if every corpus had one.
     cues: dict[str, list[str]] = field(default_factory=dict)
+    thinned: bool = False  # whether it was trained on less text, for want of spaces
 
     def state(self) -> dict[str, Any]:
         values = {item.name: getattr(self, item.name) for item in fields(self)}
@@ -72,7 +75,9 @@ class Vocabulary:
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest_value({name: value for name, value in self.state().items() if name != "cues"})
+        return digest_value(
+            {name: value for name, value in self.state().items() if name not in _REMARKS}
+        )
 
     @cached_property
     def encoding_fingerprint(self) -> str:

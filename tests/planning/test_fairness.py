@@ -35,7 +35,7 @@ def excess(planner):
     second = lengths.labels * (np.arange(2 * SIZE) >= SIZE)
     values = np.stack([lengths.labels, np.ones(2 * SIZE), lengths.source + lengths.target, second])
     sums = np.add.reduceat(values[:, plan.order], plan.bounds[:-1], axis=1)
-    groups, random = np.array(plan.updates), np.random.RandomState(0)
+    groups, random = plan.served.reshape(planner.updates, -1), np.random.RandomState(0)
     drawn = [
         spreads(sums, random.permutation(groups.size).reshape(groups.shape)) for _ in range(100)
     ]

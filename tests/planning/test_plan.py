@@ -28,6 +28,7 @@ def make_planner(lengths, slots=1, seed=0, pairs=None, version=2, **options):
     buckets = make_buckets(40, 40, batching.bucket_width, 0.8) if batching.bucket_width else ()
     pairs = np.arange(len(lengths.source), dtype=np.uint32) if pairs is None else pairs
     recipe = Recipe(batching.plan_tokens or batching.max_tokens, version)
+    pairs = pairs if isinstance(pairs, Mixture) else pairs.copy
     return Planner(lengths, pairs, Shapes(batching, tuple(buckets)), recipe, seed=seed, slots=slots)
 
 
@@ -223,8 +224,10 @@ def test_heaviest_batches_come_first_on_request(slots):
         make_planner(random_lengths(5000), slots, max_tokens=300, heaviest_first=first).plan(0)
         for first in (True, False)
     )
-    assert sorted(map(sorted, plan.updates)) == sorted(map(sorted, usual.updates))
-    rows, first = np.diff(plan.bounds), np.concatenate(plan.updates[:3])
+    assert sorted(map(sorted, plan.served.reshape(-1, slots).tolist())) == sorted(
+        map(sorted, usual.served.reshape(-1, slots).tolist())
+    )
+    rows, first = np.diff(plan.bounds), plan.served[: 3 * slots]
     for cost in (plan.source + plan.target, plan.source**2 + plan.target**2, plan.target):
         assert (rows * cost)[first].max() == (rows * cost).max()
 

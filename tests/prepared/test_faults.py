@@ -59,10 +59,12 @@ def test_a_killed_preparation_goes_on_from_its_finished_shards(clean, shard):
     assert process.returncode == -signal.SIGKILL
     assert [path.suffix for path in Path("cache/corpora").iterdir()] == [".partial"]
 
-    encoded, original = [], writer._encode
+    encoded, original = [], writer.encode_shard
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            writer, "_encode", lambda *given: encoded.append(len(given[0])) or original(*given)
+            writer,
+            "encode_shard",
+            lambda *given: encoded.append(len(given[-1].chunk)) or original(*given),
         )
         make_module(cache_dir="cache").prepare_data()
     assert stored("cache") == clean
@@ -87,13 +89,13 @@ def test_a_full_disk_is_one_message_and_the_next_run_is_clean(clean):
 
 def test_text_that_changes_while_it_is_read_is_not_published(small_shards, monkeypatch):
     write_pairs("train", random_pairs(200))
-    original = writer._encode
+    original = writer.encode_shard
 
     def encode(*arguments):
         Path("train.de").write_bytes(Path("train.de").read_bytes().replace(b"k", b"q"))
         return original(*arguments)
 
-    monkeypatch.setattr(writer, "_encode", encode)
+    monkeypatch.setattr(writer, "encode_shard", encode)
     with pytest.raises(SeqdmError, match=r"train\.de changed while it was being read"):
         make_module().prepare_data()
     assert not stored("cache")

@@ -39,9 +39,9 @@ def test_a_run_outlives_its_cache(loading):
 
 
 def test_a_corpus_deleted_during_preparation_is_named(monkeypatch, small_shards):
-    module, encode = module_of(random_pairs(200)), writer._encode
+    module, encode = module_of(random_pairs(200)), writer.encode_shard
     monkeypatch.setattr(
-        writer, "_encode", lambda *given: Path("train.de").unlink(True) or encode(*given)
+        writer, "encode_shard", lambda *given: Path("train.de").unlink(True) or encode(*given)
     )
     with pytest.raises(SeqdmError, match=r"^train\.de went away"):
         module.prepare_data()
