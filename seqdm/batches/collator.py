@@ -34,7 +34,7 @@ class Collator:
 
     def __init__(self, corpora: list[PreparedCorpus], layout: Layout) -> None:
         self._layout, self._extras = layout, list(corpora[0].options.extras.values())
-        self._firsts = np.cumsum([0, *map(len, corpora[:-1])])
+        self._starts = np.cumsum(list(map(len, corpora)))  # of the second corpus, and so on
         self._gatherers = [
             Gatherer(at, corpus.store, corpus.frame, corpus.room, layout.factor_counts)
             for at, corpus in enumerate(corpora)
@@ -58,8 +58,13 @@ class Collator:
         numbers = numbers.astype(np.int64)
         if len(self._gatherers) == 1:
             return [self._gatherers[0].gather(numbers)] if len(numbers) else []
-        owners = np.searchsorted(self._firsts, numbers, "right") - 1
-        return [
-            self._gatherers[at].gather(numbers[owners == at] - self._firsts[at])
-            for at in np.unique(owners).tolist()
-        ]
+        owners = self._starts.searchsorted(numbers, "right")
+        numbers, groups, start = numbers.take(owners.argsort(kind="stable")), [], 0
+        for at, count in enumerate(np.bincount(owners).tolist()):
+            if count:
+                rows = numbers[start : start + count]
+                groups.append(
+                    self._gatherers[at].gather(rows - self._starts[at - 1] if at else rows)
+                )
+                start += count
+        return groups

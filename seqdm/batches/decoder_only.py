@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from seqdm.batches.framed import Framed
+from seqdm.batches.framed import Framed, from_column
 from seqdm.batches.layout import IGNORE, Arrays, Layout
 from seqdm.planning.shapes import Bucket, make_buckets
 from seqdm.planning.sorting import Lengths
@@ -16,7 +16,7 @@ class DecoderOnly(Layout):
         return False
 
     @property
-    def _has_prompts(self) -> bool:
+    def has_source(self) -> bool:
         return not self.labelled or not (self.training or self.one_sided)
 
     def extents(self, source: np.ndarray, target: np.ndarray) -> Lengths:
@@ -27,35 +27,38 @@ class DecoderOnly(Layout):
     def buckets(self, source: int, target: int, width: int, lengths: Lengths) -> list[Bucket]:
         return make_buckets(0, target if self.one_sided else source + target, width)
 
-    def _widths(self, framed: list[tuple[Framed, Framed]]) -> tuple[int, int]:
-        columns = steps = 1
-        for source, target in framed:
-            columns = max(columns, self._prompt(source, target).longest)
-            steps = max(steps, int((source.lengths + target.lengths).max()))
-        return columns * self._has_prompts, steps
+    def _widths(self, source: Framed, target: Framed) -> tuple[int, int]:
+        columns, ends = self._prompt(source, target).longest or 1, source.lengths + target.lengths
+        return columns * self.has_source, ends.item(ends.argmax()) or 1
 
     def _pad(self, source: Framed, target: Framed, columns: int, steps: int) -> tuple[Arrays, int]:
-        step, middle = np.arange(steps), source.lengths[:, None]
-        ends = middle + target.lengths[:, None]
-        row = np.where(step < middle, source.ids(steps), target.ids(steps, source.lengths))
-        row = np.where(step < ends, row.astype(np.int64), self.pad_id)
-        counted = (step >= self._first_label(middle)) & (step < ends - 1) & self.labelled
+        ends, width = source.lengths + target.lengths, source.longest or 1
+        ids, padding = target.ids(steps, source.lengths), from_column(ends, steps)
+        ids[:, :width] = np.where(source.padding(width), ids[:, :width], source.ids(width))
+        row, labels = ids.astype(np.int64), np.empty(ids.shape, np.int64)
+        np.copyto(row, self.pad_id, where=padding)
+        padding[:, 0] = False
+
+        labels.ravel()[:-1] = row.ravel()[1:]
+        ignored = from_column((ends - 1) * self.labelled, steps)
+        ignored |= ~from_column(self._first_label(source.lengths), steps)
+        np.copyto(labels, IGNORE, where=ignored)
 
         prompts, gaps = np.zeros((len(row), 0), np.int64), np.zeros((len(row), 0), bool)
-        if self._has_prompts:
+        if self.has_source:
             prompt = self._prompt(source, target)
             starts = columns - prompt.lengths
-            gaps = np.arange(columns) < starts[:, None]
+            gaps = ~from_column(starts, columns)
             prompts = np.where(gaps, self.pad_id, prompt.ids(columns, starts).astype(np.int64))
             gaps[:, -1] = False
         arrays = {
             "source_ids": prompts,
             "target_ids": row,
-            "labels": np.where(counted, np.roll(row, -1, axis=1), IGNORE),
+            "labels": labels,
             "source_padding_mask": gaps,
-            "target_padding_mask": step >= np.maximum(ends, 1),
+            "target_padding_mask": padding,
         }
-        return arrays, int(np.count_nonzero(counted))
+        return arrays, ignored.size - int(np.count_nonzero(ignored))
 
     def _filler(self, rows: int, columns: int, steps: int) -> Arrays:
         gaps = np.tile(np.arange(columns) != columns - 1, (rows, 1))

@@ -26,11 +26,8 @@ class EncoderDecoder(Layout):
         mean = float(ratios.sum(dtype=np.float64)) / int(np.count_nonzero(lengths.source))
         return make_buckets(source, target, width, mean)
 
-    def _widths(self, framed: list[tuple[Framed, Framed]]) -> tuple[int, int]:
-        columns = steps = 1
-        for source, target in framed:
-            columns, steps = max(columns, source.longest), max(steps, target.longest)
-        return columns, steps
+    def _widths(self, source: Framed, target: Framed) -> tuple[int, int]:
+        return source.longest or 1, target.longest or 1
 
     def _pad(self, source: Framed, target: Framed, columns: int, steps: int) -> tuple[Arrays, int]:
         source_mask, target_mask = source.padding(columns), target.padding(steps)

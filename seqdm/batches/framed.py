@@ -1,4 +1,4 @@
-"""One side of some Pairs, between its special ids."""
+"""One side of a batch's pairs, between its special ids."""
 
 from functools import cache
 
@@ -12,51 +12,71 @@ _TABLE_WIDTH = 256
 
 @cache
 def _masks(width: int) -> np.ndarray:
-    """Row n is True from column n on. Copying rows is several times quicker than comparing."""
     return np.arange(width) >= np.arange(width + 1)[:, None]
 
 
-class Framed:
-    def __init__(self, pairs: Pairs, side: str) -> None:
-        self._pairs, self._side, self._tokens = pairs, side, pairs.columns[side]
-        self._head, self._tail, self._extra = pairs.frame.sides[side]
-        counts = self._tokens.lengths
-        # Several times quicker than min() and max() on an array this small.
-        self.shortest = counts.item(counts.argmin()) + self._extra
-        self.longest = counts.item(counts.argmax()) + self._extra
+def from_column(columns: np.ndarray, width: int) -> np.ndarray:
+    """(rows, width), True from each row's column on."""
+    if width <= _TABLE_WIDTH:  # copying rows is several times quicker than comparing
+        return _masks(width).take(columns, axis=0, mode="clip")
+    return np.arange(width) >= columns[:, None]
 
-    @property
-    def lengths(self) -> np.ndarray:
-        """The columns that each row takes."""
-        return self._tokens.lengths + self._extra
+
+def joined(blocks: list[np.ndarray]) -> np.ndarray:
+    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+
+
+class Framed:
+    def __init__(self, groups: list[Pairs], side: str) -> None:
+        self._groups, self._side = groups, side
+        # The columns that each row takes.
+        self.lengths = lengths = joined(
+            [pairs.columns[side].lengths + pairs.frame.sides[side][2] for pairs in groups]
+        )
+        # Several times quicker than min() and max() on an array this small.
+        self.shortest: int = lengths.item(lengths.argmin())
+        self.longest: int = lengths.item(lengths.argmax())
 
     def padding(self, width: int) -> np.ndarray:
         if self.shortest == width:
-            return np.zeros((len(self._tokens.starts), width), bool)
-        if width <= _TABLE_WIDTH:
-            return _masks(width).take(self.lengths, axis=0)
-        return np.arange(width) >= self.lengths[:, None]
+            return np.zeros((len(self.lengths), width), bool)
+        return from_column(self.lengths, width)
 
-    def ids(self, width: int, at: int | np.ndarray = 0) -> np.ndarray:
-        """Head, tokens and tail, from column `at` on. Other cells hold anything."""
-        first = at + len(self._head)
-        ids = self._tokens.padded(width, first)
-        rows: slice | np.ndarray
-        ends: int | np.ndarray
-        if self.shortest == self.longest and isinstance(first, int):
+    def ids(self, width: int, at: np.ndarray | None = None) -> np.ndarray:
+        """Head, tokens and tail, from each row's column `at` on. Other cells hold anything."""
+        blocks, done = [], 0
+        for pairs in self._groups:
+            tokens, (head, tail, extra) = pairs.columns[self._side], pairs.frame.sides[self._side]
+            count = len(tokens.starts)
+            start = 0 if at is None else at[done : done + count]
+            first = start + len(head)
+            ids = tokens.padded(width, first)
             # In a large sorted corpus, most batches have rows of one length.
-            rows, ends = slice(None), first + self.longest - self._extra
-        else:
-            rows, ends = np.arange(len(ids)), first + self._tokens.lengths
-        for step, token in enumerate(self._head):
-            ids[rows, at + step] = token
-        for step, token in enumerate(self._tail):
-            ids[rows, ends + step] = token
-        return ids
+            sizes = self.longest - extra if self.shortest == self.longest else tokens.lengths
+            _mark(ids, head, start)
+            _mark(ids, tail, first + sizes)
+            blocks.append(ids)
+            done += count
+        return joined(blocks)
 
     def factors(self, width: int) -> np.ndarray:
         """(rows, width, factors), in step with `ids`."""
-        stored, skip = self._pairs.columns[self._side + ".factors"], len(self._head)
-        labels, token = stored.padded(width, skip).astype(np.int64), np.arange(width) - skip
-        labels[(token < 0) | (token >= stored.lengths[:, None])] = FRAME
-        return labels
+        blocks = []
+        for pairs in self._groups:
+            stored, skip = (
+                pairs.columns[self._side + ".factors"],
+                len(pairs.frame.heads[self._side]),
+            )
+            labels, token = stored.padded(width, skip).astype(np.int64), np.arange(width) - skip
+            labels[(token < 0) | (token >= stored.lengths[:, None])] = FRAME
+            blocks.append(labels)
+        return joined(blocks)
+
+
+def _mark(ids: np.ndarray, tokens: list[int], columns: int | np.ndarray) -> None:
+    """Write the tokens from that column on, or from each row's."""
+    if tokens:
+        rows = slice(None) if isinstance(columns, int) else np.arange(len(ids))
+        ids[rows, columns] = tokens[0]
+        for step in range(1, len(tokens)):
+            ids[rows, columns + step] = tokens[step]

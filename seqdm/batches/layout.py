@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from seqdm.batches.framed import Framed
+from seqdm.batches.framed import Framed, joined
 from seqdm.batches.pairs import Pairs
 from seqdm.planning.dealing import BatchSpec
 from seqdm.planning.options import Batching
@@ -33,6 +33,11 @@ class Layout(ABC):
     def labels_fill_target(self) -> bool:
         """Whether every target column has a label."""
 
+    @property
+    def has_source(self) -> bool:
+        """Whether a batch has source columns."""
+        return True
+
     @abstractmethod
     def extents(self, source: np.ndarray, target: np.ndarray) -> Lengths:
         """From the columns of each framed side, what each pair takes in a batch."""
@@ -43,24 +48,20 @@ class Layout(ABC):
 
     def collate(self, groups: list[Pairs], spec: BatchSpec) -> dict[str, Any]:
         """The fields of a Batch. There is one gather a side and corpus, and no loop over rows."""
-        framed = [(Framed(pairs, "source"), Framed(pairs, "target")) for pairs in groups]
-        columns, steps = self._widths(framed)
-        if (multiple := self.batching.pad_to_multiple_of) > 1 or spec.target:
-            columns = max(round_up(columns, multiple), spec.source)
-            steps = max(round_up(steps, multiple), spec.target)
-        blocks, labels = [], 0
-        for pairs, (source, target) in zip(groups, framed, strict=True):
-            block, count = self._pad(source, target, columns, steps)
-            block["indices"] = pairs.indices
-            block["corpus_ids"] = np.empty(len(pairs.indices), np.int64)
-            block["corpus_ids"].fill(pairs.corpus_id)
-            blocks.append(block)
-            labels += count
+        fields: dict[str, Any] = {}
+        labels = 0
+        if groups:
+            source, target = Framed(groups, "source"), Framed(groups, "target")
+            columns, steps = self._rounded(*self._widths(source, target), spec)
+            fields, labels = self._pad(source, target, columns, steps)
+            fields["indices"] = joined([pairs.indices for pairs in groups])
+            owners = np.array([pairs.corpus_id for pairs in groups])
+            fields["corpus_ids"] = owners.repeat([len(pairs.indices) for pairs in groups])
+        else:
+            columns, steps = self._rounded(int(self.has_source), 1, spec)
         if spec.rows > len(spec.pairs):
-            blocks.append(self._filler(spec.rows - len(spec.pairs), columns, steps))
-        fields: dict[str, Any] = blocks[0]
-        if len(blocks) > 1:
-            fields = {key: np.concatenate([block[key] for block in blocks]) for key in fields}
+            filler = self._filler(spec.rows - len(spec.pairs), columns, steps)
+            fields = filler | {key: np.concatenate([fields[key], filler[key]]) for key in fields}
         fields.update(
             num_labels=labels,
             loss_scale=spec.loss_scale,
@@ -69,13 +70,20 @@ class Layout(ABC):
         )
         return fields
 
+    def _rounded(self, columns: int, steps: int, spec: BatchSpec) -> tuple[int, int]:
+        if (multiple := self.batching.pad_to_multiple_of) == 1 and not spec.target:
+            return columns, steps
+        return max(round_up(columns, multiple), spec.source), max(
+            round_up(steps, multiple), spec.target
+        )
+
     @abstractmethod
-    def _widths(self, framed: list[tuple[Framed, Framed]]) -> tuple[int, int]:
+    def _widths(self, source: Framed, target: Framed) -> tuple[int, int]:
         """The source and target columns that these rows need."""
 
     @abstractmethod
     def _pad(self, source: Framed, target: Framed, columns: int, steps: int) -> tuple[Arrays, int]:
-        """One corpus's rows, and the count of their labels."""
+        """The rows, and the count of their labels."""
 
     def _filler(self, rows: int, columns: int, steps: int) -> Arrays:
         """Rows without labels. Each has one unmasked cell, or attention over it would be NaN."""
