@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.measuring import timed
-from benchmarks.preparing import lines_of
+from benchmarks.measuring import private_mb, timed
+from benchmarks.texts import pairs_of
 from seqdm import Batch, TranslationDataModule
 
 RATES = {"subword_dropout": 0.1, "upper_case": 0.05, "title_case": 0.05, "typos": 0.05}
@@ -21,14 +21,6 @@ def real_tokens(batches: Iterable[Batch]) -> int:
     return sum(int(batch.source_lengths.sum()) + batch.num_labels for batch in batches)
 
 
-def own_memory_mb() -> float:
-    """Without the memory-mapped files, which are the page cache's."""
-    import psutil
-
-    info = psutil.Process().memory_info()
-    return (info.rss - info.shared) / 1e6
-
-
 def prepare(arguments: dict[str, Any]) -> dict[str, Any]:
     return {"seconds": timed(TranslationDataModule(**arguments, augmentation=RATES).prepare_data)}
 
@@ -36,7 +28,7 @@ def prepare(arguments: dict[str, Any]) -> dict[str, Any]:
 def serve(arguments: dict[str, Any], world_size: int, update: int) -> dict[str, Any]:
     """Rank 0, from that update on. The rate includes the first window's planning."""
     torch.set_num_threads(1)
-    start, before = time.perf_counter(), own_memory_mb()
+    start, before = time.perf_counter(), private_mb()
     module = TranslationDataModule(**arguments, augmentation=RATES)
     loader = module.loader(rank=0, world_size=world_size)
     loader.load_state_dict(loader.state_dict() | {"updates": update % loader.planner.updates})
@@ -44,7 +36,7 @@ def serve(arguments: dict[str, Any], world_size: int, update: int) -> dict[str, 
     tokens, first, most = real_tokens([next(batches)]), time.perf_counter() - start, 0.0
     for _ in range(BATCHES // world_size // 25):
         tokens += real_tokens(islice(batches, 25))
-        most = max(most, own_memory_mb() - before)
+        most = max(most, private_mb() - before)
     return {"first": first, "rate": tokens / (time.perf_counter() - made), "mb": most}
 
 
@@ -64,7 +56,7 @@ def with_opustrainer(files: list[str], tokenizer_file: str) -> dict[str, Any]:
         "typos": TypoModifier,
     }
     modifiers = [kind(RATES[name]) for name, kind in kinds.items()]
-    pairs = islice(zip(*map(lines_of, files), strict=True), 50_000)
+    pairs = pairs_of(files, 50_000)
     lines, tokens = sorted(map("\t".join, pairs), key=len), 0
     start = time.perf_counter()
     for at in range(0, len(lines), 128):

@@ -33,11 +33,24 @@ def median_time(work: Callable[[], Any], repeats: int = 3) -> float:
     return sorted(timed(work) for _ in range(repeats))[repeats // 2]
 
 
+def resident_mb() -> float:
+    return psutil.Process().memory_info().rss / 1e6
+
+
+def private_mb() -> float:
+    """Without memory-mapped files, which are the page cache's."""
+    info = psutil.Process().memory_info()
+    return (info.rss - info.shared) / 1e6
+
+
 class PeakMemory:
-    """The most resident memory, in MB, sampled every 10 ms while the block runs."""
+    """The most memory, in MB, sampled every 5 ms while the block runs."""
+
+    def __init__(self, measure: Callable[[], float] = resident_mb) -> None:
+        self._measure = measure
 
     def __enter__(self) -> "PeakMemory":
-        self.mb, self._done = 0.0, threading.Event()
+        self.mb, self._done = self._measure(), threading.Event()
         self._thread = threading.Thread(target=self._watch)
         self._thread.start()
         return self
@@ -47,9 +60,8 @@ class PeakMemory:
         self._thread.join()
 
     def _watch(self) -> None:
-        process = psutil.Process()
-        while not self._done.wait(0.01):
-            self.mb = max(self.mb, process.memory_info().rss / 1e6)
+        while not self._done.wait(0.005):
+            self.mb = max(self.mb, self._measure())
 
 
 if __name__ == "__main__":

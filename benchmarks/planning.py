@@ -1,24 +1,16 @@
 """From lengths to an epoch's plan."""
 
-import tempfile
-import tracemalloc
-from dataclasses import replace
-from pathlib import Path
+import time
 from typing import Any
 
 import numpy as np
 
-from benchmarks.measuring import median_time
+from benchmarks.measuring import PeakMemory, isolated, median_time, private_mb
 from seqdm import TranslationDataModule
-from seqdm.batches.collator import Collator
-from seqdm.planning.dealing import Dealer
 from seqdm.planning.options import Batching
 from seqdm.planning.planner import Planner, Recipe
 from seqdm.planning.shapes import Shapes
 from seqdm.planning.sorting import Lengths
-from seqdm.prepared.cache import Entry
-from seqdm.prepared.store import Store
-from seqdm.serving.split import PlannedSplit
 
 SHAPES = Shapes(Batching(max_tokens=4096, tokens_per_update=25000))
 
@@ -30,7 +22,7 @@ def kept_lengths(arguments: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
 
 def make_planner(source: np.ndarray, target: np.ndarray) -> Planner:
     pairs = np.arange(len(source), dtype=np.uint32)
-    return Planner(Lengths(source, target, target), pairs, SHAPES, Recipe(4096), seed=0)
+    return Planner(Lengths(source, target, target), lambda: pairs, SHAPES, Recipe(4096), seed=0)
 
 
 def sort_and_cut(source: np.ndarray, target: np.ndarray) -> list[np.ndarray]:
@@ -57,42 +49,22 @@ def one_epoch(arguments: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def synthetic_collator(
-    real: PlannedSplit, lengths: dict[str, np.ndarray], folder: Path
-) -> Collator:
-    """Over a store with these lengths, whose ids are the zeros of a sparse file."""
-    [corpus], dtypes = real.corpora, {}
-    for side, sizes in lengths.items():
-        offsets = np.concatenate([[0], np.cumsum(sizes - corpus.frame.extra(side), dtype=np.int64)])
-        offsets.tofile(folder / f"{side}.offsets")
-        with (folder / f"{side}.ids").open("wb") as ids:
-            ids.truncate(2 * int(offsets[-1]))
-        dtypes |= {f"{side}.offsets": "<i8", f"{side}.ids": "<u2"}
-    files = {name: {"bytes": (folder / name).stat().st_size} for name in dtypes}
-    manifest = {"sides": list(lengths), "pairs": len(sizes), "dtypes": dtypes, "files": files}
-    return Collator([replace(corpus, store=Store(Entry(folder, manifest)))], real.layout)
-
-
-def at_scale(arguments: dict[str, Any], factor: int) -> dict[str, Any]:
-    """Plan `factor` times the corpus's pairs, drawn from its lengths, and serve one rank of 8."""
-    real = kept_lengths(arguments)
-    drawn = np.random.default_rng(0).integers(len(real[0]), size=factor * len(real[0]))
-    lengths = {"source": real[0][drawn], "target": real[1][drawn]}
-    split = TranslationDataModule(**arguments).loader().split
-
-    def work() -> None:
-        planner = make_planner(*(sizes.copy() for sizes in lengths.values()))
-        for spec in Dealer(planner.plan(0), 8, planner.accumulation(8)).specs(0):
-            collator[spec]
-
-    with tempfile.TemporaryDirectory(dir=arguments["cache_dir"]) as folder:
-        collator = synthetic_collator(split, lengths, Path(folder))
-        tracemalloc.start()
-        work()
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return {
-            "pairs": len(drawn),
-            "seconds": median_time(work),
-            "bytes_a_pair": peak / len(drawn),
-        }
+def at_scale(arguments: dict[str, Any], times: int, rank: int = 0) -> dict[str, Any]:
+    """The corpus listed so many times, on 8 ranks. Rank 1 starts while rank 0 is at work."""
+    scaled = {"train": [arguments["train"]] * times, "batching": SHAPES.batching}
+    module = TranslationDataModule(**arguments | scaled)
+    before, start = private_mb(), time.perf_counter()
+    with PeakMemory(private_mb) as peak:
+        loader = module.loader(rank=rank, world_size=8)
+        batches = iter(loader)
+        next(batches)
+        first = time.perf_counter() - start
+        further = None if rank else isolated(at_scale, arguments=arguments, times=times, rank=1)
+        sum(1 for _ in batches)
+    pairs = loader.planner.pairs
+    return {
+        "pairs": pairs,
+        "first": first,
+        "bytes_a_pair": (peak.mb - before) * 1e6 / pairs,
+        "further": further,
+    }

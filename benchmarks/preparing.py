@@ -1,21 +1,17 @@
 """From text to prepared data."""
 
+import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from benchmarks.measuring import PeakMemory, timed
+from benchmarks.texts import lines_of
 
 VOCAB_SIZE = 37000
-
-
-def lines_of(path: str) -> Iterator[str]:
-    with Path(path).open(encoding="utf-8", newline="\n") as file:
-        yield from (line.rstrip("\n") for line in file)
 
 
 def seqdm_prepare(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -45,27 +41,30 @@ def seqdm_prepare(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def datasets_map(files: list[str], tokenizer_file: str, folder: str) -> dict[str, Any]:
-    """The usual recipe: load both files, then a batched map, with tokenizers on every core."""
+    """The usual recipe: load the tokenizer and both files, then a batched map on every core."""
     import datasets
+    from sentencepiece import SentencePieceProcessor
     from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_file(tokenizer_file)
+    start = time.perf_counter()
+    if tokenizer_file.endswith(".model"):
+        ids_of = SentencePieceProcessor(tokenizer_file).encode
+    else:
+        tokenizer = Tokenizer.from_file(tokenizer_file)
+
+        def ids_of(texts: list[str]) -> list[list[int]]:
+            return [item.ids for item in tokenizer.encode_batch_fast(texts)]
 
     def encode(rows: dict[str, list[str]]) -> dict[str, list[list[int]]]:
-        return {
-            f"{side}_ids": [item.ids for item in tokenizer.encode_batch_fast(texts)]
-            for side, texts in rows.items()
-        }
+        return {f"{side}_ids": ids_of(texts) for side, texts in rows.items()}
 
-    def work() -> None:
-        sides = [
-            datasets.Dataset.from_text(path, cache_dir=folder).rename_column("text", side)
-            for side, path in zip(("source", "target"), files, strict=True)
-        ]
-        both = datasets.concatenate_datasets(sides, axis=1)
-        both.map(encode, batched=True, remove_columns=both.column_names)
-
-    return {"seconds": timed(work)}
+    sides = [
+        datasets.Dataset.from_text(path, cache_dir=folder).rename_column("text", side)
+        for side, path in zip(("source", "target"), files, strict=True)
+    ]
+    both = datasets.concatenate_datasets(sides, axis=1)
+    both.map(encode, batched=True, remove_columns=both.column_names)
+    return {"seconds": time.perf_counter() - start}
 
 
 def train_on_everything(files: list[str], tokenizer_file: str) -> dict[str, Any]:
@@ -82,6 +81,26 @@ def train_on_everything(files: list[str], tokenizer_file: str) -> dict[str, Any]
     seconds = timed(lambda: tokenizer.train_from_iterator(texts, trainer))
     tokenizer.save(tokenizer_file)
     return {"seconds": seconds}
+
+
+def on_ranks(arguments: dict[str, Any], nodes: int) -> dict[str, Any]:
+    """Each rank's CPU seconds in `python -m seqdm prepare`, one to a node on loopback."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    run = [sys.executable, "-m", "torch.distributed.run", f"--nnodes={nodes}"]
+    run += ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    flags = [f"--{name}={value}" for name, value in arguments.items()]
+    started = [
+        subprocess.Popen(
+            [*run, f"--node-rank={at}", "-m", "benchmarks.rank", "prepare", *flags],
+            stdout=subprocess.PIPE,
+        )
+        for at in range(nodes)
+    ]
+    seconds = [float(node.communicate()[0].split()[-1]) for node in started]
+    [manifest] = Path(arguments["cache_dir"]).glob("corpora/*/manifest.json")
+    return {"cpu_seconds": seconds, "manifest": manifest.read_text()}
 
 
 def count_tokens(files: list[str], tokenizer_files: list[str], step: int) -> dict[str, Any]:

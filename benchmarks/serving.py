@@ -10,7 +10,6 @@ import numpy as np
 import psutil
 import torch
 from lightning.pytorch import LightningModule, Trainer
-from torch.nn.utils.rnn import pad_sequence
 
 from benchmarks.measuring import timed
 from seqdm import Batch, TranslationDataModule
@@ -19,68 +18,44 @@ BATCHES = 2000
 
 
 def throughput(arguments: dict[str, Any], tokenizer_file: str) -> dict[str, Any]:
-    """Real tokens a second, for the same pairs in the same batches. Peers get their plan free."""
+    """Real tokens a second, for the same pairs in the same batches."""
     from transformers import DataCollatorForSeq2Seq, PreTrainedTokenizerFast
 
     torch.set_num_threads(1)
-    module = TranslationDataModule(**arguments)
-    loader = module.train_dataloader()
-    plan, tokens = [], 0
+    loader = TranslationDataModule(**arguments).train_dataloader()
+    # The peer is given each batch's rows as lists in memory: it neither plans nor reads.
+    features, tokens = [], 0
     for batch in islice(loader, 1, BATCHES + 1):
-        plan.append(batch.indices.tolist())
-        tokens += int(batch.source_lengths.sum()) + batch.num_labels
-    store = loader.split.corpora[0].store
+        features.append(_features(batch))
+        tokens += int(batch.source_lengths.sum() + batch.target_lengths.sum())
+    tokenizer = PreTrainedTokenizerFast(tokenizer_file=tokenizer_file, pad_token="<pad>")
+    collator = DataCollatorForSeq2Seq(tokenizer)
 
     def seqdm() -> float:
         batches = iter(loader)
         next(batches)  # planning is measured on its own
         return timed(lambda: sum(1 for _ in islice(batches, BATCHES)))
 
-    # As if bos and eos were stored, which spares this peer from adding them.
-    arrays = [(store[f"{side}.ids"], store[f"{side}.offsets"]) for side in store.sides]
-
-    def with_pad_sequence() -> None:
-        for rows in plan:
-            source, target = (
-                pad_sequence(
-                    [
-                        torch.from_numpy(ids[offsets[row] : offsets[row + 1] + 2].astype(np.int64))
-                        for row in rows
-                    ],
-                    batch_first=True,
-                    padding_value=2,
-                )
-                for ids, offsets in arrays
-            )
-            _ = (
-                source == 2,
-                target[:, :-1] == 2,
-                target[:, 1:].masked_fill(target[:, 1:] == 2, -100),
-            )
-
-    # From lists already in memory, which spares this peer from reading them.
-    tokenizer = PreTrainedTokenizerFast(tokenizer_file=tokenizer_file, pad_token="<pad>")
-    collator = DataCollatorForSeq2Seq(tokenizer)
-    features = [
-        [
-            {
-                "input_ids": [0, *store.ids("source", row).tolist(), 1],
-                "labels": [*store.ids("target", row).tolist(), 1],
-            }
-            for row in rows
-        ]
-        for rows in plan
-    ]
-
     def with_transformers() -> None:
         for rows in features:
             collator(rows)
 
     gc.freeze()  # or every side would pay for collections that walk those lists
-    # In turns, so that a slow spell of the machine hits all three.
-    rounds = [(seqdm(), timed(with_pad_sequence), timed(with_transformers)) for _ in range(7)]
-    names = ("seqdm", "pad_sequence", "transformers")
-    return dict(zip(names, (tokens / np.median(rounds, axis=0)).tolist(), strict=True))
+    # In turns, so that a slow spell of the machine hits both.
+    rounds = [(seqdm(), timed(with_transformers)) for _ in range(7)]
+    ours, theirs = (tokens / np.median(rounds, axis=0)).tolist()
+    return {"seqdm": ours, "transformers": theirs}
+
+
+def _features(batch: Batch) -> list[dict[str, list[int]]]:
+    inputs = (batch.source_ids, batch.source_lengths)
+    if batch.decoder_only:
+        inputs = (batch.target_ids, batch.target_lengths)
+    columns = (*inputs, batch.labels, batch.target_lengths)
+    return [
+        {"input_ids": ids[:size], "labels": labels[:count]}
+        for ids, size, labels, count in zip(*(one.tolist() for one in columns), strict=True)
+    ]
 
 
 class _Idle(LightningModule):

@@ -1,6 +1,5 @@
 """Split stored subwords into smaller ones that spell the same text."""
 
-import json
 import math
 import re
 from functools import cache
@@ -77,7 +76,7 @@ def _splits(encoder: Encoder) -> dict[str, tuple[str, str]]:
         score = encoder.library.get_score
         return _likeliest({piece: score(at) for at, piece in enumerate(encoder.pieces)})
     assert isinstance(encoder, StandardEncoder)
-    model = json.loads(encoder.standard.to_str())["model"]
+    model = encoder.config["model"]
     if model["type"] == "Unigram":
         return _likeliest(dict(model["vocab"]))
     skip = len(model.get("continuing_subword_prefix") or "")

@@ -20,14 +20,7 @@ FORMAT = 1  # of the scores' file
 class Scorer:
     """Scores a model's outputs in any loop. Every rank adds its own, and then calls `compute`.
 
-    Args:
-        loader: From `dm.loader`, for val, test or predict.
-        output_dir: A folder for `SPLIT.NAME.txt`, with one line for each input line, and for the
-            scores in `SPLIT.NAME.scores.json`.
-        metrics: Any of "bleu", "chrf", "chrf++", "ter" and "exact_match", torchmetrics objects, and
-            functions of (outputs, references) or their import paths. A dict gives them names.
-        bleu_tokenizer: sacrebleu's tokenizer for BLEU. Default: by each corpus's target language.
-        postprocess: Changes each output before it is scored and written, as a detokenizer does.
+    `loader` is from `dm.loader`, for val, test or predict. Evaluator describes the other arguments.
 
     Attributes:
         outputs: After `compute`, the texts in input order.

@@ -28,9 +28,8 @@ def parts(
     split: PlannedSplit, planner: Planner, epoch: int, first_update: int = 0
 ) -> Iterator[Part]:
     if split.augmenter is None:
-        return iter(
-            [Part(0, planner.plan(epoch), split.collator, split.lengths, split.firsts[:-1])]
-        )
+        whole = Part(0, planner.plan(epoch), split.collator, split.lengths, split.firsts[:-1])
+        return iter([whole])
     return (
         _augmented(split, planner, window, epoch) for window in planner.windows(epoch, first_update)
     )
@@ -43,11 +42,10 @@ def _augmented(split: PlannedSplit, planner: Planner, window: Window, epoch: int
     forms = [split.augmenter.both_forms(at, rows - split.firsts[at], epoch) for at, rows in shares]
     corpora, allowed = [corpus for corpus, _ in forms], np.concatenate([fits for _, fits in forms])
     counts = np.array([len(corpus) // 2 for corpus in corpora])
-    plain = np.arange(len(pairs)) + np.repeat(np.cumsum(counts) - counts, counts)
-    changed, lengths = (
-        plain + np.repeat(counts, counts),
-        lengths_of(corpora, split.layout, np.uint32),
-    )
+    # Each corpus holds its pairs plain, and then the same changed.
+    before, lengths = np.cumsum(counts) - counts, lengths_of(corpora, split.layout, np.uint32)
+    plain = np.arange(len(pairs)) + np.repeat(before, counts)
+    changed = plain + np.repeat(counts, counts)
 
     def fits(budget: int) -> np.ndarray:
         return split.shapes.fits(lengths.source[changed], lengths.target[changed], budget)
@@ -66,7 +64,7 @@ def _augmented(split: PlannedSplit, planner: Planner, window: Window, epoch: int
         order = served[plan.order]
         labels = np.add.reduceat(lengths.labels[order].astype(np.int64), plan.bounds[:-1])
         plan = replace(plan, order=order, labels=labels)
-    firsts, collator = (2 * (np.cumsum(counts) - counts)).tolist(), Collator(corpora, split.layout)
+    firsts, collator = (2 * before).tolist(), Collator(corpora, split.layout)
     return Part(window.updates.start, plan, collator, lengths, firsts, int((chosen == plain).sum()))
 
 

@@ -4,7 +4,6 @@ import json
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from tokenizers import pre_tokenizers
 
 from seqdm.tokenization.splitting import MARKS_PATTERN
 from seqdm.tokenization.standard import StandardEncoder
@@ -24,8 +23,8 @@ def share_of_marks(texts: pa.Array | pa.ChunkedArray) -> float:
 
 def splits_at_marks(vocabulary: Vocabulary, side: str) -> bool:
     encoder = vocabulary.encoder(side)
-    splitter = isinstance(encoder, StandardEncoder) and encoder.standard.pre_tokenizer
-    return isinstance(splitter, pre_tokenizers.ByteLevel) and splitter.use_regex
+    splitter = isinstance(encoder, StandardEncoder) and encoder.config["pre_tokenizer"]
+    return bool(splitter and splitter["type"] == "ByteLevel" and splitter["use_regex"])
 
 
 def keeps_marks(vocabulary: Vocabulary) -> bool:

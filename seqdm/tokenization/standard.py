@@ -2,8 +2,9 @@
 
 import json
 from functools import cached_property
+from typing import Any
 
-from tokenizers import Tokenizer, models
+from tokenizers import Tokenizer
 
 from seqdm.errors import SeqdmError
 from seqdm.tokenization.encoder import HIDDEN_START, Encoder, Shortcut, hidden_name
@@ -22,20 +23,25 @@ class StandardEncoder(Encoder):
         return Tokenizer.from_str(self._json)
 
     @cached_property
+    def config(self) -> dict[str, Any]:
+        """Parsed, which is much quicker than loading it."""
+        return json.loads(self._json)
+
+    @cached_property
     def ids(self) -> dict[str, int]:
-        return self.standard.get_vocab()
+        vocab = self.config["model"]["vocab"]
+        if isinstance(vocab, list):
+            vocab = {token: at for at, (token, _) in enumerate(vocab)}
+        return vocab | {token["content"]: token["id"] for token in self.config["added_tokens"]}
 
     @cached_property
     def specials(self) -> dict[str, int]:
-        added = self.standard.get_added_tokens_decoder().items()
-        return {token.content: number for number, token in added if token.special}
+        added = self.config["added_tokens"]
+        return {token["content"]: token["id"] for token in added if token["special"]}
 
     @property
     def whole_words(self) -> bool:
-        return isinstance(self.standard.model, models.WordLevel)
-
-    def token_id(self, token: str) -> int | None:
-        return self.standard.token_to_id(token)
+        return self.config["model"]["type"] == "WordLevel"
 
     def decode(self, rows: list[list[int]], *, keep_specials: bool = False) -> list[str]:
         return self.standard.decode_batch(rows, skip_special_tokens=not keep_specials)
@@ -51,23 +57,30 @@ class StandardEncoder(Encoder):
     def _literal_json(self) -> str:
         # Renaming the special tokens hides them from the model's own vocabulary too, where word
         # and unigram models would find them whatever `encode_special_tokens` says.
-        config = json.loads(self._json)
         hidden = {token: hidden_name(number) for token, number in self.specials.items()}
-        for token in config["added_tokens"]:
-            if token["special"]:
-                token.update(content=hidden[token["content"]], normalized=False)
-        model = config["model"]
+        added = [
+            token | {"content": hidden[token["content"]], "normalized": False}
+            if token["special"]
+            else token
+            for token in self.config["added_tokens"]
+        ]
+        model = dict(self.config["model"])
         if isinstance(model["vocab"], dict):
             model["vocab"] = {hidden.get(token, token): at for token, at in model["vocab"].items()}
         else:
-            model["vocab"] = [[hidden.get(token, token), score] for token, score in model["vocab"]]
+            model["vocab"] = [
+                [hidden[piece[0]], piece[1]] if piece[0] in hidden else piece
+                for piece in model["vocab"]
+            ]
         if model.get("unk_token") in hidden:
             model["unk_token"] = hidden[model["unk_token"]]
         if "merges" in model:
             model["merges"] = [
                 pair for pair in model["merges"] if hidden.keys().isdisjoint((*pair, "".join(pair)))
             ]
-        return json.dumps(config | {"post_processor": None})
+        return json.dumps(
+            self.config | {"added_tokens": added, "model": model, "post_processor": None}
+        )
 
     @cached_property
     def literal(self) -> Tokenizer:
@@ -86,7 +99,7 @@ class StandardEncoder(Encoder):
         return [encoding.ids for encoding in encodings]
 
     def shortcuts(self) -> list[Shortcut]:
-        config, normalizer = json.loads(self._json), self.literal.normalizer
+        config, normalizer = self.config, self.literal.normalizer
         # An added token ends a stretch of text, so the word after it may count as a first one.
         added = {token["id"] for token in config["added_tokens"] if not token["special"]}
 
