@@ -62,14 +62,12 @@ class Table:
             "t5-small": hf_hub_download(T5, "tokenizer.json"),
             "xlm-roberta-base": hf_hub_download(XLMR, "tokenizer.json"),
             "t5-small's SentencePiece model": hf_hub_download(T5, "spiece.model"),
+            "37,000 words": self._trained(self.some, kind="word"),
         }
         for count in (self.some_pairs, self.some_pairs // 5):
             prefix = self._first(count)
             for name, file in given.items():
                 yield self._beside_map(f"{count:,} pairs, {name}", prefix, Path(file))
-            ours = self._prepare(prefix, kind="word")["seconds"]
-            theirs = self._mapped(prefix, self._tokenizer_in("last"))
-            yield faster(f"{count:,} pairs, words, counted too", ours, "`datasets.map`", theirs)
 
     def scripts(self) -> Iterator[Row]:
         if not self.data:
@@ -79,14 +77,14 @@ class Table:
             "NTREX and Multi30k in all directions (lines 8 and 6 times)": texts.every_direction(
                 news, captions
             ),
+            "the same (lines 40 and 12 times)": texts.every_direction(*[news] * 5, *[captions] * 2),
             "NTREX alone (lines 40 times)": texts.every_direction(news) * 5,
             "NTREX and Multi30k (no line twice)": texts.every_line_once(news, captions),
         }
         for at, (name, pairs) in enumerate(corpora.items()):
             prefix = texts.write_aligned(self.work / f"scripts{at}", self.langs, pairs)
-            self._prepare(prefix)
-            tokenizer = shutil.copy(self._tokenizer_in("last"), f"{prefix}.json")
-            yield self._beside_map(f"{len(pairs):,} pairs of {name}, BPE", prefix, Path(tokenizer))
+            title = f"{len(pairs):,} pairs of {name}, BPE"
+            yield self._beside_map(title, prefix, self._trained(prefix))
         pairs = texts.spliced_japanese(self.data, 300_000)
         cold = self._prepare(texts.write_aligned(self.work / "japanese", self.langs, pairs))
         title = f"Cold start, {cold['pairs']:,} pairs of spliced Japanese, BPE"
@@ -233,6 +231,10 @@ class Table:
             train, "last", tokenization={"pretrained": pretrained, **options}
         )
         return isolated(preparing.seqdm_prepare, arguments=arguments)
+
+    def _trained(self, prefix: Path, **options: str) -> Path:
+        self._prepare(prefix, None, **options)
+        return self._tokenizer_in("last").rename(f"{prefix}.json")
 
     def _map(self, prefix: Path, tokenizer: Path) -> float:
         given = {"files": self._files(prefix), "tokenizer_file": tokenizer}

@@ -23,6 +23,6 @@ model:
 evaluator:
   metrics: [bleu, chrf]
 trainer:
-  max_steps: 3000
+  max_steps: 6000
   limit_val_batches: 0
   gradient_clip_val: 1.0

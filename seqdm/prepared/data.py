@@ -27,7 +27,7 @@ from seqdm.prepared.settings import Settings
 from seqdm.prepared.store import Store
 from seqdm.prepared.truncation import cuts
 from seqdm.prepared.vocabularies import obtain_vocabulary
-from seqdm.prepared.writer import Spread, store_in_memory, write_store
+from seqdm.prepared.writer import Spread, in_threads, store_in_memory, write_store
 from seqdm.tokenization.vocabulary import Vocabulary
 
 
@@ -40,7 +40,7 @@ class PreparedData:
         splits: Iterable[str] = (),
         vocabulary: Vocabulary | None = None,
         held_out_seed: int | None = None,
-        spread: Spread = map,
+        spread: Spread = in_threads,
     ) -> None:
         """Encodes `splits` now, and the others when they are asked for.
 

@@ -1,6 +1,7 @@
 """Encode a corpus shard by shard into flat files, going on from an interrupted run."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
@@ -19,8 +20,20 @@ from seqdm.prepared.store import Store
 from seqdm.records import read_record, write_record
 
 JOURNAL = ".journal.json"
-# `map`, or the same on several ranks.
+_THREADS = 2  # the tokenizer has threads of its own, and the rest mostly needs Python's lock
+# As `map`, in threads or on several ranks.
 Spread = Callable[[Callable[[Task], Shard], Iterable[Task]], Iterator[Shard]]
+
+
+def in_threads(encode: Callable[[Task], Shard], tasks: Iterable[Task]) -> Iterator[Shard]:
+    """While the caller's thread reads the next task."""
+    waiting: deque[Future[Shard]] = deque()
+    with ThreadPoolExecutor(_THREADS) as pool:
+        for task in tasks:
+            waiting.append(pool.submit(encode, task))
+            if len(waiting) > _THREADS:
+                yield waiting.popleft().result()
+        yield from (shard.result() for shard in waiting)
 
 
 def write_store(
@@ -38,7 +51,7 @@ def write_store(
     tasks = _Tasks(chunks if numbers is None else picked(chunks, numbers), files.pairs)
     title, done = f"Encoding {corpus.split} {corpus.name}", files.pairs
     progress = tqdm(desc=title, unit=" pairs", unit_scale=True, initial=done, delay=0.5)
-    # One shard is written and synced while the next is encoded.
+    # One shard is written and synced while the next ones are encoded.
     with progress, ThreadPoolExecutor(1) as background:
         writing: Future[None] | None = None
         for shard in spread(partial(encode_shard, rendering, keeps_text), tasks):

@@ -11,7 +11,7 @@ from seqdm.planning.shapes import Bucket
 from seqdm.prepared.checks import review
 from seqdm.prepared.data import PreparedData
 from seqdm.prepared.settings import Settings
-from seqdm.prepared.writer import Spread
+from seqdm.prepared.writer import Spread, in_threads
 from seqdm.serving import held_out
 from seqdm.serving.loader import Loader
 from seqdm.serving.options import Loading
@@ -65,7 +65,9 @@ class LoaderFactory:
             self._data = self._open(())
         return self._data
 
-    def prepare(self, splits: Sequence[str], *, warn: bool = True, spread: Spread = map) -> None:
+    def prepare(
+        self, splits: Sequence[str], *, warn: bool = True, spread: Spread = in_threads
+    ) -> None:
         """Look at the inputs afresh, and encode and check these splits."""
         self.close()
         self._data, self._splits = None, {}
@@ -179,7 +181,7 @@ class LoaderFactory:
         saved = held_out.seed_in(self._bound.loaded) if self.settings.val_share else None
         return self.settings.seed if saved is None else saved
 
-    def _open(self, splits: Iterable[str], spread: Spread = map) -> PreparedData:
+    def _open(self, splits: Iterable[str], spread: Spread = in_threads) -> PreparedData:
         vocabulary, seed = self._bound.vocabulary, self._held_out_seed()
         return PreparedData(self.settings, splits, vocabulary, seed, spread)
 

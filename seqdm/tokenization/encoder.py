@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 from abc import ABC, abstractmethod
 from functools import cached_property
 from itertools import chain
@@ -32,7 +33,9 @@ class Shortcut(Protocol):
 class Encoder(ABC):
     """Encodes text as text: a literal `<eos>` in it never becomes the control id."""
 
-    _shortcuts: list[Shortcut] | None = None
+    def __init__(self) -> None:
+        self._shortcuts: list[Shortcut] | None = None
+        self._lock = threading.Lock()
 
     @property
     def whole_words(self) -> bool:
@@ -67,14 +70,16 @@ class Encoder(ABC):
         return self.ids.get(token)
 
     def encode(self, texts: pa.Array) -> Encoded:
-        if self._shortcuts is None and texts.nbytes >= _SHORTCUTS_FROM_BYTES:
-            plain = os.environ.get("SEQDM_ENCODER") == "tokenizers"
-            self._shortcuts = [] if plain else self.shortcuts()
-        while self._shortcuts and len(texts):
-            if encoded := self._encode_by(self._shortcuts[0], texts):
+        """Several threads may call it at once."""
+        with self._lock:
+            if self._shortcuts is None and texts.nbytes >= _SHORTCUTS_FROM_BYTES:
+                plain = os.environ.get("SEQDM_ENCODER") == "tokenizers"
+                self._shortcuts = [] if plain else self.shortcuts()
+        while len(texts) and (shortcuts := self._shortcuts):
+            if encoded := self._encode_by(shortcuts[0], texts):
                 return encoded
-            del self._shortcuts[0]
-        return self._encode_plainly(texts)
+            self._shortcuts = shortcuts[1:]
+        return self.encode_plainly(texts)
 
     def _encode_by(self, shortcut: Shortcut, texts: pa.Array) -> Encoded | None:
         """None if a spot check fails."""
@@ -82,7 +87,7 @@ class Encoder(ABC):
             return None
         (ids, lengths), left = result
         if len(left):
-            ids, lengths = with_rows((ids, lengths), left, self._encode_plainly(texts.take(left)))
+            ids, lengths = with_rows((ids, lengths), left, self.encode_plainly(texts.take(left)))
         spread = np.linspace(0, len(texts) - 1, _CHECKED_ROWS).astype(np.int64)
         # The most finely split rows hold the rarest characters, where encoders differ first.
         density = lengths / (np.diff(bytes_and_offsets(texts)[1]) + 8)
@@ -97,7 +102,7 @@ class Encoder(ABC):
                 return None
         return ids, lengths
 
-    def _encode_plainly(self, texts: pa.Array) -> Encoded:
+    def encode_plainly(self, texts: pa.Array) -> Encoded:
         ids, lengths = [np.zeros(0, np.uint32)], [np.zeros(0, np.int64)]
         for start in range(0, len(texts), _LIST_ROWS):
             rows = self.encode_list(texts[start : start + _LIST_ROWS].to_pylist())

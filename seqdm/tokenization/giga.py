@@ -1,6 +1,7 @@
 """Encode with gigatoken, which is many times quicker for the tokenizers that it supports."""
 
 import sys
+import threading
 import unicodedata
 from typing import Any
 
@@ -22,11 +23,13 @@ class Gigatoken:
     def __init__(self, tokenizer_json: str) -> None:
         self._json, self._bytes = tokenizer_json, 0
         self._loaded: Any = None
+        self._lock = threading.Lock()
 
     def encode(self, texts: pa.Array) -> tuple[Encoded, np.ndarray] | None:
         data, offsets = bytes_and_offsets(texts)
         try:
-            encoded = self._encode(data, offsets)
+            with self._lock:
+                encoded = self._encode(data, offsets)
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # a Rust panic is no Exception
@@ -56,12 +59,14 @@ def _rows_with_recent_characters(data: np.ndarray, offsets: np.ndarray) -> np.nd
     Whether it counts as a letter decides where a word ends. No sample would find so rare a row.
     """
     starts = np.flatnonzero(data >= 0xE0)
-    lead, second, third, fourth = (
-        data.take(starts + step, mode="clip").astype(np.int32) for step in range(4)
-    )
-    points = (lead & 0x0F) << 12 | (second & 0x3F) << 6 | third & 0x3F
-    points = np.where(lead >= 0xF0, points << 6 | fourth & 0x3F, points)
-    for point in np.unique(points[_verdicts[points] == _UNKNOWN]).tolist():
+    fours = np.ndarray(len(data), "<u4", np.append(data, np.zeros(4, np.uint8)), strides=(1,))
+    code = fours[starts]
+    points = (code & 0x0F) << 12 | (code & 0x3F00) >> 2 | code >> 16 & 0x3F
+    astral = np.flatnonzero(data.take(starts) >= 0xF0)
+    points[astral] = points[astral] << 6 | code[astral] >> 24 & 0x3F
+    unsettled = np.flatnonzero(_verdicts.take(points) != _SETTLED)
+    starts, points = starts[unsettled], points[unsettled]
+    for point in np.unique(points).tolist():
         # Unicode 3.2 is the one old table that Python keeps. Symbols, emoji among them, split
         # as unknown characters do, so they are safe.
         new = unicodedata.ucd_3_2_0.category(chr(point)) == "Cn"

@@ -6,8 +6,13 @@ import re
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from seqdm.errors import SeqdmError
 from seqdm.tokenization.encoder import HIDDEN_START, Encoder, Shortcut, hidden_name
+from seqdm.tokenization.ragged import Encoded
 from seqdm.tokenization.ties import MOST_TOKENS, Ties
 from seqdm.tokenization.wordwise import Wordwise
 
@@ -37,6 +42,7 @@ def processor(model: bytes, name: object = "The SentencePiece model") -> Any:
 
 class PieceEncoder(Encoder):
     def __init__(self, stored: str) -> None:
+        super().__init__()
         self._config = json.loads(stored)
         self.model = base64.b64decode(self._config["sentencepiece"])
         self._unk = self.ids[self._config["unk"]]
@@ -61,6 +67,13 @@ class PieceEncoder(Encoder):
     def _id_of_piece(self) -> list[int]:
         return list(map(self._id_as_text, self.pieces))
 
+    @cached_property
+    def _renumbers(self) -> bool:
+        """Whether any text gets other ids than the library's."""
+        control = self.library.is_control
+        same = all(new == old or control(old) for old, new in enumerate(self._id_of_piece))
+        return not same or bool(self.ids.keys() - self.pieces - self.specials.keys())
+
     def _id_as_text(self, piece: str) -> int:
         return self._unk if piece in self.specials else self.ids.get(piece, self._unk)
 
@@ -73,11 +86,17 @@ class PieceEncoder(Encoder):
             rows = self.library.encode(texts)
         except (TypeError, RuntimeError):
             raise SeqdmError("Only strings of valid Unicode can be encoded.") from None
-        unk, ids = self.library.unk_id(), self._id_of_piece
-        return [
-            self._encode_one(text) if unk in row or _is_marked(text) else [ids[at] for at in row]
-            for text, row in zip(texts, rows, strict=True)
-        ]
+        if self._renumbers:
+            unk, ids = self.library.unk_id(), self._id_of_piece
+            pairs = zip(texts, rows, strict=True)
+            rows = [
+                self._encode_one(text) if unk in row else [ids[at] for at in row]
+                for text, row in pairs
+            ]
+        for at, text in enumerate(texts):
+            if HIDDEN_START in text or text.startswith(">>"):
+                rows[at] = self._encode_one(text)
+        return rows
 
     def _encode_one(self, text: str) -> list[int]:
         """By spelling, since a dictionary may know a piece that this side's model does not."""
@@ -96,13 +115,15 @@ class PieceEncoder(Encoder):
         spaced = "▁" in self.pieces and self.library.normalize("a") == "▁a"
         if crossing or not spaced or not _BUILT_IN_RULES.search(self.model):
             return []
-        ties = Ties(self.library)
+        ties = Ties(self.library, self.pieces)
 
-        def trusts(words: list[str], _: list[list[int]]) -> list[bool]:
-            tied = ties.among(words)
-            return [not (word in tied or _is_marked(word)) for word in words]
+        def doubts(words: pa.Array, _: Encoded) -> np.ndarray:
+            codes = np.flatnonzero(pc.starts_with(words, ">>"))
+            return np.union1d(codes, ties.among(words.to_pylist()))
 
-        return [Wordwise(self.encode_list, self.library.normalize, trusts, MOST_TOKENS)]
+        return [
+            Wordwise(self.encode_plainly, self.library.normalize, doubts, most_tokens=MOST_TOKENS)
+        ]
 
     def decode(self, rows: list[list[int]], *, keep_specials: bool = False) -> list[str]:
         if keep_specials:
@@ -116,7 +137,3 @@ class PieceEncoder(Encoder):
     def with_specials(self, tokens: list[str]) -> str:
         ids = self.ids | {token: at for at, token in enumerate(tokens, self.size)}
         return json.dumps(self._config | {"ids": ids, "specials": [*self.specials, *tokens]})
-
-
-def _is_marked(text: str) -> bool:
-    return HIDDEN_START in text or text.startswith(">>")

@@ -129,17 +129,20 @@ def _roles(tokenizer: Tokenizer, config: dict[str, Any]) -> dict[str, str]:
     head, tail = template(tokenizer)
     ends = (("bos", head[:1]), ("eos", tail[-1:]))
     roles = {role: tokenizer.id_to_token(ids[0]) for role, ids in ends if ids}
-    ids = tokenizer.get_vocab()
     added = [token.content for token in tokenizer.get_added_tokens_decoder().values()]
-    roles |= find_roles(added or sorted(ids, key=ids.get), None)
-    if getattr(tokenizer.model, "unk_token", None) in ids:
+    roles |= find_roles(added or sorted(tokenizer.get_vocab(), key=tokenizer.token_to_id), None)
+
+    def has(token: object) -> bool:
+        return isinstance(token, str) and tokenizer.token_to_id(token) is not None
+
+    if has(getattr(tokenizer.model, "unk_token", None)):
         roles["unk"] = tokenizer.model.unk_token
     for role in ROLES:
         number, name = config.get(f"{role}_token_id"), config.get(f"{role}_token")
         if isinstance(number, int) and number >= 0 and tokenizer.id_to_token(number):
             roles[role] = tokenizer.id_to_token(number)
         name = families.token_name(name)
-        if name in ids:
+        if has(name):
             roles[role] = name
     return roles
 

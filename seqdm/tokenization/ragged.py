@@ -14,6 +14,11 @@ def bytes_and_offsets(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return np.frombuffer(data, np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
 
 
+def from_offsets(kind: pa.DataType, data: np.ndarray, offsets: np.ndarray) -> pa.Array:
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(kind, len(offsets) - 1, buffers)
+
+
 def take_rows(values: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """Those stretches, end to end."""
     places = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
@@ -30,3 +35,9 @@ def with_rows(old: Encoded, rows: np.ndarray, new: Encoded) -> Encoded:
     merged = np.empty(len(slots), ids.dtype)
     merged[slots], merged[~slots] = new[0], ids[np.repeat(~replaced, lengths)]
     return merged, new_lengths
+
+
+def rows_having(encoded: Encoded, wanted: list[int]) -> np.ndarray:
+    ids, lengths = encoded
+    before = np.searchsorted(np.flatnonzero(np.isin(ids, wanted)), lengths.cumsum())
+    return np.flatnonzero(np.diff(before, prepend=0))

@@ -44,6 +44,21 @@ def parts_at_spaces(config: dict[str, Any]) -> bool:
     )
 
 
+def space_mark(config: dict[str, Any]) -> str | None:
+    """What a space becomes, at the start of the next word's first token."""
+    match _steps(config["pre_tokenizer"], "pretokenizers"):
+        case [{"type": "Metaspace"}]:
+            return "▁"
+        case [
+            {"type": "WhitespaceSplit"},
+            {"type": "Metaspace", "prepend_scheme": "always"} as last,
+        ]:
+            return last["replacement"]
+        case [{"type": "ByteLevel"}] | [{"behavior": "Isolated"}, {"type": "ByteLevel"}]:
+            return "Ġ"
+    return None
+
+
 def _steps(step: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
     if step and step["type"] == "Sequence":
         return [inner for part in step[key] for inner in _steps(part, key)]

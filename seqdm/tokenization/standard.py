@@ -4,17 +4,21 @@ import json
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 from tokenizers import Tokenizer
 
 from seqdm.errors import SeqdmError
-from seqdm.tokenization.encoder import HIDDEN_START, Encoder, Shortcut, hidden_name
+from seqdm.tokenization.encoder import Encoder, Shortcut, hidden_name
 from seqdm.tokenization.giga import Gigatoken
-from seqdm.tokenization.splitting import parts_at_spaces
+from seqdm.tokenization.ragged import Encoded, rows_having
+from seqdm.tokenization.splitting import parts_at_spaces, space_mark
 from seqdm.tokenization.wordwise import Wordwise
 
 
 class StandardEncoder(Encoder):
     def __init__(self, tokenizer_json: str) -> None:
+        super().__init__()
         self._json = tokenizer_json
 
     @cached_property
@@ -44,7 +48,8 @@ class StandardEncoder(Encoder):
         return self.config["model"]["type"] == "WordLevel"
 
     def decode(self, rows: list[list[int]], *, keep_specials: bool = False) -> list[str]:
-        return self.standard.decode_batch(rows, skip_special_tokens=not keep_specials)
+        tokenizer = self.standard if keep_specials else self.literal  # which spares loading both
+        return tokenizer.decode_batch(rows, skip_special_tokens=not keep_specials)
 
     def with_specials(self, tokens: list[str]) -> str:
         tokenizer = Tokenizer.from_str(self._json)
@@ -99,20 +104,30 @@ class StandardEncoder(Encoder):
         return [encoding.ids for encoding in encodings]
 
     def shortcuts(self) -> list[Shortcut]:
-        config, normalizer = self.config, self.literal.normalizer
-        # An added token ends a stretch of text, so the word after it may count as a first one.
-        added = {token["id"] for token in config["added_tokens"] if not token["special"]}
-
-        def trusts(words: list[str], rows: list[list[int]]) -> list[bool]:
-            return [
-                HIDDEN_START not in word and added.isdisjoint(row)
-                for word, row in zip(words, rows, strict=True)
-            ]
-
         shortcuts: list[Shortcut] = []
-        if config["model"]["type"] == "BPE":
+        if self.config["model"]["type"] == "BPE":
             shortcuts.append(Gigatoken(self._literal_json))
-        if parts_at_spaces(config):
+        if parts_at_spaces(self.config):
+            normalizer = self.literal.normalizer
             normalize = normalizer.normalize_str if normalizer else str
-            shortcuts.append(Wordwise(self.encode_list, normalize, trusts))
+            starts = self._word_starts()
+            shortcuts.append(
+                Wordwise(
+                    self.encode_plainly, normalize, self._with_added_tokens, starts_word=starts
+                )
+            )
         return shortcuts
+
+    @cached_property
+    def _added(self) -> list[int]:
+        return [token["id"] for token in self.config["added_tokens"] if not token["special"]]
+
+    def _with_added_tokens(self, _: pa.Array, encoded: Encoded) -> np.ndarray:
+        """An added token ends a stretch of text, so the word after it may count as a first one."""
+        return rows_having(encoded, self._added)
+
+    def _word_starts(self) -> np.ndarray | None:
+        starts = np.full(self.size, self.whole_words)
+        if (mark := space_mark(self.config)) and mark in self.ids:
+            starts[[at for token, at in self.ids.items() if token.startswith(mark)]] = True
+        return starts if starts.any() and not self._added else None

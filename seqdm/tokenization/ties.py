@@ -4,7 +4,10 @@ The library sums a whole row's scores in float32. Between two splits that are al
 such as `P PP` and `PP P`, the rounding of that sum decides.
 """
 
+import re
 from typing import Any
+
+import numpy as np
 
 # So many tokens keep the sum below 4,096, where one addition is off by at most 1.2e-4. Two splits
 # of the longest word then drift apart by less than the margin.
@@ -14,8 +17,11 @@ _WORDS_AT_ONCE = 16  # one search costs as much as several more words in it
 
 
 class Ties:
-    def __init__(self, library: Any) -> None:
+    def __init__(self, library: Any, pieces: list[str]) -> None:
         self._library = library
+        # One unknown token stands for a whole run of characters, each with a score of its own.
+        known = "".join(piece for piece in pieces if len(piece) == 1)
+        self._unknown_run = re.compile(f"[^ {re.escape(known)}]{{2}}")
         self._scores = library.get_score(list(range(len(library))))
         try:
             library.nbest_encode("a", nbest_size=2)
@@ -23,17 +29,19 @@ class Ties:
         except RuntimeError:  # a BPE model, which sums nothing
             self._possible = False
 
-    def among(self, words: list[str]) -> set[str]:
+    def among(self, words: list[str]) -> np.ndarray:
+        """Their places."""
         starts = range(0, len(words) * self._possible, _WORDS_AT_ONCE)
-        return {word for at in starts for word in self._search(words[at : at + _WORDS_AT_ONCE])}
+        found = (self._search(words[at : at + _WORDS_AT_ONCE], at) for at in starts)
+        return np.array([at for places in found for at in places], np.int64)
 
-    def _search(self, words: list[str]) -> list[str]:
+    def _search(self, words: list[str], first: int) -> list[int]:
         text = " ".join(word.removeprefix(" ") for word in words)
         splits = self._library.nbest_encode(text, nbest_size=2)
         best, *second = (sum(map(self._scores.__getitem__, split)) for split in splits)
-        # One unknown token may stand for any number of characters, each with a score.
-        bounded = len(splits[0]) <= MOST_TOKENS and self._library.unk_id() not in splits[0]
+        bounded = len(splits[0]) <= MOST_TOKENS and not self._unknown_run.search(text)
         if bounded and not (second and best - second[0] < _MARGIN):
             return []
-        half = len(words) // 2
-        return self._search(words[:half]) + self._search(words[half:]) if half else words
+        if not (half := len(words) // 2):
+            return [first]
+        return self._search(words[:half], first) + self._search(words[half:], first + half)

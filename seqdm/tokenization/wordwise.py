@@ -4,76 +4,114 @@ That is exact only for a tokenizer in which nothing crosses a space, which its e
 for, and even then not for every word. A row with a doubtful word is left to the library.
 """
 
+import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from itertools import chain, compress, repeat
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqdm.tokenization.ragged import Encoded, bytes_and_offsets
+from seqdm.tokenization.encoder import HIDDEN_START
+from seqdm.tokenization.ragged import Encoded, bytes_and_offsets, from_offsets, take_rows, with_rows
 
-LONGEST_WORD = 64  # in characters. Longer ones seldom come again
-_MOST_WORDS = 500_000
-_WORDS_AT_ONCE = 4096
+_LONGEST_WORD = 64  # in characters. Longer ones seldom come again
+_MOST_WORDS = 200_000
+_WORDS_A_TEXT = 32
 # A word that is not the first of its row is encoded after this one.
 _ANCHOR = "a"
 
 
-@dataclass
 class Wordwise:
-    encode_list: Callable[[list[str]], list[list[int]]]
-    normalize: Callable[[str], str]
-    # From words and their ids, whether each has these ids in any row of at most `most_tokens`.
-    trusts: Callable[[list[str], list[list[int]]], list[bool]]
-    most_tokens: int | None = None
-    name: str = "Encoding by words"
-    # Each word, with the space before it: its ids' bytes, or None if it is doubtful.
-    _known: dict[str, bytes | None] = field(default_factory=dict)
+    name = "Encoding by words"
+
+    def __init__(
+        self,
+        encode: Callable[[pa.Array], Encoded],
+        normalize: Callable[[str], str],
+        doubts: Callable[[pa.Array, Encoded], np.ndarray],
+        *,
+        starts_word: np.ndarray | None = None,
+        most_tokens: float = np.inf,
+    ) -> None:
+        """`doubts` gives those of some words whose ids may depend on the rest of the row.
+
+        `starts_word`, by id, must hold for the first token of any word after a space.
+        """
+        self._encode, self._normalize, self._doubts = encode, normalize, doubts
+        self._starts_word, self._most_tokens = starts_word, most_tokens
+        self._anchor = len(encode(pa.array([_ANCHOR], pa.large_string()))[0])
+        # The words met, each with the space before it; their ids' bytes, or null; and in how
+        # many calls each was met.
+        self._words, self._ids = pa.array([], pa.large_string()), pa.array([], pa.large_binary())
+        self._counts, self._lock = np.zeros(0, np.int64), threading.Lock()
 
     def encode(self, texts: pa.Array) -> tuple[Encoded, np.ndarray]:
         words, firsts = _split_before_spaces(texts)
         coded = words.dictionary_encode()
-        each = self._look_up(coded.dictionary.to_pylist()).take(coded.indices)
+        with self._lock:
+            distinct = self._look_up(coded.dictionary)
+        each = distinct.take(coded.indices)
         data, offsets = bytes_and_offsets(each)
         lengths = np.diff(offsets[firsts]) // 4
-        left = lengths > (self.most_tokens or np.inf)
         # A row that starts with a space has no word before it to stand for the anchor.
-        left |= pc.starts_with(texts, " ").to_numpy(zero_copy_only=False)
-        if each.null_count:
-            doubtful = np.flatnonzero(each.is_null().to_numpy(zero_copy_only=False))
-            left[np.searchsorted(firsts, doubtful, "right") - 1] = True
+        left = (lengths > self._most_tokens) | _mask(pc.starts_with(texts, " "))
+        left[np.searchsorted(firsts, np.flatnonzero(_mask(each.is_null())), "right") - 1] = True
         return (data.view(np.uint32), lengths), np.flatnonzero(left)
 
-    def _look_up(self, words: list[str]) -> pa.Array:
-        if len(self._known) > _MOST_WORDS:
-            self._known.clear()
-        new = [word for word in words if word not in self._known and len(word) <= LONGEST_WORD]
-        for start in range(0, len(new), _WORDS_AT_ONCE):
-            self._learn(new[start : start + _WORDS_AT_ONCE])
-        return pa.array(list(map(self._known.get, words)), pa.large_binary())
+    def _look_up(self, words: pa.Array) -> pa.Array:
+        if len(self._words) > _MOST_WORDS:
+            kept = np.argsort(-self._counts, kind="stable")[: _MOST_WORDS // 2]
+            self._words, self._ids = self._words.take(kept), self._ids.take(kept)
+            self._counts = self._counts[kept]
+        known = len(self._words)
+        coded = pa.concat_arrays([self._words, words]).dictionary_encode()
+        numbers = coded.indices[known:]
+        counts = np.bincount(numbers, minlength=len(coded.dictionary))
+        counts[:known] += self._counts
+        ids = pa.concat_arrays([self._ids, self._learn(coded.dictionary[known:])])
+        self._words, self._ids, self._counts = coded.dictionary, ids, counts
+        return ids.take(numbers)
 
-    def _learn(self, words: list[str]) -> None:
-        self._known.update(zip(words, repeat(None)))
-        words = list(filter(self._ends_firmly, words))
-        anchor, *rows = self.encode_list(
-            [_ANCHOR, *(_ANCHOR + word if word[0] == " " else word for word in words)]
-        )
-        rows = [
-            row[len(anchor) :] if word[0] == " " else row
-            for word, row in zip(words, rows, strict=True)
-        ]
-        flat, sizes = np.fromiter(chain.from_iterable(rows), np.uint32), list(map(len, rows))
-        buffers = [None, pa.py_buffer(4 * np.cumsum([0, *sizes])), pa.py_buffer(flat)]
-        packed = pa.Array.from_buffers(pa.large_binary(), len(rows), buffers).to_pylist()
-        self._known.update(compress(zip(words, packed, strict=True), self.trusts(words, rows)))
+    def _learn(self, words: pa.Array) -> pa.Array:
+        usable, spaced = self._usable(words), _mask(pc.starts_with(words, " "))
+        encoded = np.zeros(0, np.uint32), np.zeros(len(words), np.int64)
+        for wanted, encode in ((spaced, self._encode_later), (~spaced, self._encode)):
+            if len(rows := np.flatnonzero(usable & wanted)):
+                encoded = with_rows(encoded, rows, encode(words.take(rows)))
+        rows = np.flatnonzero(usable)
+        usable[rows[self._doubts(words.take(rows), (encoded[0], encoded[1][rows]))]] = False
+        ids = from_offsets(pa.large_binary(), encoded[0], 4 * np.append(0, encoded[1].cumsum()))
+        return ids.take(pa.array(np.arange(len(words)), mask=~usable))
 
-    def _ends_firmly(self, word: str) -> bool:
-        """Whether no space is left at its end once it is normalized, to run into the next one."""
-        if word[-1].isascii() and word[-1].isalnum():
-            return True
-        return bool(self.normalize(word + _ANCHOR)[-2:-1].strip().strip("▁"))
+    def _usable(self, words: pa.Array) -> np.ndarray:
+        """Short, without a control token, and not ending in a space once normalized."""
+        usable = pc.utf8_length(words).to_numpy() <= _LONGEST_WORD
+        usable &= ~_mask(pc.match_substring(words, HIDDEN_START))
+        unclear = np.flatnonzero(usable & ~_mask(pc.match_substring_regex(words, "[!-~]$")))
+        ends = (self._normalize(word + _ANCHOR)[-2:-1] for word in words.take(unclear).to_pylist())
+        usable[unclear] = [bool(end.strip().strip("▁")) for end in ends]
+        return usable
+
+    def _encode_later(self, words: pa.Array) -> Encoded:
+        """Words that follow another. Many to a text take half the time, if they can be parted."""
+        if self._starts_word is None:
+            return self._after_anchor(words)
+        data, offsets = bytes_and_offsets(words)
+        firsts = np.append(np.arange(0, len(words), _WORDS_A_TEXT), len(words))
+        ids, sizes = self._after_anchor(from_offsets(pa.large_string(), data, offsets[firsts]))
+        starts, ends = np.flatnonzero(self._starts_word[ids]), sizes.cumsum()
+        found, counts = np.diff(np.searchsorted(starts, ends), prepend=0), np.diff(firsts)
+        # A word with some other space inside it has several starts, and spoils its text.
+        parted, lengths = np.repeat(found == counts, counts), np.zeros(len(words), np.int64)
+        lengths[parted] = np.diff(starts, append=len(ids))[np.repeat(found == counts, found)]
+        rest = np.flatnonzero(~parted)
+        encoded = ids[np.repeat(found == counts, sizes)], lengths
+        return with_rows(encoded, rest, self._after_anchor(words.take(rest)))
+
+    def _after_anchor(self, texts: pa.Array) -> Encoded:
+        ids, lengths = self._encode(pc.binary_replace_slice(texts, 0, 0, _ANCHOR))
+        own = lengths - self._anchor
+        return take_rows(ids, lengths.cumsum() - own, own), own
 
 
 def _split_before_spaces(texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
@@ -82,6 +120,8 @@ def _split_before_spaces(texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
     starts = np.append(data == ord(" "), True)
     starts[offsets] = True
     bounds = np.flatnonzero(starts)
-    buffers = [None, pa.py_buffer(bounds), pa.py_buffer(data)]
-    words = pa.Array.from_buffers(pa.large_string(), len(bounds) - 1, buffers)
-    return words, np.searchsorted(bounds, offsets)
+    return from_offsets(pa.large_string(), data, bounds), np.searchsorted(bounds, offsets)
+
+
+def _mask(flags: pa.Array) -> np.ndarray:
+    return flags.to_numpy(zero_copy_only=False)

@@ -48,7 +48,7 @@ def test_both_encoders_write_the_same_bytes(expected, monkeypatch, caplog):
 def test_the_fast_encoder_gives_way_when_it_differs(expected, monkeypatch, caplog):
     calls = watch(monkeypatch, spoil_from=3)
     assert prepare("fast") == expected
-    assert len(calls) == 3
+    assert len(calls) in (3, 4)  # the other thread may have begun one
     assert "gigatoken differs" in caplog.text
 
 

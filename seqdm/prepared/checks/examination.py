@@ -165,10 +165,10 @@ class Examination:
         ids, offsets = store[f"{side}.ids"], store[f"{side}.offsets"]
         count, found = 0, []
         for block in store.blocks():
-            start, stop = offsets[block.start], offsets[block.stop]
-            places = np.flatnonzero(ids[start:stop] == vocabulary.unk_id) + start
+            bounds = offsets[block.start : block.stop + 1]
+            places = np.flatnonzero(ids[bounds[0] : bounds[-1]] == vocabulary.unk_id) + bounds[0]
             count += len(places)
-            found.append(np.unique(np.searchsorted(offsets, places, "right") - 1))
+            found.append(np.flatnonzero(np.diff(np.searchsorted(places, bounds))) + block.start)
         if count > len(ids) / 1000:
             encoder, some = vocabulary.encoder(side), sample.texts[side].to_pylist()
             what = f"{share(count, len(ids), f'{side} tokens')} are unk."

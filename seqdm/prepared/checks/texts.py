@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from seqdm.prepared.checks.finding import Finding, share
 from seqdm.tokenization.encoder import Encoder
 from seqdm.tokenization.marks import NOTABLE_SHARE, share_of_marks
+from seqdm.tokenization.ragged import rows_having
 
 # UTF-8's first byte and then a further one, each read as a single-byte character.
 _MAYBE_MOJIBAKE = r"[Â-ôĂРС√][\x80-\xbf\x{152}-\x{2dc}\x{402}-\x{40f}\x{452}-\x{491}‐-™]|\x{fffd}"  # noqa: RUF001
@@ -62,10 +63,10 @@ def split_marks(sample: Sample, side: str) -> Iterator[Finding]:
 def lost_to_unk(texts: list[str], encoder: Encoder, unk_id: int, delimiter: str | None) -> str:
     """The commonest characters that have no id, or a word vocabulary's commonest such words."""
     words = encoder.whole_words
-    counts = Counter(part for text in texts for part in (text.split(delimiter) if words else text))
-    parts = [part for part, _ in counts.most_common()]
-    encoded = zip(parts, encoder.encode_list(parts), strict=True)
-    lost = [part[:40] for part, ids in encoded if unk_id in ids]
+    joined = (delimiter or " ").join(texts).split(delimiter) if words else "".join(texts)
+    parts = [part for part, _ in Counter(joined).most_common()]
+    encoded = encoder.encode_plainly(pa.array(parts, pa.large_string()))
+    lost = [parts[at][:40] for at in rows_having(encoded, [unk_id])]
     listed = " ".join(part if part.isprintable() else ascii(part) for part in lost[:_MOST_LOST])
     more = f" and {len(lost) - _MOST_LOST:,} more" * (len(lost) > _MOST_LOST)
     return f" The {'words' if words else 'characters'} lost: {listed}{more}." if lost else ""
