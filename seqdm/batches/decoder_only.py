@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from seqdm.batches.framed import Framed, from_column
+from seqdm.batches.framed import Framed, before_column, from_column
 from seqdm.batches.layout import IGNORE, Arrays, Layout
 from seqdm.planning.shapes import Bucket, make_buckets
 from seqdm.planning.sorting import Lengths
@@ -33,22 +33,25 @@ class DecoderOnly(Layout):
 
     def _pad(self, source: Framed, target: Framed, columns: int, steps: int) -> tuple[Arrays, int]:
         ends, width = source.lengths + target.lengths, source.longest or 1
-        ids, padding = target.ids(steps, source.lengths), from_column(ends, steps)
-        ids[:, :width] = np.where(source.padding(width), ids[:, :width], source.ids(width))
+        ids = target.ids(steps, source.lengths)
+        np.copyto(ids[:, :width], source.ids(width), "unsafe", before_column(source.lengths, width))
         row, labels = ids.astype(np.int64), np.empty(ids.shape, np.int64)
-        np.copyto(row, self.pad_id, where=padding)
-        padding[:, 0] = False
-
         labels.ravel()[:-1] = row.ravel()[1:]
-        ignored = from_column((ends - 1) * self.labelled, steps)
-        ignored |= ~from_column(self._first_label(source.lengths), steps)
+        ignored = before_column(self._first_label(source.lengths), steps)
+        if self.labelled and ends.item(ends.argmin()) == steps:
+            padding, ignored[:, -1] = np.zeros(ids.shape, bool), True
+        else:
+            padding = from_column(ends, steps)
+            np.copyto(row, self.pad_id, where=padding)
+            padding[:, 0] = False
+            ignored |= from_column((ends - 1) * self.labelled, steps)
         np.copyto(labels, IGNORE, where=ignored)
 
         prompts, gaps = np.zeros((len(row), 0), np.int64), np.zeros((len(row), 0), bool)
         if self.has_source:
             prompt = self._prompt(source, target)
             starts = columns - prompt.lengths
-            gaps = ~from_column(starts, columns)
+            gaps = before_column(starts, columns)
             prompts = np.where(gaps, self.pad_id, prompt.ids(columns, starts).astype(np.int64))
             gaps[:, -1] = False
         arrays = {

@@ -1,41 +1,46 @@
 """One side of a batch's pairs, between its special ids."""
 
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from seqdm.batches.pairs import Pairs
+from seqdm.batches.stored import StoredSide
 from seqdm.tokenization.factors import FRAME
 
 _TABLE_WIDTH = 256
 
 
-@cache
-def _masks(width: int) -> np.ndarray:
-    return np.arange(width) >= np.arange(width + 1)[:, None]
-
-
 def from_column(columns: np.ndarray, width: int) -> np.ndarray:
     """(rows, width), True from each row's column on."""
+    return _mask(np.greater_equal, columns, width)
+
+
+def before_column(columns: np.ndarray, width: int) -> np.ndarray:
+    return _mask(np.less, columns, width)
+
+
+def _mask(compare: np.ufunc, columns: np.ndarray, width: int) -> np.ndarray:
     if width <= _TABLE_WIDTH:  # copying rows is several times quicker than comparing
-        return _masks(width).take(columns, axis=0, mode="clip")
-    return np.arange(width) >= columns[:, None]
+        return _table(compare, width).take(columns, axis=0, mode="clip")
+    return compare(np.arange(width), columns[:, None])
 
 
-def joined(blocks: list[np.ndarray]) -> np.ndarray:
-    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+@cache
+def _table(compare: np.ufunc, width: int) -> np.ndarray:
+    return compare(np.arange(width), np.arange(width + 1)[:, None])
 
 
-class Framed:
-    def __init__(self, groups: list[Pairs], side: str) -> None:
-        self._groups, self._side = groups, side
-        # The columns that each row takes.
-        self.lengths = lengths = joined(
-            [pairs.columns[side].lengths + pairs.frame.sides[side][2] for pairs in groups]
-        )
-        # Several times quicker than min() and max() on an array this small.
-        self.shortest: int = lengths.item(lengths.argmin())
-        self.longest: int = lengths.item(lengths.argmax())
+class Framed(NamedTuple):
+    """Nothing is copied until it is padded."""
+
+    groups: list[tuple[StoredSide, slice]]  # each corpus that has any of the rows, and which
+    frames: list[tuple[StoredSide, slice]]  # the same, or one for all if their special ids agree
+    starts: np.ndarray  # of each row in its corpus's ids, as if its head were stored too
+    lengths: np.ndarray  # the columns that each row takes
+    shortest: int
+    longest: int
+    margin: int  # no start is nearer than this to either end of its corpus's ids
 
     def padding(self, width: int) -> np.ndarray:
         if self.shortest == width:
@@ -44,33 +49,33 @@ class Framed:
 
     def ids(self, width: int, at: np.ndarray | None = None) -> np.ndarray:
         """Head, tokens and tail, from each row's column `at` on. Other cells hold anything."""
-        blocks, done = [], 0
-        for pairs in self._groups:
-            tokens, (head, tail, extra) = pairs.columns[self._side], pairs.frame.sides[self._side]
-            count = len(tokens.starts)
-            start = 0 if at is None else at[done : done + count]
-            first = start + len(head)
-            ids = tokens.padded(width, first)
+        starts, inside = self.starts if at is None else self.starts - at, width <= self.margin
+        if len(self.groups) == 1:
+            ids = self.groups[0][0].ids.stretches(starts, width, inside=inside)
+        else:
+            ids = np.concatenate(
+                [
+                    side.ids.stretches(starts[rows], width, inside=inside)
+                    for side, rows in self.groups
+                ]
+            )
+        for side, rows in self.frames:
+            first = 0 if at is None else at[rows]
             # In a large sorted corpus, most batches have rows of one length.
-            sizes = self.longest - extra if self.shortest == self.longest else tokens.lengths
-            _mark(ids, head, start)
-            _mark(ids, tail, first + sizes)
-            blocks.append(ids)
-            done += count
-        return joined(blocks)
+            lengths = self.longest if self.shortest == self.longest else self.lengths[rows]
+            _mark(ids[rows], side.head, first)
+            _mark(ids[rows], side.tail, first + (len(side.head) - side.extra + lengths))
+        return ids
 
     def factors(self, width: int) -> np.ndarray:
         """(rows, width, factors), in step with `ids`."""
         blocks = []
-        for pairs in self._groups:
-            stored, skip = (
-                pairs.columns[self._side + ".factors"],
-                len(pairs.frame.heads[self._side]),
-            )
-            labels, token = stored.padded(width, skip).astype(np.int64), np.arange(width) - skip
-            labels[(token < 0) | (token >= stored.lengths[:, None])] = FRAME
+        for side, rows in self.groups:
+            labels = side.factors.stretches(self.starts[rows], width, inside=False).astype(np.int64)
+            token = np.arange(width) - len(side.head)
+            labels[(token < 0) | (token >= self.lengths[rows, None] - side.extra)] = FRAME
             blocks.append(labels)
-        return joined(blocks)
+        return np.concatenate(blocks)
 
 
 def _mark(ids: np.ndarray, tokens: list[int], columns: int | np.ndarray) -> None:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from seqdm.batches.framed import Framed, joined
+from seqdm.batches.framed import Framed
 from seqdm.batches.pairs import Pairs
 from seqdm.planning.dealing import BatchSpec
 from seqdm.planning.options import Batching
@@ -46,17 +46,14 @@ class Layout(ABC):
     def buckets(self, source: int, target: int, width: int, lengths: Lengths) -> list[Bucket]:
         """The fixed shapes, for sides of at most these many columns."""
 
-    def collate(self, groups: list[Pairs], spec: BatchSpec) -> dict[str, Any]:
+    def collate(self, pairs: Pairs | None, spec: BatchSpec) -> dict[str, Any]:
         """The fields of a Batch. There is one gather a side and corpus, and no loop over rows."""
         fields: dict[str, Any] = {}
         labels = 0
-        if groups:
-            source, target = Framed(groups, "source"), Framed(groups, "target")
-            columns, steps = self._rounded(*self._widths(source, target), spec)
-            fields, labels = self._pad(source, target, columns, steps)
-            fields["indices"] = joined([pairs.indices for pairs in groups])
-            owners = np.array([pairs.corpus_id for pairs in groups])
-            fields["corpus_ids"] = owners.repeat([len(pairs.indices) for pairs in groups])
+        if pairs:
+            columns, steps = self._rounded(*self._widths(pairs.source, pairs.target), spec)
+            fields, labels = self._pad(pairs.source, pairs.target, columns, steps)
+            fields.update(indices=pairs.indices, corpus_ids=pairs.corpus_ids)
         else:
             columns, steps = self._rounded(int(self.has_source), 1, spec)
         if spec.rows > len(spec.pairs):

@@ -1,113 +1,103 @@
-"""Pairs as ragged ids: the stage between a store and a padded batch."""
+"""Find batches' pairs in their stores: the stage between a plan and padding."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from seqdm.batches.framed import Framed
+from seqdm.batches.stored import StoredSide
 from seqdm.corpus.options import SIDES
-from seqdm.prepared.framing import Frame
-from seqdm.prepared.store import Store
-
-
-class Values:
-    """Many rows' values end to end: (tokens,), or (tokens, factors)."""
-
-    def __init__(self, array: np.ndarray) -> None:
-        self.array = array
-        self._windows: dict[int, tuple[np.ndarray, np.ndarray]] = {}
-
-    def stretches(self, starts: np.ndarray, width: int) -> np.ndarray:
-        """(rows, width), from each start on. Cells beyond either end hold anything."""
-        array = self.array
-        windows, lasts = self._windows.get(width) or self._make_windows(width)
-        # Read as unsigned, a start before the first value is the largest of all.
-        if 0 <= starts.item(starts.view(np.uint64).argmax()) < len(windows):
-            # Touching both ends first lets the processor wait for all rows' memory at once.
-            array.take(starts)
-            lasts.take(starts)
-            return windows[starts].view(array.dtype).reshape(-1, width)
-        if not len(array):
-            return np.zeros((len(starts), width, *array.shape[1:]), array.dtype)
-        return array.take(starts[:, None] + np.arange(width), axis=0, mode="clip")
-
-    def _make_windows(self, width: int) -> tuple[np.ndarray, np.ndarray]:
-        """Every stretch as one opaque item, so that a row is one copy. It halves a batch's time."""
-        array, size = self.array, self.array.itemsize
-        count = max(len(array) - width + 1, 0) if array.ndim == 1 else 0
-        windows = np.ndarray((count,), f"V{width * size}", array, 0, (size,))
-        return self._windows.setdefault(width, (windows, array[width - 1 :]))
-
-
-class Ragged(NamedTuple):
-    """Row i is `lengths[i]` values from `starts[i]` on. Nothing is copied until it is padded."""
-
-    values: Values
-    starts: np.ndarray
-    lengths: np.ndarray
-
-    def padded(self, width: int, at: int | np.ndarray) -> np.ndarray:
-        """(rows, width), with each row's values from column `at` on. Other cells hold anything."""
-        return self.values.stretches(self.starts - at, width)
+from seqdm.prepared.corpus import PreparedCorpus
 
 
 class Pairs(NamedTuple):
-    """Some pairs of one corpus, without special tokens."""
+    """One batch's, corpus by corpus."""
 
-    corpus_id: int
+    source: Framed
+    target: Framed
     indices: np.ndarray
-    # "source" and "target", which is empty for a side that is not read, and any "SIDE.factors".
-    columns: dict[str, Ragged]
-    frame: Frame
-    extras: np.ndarray | None  # (pairs, extra columns)
+    corpus_ids: np.ndarray
+    extras: np.ndarray  # (pairs, extra columns)
 
 
 class Gatherer:
-    """Picks Pairs out of one corpus's store."""
+    """It works on several batches at once, since a NumPy call costs more than a batch's rows do."""
 
-    def __init__(
-        self,
-        corpus_id: int,
-        store: Store,
-        frame: Frame,
-        room: dict[str, int] | None,
-        factor_counts: dict[str, int],
-    ) -> None:
-        self._corpus_id, self._store, self._frame = corpus_id, store, frame
-        self._room, self._factor_counts = room, factor_counts
+    def __init__(self, corpora: list[PreparedCorpus], factor_counts: dict[str, int]) -> None:
+        # A spawned worker gets no filter's result, and maps the files again.
+        self._corpora = [replace(corpus, selection=None) for corpus in corpora]
+        self._factor_counts, self._firsts = factor_counts, np.cumsum([0, *map(len, corpora)])
 
     def __getstate__(self) -> dict[str, Any]:
-        # A spawned worker maps the files again instead of receiving a copy.
         return {name: value for name, value in vars(self).items() if name != "_sides"}
 
-    def gather(self, rows: np.ndarray) -> Pairs:
-        columns = {}
-        for side, ids, factors, starts, ends in self._sides:
-            if starts is None:
-                starts = lengths = np.zeros(len(rows), np.int64)
-            else:
-                starts = starts.take(rows)
-                lengths = ends.take(rows) - starts
-                if self._room and side in self._room:
-                    lengths = np.minimum(lengths, self._room[side])
-            columns[side] = Ragged(ids, starts, lengths)
-            if factors:
-                columns[side + ".factors"] = Ragged(factors, starts, lengths)
-        extras = self._store.extras[rows] if "extras" in self._store else None
-        return Pairs(self._corpus_id, self._store.numbers(rows), columns, self._frame, extras)
-
     @cached_property
-    def _sides(self) -> list[tuple[str, Values, Values | None, Any, Any]]:
-        """Each side's name, ids and factors, and where its pairs start and end, if it is read."""
-        store, sides = self._store, []
-        for side in SIDES:
-            count = self._factor_counts[side]
-            bounds: tuple[Any, Any] = None, None
-            ids = labels = np.zeros(0, np.uint32)
-            if side in store.sides:
-                ids, offsets = store[f"{side}.ids"], store[f"{side}.offsets"]
-                labels = store[f"{side}.factors"] if count else labels
-                bounds = offsets[:-1], offsets[1:]
-            factors = Values(labels.reshape(-1, count)) if count else None
-            sides.append((side, Values(ids), factors, *bounds))
-        return sides
+    def _sides(self) -> dict[str, list[StoredSide]]:
+        return {
+            side: [StoredSide(corpus, side, self._factor_counts[side]) for corpus in self._corpora]
+            for side in SIDES
+        }
+
+    def gather(self, batches: list[np.ndarray]) -> Iterator[Pairs]:
+        """Each batch has at least one pair. They are numbered through all corpora."""
+        run = _Run(batches, self._firsts)
+        indices = np.empty_like(run.rows)
+        extras = np.zeros((len(indices), len(self._corpora[0].options.extras)))
+        for at, places in run.places.items():
+            store, rows = self._corpora[at].store, run.rows[places]
+            indices[places] = store.numbers(rows)
+            if extras.size:
+                extras[places] = store.extras[rows]
+        sides = (_framed(run, self._sides[side]) for side in SIDES)
+        for source, target, batch in zip(*sides, run.batches, strict=True):
+            yield Pairs(source, target, indices[batch], run.owners[batch], extras[batch])
+
+
+class _Run:
+    """Some batches' pairs end to end, each batch's in the order of their corpora."""
+
+    def __init__(self, batches: list[np.ndarray], firsts: np.ndarray) -> None:
+        sizes, corpora = list(map(len, batches)), len(firsts) - 1
+        numbers, bounds = np.concatenate(batches).astype(np.int64), np.cumsum([0, *sizes])
+        keys = np.repeat(np.arange(len(sizes)) * corpora, sizes)
+        self.owners = np.zeros_like(numbers)
+        if corpora > 1:
+            self.owners = firsts.searchsorted(numbers, "right") - 1
+            keys += self.owners
+            order = keys.argsort(kind="stable")
+            numbers, self.owners = numbers[order], self.owners[order]
+        self.rows = numbers - firsts[self.owners]  # each pair's in its corpus
+        self.starts, self.batches = (
+            bounds[:-1],
+            [slice(*ends) for ends in pairwise(bounds.tolist())],
+        )
+        counts = np.bincount(keys, minlength=len(sizes) * corpora).reshape(-1, corpora)
+        # Where each corpus's pairs are in the run, and in each batch.
+        present = np.flatnonzero(counts.any(axis=0)).tolist()
+        self.places = {at: np.flatnonzero(self.owners == at) for at in present}
+        self.groups = [
+            [(at, slice(*ends)) for at, ends in enumerate(pairwise([0, *row])) if ends[0] < ends[1]]
+            for row in counts.cumsum(axis=1).tolist()
+        ]
+
+
+def _framed(run: _Run, stored: list[StoredSide]) -> Iterator[Framed]:
+    starts, lengths, margins = np.empty((3, len(run.rows)), np.int64)
+    for at, places in run.places.items():
+        first, lengths[places] = stored[at].locate(run.rows[places])
+        starts[places] = first
+        margins[places] = np.minimum(first, len(stored[at].ids.array) - first)
+    extremes = (
+        np.minimum.reduceat(lengths, run.starts).tolist(),
+        np.maximum.reduceat(lengths, run.starts).tolist(),
+        np.minimum.reduceat(margins, run.starts).tolist(),
+    )
+    alike = all((one.head, one.tail) == (stored[0].head, stored[0].tail) for one in stored)
+    whole = [(stored[0], slice(None))]
+    for own, batch, *rest in zip(run.groups, run.batches, *extremes, strict=True):
+        groups = [(stored[at], rows) for at, rows in own]
+        yield Framed(groups, whole if alike else groups, starts[batch], lengths[batch], *rest)

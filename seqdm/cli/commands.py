@@ -79,9 +79,11 @@ def _show(factory: LoaderFactory, args: Namespace) -> None:
     for split in factory.splits(args.split):
         planner = split.planner(1)
         batches = (
-            part.collator[spec]
+            fields
             for part in parts(split, planner, args.epoch)
-            for spec in Dealer(part.plan, 1, planner.accumulation(1)).specs(0)
+            for fields in part.collator.collate(
+                Dealer(part.plan, 1, planner.accumulation(1)).specs(0)
+            )
         )
         for number, fields in enumerate(islice(batches, args.batches)):
             print(render_batch(fields, split.vocabulary, number, args.rows))

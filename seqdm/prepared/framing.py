@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import dataclass
-from functools import cached_property
 
 from seqdm.corpus.options import SplitCorpus
 from seqdm.errors import SeqdmError
@@ -29,11 +28,6 @@ class Frame:
     def extra(self, side: str) -> int:
         """The columns that special ids take."""
         return len(self.heads[side]) + len(self.tails[side]) - (side == "target" and self.shifted)
-
-    @cached_property
-    def sides(self) -> dict[str, tuple[list[int], list[int], int]]:
-        """Each side's head, tail and extra columns, for the one look that a batch takes."""
-        return {side: (self.heads[side], self.tails[side], self.extra(side)) for side in self.heads}
 
 
 def make_frame(vocabulary: Vocabulary, corpus: SplitCorpus, batching: Batching) -> Frame:

@@ -138,7 +138,7 @@ class Loader:
                 )
             skipped = max(0, start - part.first_update * accumulation)
             specs = Dealer(part.plan, place.world_size, accumulation).specs(place.rank, skipped)
-            yield from map(part.collator.__getitem__, specs)
+            yield from part.collator.collate(specs)
 
     def _plan_by(self, recipe: Recipe) -> None:
         self.planner = self.split.planner(self._slots, recipe)

@@ -25,7 +25,7 @@ class Builder:
 
     def build(self, specs: Iterator[BatchSpec]) -> Iterator[Batch]:
         if not self._loading.num_workers:
-            return self.finish(map(self._collator.__getitem__, specs))
+            return self.finish(self._collator.collate(specs))
         batches = self._build_in_workers(specs)
         self._under_way.add(batches)
         return batches

@@ -1,5 +1,6 @@
 """Encode by a tokenizer.json, with `tokenizers`."""
 
+import contextlib
 import json
 from functools import cached_property
 from typing import Any
@@ -110,12 +111,12 @@ class StandardEncoder(Encoder):
         if parts_at_spaces(self.config):
             normalizer = self.literal.normalizer
             normalize = normalizer.normalize_str if normalizer else str
-            starts = self._word_starts()
-            shortcuts.append(
-                Wordwise(
-                    self.encode_plainly, normalize, self._with_added_tokens, starts_word=starts
+            doubts, starts = self._with_added_tokens, self._word_starts()
+            # A vocabulary without an unknown token may lack the word that others are put after.
+            with contextlib.suppress(SeqdmError):
+                shortcuts.append(
+                    Wordwise(self.encode_plainly, normalize, doubts, starts_word=starts)
                 )
-            )
         return shortcuts
 
     @cached_property

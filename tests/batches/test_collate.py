@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from seqdm import Corpus, SeqdmError, TranslationDataModule
-from tests.support import make_module, module_of, write_pairs
+from tests.support import make_module, module_of, prepared, random_pairs, write_pairs
 
 # bos=0, eos=1, pad=2, unk=3, then a=4, b=5, x=6, y=7.
 PAIRS = [("a a b", "x"), ("b", "x y")]
@@ -140,3 +140,27 @@ def test_python_work_for_a_batch_does_not_grow_with_its_rows(layout, pairs):
 
     write_pairs("train", pairs * 1000)
     assert lines_run(128) == lines_run(8)
+
+
+@pytest.mark.parametrize("layout", ["encoder_decoder", "decoder_only"])
+@pytest.mark.parametrize("tags", [(None, None, None), ("<2a>", None, "<2c>")])
+def test_every_row_of_mixed_corpora_holds_its_own_pair(layout, tags):
+    """Over more batches than are gathered at once."""
+    corpora = [random_pairs(300, seed) for seed in range(3)]
+    train = [Corpus(write_pairs(f"c{at}", corpora[at]), tag=tag) for at, tag in enumerate(tags)]
+    module = make_module(train, batching={"max_tokens": 90, "layout": layout})
+    tag_ids = [
+        [prepared(module).vocabulary.token_id(tag, "source", "")] if tag else [] for tag in tags
+    ]
+    batches, bos, eos = list(module.train_dataloader()), module.bos_id, module.eos_id
+    assert len(batches) > 100
+    for batch in batches:
+        for row, (at, index) in enumerate(zip(batch.corpus_ids, batch.indices, strict=True)):
+            source, target = module.encode(corpora[at][index])
+            source = [bos, *tag_ids[at], *source, eos]
+            wanted = (
+                [[], [*source, *target, eos]] if batch.decoder_only else [source, [bos, *target]]
+            )
+            assert batch.source_ids[row][~batch.source_padding_mask[row]].tolist() == wanted[0]
+            assert batch.target_ids[row][~batch.target_padding_mask[row]].tolist() == wanted[1]
+            assert batch.labels[row][batch.labels[row] != -100].tolist() == [*target, eos]

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from seqdm import SeqdmError
-from seqdm.batches.pairs import Gatherer
+from seqdm.batches.stored import StoredSide
 from seqdm.prepared.cache import Entry
+from seqdm.prepared.corpus import PreparedCorpus
 from seqdm.prepared.framing import Frame
 from seqdm.prepared.store import Store
 from seqdm.prepared.writer import _Files
@@ -160,6 +161,7 @@ def test_offsets_hold_more_than_2_to_the_32_tokens():
     }
     nothing = {"source": [], "target": []}
     store, frame = Store(Entry(folder, manifest)), Frame(nothing, nothing, True, False)
-    pairs = Gatherer(0, store, frame, None, {"source": 0, "target": 0}).gather(np.array([1]))
-    assert pairs.columns["target"].padded(3, 0).tolist() == [[7, 8, 9]]
+    side = StoredSide(PreparedCorpus(None, [], store, frame), "target", 0)
+    starts, _ = side.locate(np.array([1]))
+    assert side.ids.stretches(starts, 3, inside=True).tolist() == [[7, 8, 9]]
     (folder / "target.ids").unlink()
