@@ -13,6 +13,8 @@ from seqdm.tokenization.ragged import Encoded, bytes_and_offsets
 
 # gigatoken remembers every word it has met, so it is loaded afresh to keep memory flat.
 _RELOAD_AFTER_BYTES = 192 << 20
+# Text with few spaces is nearly all new words.
+_LONG_WORD_BYTES, _UNSPACED_WEIGHT = 32, 6
 _UNKNOWN, _SETTLED, _RECENT = range(3)
 _verdicts = np.zeros(sys.maxunicode + 1, np.uint8)
 
@@ -41,7 +43,8 @@ class Gigatoken:
         import awkward as ak
         import gigatoken
 
-        self._bytes += len(data)
+        unspaced = len(data) > _LONG_WORD_BYTES * np.count_nonzero(data == ord(" "))
+        self._bytes += len(data) * (_UNSPACED_WEIGHT if unspaced else 1)
         if self._loaded is None or self._bytes > _RELOAD_AFTER_BYTES:
             self._loaded, self._bytes = None, 0
             self._loaded = gigatoken.Tokenizer.from_json(self._json)
