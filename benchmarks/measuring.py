@@ -44,7 +44,7 @@ def private_mb() -> float:
 
 
 class PeakMemory:
-    """The most memory, in MB, sampled every 5 ms while the block runs."""
+    """The most memory, in MB, sampled every 10 ms while the block runs."""
 
     def __init__(self, measure: Callable[[], float] = resident_mb) -> None:
         self._measure = measure
@@ -60,7 +60,7 @@ class PeakMemory:
         self._thread.join()
 
     def _watch(self) -> None:
-        while not self._done.wait(0.005):
+        while not self._done.wait(0.01):
             self.mb = max(self.mb, self._measure())
 
 

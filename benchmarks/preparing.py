@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measuring import PeakMemory, timed
+from benchmarks.measuring import PeakMemory, private_mb, timed
 from benchmarks.texts import lines_of
 
 VOCAB_SIZE = 37000
@@ -20,11 +20,10 @@ def seqdm_prepare(arguments: dict[str, Any]) -> dict[str, Any]:
     from seqdm.prepared.data import PreparedData
     from seqdm.prepared.settings import Settings
 
-    with PeakMemory() as training:
+    with PeakMemory() as resident, PeakMemory(private_mb) as private:
         start = time.perf_counter()
         data = PreparedData(Settings(**arguments))
         tokenizer_seconds = time.perf_counter() - start
-    with PeakMemory() as encoding:
         encode_seconds = timed(lambda: data.encoded("train"))
         check_seconds = timed(lambda: data.examinations("train")[0].findings)
         filter_seconds = timed(lambda: review(data, "train"))
@@ -33,7 +32,8 @@ def seqdm_prepare(arguments: dict[str, Any]) -> dict[str, Any]:
         "seconds": tokenizer_seconds + encode_seconds + check_seconds + filter_seconds,
         "check_seconds": check_seconds,
         "tokenizer_seconds": tokenizer_seconds,
-        "peak_mb": max(training.mb, encoding.mb),
+        "peak_mb": resident.mb,
+        "private_mb": private.mb,
         "pairs": len(store),
         "tokens": sum(int(store[f"{side}.offsets"][-1]) for side in store.sides),
         "disk_bytes": sum(file["bytes"] for file in store.entry.manifest["files"].values()),

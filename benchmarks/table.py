@@ -54,9 +54,9 @@ class Table:
         yield "Of which the checks for findings", f"{checks:.2f} s", "the rest", added
         yield (
             f"Peak memory, {self.pairs:,} pairs, byte-level BPE",
-            f"{whole['peak_mb']:,.0f} MB",
-            f"{some['peak_mb']:,.0f} MB for {self.some_pairs:,} pairs",
-            f"{whole['peak_mb'] / some['peak_mb']:.2f}x",
+            _memory(whole),
+            f"{_memory(some)} for {self.some_pairs:,} pairs",
+            f"{whole['private_mb'] / some['private_mb']:.2f}x the private",
         )
         given = {
             "t5-small": hf_hub_download(T5, "tokenizer.json"),
@@ -88,7 +88,7 @@ class Table:
         pairs = texts.spliced_japanese(self.data, 300_000)
         cold = self._prepare(texts.write_aligned(self.work / "japanese", self.langs, pairs))
         title = f"Cold start, {cold['pairs']:,} pairs of spliced Japanese, BPE"
-        yield title, f"{cold['seconds']:.1f} s, {cold['peak_mb']:,.0f} MB at the peak", "", ""
+        yield title, f"{cold['seconds']:.1f} s, at the peak {_memory(cold)}", "", ""
 
     def tables(self) -> Iterator[Row]:
         plain = self._prepare(self.some, self.tokenizer)["seconds"]
@@ -257,5 +257,9 @@ def _rate(title: str, ours: float, peer: str, theirs: float) -> Row:
 
 
 def _parts_of(cold: dict[str, float]) -> Row:
-    parts = f"{cold['tokenizer_seconds']:.1f} s; {cold['peak_mb']:,.0f} MB"
+    parts = f"{cold['tokenizer_seconds']:.1f} s; {_memory(cold)}"
     return "In that, the tokenizer's time, and the peak memory", parts, "", ""
+
+
+def _memory(run: dict[str, float]) -> str:
+    return f"{run['peak_mb']:,.0f} MB ({run['private_mb']:,.0f} private)"

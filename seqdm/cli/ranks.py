@@ -27,7 +27,13 @@ class RankError(Exception):
 
 @contextlib.contextmanager
 def joined() -> Iterator[Place]:
-    dist.init_process_group("gloo", timeout=_PATIENCE)
+    try:
+        dist.init_process_group("gloo", timeout=_PATIENCE)
+    except (ValueError, RuntimeError) as error:
+        raise SeqdmError(
+            f"Cannot join the other ranks: {error} Start all with torchrun, or run `seqdm prepare` "
+            "to work alone."
+        ) from None
     try:
         yield Place.find(None, None)
     except RankError as error:

@@ -8,6 +8,8 @@ from typing import Any
 
 import ijson
 import numpy as np
+import pyarrow as pa
+from pydantic_core import from_json
 
 from seqdm.corpus import lines
 from seqdm.corpus.chunk import Chunk, is_blank, long_line_error
@@ -20,6 +22,8 @@ from seqdm.errors import SeqdmError
 _HALF_PAIR = re.compile(
     rb"(?<!\\)(\\\\)*\\ud[89ab]..(?=[^\\]|\\[^u]|\\u[^d]|\\ud[^c-f])", re.IGNORECASE
 )
+# So few objects are gone again before the garbage collector or the processor's cache loses by them.
+_LINES_AT_ONCE = 150
 
 
 def read_json(path: Path, corpus: SplitCorpus) -> Iterator[Chunk]:
@@ -33,16 +37,35 @@ def _object_lines(path: Path, encoding: str, limit: int) -> Iterator[Records]:
     line = 1
     for block in lines.read_lines(path, encoding, limit):
         rows = np.flatnonzero(~is_blank(block))
-        values: list[Any] = []
-        try:
-            values.extend(map(json.loads, block.take(rows).to_pylist()))
-        except (ValueError, RecursionError) as error:
-            raise SeqdmError(
-                f"{path}, line {line + rows[len(values)]} is not valid JSON: "
-                f"{getattr(error, 'msg', error)}. Write one whole object a line, or one array."
-            ) from None
-        yield Records(values, rows + line, len(block) - len(rows))
+        texts, skipped = (
+            block.take(rows).cast(pa.large_binary()).to_pylist(),
+            len(block) - len(rows),
+        )
+        yield Records([], rows[:0], skipped)
+        for start in range(0, len(rows), _LINES_AT_ONCE):
+            some = slice(start, start + _LINES_AT_ONCE)
+            yield _parsed(texts[some], rows[some] + line, path)
         line += len(block)
+
+
+def _parsed(texts: list[bytes], numbers: np.ndarray, path: Path) -> Records:
+    values: list[Any] = []
+    try:
+        values.extend(map(_parse, texts))
+    except (ValueError, RecursionError) as error:
+        raise SeqdmError(
+            f"{path}, line {numbers[len(values)]} is not valid JSON: "
+            f"{getattr(error, 'msg', error)}. Write one whole object a line, or one array."
+        ) from None
+    return Records(values, numbers)
+
+
+def _parse(line: bytes) -> Any:
+    try:
+        return from_json(line, cache_strings="keys")  # several times as quick as `json`
+    except ValueError:
+        # `json` also takes half a surrogate pair, which does no harm in a column that is not read.
+        return json.loads(line.decode())
 
 
 def _array(path: Path, encoding: str, limit: int) -> Iterator[Records]:

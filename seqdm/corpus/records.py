@@ -1,6 +1,8 @@
 """Turn records, as JSON and TMX give them, into chunks."""
 
+import contextlib
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from numbers import Number
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from seqdm.corpus import lines
 from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.columns import choose_columns, takes_numbers
 from seqdm.corpus.options import SplitCorpus
@@ -15,6 +18,7 @@ from seqdm.errors import SeqdmError
 
 Keys = tuple[str, ...]
 _KEYS_FROM = 1000
+_NOT_TEXT = (AttributeError, UnicodeEncodeError, pa.ArrowTypeError, pa.ArrowInvalid)
 
 
 class Records(NamedTuple):
@@ -24,20 +28,44 @@ class Records(NamedTuple):
 
 
 def record_chunks(blocks: Iterable[Records], path: Path, corpus: SplitCorpus) -> Iterator[Chunk]:
-    chosen: dict[str, Keys] = {}
-    skipped = 0
+    """Blocks may be of any size."""
+    blocks, first = (_checked(block, path) for block in blocks), []
     for block in blocks:
-        skipped += block.skipped
-        for record, line in zip(block.values, block.lines.tolist(), strict=True):
-            if not isinstance(record, dict):
-                raise SeqdmError(f"{path}, line {line} is no JSON object. Write one for each pair.")
-        if block.values:
-            chosen = chosen or _choose(block.values[:_KEYS_FROM], path, corpus)
-            columns = {
-                key: _column(block, keys, path, takes_numbers(key)) for key, keys in chosen.items()
-            }
-            yield Chunk(columns, block.lines, None, skipped)
-            skipped = 0
+        first.append(block)
+        if sum(len(one.values) for one in first) >= _KEYS_FROM:
+            break
+    records = [record for block in first for record in block.values][:_KEYS_FROM]
+    if not records:
+        return
+    chosen, held, size = _choose(records, path, corpus), [], 0
+    for block in chain(first, blocks):
+        columns = {
+            key: _column(block, keys, path, takes_numbers(key)) for key, keys in chosen.items()
+        }
+        held.append(Chunk(columns, block.lines, None, block.skipped))
+        size += sum(texts.nbytes for texts in columns.values())
+        if size >= 2 * lines.BLOCK_BYTES:
+            yield _joined(held)
+            held, size = [], 0
+    if held:
+        yield _joined(held)
+
+
+def _checked(block: Records, path: Path) -> Records:
+    for at, record in enumerate(block.values):
+        if not isinstance(record, dict):
+            raise SeqdmError(
+                f"{path}, line {block.lines[at]} is no JSON object. Write one for each pair."
+            )
+    return block
+
+
+def _joined(chunks: list[Chunk]) -> Chunk:
+    columns = {
+        key: pa.concat_arrays([one.columns[key] for one in chunks]) for key in chunks[0].columns
+    }
+    numbers = np.concatenate([one.lines for one in chunks])
+    return Chunk(columns, numbers, None, sum(one.skipped for one in chunks))
 
 
 def _choose(records: list[dict[str, Any]], path: Path, corpus: SplitCorpus) -> dict[str, Keys]:
@@ -56,17 +84,24 @@ def _choose(records: list[dict[str, Any]], path: Path, corpus: SplitCorpus) -> d
 
 
 def _column(block: Records, keys: Keys, path: Path, numbers: bool) -> pa.Array:
-    texts = []
-    for value in block.values:
+    with contextlib.suppress(*_NOT_TEXT):
+        return _texts(block.values, keys, numbers)
+    for record, line in zip(block.values, block.lines, strict=True):
         try:
-            for name in keys:
-                value = None if value is None else value.get(name)
-            if numbers and isinstance(value, Number):
-                value = str(value)
-            texts.append(b"" if value is None else value.encode())
-        except (AttributeError, UnicodeEncodeError):
+            _texts([record], keys, numbers)
+        except _NOT_TEXT:
+            value = record[keys[0]]
+            value = value[keys[1]] if keys[1:] and isinstance(value, dict) else value
             raise SeqdmError(
-                f"{path}, line {block.lines[len(texts)]}: {'.'.join(keys)!r} holds {value!r:.60}, "
-                "which is not text. Make it a string of valid Unicode, or null."
+                f"{path}, line {line}: {'.'.join(keys)!r} holds {value!r:.60}, which is not text. "
+                "Make it a string of valid Unicode, or null."
             ) from None
-    return pa.array(texts, pa.large_string())
+    raise AssertionError("A block fails only if one of its records does")
+
+
+def _texts(values: list[Any], keys: Keys, numbers: bool) -> pa.Array:
+    for name in keys:
+        values = [None if value is None else value.get(name) for value in values]
+    if numbers:
+        values = [str(value) if isinstance(value, Number) else value for value in values]
+    return pa.array(values, pa.large_string())

@@ -187,10 +187,10 @@ class PlannedSplit:
             )
 
     def _mixture(self) -> Mixture:
-        corpora = [
-            self._sharing.array(f"kept {at}", partial(self._kept_pairs, at))
-            for at in range(len(self.corpora))
-        ]
+        def make() -> Arrays:
+            return {str(at): self._kept_pairs(at) for at in range(len(self.corpora))}
+
+        corpora = list(self._sharing.arrays("kept", make).values())
         later = {epoch: counts for epoch, counts in self.stages.items() if epoch}
         return Mixture(corpora, self.quotas, later if self.scheduled else None)
 

@@ -19,7 +19,6 @@ _LOCAL_NORMALIZERS = {
     *("Nmt", "Precompiled", "BertNormalizer"),
 }
 _LOCAL_REPLACEMENTS = [{"Regex": " {2,}"}, {"String": "``"}, {"String": "''"}]
-_SPACE_PATTERNS = [{"String": " "}, {"Regex": MARKS_PATTERN}]
 
 
 def word_splitter(keep_marks: bool) -> pre_tokenizers.PreTokenizer:
@@ -73,8 +72,10 @@ def _splits_at_spaces(step: dict[str, Any]) -> bool:
             return True
         case {"type": "ByteLevel", "use_regex": True}:
             return True
-        case {"type": "Split", "behavior": "Removed" | "Isolated", "invert": False}:
-            return step["pattern"] in _SPACE_PATTERNS
+        case {"type": "Split", "behavior": "Removed", "invert": False}:
+            return step["pattern"] == {"String": " "}
+        case {"type": "Split", "behavior": "Isolated", "invert": False}:
+            return step["pattern"] == {"Regex": MARKS_PATTERN}
     return False
 
 

@@ -128,7 +128,9 @@ class StandardEncoder(Encoder):
         return rows_having(encoded, self._added)
 
     def _word_starts(self) -> np.ndarray | None:
-        starts = np.full(self.size, self.whole_words)
+        # A further splitter might leave a word no token at all.
+        each_word = self.whole_words and self.config["pre_tokenizer"]["type"] != "Sequence"
+        starts = np.full(self.size, each_word)
         if (mark := space_mark(self.config)) and mark in self.ids:
             starts[[at for token, at in self.ids.items() if token.startswith(mark)]] = True
         return starts if starts.any() and not self._added else None

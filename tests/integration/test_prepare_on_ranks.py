@@ -106,3 +106,11 @@ def test_bad_text_stops_all_with_its_place(alone):
 def test_ranks_with_other_settings_are_refused(alone):
     for output in on_ranks(2, prepare, "pass", "--seed={RANK}", succeeds=False):
         assert "seed is 0 on rank 0 and 1 on rank 1" in output
+
+
+def test_a_world_size_without_a_launcher_is_named(alone, monkeypatch, capsys):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.delenv("RANK", raising=False)
+    assert cli.main([*PREPARE, "cache"], joins_ranks=True) == 1
+    assert "Start all with torchrun" in capsys.readouterr().err
+    assert cli.main([*PREPARE, "cache"]) == 0
