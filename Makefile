@@ -22,7 +22,7 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# make benchmark CORPUS=data/train ARGS="--langs de en"
+# make benchmark CORPUS=data/train ARGS="--langs de en --data public"
 benchmark: install
 	-$(BIN)/pip install --quiet --no-deps sockeye  # optional, and its own pins need an old torch
 	-$(BIN)/pip install --quiet --no-deps opustrainer typo sacremoses joblib  # optional too
