@@ -70,9 +70,8 @@ class Layout(ABC):
     def _rounded(self, columns: int, steps: int, spec: BatchSpec) -> tuple[int, int]:
         if (multiple := self.batching.pad_to_multiple_of) == 1 and not spec.target:
             return columns, steps
-        return max(round_up(columns, multiple), spec.source), max(
-            round_up(steps, multiple), spec.target
-        )
+        columns, steps = round_up(columns, multiple), round_up(steps, multiple)
+        return max(columns, spec.source), max(steps, spec.target)
 
     @abstractmethod
     def _widths(self, source: Framed, target: Framed) -> tuple[int, int]:

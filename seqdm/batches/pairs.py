@@ -71,10 +71,8 @@ class _Run:
             order = keys.argsort(kind="stable")
             numbers, self.owners = numbers[order], self.owners[order]
         self.rows = numbers - firsts[self.owners]  # each pair's in its corpus
-        self.starts, self.batches = (
-            bounds[:-1],
-            [slice(*ends) for ends in pairwise(bounds.tolist())],
-        )
+        self.starts = bounds[:-1]
+        self.batches = [slice(*ends) for ends in pairwise(bounds.tolist())]
         counts = np.bincount(keys, minlength=len(sizes) * corpora).reshape(-1, corpora)
         # Where each corpus's pairs are in the run, and in each batch.
         present = np.flatnonzero(counts.any(axis=0)).tolist()

@@ -32,19 +32,14 @@ class StoredSide:
     def __init__(self, corpus: PreparedCorpus, side: str, factor_count: int) -> None:
         store, frame = corpus.store, corpus.frame
         self.head, self.tail, self.extra = frame.heads[side], frame.tails[side], frame.extra(side)
-        self._room, self._offsets = (corpus.room or {}).get(side), None
+        self._corpus, self._side = corpus, side
         ids = labels = np.zeros(0, np.uint32)
         if side in store.sides:
-            ids, self._offsets = store[f"{side}.ids"], store[f"{side}.offsets"]
+            ids = store[f"{side}.ids"]
             labels = store[f"{side}.factors"] if factor_count else labels
         self.ids, self.factors = Values(ids), Values(labels.reshape(-1, factor_count or 1))
 
     def locate(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where each row would start if its head were stored too, and the columns that it takes."""
-        starts = sizes = np.zeros_like(rows)
-        if self._offsets is not None:
-            starts = self._offsets.take(rows)
-            sizes = self._offsets[1:].take(rows) - starts
-        if self._room is not None:
-            sizes = np.minimum(sizes, self._room)
+        starts, sizes = self._corpus.spans(self._side, rows)
         return starts - len(self.head), sizes + self.extra

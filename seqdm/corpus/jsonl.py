@@ -37,11 +37,8 @@ def _object_lines(path: Path, encoding: str, limit: int) -> Iterator[Records]:
     line = 1
     for block in lines.read_lines(path, encoding, limit):
         rows = np.flatnonzero(~is_blank(block))
-        texts, skipped = (
-            block.take(rows).cast(pa.large_binary()).to_pylist(),
-            len(block) - len(rows),
-        )
-        yield Records([], rows[:0], skipped)
+        texts = block.take(rows).cast(pa.large_binary()).to_pylist()
+        yield Records([], rows[:0], skipped=len(block) - len(rows))
         for start in range(0, len(rows), _LINES_AT_ONCE):
             some = slice(start, start + _LINES_AT_ONCE)
             yield _parsed(texts[some], rows[some] + line, path)

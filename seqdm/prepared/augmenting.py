@@ -144,10 +144,7 @@ class Augmenter:
 
 
 def _served(corpus: PreparedCorpus, side: str, rows: np.ndarray) -> Encoded:
-    offsets = corpus.store[f"{side}.offsets"]
-    starts, lengths = offsets[rows], offsets[rows + 1] - offsets[rows]
-    if corpus.room and side in corpus.room:
-        lengths = np.minimum(lengths, corpus.room[side])
+    starts, lengths = corpus.spans(side, rows)
     return take_rows(corpus.store[f"{side}.ids"], starts, lengths), lengths
 
 

@@ -62,7 +62,17 @@ class PreparedCorpus:
 
     def tokens(self, side: str, block: slice) -> np.ndarray:
         """How many of each pair's text tokens are served."""
-        counts = self.store.lengths(side, block)
+        return self._cut(side, self.store.lengths(side, block))
+
+    def spans(self, side: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where these rows' tokens start, and how many are served. 0 if the side is not read."""
+        if side not in self.store.sides:
+            return np.zeros_like(rows), np.zeros_like(rows)
+        offsets = self.store[f"{side}.offsets"]
+        starts = offsets.take(rows)
+        return starts, self._cut(side, offsets[1:].take(rows) - starts)
+
+    def _cut(self, side: str, counts: np.ndarray) -> np.ndarray:
         return np.minimum(counts, self.room[side]) if self.room and side in self.room else counts
 
     @cached_property

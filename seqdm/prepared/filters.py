@@ -131,13 +131,11 @@ def select(
     examined: list[Examination], held_out: list[np.ndarray], filters: Filters, scored: list[Store]
 ) -> list[PreparedCorpus]:
     """The corpora with their selections. Large drops give a warning, and total ones an error."""
-    corpora, unseen = (
-        [one.corpus for one in examined],
-        PairSet([(one, slice(None)) for one in scored]),
-    )
+    corpora = [one.corpus for one in examined]
     masks = [None if filters.keep is None else kept_by(filters.keep, one) for one in examined]
 
     def make() -> Arrays:
+        unseen = PairSet([(store, slice(None)) for store in scored])
         arrays, directions = {}, defaultdict(list)
         for at, (one, held, wanted) in enumerate(zip(examined, held_out, masks, strict=True)):
             store = one.corpus.store

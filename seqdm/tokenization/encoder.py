@@ -91,10 +91,8 @@ class Encoder(ABC):
         spread = np.linspace(0, len(texts) - 1, _CHECKED_ROWS).astype(np.int64)
         # The most finely split rows hold the rarest characters, where encoders differ first.
         density = lengths / (np.diff(bytes_and_offsets(texts)[1]) + 8)
-        rows, ends = (
-            np.union1d(spread, np.argsort(density)[-_CHECKED_ROWS // 3 :]),
-            lengths.cumsum(),
-        )
+        rows = np.union1d(spread, np.argsort(density)[-_CHECKED_ROWS // 3 :])
+        ends = lengths.cumsum()
         for row, expected in zip(rows, self.encode_list(texts.take(rows).to_pylist()), strict=True):
             if ids[ends[row] - lengths[row] : ends[row]].tolist() != expected:
                 message = "%s differs from the tokenizer on %.80r, so it is no longer used"
