@@ -8,7 +8,8 @@ import numpy as np
 from benchmarks.measuring import PeakMemory, isolated, median_time, private_mb
 from seqdm import TranslationDataModule
 from seqdm.planning.options import Batching
-from seqdm.planning.planner import Planner, Recipe
+from seqdm.planning.planner import Planner
+from seqdm.planning.recipe import Recipe
 from seqdm.planning.shapes import Shapes
 from seqdm.planning.sorting import Lengths
 

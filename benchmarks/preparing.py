@@ -16,17 +16,17 @@ VOCAB_SIZE = 37000
 
 def seqdm_prepare(arguments: dict[str, Any]) -> dict[str, Any]:
     """All of prepare_data: digest, tokenizer, checks, encoding, hashing and synced writes."""
-    from seqdm.prepared.checks.review import review
+    from seqdm.findings.review import review
     from seqdm.prepared.data import PreparedData
-    from seqdm.prepared.settings import Settings
+    from seqdm.settings import Settings
 
     with PeakMemory() as resident, PeakMemory(private_mb) as private:
         start = time.perf_counter()
         data = PreparedData(Settings(**arguments))
         tokenizer_seconds = time.perf_counter() - start
         encode_seconds = timed(lambda: data.encoded("train"))
-        check_seconds = timed(lambda: data.examinations("train")[0].findings)
-        filter_seconds = timed(lambda: review(data, "train"))
+        check_seconds = timed(lambda: review(data.examinations("train")[0]))
+        filter_seconds = timed(lambda: data.findings("train"))
     store = data.encoded("train")[0].store
     return {
         "seconds": tokenizer_seconds + encode_seconds + check_seconds + filter_seconds,

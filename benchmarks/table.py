@@ -4,17 +4,30 @@ import shutil
 from collections.abc import Iterator
 from functools import cache
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import hf_hub_download
 
-from benchmarks import augmenting, planning, preparing, serving, texts
+from benchmarks import augmenting, long_texts, planning, preparing, serving, texts
 from benchmarks.measuring import isolated
 
 Row = tuple[str, str, str, str]
-PARTS = ("encoding", "scripts", "tables", "cold", "ranks", "serving", "planning", "augmenting")
+PARTS = (
+    "encoding",
+    "scripts",
+    "tables",
+    "cold",
+    "ranks",
+    "serving",
+    "planning",
+    "augmenting",
+    "paragraphs",
+    "windows",
+)
 T5, XLMR = "google-t5/t5-small", "FacebookAI/xlm-roberta-base"
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 class Table:
@@ -207,6 +220,94 @@ class Table:
             theirs = isolated(augmenting.with_opustrainer, **files)["rate"]
             yield _rate("Augmented: one rank", one["rate"], "OpusTrainer and `tokenizers`", theirs)
 
+    def paragraphs(self) -> Iterator[Row]:
+        given = {"pretrained": self.tokenizer}
+        wide = {"tokenization": given, "filters": {"max_length": 2048}}
+        plain = self._arguments(self._joined(130_000, (15, 28)), "paragraphs", **wide)
+        dropped = plain | {"augmentation": {"subword_dropout": 0.1}}
+        isolated(long_texts.prepare, arguments=plain)
+        runs = [
+            isolated(long_texts.first_batch, arguments=one, batches=8000)
+            for one in (dropped, plain)
+        ]
+        forms = {
+            "to the first batch": "{seconds:.1f} s",
+            "peak private memory": "{mb:,.0f} MB",
+            "padding": "{padding:.1%}",
+        }
+        for title, form in forms.items():
+            ours, theirs = (form.format(**run) for run in runs)
+            yield (
+                f"130,000 paragraphs, `subword_dropout`: {title}",
+                ours,
+                f"without it: {theirs}",
+                "",
+            )
+
+        prompt = {"prompt": "{source_language}: {source}\n{target_language}: "}
+        cut = {"filters": {"truncate": True}, "batching": {"layout": "decoder_only"}}
+        for name, pretrained in {"BPE": self.tokenizer, "SmolLM2": SMOL}.items():
+            options = cut | {"tokenization": {"pretrained": pretrained}}
+            prefix = self._joined(1000, (15, 28))
+            ours, theirs = (
+                self._afresh(one, **options) for one in ({"data": prefix, **prompt}, prefix)
+            )
+            title = f"Preparing 1,000 paragraphs, truncated inside a prompt, {name}"
+            yield _slower(title, ours["seconds"], "without the prompt", theirs["seconds"])
+
+        options = {"tokenization": given, "filters": {"max_length": 1 << 16}}
+        corpora = self._joined(100, (200, 200)), self._first(20_000)
+        ours, theirs = (self._afresh(prefix, **options) for prefix in corpora)
+        title = "Preparing 20,000 pairs as 100 documents"
+        yield _slower(title, ours["seconds"], "as sentences", theirs["seconds"])
+        yield (
+            "In that, the peak private memory",
+            f"{ours['mb']:,.0f} MB",
+            f"{theirs['mb']:,.0f} MB",
+            "",
+        )
+
+    def windows(self) -> Iterator[Row]:
+        given = {"tokenization": {"pretrained": self.tokenizer}}
+        changed = given | {"augmentation": {"transform": "benchmarks.long_texts.drop_a_word"}}
+        one = self._arguments(self.some, "windows", **changed)
+        isolated(long_texts.prepare, arguments=one)
+        for workers in (2, 0):
+            arguments = one | {"loading": {"num_workers": workers}}
+            wait = isolated(long_texts.longest_wait, arguments=arguments, steps=700)
+            title = f"`transform`, rank 0 of 8, {workers} workers: longest wait in {wait['steps']} steps of 50 ms"
+            yield title, f"{wait['seconds']:.2f} s", "", ""
+
+        pairs, size = texts.pairs_of(self._files(self.some)), self.some_pairs // 100
+        parts = [
+            texts.write_aligned(self.work / f"part{at}", self.langs, islice(pairs, size))
+            for at in range(100)
+        ]
+        isolated(long_texts.prepare, arguments=one | {"train": parts})
+        ours, theirs = (
+            isolated(long_texts.first_batch, arguments=one | {"train": train})["seconds"]
+            for train in (parts, self.some)
+        )
+        title = f"`transform`, {self.some_pairs:,} pairs as 100 corpora: to the first batch"
+        yield _slower(title, ours, "as one", theirs)
+
+        batching = {"heaviest_first": True, "tokens_per_update": 100_000}
+        options = given | {"augmentation": {"typos": 0.01}, "batching": batching}
+        found = isolated(
+            long_texts.heaviest_update,
+            arguments=self._arguments(self._first(280_000), "windows", **options),
+        )
+        title = "`heaviest_first`, 280,000 pairs with `typos`: the heaviest batches have come by"
+        yield title, f"update {found['update']} of {found['updates']}", "", ""
+
+    def _joined(self, count: int, lines: tuple[int, int]) -> Path:
+        pairs = texts.joined(texts.pairs_of(self._files(self.corpus)), count, lines)
+        return texts.write_aligned(self.work / f"joined{count}", self.langs, pairs)
+
+    def _afresh(self, train: Any, **options: Any) -> dict[str, Any]:
+        shutil.rmtree(self.work / "last", ignore_errors=True)
+        return isolated(long_texts.prepare, arguments=self._arguments(train, "last", **options))
+
     def _arguments(self, train: Path, cache: str, **more: object) -> dict[str, Any]:
         langs = dict(zip(("source_lang", "target_lang"), self.langs, strict=True))
         return {**langs, "train": train, "cache_dir": self.work / cache, **more}
@@ -249,6 +350,10 @@ class Table:
 
 def faster(title: str, ours: float, peer: str, theirs: float) -> Row:
     return title, f"{ours:,.2f} s", f"{peer}: {theirs:,.2f} s", f"{theirs / ours:.1f}x"
+
+
+def _slower(title: str, ours: float, peer: str, theirs: float) -> Row:
+    return title, f"{ours:.2f} s", f"{peer}: {theirs:.2f} s", f"{ours / theirs:.2f}x the time"
 
 
 def _rate(title: str, ours: float, peer: str, theirs: float) -> Row:

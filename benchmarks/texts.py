@@ -75,3 +75,13 @@ def spliced_japanese(data: Path, count: int) -> Iterator[Pair]:
         at = draw.randrange(len(japanese))
         starts = (draw.randrange(len(text)) for _ in range(1 + len(japanese[at]) // 8))
         yield "".join(text[start : start + 8] for start in starts), english[at]
+
+
+def joined(pairs: Iterable[Pair], count: int, lines: tuple[int, int]) -> Iterator[Pair]:
+    """So many longer pairs, each of a random number of lines within those bounds."""
+    rest, draw = iter(pairs), random.Random(0)
+    for _ in range(count):
+        if not (some := list(islice(rest, draw.randint(*lines)))):
+            return
+        sources, targets = zip(*some, strict=True)
+        yield " ".join(sources), " ".join(targets)

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from seqdm.errors import SeqdmError
     from seqdm.evaluation.evaluator import Evaluator
     from seqdm.evaluation.scorer import Scorer
+    from seqdm.filters.options import Filters
     from seqdm.planning.options import Batching
-    from seqdm.prepared.options import Filters
     from seqdm.serving.options import Loading
     from seqdm.tokenization.options import Tokenization
     from seqdm.toy.arithmetic import ToyArithmeticDataModule
@@ -42,7 +42,7 @@ _MODULES = {
     "Batching": "planning.options",
     "Corpus": "corpus.options",
     "Evaluator": "evaluation.evaluator",
-    "Filters": "prepared.options",
+    "Filters": "filters.options",
     "Loading": "serving.options",
     "Scorer": "evaluation.scorer",
     "SeqdmError": "errors",

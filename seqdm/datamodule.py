@@ -1,7 +1,7 @@
 """The front door: the arguments, and Lightning's hooks."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeAlias
@@ -10,18 +10,21 @@ from lightning.pytorch import LightningDataModule, Trainer
 
 from seqdm.augmentation.options import Augmentation
 from seqdm.batches.batch import Batch
+from seqdm.batches.outputs import output_texts
+from seqdm.checkpoint.reading import read_module_state
 from seqdm.corpus.options import Corpus
 from seqdm.errors import SeqdmError
+from seqdm.filters.options import Filters
 from seqdm.planning.options import Batching
-from seqdm.prepared.options import Filters
-from seqdm.prepared.settings import SPLITS, Settings
 from seqdm.report.build import Report, build_report
 from seqdm.report.summary import announce
-from seqdm.serving import direct
+from seqdm.serving import outside_splits
 from seqdm.serving.factory import LoaderFactory, Loaders
 from seqdm.serving.loader import Loader
 from seqdm.serving.options import Loading
 from seqdm.serving.ranks import Place
+from seqdm.settings import SPLITS, Settings
+from seqdm.tokenization.detokenizing import decode
 from seqdm.tokenization.factors import factor_keys
 from seqdm.tokenization.options import Tokenization
 from seqdm.tokenization.vocabulary import Vocabulary
@@ -57,6 +60,8 @@ class TranslationDataModule(LightningDataModule):
         val: The validation split, in the same forms. Each corpus of a list gets its own loader.
         test: The test split.
         predict: Source text to translate. It needs no targets.
+        corpus_defaults: Fields of Corpus for every corpus of every split, such as the tag or the
+            prompt. A corpus's own value wins.
         val_share: Without `val`, the share of train to hold out for validation, chosen by `seed`.
         val_every_n_updates: Validate after every so many updates of the run, on any hardware.
         tokenization: How text becomes ids.
@@ -79,6 +84,7 @@ class TranslationDataModule(LightningDataModule):
         val: SplitSpec = None,
         test: SplitSpec = None,
         predict: SplitSpec = None,
+        corpus_defaults: dict[str, Any] | None = None,
         val_share: float | None = None,
         val_every_n_updates: int | None = None,
         tokenization: Tokenization = Tokenization(),
@@ -99,6 +105,7 @@ class TranslationDataModule(LightningDataModule):
             val=val,
             test=test,
             predict=predict,
+            corpus_defaults=corpus_defaults,
             val_share=val_share,
             val_every_n_updates=val_every_n_updates,
             tokenization=tokenization,
@@ -189,6 +196,11 @@ class TranslationDataModule(LightningDataModule):
     def eos_id(self) -> int:
         return self._vocabulary.eos_id
 
+    @property
+    def stop_ids(self) -> list[int]:
+        """The ids that end an answer: eos, a chat template's end of turn, and the model's own."""
+        return list(self._vocabulary.stop_ids)
+
     def factor_vocabs(self, side: Side) -> list[list[str]]:
         """Each of a side's factors' labels, in id order."""
         vocabulary = self._vocabulary
@@ -198,23 +210,38 @@ class TranslationDataModule(LightningDataModule):
         """Ids without special tokens. `side` matters only if each has its own vocabulary."""
         return self._vocabulary.encode(texts, side)
 
-    def decode(self, rows: Any, *, side: Side = "target") -> list[str]:
-        """Text up to each row's eos, without special tokens and -100."""
-        return self._vocabulary.decode(rows, side)
+    def decode(
+        self, rows: Any, *, side: Side = "target", prompts: Batch | None = None
+    ) -> list[str]:
+        """Each row's text up to its first stop id, without special tokens and -100.
 
-    def collate(self, texts: Iterable[str], **framing: str | None) -> Batch:
+        Args:
+            rows: Rows of ids, as a tensor or as lists.
+            side: It matters only if each side has its own vocabulary.
+            prompts: The batch that a causal model generated these rows from. Its prompts are taken
+                off first, so that only the answers remain.
+        """
+        if prompts is None:
+            return decode(self._vocabulary, rows, side)
+        if not isinstance(prompts, Batch):
+            raise SeqdmError(
+                "decode(prompts=...) takes the Batch that the rows were generated from."
+            )
+        return output_texts(rows, prompts, self._vocabulary)
+
+    def collate(self, texts: Iterable[str | Mapping[str, Any]], **framing: str | None) -> Batch:
         """One predict batch of these sources, in order and of any size. Nothing is cached.
 
         Args:
-            texts: The sources.
+            texts: The sources. For a prompt with columns, dicts of "source" and those columns.
             framing: `source_lang`, `target_lang`, `tag` or `prompt`, where the module's corpora
                 do not agree on it.
         """
-        return direct.collate(self._factory.data, texts, framing)
+        return outside_splits.collate(self._factory.data, texts, framing)
 
     def save_tokenizer(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder that AutoTokenizer and Tokenization(pretrained=...) both load."""
-        direct.save_tokenizer(self._factory.data, Path(folder))
+        outside_splits.save_tokenizer(self._factory.data, Path(folder))
 
     def report(self, world_size: int = 1, *, accumulation: int = 1) -> Report:
         """Statistics, drops and the plan, as a JSON-ready dict that prints as tables."""
@@ -263,18 +290,18 @@ class TranslationDataModule(LightningDataModule):
         self._factory.close()
 
     def state_dict(self) -> dict[str, Any]:
-        return self._factory.state() | {"run": self._driver and self._driver.run_state()}
+        return self._factory.state(self._driver.run_state() if self._driver else None).as_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         trainer = self._running_trainer()
         # A fit's checkpoint must match the module, which the Driver checks.
         if not (trainer and is_fitting(trainer)):
-            self._factory.inherit(state_dict)
+            self._factory.inherit(read_module_state(state_dict))
 
     def _running_trainer(self) -> Trainer | None:
         return self.trainer if self.trainer is not None and is_running(self.trainer) else None
 
 
 def factory_of(module: TranslationDataModule) -> LoaderFactory:
-    """For seqdm's own command and callbacks. It is no method, so that it is no public name."""
+    """The module's factory, for seqdm's own command and callbacks. A method would be public."""
     return module._factory

@@ -29,6 +29,25 @@ def as_group(kind: type[Group], value: Any) -> Group:
     return kind(**value)
 
 
+def notes_arguments(kind: type[Group]) -> type[Group]:
+    """Make a dataclass note its keyword arguments, since a default and a choice can look alike."""
+    initialize = kind.__init__
+
+    @functools.wraps(initialize)
+    def noting(self: Any, *values: Any, **named: Any) -> None:
+        initialize(self, *values, **named)
+        # `dataclasses.replace` names every field, which tells nothing of what its caller chose.
+        if len(named) < len(dataclasses.fields(self)):
+            object.__setattr__(self, "_given", frozenset(named))
+
+    kind.__init__ = noting  # type: ignore[method-assign]
+    return kind
+
+
+def given_arguments(group: Any) -> frozenset[str]:
+    return getattr(group, "_given", frozenset())
+
+
 def check_names(owner: str, given: Iterable[str], known: Iterable[str]) -> None:
     names = list(known)
     for name in given:

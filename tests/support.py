@@ -14,6 +14,7 @@ from seqdm.datamodule import factory_of
 
 ROOT = Path(__file__).parents[1]
 INPUTS = ROOT / "tests/inputs"
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WORDS = [a + b for a in ("ka", "lo", "mi", "nu", "pe", "ri") for b in ("n", "st", "ba", "xo", "ü")]
 
 
@@ -70,6 +71,30 @@ def served(module, split="train"):
             if index >= 0:
                 found[index] = pair
     return dict(sorted(found.items()))
+
+
+def rows_of(loader):
+    """Each pair's source, decoder input and labels, without padding."""
+    rows = {}
+    for batch in loader:
+        fields = [getattr(batch, name).tolist() for name in ("source_ids", "target_ids", "labels")]
+        masks = (batch.source_padding_mask, batch.target_padding_mask, batch.labels == -100)
+        for at, index in enumerate(batch.indices.tolist()):
+            rows[index] = [
+                [
+                    token
+                    for token, hidden in zip(field[at], mask[at].tolist(), strict=True)
+                    if not hidden
+                ]
+                for field, mask in zip(fields, masks, strict=True)
+            ]
+    return [rows[index] for index in sorted(rows) if index >= 0]
+
+
+def kept(module):
+    """The corpus and index of each pair in a training epoch, in order."""
+    columns = ((batch.corpus_ids.tolist(), batch.indices.tolist()) for batch in module.loader())
+    return sorted(pair for both in columns for pair in zip(*both, strict=True))
 
 
 def indices(loader):

@@ -1,48 +1,73 @@
 """The rules of docs/architecture.md."""
 
 import ast
+import re
 
 import pytest
 
 from tests.support import ROOT, run_python
 
+# A module may import from its own layer and from earlier ones. The longest matching name counts.
 LAYERS = [
-    "errors",
-    "functions",
-    "hashing",
-    "validation",
-    "records",
-    "sharing",
-    "corpus",
-    "tokenization",
-    "augmentation",
-    "planning",
-    "prepared",
-    "batches",
-    "serving",
-    "report",
-    "trainer",
-    "datamodule",
-    "evaluation",
-    "cli",
-    "toy",
-    "__main__",
+    *("errors", "functions", "hashing", "validation", "ragged", "cache"),
+    *("filters.options", "augmentation.options", "corpus", "tokenization", "planning", "batches"),
+    *("settings", "prepared", "findings", "filters", "augmentation", "checkpoint"),
+    *("prepared.vocabularies", "prepared.data", "serving", "report", "trainer", "datamodule"),
+    *("evaluation", "cli", "toy", "__main__"),
 ]
 FILES = [path for path in (ROOT / "seqdm").rglob("*.py") if path != ROOT / "seqdm/__init__.py"]
 
 
+def name_of(path):
+    return ".".join(path.relative_to(ROOT / "seqdm").with_suffix("").parts)
+
+
+def layer_of(name):
+    matching = [layer for layer in LAYERS if f"{name}.".startswith(f"{layer}.")]
+    return LAYERS.index(max(matching, key=len))
+
+
 def nodes(kind):
     for path in FILES:
-        layer = path.relative_to(ROOT / "seqdm").parts[0].removesuffix(".py")
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, kind):
-                yield path, layer, node
+                yield path, name_of(path), node
 
 
 def test_imports_run_one_way():
-    for path, layer, node in nodes(ast.ImportFrom):
-        if node.module.startswith("seqdm."):
-            assert LAYERS.index(node.module.split(".")[1]) <= LAYERS.index(layer), path
+    for path, name, node in nodes(ast.ImportFrom):
+        for imported in node.names if node.module.startswith("seqdm.") else ():
+            assert layer_of(f"{node.module.removeprefix('seqdm.')}.{imported.name}") <= layer_of(
+                name
+            ), path
+
+
+def test_only_batches_and_the_options_ask_which_layout_is_in_use():
+    """`toy` stands for a user's program, whose model is built for a layout."""
+    for path, name, node in nodes(ast.Attribute | ast.Constant):
+        if not name.startswith(("batches.", "planning.options", "toy.")):
+            asks = ast.unparse(node).endswith(("batching.layout", ".decoder_only"))
+            assert not asks and getattr(node, "value", "") not in (
+                "decoder_only",
+                "encoder_decoder",
+            ), path
+
+
+def test_only_checkpoint_knows_of_older_releases():
+    for path in FILES:
+        if path.parent.name != "checkpoint":
+            assert not re.search(
+                r"seqdm 0\.\d|release_0|version (==|<)", path.read_text("utf-8")
+            ), path
+
+
+def test_no_product_stands_for_an_if():
+    for path, _, node in nodes(ast.BinOp):
+        if isinstance(node.op, ast.Mult):
+            conditions = ast.Compare | ast.BoolOp
+            assert not isinstance(node.left, conditions) and not isinstance(
+                node.right, conditions
+            ), (path, node.lineno)
 
 
 def test_no_object_calls_anothers_private_method():

@@ -1,1 +1,1 @@
-"""Change a pair afresh each epoch, as a pure function of seed, epoch and pair."""
+"""Change training's rows afresh each epoch. A change is a file, and `augmenter.py` lists it."""

@@ -2,22 +2,54 @@
 
 import math
 import re
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
+from seqdm.augmentation.change import SOURCE_DROPOUT, TARGET_DROPOUT, Change, by_corpus
+from seqdm.batches.rows import Rows
 from seqdm.errors import SeqdmError
 from seqdm.hashing import scramble
-from seqdm.tokenization.encoder import Encoder
-from seqdm.tokenization.pieces import PieceEncoder
-from seqdm.tokenization.ragged import Encoded
-from seqdm.tokenization.standard import StandardEncoder
+from seqdm.ragged import Ragged
+from seqdm.tokenization.encoders.encoder import Encoder
+from seqdm.tokenization.encoders.sentencepiece import PieceEncoder
+from seqdm.tokenization.encoders.tokenizer_json import JsonEncoder
 
+_PURPOSES = {"source": SOURCE_DROPOUT, "target": TARGET_DROPOUT}
 _BYTE = re.compile(r"<0x[0-9A-F]{2}>")
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
-class Dropout:
+class SubwordDropout(Change):
+    @property
+    def is_on(self) -> bool:
+        return bool(self.options.subword_dropout)
+
+    def apply(self, rows: Rows, keys: np.ndarray) -> Rows:
+        split = {}
+        for side, splitter in self._splitters.items():
+            before, after = np.empty((2, len(rows)), np.int64)
+            for at, run in by_corpus(rows):
+                corpus = self.corpora[at]
+                columns = corpus.store.text_columns(
+                    corpus.options.prompt_columns, rows.indices[run]
+                )
+                before[run], after[run] = corpus.template.margins(side, columns)
+            draws = scramble(keys, _PURPOSES[side])
+            split[side] = splitter.apply(rows[side], draws, before, rows[side].lengths - after)
+        return rows.with_columns(split)
+
+    @cached_property
+    def _splitters(self) -> dict[str, "Splitter"]:
+        vocabulary, rate = self.corpora[0].template.vocabulary, self.options.subword_dropout
+        encoders = {side: vocabulary.encoder(side) for side in self.corpora[0].store.sides}
+        made = {encoder: Splitter(encoder, rate) for encoder in set(encoders.values())}
+        return {side: made[encoder] for side, encoder in encoders.items()}
+
+
+class Splitter:
+    """Splits one tokenizer's tokens, each by the same chance."""
+
     def __init__(self, encoder: Encoder, rate: float) -> None:
         splits, self._size = _splits(encoder), encoder.size
         # A rest that is no token gets an id beyond the real ones, and is always split further.
@@ -33,9 +65,7 @@ class Dropout:
             raise SeqdmError("subword_dropout needs a BPE or unigram tokenizer. Set it to 0.")
         self._below = np.uint64(min(int(rate * 2**64), 2**64 - 1))
 
-    def apply(
-        self, rows: Encoded, keys: np.ndarray, first: np.ndarray, stop: np.ndarray
-    ) -> Encoded:
+    def apply(self, rows: Ragged, keys: np.ndarray, first: np.ndarray, stop: np.ndarray) -> Ragged:
         """Only each row's tokens from `first` to `stop` may be split."""
         ids, lengths = rows
         starts = np.cumsum(lengths) - lengths
@@ -53,10 +83,12 @@ class Dropout:
         counts[places] = sizes
         grown = np.repeat(ids, counts)
         grown[np.repeat(counts > 1, counts)] = parts
-        return grown, lengths + np.bincount(owners, sizes - 1, len(lengths)).astype(np.int64)
+        return Ragged(
+            grown, lengths + np.bincount(owners, sizes - 1, len(lengths)).astype(np.int64)
+        )
 
-    def _split(self, ids: np.ndarray, draws: np.ndarray) -> Encoded:
-        """Split each of these, and then its parts by chance."""
+    def _split(self, ids: np.ndarray, draws: np.ndarray) -> Ragged:
+        """Split each of these tokens, and then its parts by chance. Each token gives a row."""
         owners, chosen, count = np.arange(len(ids)), np.ones(len(ids), bool), len(ids)
         while chosen.any():
             wholes, repeats = ids[chosen], chosen + 1
@@ -67,15 +99,15 @@ class Dropout:
                 ids[at], draws[at] = self._halves[half, wholes], scramble(draws[at], half + 1)
                 chosen[at] = (draws[at] < self._below) & self._splittable[ids[at]]
                 chosen[at] |= ids[at] >= self._size
-        return ids, np.bincount(owners, minlength=count)
+        return Ragged(ids, np.bincount(owners, minlength=count))
 
 
 def _splits(encoder: Encoder) -> dict[str, tuple[str, str]]:
-    """A BPE token's last merge, or a scored piece's likeliest first part and the rest."""
+    """Each token's two parts: its last merge or, for scored pieces, its likeliest spelling."""
     if isinstance(encoder, PieceEncoder):
         score = encoder.library.get_score
         return _likeliest({piece: score(at) for at, piece in enumerate(encoder.pieces)})
-    assert isinstance(encoder, StandardEncoder)
+    assert isinstance(encoder, JsonEncoder)
     model = encoder.config["model"]
     if model["type"] == "Unigram":
         return _likeliest(dict(model["vocab"]))

@@ -8,13 +8,13 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from seqdm.augmentation.change import CASING, PUNCTUATION, TYPO, TYPO_PLACE
 from seqdm.augmentation.options import Augmentation
 from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.options import SIDES
 from seqdm.corpus.text import Text
 from seqdm.hashing import scramble
 
-CASING, PUNCTUATION, TYPO, TYPO_PLACE, TRANSFORM, SOURCE_DROPOUT, TARGET_DROPOUT = range(7)
 _WORD_START = re.compile(r"(?<!\S)\w")
 _END_PUNCTUATION = ".!?…。！？।؟۔"  # noqa: RUF001
 _CASINGS: list[Callable[[str], str]] = [
@@ -25,12 +25,12 @@ _CASINGS: list[Callable[[str], str]] = [
 
 
 def chances(keys: np.ndarray, purpose: int) -> np.ndarray:
-    """Even in [0, 1)."""
+    """A number for each key, evenly distributed in [0, 1)."""
     return (scramble(keys, purpose) >> np.uint64(11)) * 2.0**-53
 
 
 class Noise:
-    """What is drawn for each of some pairs."""
+    """The noise that is drawn for some pairs, given their keys."""
 
     def __init__(self, options: Augmentation, keys: np.ndarray) -> None:
         self._casing = np.searchsorted(np.cumsum(options.casing), chances(keys, CASING), "right")
@@ -72,7 +72,7 @@ def with_typo(text: str, draw: int) -> str:
 
 
 def with_cased_copies(text: Text, options: Augmentation) -> Text:
-    """For training a tokenizer, which should know the casing that it will meet."""
+    """The text with cased copies of some pairs, so that a tokenizer learns what it will meet."""
     casing = Augmentation(
         upper_case=options.upper_case, lower_case=options.lower_case, title_case=options.title_case
     )

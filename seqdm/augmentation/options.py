@@ -31,7 +31,7 @@ class Augmentation:
     transform: Function = None
 
     def __post_init__(self) -> None:
-        check_fields(self, unchecked=["transform"] * callable(self.transform))
+        check_fields(self, unchecked=["transform"] if callable(self.transform) else [])
         for name, rate in vars(self).items():
             if name != "transform" and not 0 <= rate <= 1:
                 raise SeqdmError(f"Augmentation({name}={rate}) must be from 0 to 1.")

@@ -1,1 +1,1 @@
-"""Gather stored ids as Pairs, and collate them in a layout."""
+"""From rows of ids to padded batches. Only this folder knows how the layouts differ."""

@@ -3,13 +3,14 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from lightning_utilities import apply_to_collection
 from torch import Tensor
 
-from seqdm.batches.layout import IGNORE
+from seqdm.batches.padding import IGNORE
 from seqdm.errors import SeqdmError
 
 
@@ -109,7 +110,16 @@ class Batch:
         )
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
-        """A copy, so that what a user has set on the batch moves with it."""
+        """Change every tensor of a copy, so that those which a user has set are changed too."""
         changed = copy.copy(self)
         vars(changed).update(apply_to_collection(vars(self), Tensor, change))
         return changed
+
+
+def to_batch(fields: dict[str, Any]) -> Batch:
+    """Make a batch of a collator's fields, whose NumPy arrays become its tensors."""
+    for group in (fields, fields.get("extras", {})):
+        for name, value in group.items():
+            if type(value) is np.ndarray:
+                group[name] = torch.from_numpy(value)
+    return Batch(**fields)

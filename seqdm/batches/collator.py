@@ -1,56 +1,63 @@
-"""From a BatchSpec to the fields of a Batch: gather, then collate."""
+"""From BatchSpecs to the fields of Batches: take the rows, frame them, and pad each batch."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from seqdm.batches.decoder_only import DecoderOnly
-from seqdm.batches.encoder_decoder import EncoderDecoder
+from seqdm.batches.frames import Frame, Framer
 from seqdm.batches.layout import Layout
-from seqdm.batches.pairs import Gatherer
-from seqdm.corpus.options import SIDES, SplitCorpus
+from seqdm.batches.rows import Rows
 from seqdm.planning.dealing import BatchSpec
-from seqdm.planning.options import Batching
-from seqdm.prepared.corpus import PreparedCorpus
-from seqdm.tokenization.factors import factor_keys
-from seqdm.tokenization.vocabulary import Vocabulary
+from seqdm.ragged import Ragged
 
-_BATCHES_AT_ONCE = 100
-_LAYOUTS: dict[str, type[Layout]] = {"encoder_decoder": EncoderDecoder, "decoder_only": DecoderOnly}
+# A NumPy call costs more than one batch's rows do, so several batches are taken and framed at once.
+_BATCHES_AT_ONCE = 32
 
 
-def make_layout(batching: Batching, vocabulary: Vocabulary, corpus: SplitCorpus) -> Layout:
-    return _LAYOUTS[batching.layout](
-        batching=batching,
-        pad_id=vocabulary.pad_id,
-        factor_counts={side: len(factor_keys(vocabulary, side)) for side in SIDES},
-        training=corpus.split == "train",
-        labelled=corpus.split != "predict",
-        one_sided=corpus.source_lang is None,
-    )
+class RowSource(Protocol):
+    """Rows in memory, or the stores of a split."""
+
+    def take(self, rows: np.ndarray) -> Rows: ...
 
 
 class Collator:
     """It holds no plan and nothing for each pair, so workers stay small."""
 
-    def __init__(self, corpora: list[PreparedCorpus], layout: Layout) -> None:
-        self._layout, self._extras = layout, list(corpora[0].options.extras.values())
-        self._gatherer = Gatherer(corpora, layout.factor_counts)
+    def __init__(
+        self, layout: Layout, frames: Sequence[Frame], pad_id: int, extra_names: Sequence[str]
+    ) -> None:
+        self._layout, self._framer = layout, Framer(frames)
+        self._pad_id, self._extra_names = pad_id, extra_names
+        self._mixes_corpora = len(frames) > 1
 
-    def __getitem__(self, spec: BatchSpec) -> dict[str, Any]:
-        return next(self.collate([spec]))
-
-    def collate(self, specs: Iterable[BatchSpec]) -> Iterator[dict[str, Any]]:
+    def collate(self, source: RowSource, specs: Iterable[BatchSpec]) -> Iterator[dict[str, Any]]:
         specs = iter(specs)
         while some := list(islice(specs, _BATCHES_AT_ONCE)):
-            gathered = self._gatherer.gather([spec.pairs for spec in some if len(spec.pairs)])
-            for spec in some:
-                pairs = next(gathered) if len(spec.pairs) else None
-                fields = self._layout.collate(pairs, spec)
-                if self._extras:
-                    values = np.zeros((len(self._extras), spec.rows), np.float32)
-                    values[:, : len(spec.pairs)] = pairs.extras.T if pairs else 0
-                    fields["extras"] = dict(zip(self._extras, values, strict=True))
-                yield fields
+            sizes = [len(spec.pairs) for spec in some]
+            rows = source.take(np.concatenate([spec.pairs for spec in some]).astype(np.int64))
+            if self._mixes_corpora:  # within a batch, the rows stand corpus by corpus
+                batch_of_row = np.repeat(np.arange(len(some)), sizes)
+                rows = rows.take(np.lexsort((rows.corpus_ids, batch_of_row)))
+            arranged = self._layout.arrange(self._framer.frame(rows))
+            yield from map(self._fields, arranged.split(sizes), some)
+
+    def _fields(self, rows: Rows, spec: BatchSpec) -> dict[str, Any]:
+        if spec.rows > len(rows):
+            rows = _with_filler(rows, spec.rows - len(rows))
+        fields = self._layout.pad(rows, (spec.source, spec.target), self._pad_id)
+        fields["indices"], fields["corpus_ids"] = rows.indices.copy(), rows.corpus_ids.copy()
+        fields["loss_scale"], fields["pad_id"] = spec.loss_scale, self._pad_id
+        if self._extra_names:
+            values = rows.extras.T.astype(np.float32, order="C")
+            fields["extras"] = dict(zip(self._extra_names, values, strict=True))
+        return fields
+
+
+def _with_filler(rows: Rows, count: int) -> Rows:
+    """Append rows that hold no ids and belong to no pair."""
+    lengths, nowhere = np.zeros(count, np.int64), np.full(count, -1)
+    columns = {name: Ragged(column.values[:0], lengths) for name, column in rows.columns.items()}
+    filler = Rows(columns, nowhere, nowhere, np.zeros((count, rows.extras.shape[1])))
+    return Rows.concatenate([rows, filler])

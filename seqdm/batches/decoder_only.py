@@ -1,71 +1,90 @@
 """Source and target joined in one row, with left-padded prompts beside it for generation."""
 
+import warnings
+from typing import Any
+
 import numpy as np
 
-from seqdm.batches.framed import Framed, before_column, from_column
-from seqdm.batches.layout import IGNORE, Arrays, Layout
+from seqdm.batches.frames import Frame
+from seqdm.batches.layout import Layout
+from seqdm.batches.padding import IGNORE, columns_before, pad
+from seqdm.batches.rows import Rows
+from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.prompts import SOURCE
+from seqdm.errors import SeqdmError
 from seqdm.planning.shapes import Bucket, make_buckets
 from seqdm.planning.sorting import Lengths
+from seqdm.ragged import join
+from seqdm.tokenization.options import Tokenization
+from seqdm.tokenization.vocabulary import Vocabulary
 
 
 class DecoderOnly(Layout):
-    decoder_only = True
+    def check_options(self, corpus: SplitCorpus, tokenization: Tokenization) -> None:
+        if not tokenization.joint or tokenization.target_vocab_file:
+            raise SeqdmError("A decoder-only row needs one joint vocabulary, not one a side.")
+        if corpus.factors:
+            raise SeqdmError("Factors need Batching(layout='encoder_decoder').")
 
-    @property
-    def labels_fill_target(self) -> bool:
-        return False
+    def check_vocabulary(self, corpus: SplitCorpus, vocabulary: Vocabulary) -> None:
+        if vocabulary.code_position or "joint" not in vocabulary.tokenizers:
+            raise SeqdmError(
+                "Language codes, and a tokenizer a side, need Batching(layout='encoder_decoder')."
+            )
+        if corpus.prompt and corpus.prompt_parts[-1] == SOURCE and not vocabulary.chat:
+            warnings.warn(
+                "The prompt ends with {source}, so the target follows it with nothing between "
+                "them. End it with a cue such as '\\n{target_language}: '.",
+                stacklevel=2,
+            )
 
-    @property
-    def has_source(self) -> bool:
-        return not self.labelled or not (self.training or self.one_sided)
+    def frame(self, own: Frame, suffix: list[int] | None, *, prompted: bool) -> Frame:
+        end = own.tails["target"] if self.labelled else []
+        if self.one_sided:
+            return Frame(
+                {"source": [], "target": own.heads["source"]}, {"source": [], "target": end}
+            )
+        # A prompt or a suffix tells where the target begins. Without either, the eos does.
+        between = own.tails["source"] if suffix is None else suffix
+        heads = {"source": own.heads["source"], "target": []}
+        return Frame(
+            heads, {"source": [] if prompted else between, "target": end}, continued=prompted
+        )
 
     def extents(self, source: np.ndarray, target: np.ndarray) -> Lengths:
         row = np.maximum(source + target, 1)
-        labels = (row - 1 - self._first_label(source)) * self.labelled
+        labels = row - 1 - self._first_label(source) if self.labelled else np.zeros_like(row)
         return Lengths(np.zeros_like(row), row, labels)
 
     def buckets(self, source: int, target: int, width: int, lengths: Lengths) -> list[Bucket]:
         return make_buckets(0, target if self.one_sided else source + target, width)
 
-    def _widths(self, source: Framed, target: Framed) -> tuple[int, int]:
-        columns, ends = self._prompt(source, target).longest or 1, source.lengths + target.lengths
-        return columns * self.has_source, ends.item(ends.argmax()) or 1
+    def arrange(self, rows: Rows) -> Rows:
+        return rows.with_columns({"joined": join([rows["source"], rows["target"]])})
 
-    def _pad(self, source: Framed, target: Framed, columns: int, steps: int) -> tuple[Arrays, int]:
-        ends, width = source.lengths + target.lengths, source.longest or 1
-        ids = target.ids(steps, source.lengths)
-        np.copyto(ids[:, :width], source.ids(width), "unsafe", before_column(source.lengths, width))
-        row, labels = ids.astype(np.int64), np.empty(ids.shape, np.int64)
-        labels.ravel()[:-1] = row.ravel()[1:]
-        ignored = before_column(self._first_label(source.lengths), steps)
-        if self.labelled and ends.item(ends.argmin()) == steps:
-            padding, ignored[:, -1] = np.zeros(ids.shape, bool), True
-        else:
-            padding = from_column(ends, steps)
-            np.copyto(row, self.pad_id, where=padding)
-            padding[:, 0] = False
-            ignored |= from_column((ends - 1) * self.labelled, steps)
-        np.copyto(labels, IGNORE, where=ignored)
-
-        prompts, gaps = np.zeros((len(row), 0), np.int64), np.zeros((len(row), 0), bool)
-        if self.has_source:
-            prompt = self._prompt(source, target)
-            starts = columns - prompt.lengths
-            gaps = before_column(starts, columns)
-            prompts = np.where(gaps, self.pad_id, prompt.ids(columns, starts).astype(np.int64))
-            gaps[:, -1] = False
-        arrays = {
+    def pad(self, rows: Rows, least: Bucket, pad_id: int) -> dict[str, Any]:
+        lengths = rows["joined"].lengths
+        steps = self._width(int(lengths.max()), least[1])
+        ids, mask = pad(rows["joined"], steps, pad_id)
+        # A column's label is the id after it, so neither padding nor a row's last id has one.
+        ignored = np.ones_like(mask)
+        if self.labelled:
+            ignored[:, :-1] = mask[:, 1:]
+            ignored |= columns_before(self._first_label(rows["source"].lengths), steps)
+        labels = np.empty_like(ids)
+        labels[:, :-1] = ids[:, 1:]
+        labels[ignored] = IGNORE
+        mask[:, 0] = False  # attention over a row that is all padding would give NaN
+        prompts, prompt_mask = self._prompts(rows, least[0], pad_id)
+        return {
             "source_ids": prompts,
-            "target_ids": row,
+            "target_ids": ids,
             "labels": labels,
-            "source_padding_mask": gaps,
-            "target_padding_mask": padding,
+            "source_padding_mask": prompt_mask,
+            "target_padding_mask": mask,
+            "num_labels": ignored.size - int(np.count_nonzero(ignored)),
+            "decoder_only": True,
         }
-        return arrays, ignored.size - int(np.count_nonzero(ignored))
-
-    def _filler(self, rows: int, columns: int, steps: int) -> Arrays:
-        gaps = np.tile(np.arange(columns) != columns - 1, (rows, 1))
-        return super()._filler(rows, columns, steps) | {"source_padding_mask": gaps}
 
     def _first_label(self, source: np.ndarray) -> np.ndarray:
         """The first column whose next token counts in the loss."""
@@ -73,6 +92,14 @@ class DecoderOnly(Layout):
             return np.zeros_like(source)
         return np.maximum(source - 1, 0)
 
-    def _prompt(self, source: Framed, target: Framed) -> Framed:
-        """The source, or for one-sided text the text that is to be continued."""
-        return target if self.one_sided else source
+    def _prompts(self, rows: Rows, least: int, pad_id: int) -> tuple[np.ndarray, np.ndarray]:
+        """What a model goes on from: the source or, in predict, one-sided text itself."""
+        if self.training or (self.one_sided and self.labelled):
+            return np.zeros((len(rows), 0), np.int64), np.zeros((len(rows), 0), bool)
+        prompts = rows["target" if self.one_sided else "source"]
+        ids, mask = pad(prompts, self._width(int(prompts.lengths.max()), least), pad_id, left=True)
+        mask[:, -1] = False
+        return ids, mask
+
+
+LAYOUT = DecoderOnly

@@ -1,23 +1,58 @@
 """The source in one row, and the target in another as the decoder's input and its labels."""
 
+import warnings
+from typing import Any
+
 import numpy as np
 
-from seqdm.batches.framed import Framed
-from seqdm.batches.layout import IGNORE, Arrays, Layout
+from seqdm.batches.frames import Frame
+from seqdm.batches.layout import Layout
+from seqdm.batches.padding import IGNORE, pad
+from seqdm.batches.rows import Rows
+from seqdm.corpus.options import SplitCorpus
+from seqdm.errors import SeqdmError
 from seqdm.planning.shapes import Bucket, make_buckets
 from seqdm.planning.sorting import Lengths
+from seqdm.ragged import Ragged
 from seqdm.tokenization.factors import PAD
+from seqdm.tokenization.options import Tokenization
+from seqdm.tokenization.vocabulary import Vocabulary
 
 
 class EncoderDecoder(Layout):
-    decoder_only = False
+    def check_options(self, corpus: SplitCorpus, tokenization: Tokenization) -> None:
+        if self.one_sided:
+            raise SeqdmError(
+                "Give source_lang, to the module or to each Corpus. For one-sided text, give it "
+                "nowhere and set Batching(layout='decoder_only')."
+            )
+
+    def check_vocabulary(self, corpus: SplitCorpus, vocabulary: Vocabulary) -> None:
+        if vocabulary.chat_template:
+            raise SeqdmError("A chat template needs Batching(layout='decoder_only').")
+
+    @staticmethod
+    def check_unknown_start(vocabulary: Vocabulary) -> None:
+        warnings.warn(
+            "The tokenizer's files do not tell which id starts the decoder, so it is "
+            f"{vocabulary.target_head[0]}. A pretrained model needs its own: set Tokenization("
+            "decoder_start_id=model.config.decoder_start_token_id).",
+            stacklevel=2,
+        )
+
+    def frame(self, own: Frame, suffix: list[int] | None, *, prompted: bool) -> Frame:
+        tails = {
+            "source": [*(suffix or []), *own.tails["source"]],
+            "target": own.tails["target"] if self.labelled else [],
+        }
+        return Frame(own.heads, tails, shifted=self.labelled)
 
     @property
     def labels_fill_target(self) -> bool:
         return self.labelled
 
     def extents(self, source: np.ndarray, target: np.ndarray) -> Lengths:
-        return Lengths(source, target, target * self.labelled)
+        return Lengths(source, target, target if self.labelled else np.zeros_like(target))
 
     def buckets(self, source: int, target: int, width: int, lengths: Lengths) -> list[Bucket]:
         if not (self.batching.bucket_scaling and self.labelled):
@@ -26,40 +61,41 @@ class EncoderDecoder(Layout):
         mean = float(ratios.sum(dtype=np.float64)) / int(np.count_nonzero(lengths.source))
         return make_buckets(source, target, width, mean)
 
-    def _widths(self, source: Framed, target: Framed) -> tuple[int, int]:
-        return source.longest or 1, target.longest or 1
-
-    def _pad(self, source: Framed, target: Framed, columns: int, steps: int) -> tuple[Arrays, int]:
-        source_mask, target_mask = source.padding(columns), target.padding(steps)
-        unlabelled = target_mask if self.labelled else np.ones_like(target_mask)
-        whole, count = target.ids(steps + 1), target_mask.size
-        arrays = {
-            "source_ids": source.ids(columns).astype(np.int64),
-            "target_ids": whole[:, :-1].astype(np.int64),
-            "labels": whole[:, 1:].astype(np.int64),
+    def pad(self, rows: Rows, least: Bucket, pad_id: int) -> dict[str, Any]:
+        columns = self._width(int(rows["source"].lengths.max()), least[0])
+        longest = int(rows["target"].lengths.max())
+        steps = self._width(longest - 1 if self.labelled else longest, least[1])
+        source_ids, source_mask = pad(rows["source"], columns, pad_id)
+        target_ids, labels, target_mask = self._decoder_arrays(rows["target"], steps, pad_id)
+        labelled_cells = target_mask.size - int(np.count_nonzero(target_mask))
+        # Attention over a row that is all padding would give NaN.
+        source_mask[:, 0] = target_mask[:, 0] = False
+        fields = {
+            "source_ids": source_ids,
+            "target_ids": target_ids,
+            "labels": labels,
             "source_padding_mask": source_mask,
             "target_padding_mask": target_mask,
+            "num_labels": labelled_cells if self.labelled else 0,
         }
-        if source.shortest < columns:
-            np.copyto(arrays["source_ids"], self.pad_id, where=source_mask)
-        if target.shortest < steps or not self.labelled:
-            np.copyto(arrays["target_ids"], self.pad_id, where=target_mask)
-            np.copyto(arrays["labels"], IGNORE, where=unlabelled)
-            count -= int(np.count_nonzero(unlabelled))
-        if self.factor_counts["source"]:
-            labels = source.factors(columns)
-            arrays["source_factors"] = np.where(source_mask[..., None], PAD, labels)
-        if self.factor_counts["target"]:
-            labels = target.factors(steps + 1)
-            arrays["target_factors"] = np.where(target_mask[..., None], PAD, labels[:, :-1])
-            arrays["factor_labels"] = np.where(unlabelled[..., None], IGNORE, labels[:, 1:])
-        return arrays, count
+        if factors := rows.columns.get("source.factors"):
+            fields["source_factors"], _ = pad(factors, columns, PAD)
+        if factors := rows.columns.get("target.factors"):
+            inputs, labels, _ = self._decoder_arrays(factors, steps, PAD)
+            fields |= {"target_factors": inputs, "factor_labels": labels}
+        return fields
 
-    def _filler(self, rows: int, columns: int, steps: int) -> Arrays:
-        arrays = super()._filler(rows, columns, steps)
-        if count := self.factor_counts["source"]:
-            arrays["source_factors"] = np.full((rows, columns, count), PAD, np.int64)
-        if count := self.factor_counts["target"]:
-            arrays["target_factors"] = np.full((rows, steps, count), PAD, np.int64)
-            arrays["factor_labels"] = np.full((rows, steps, count), IGNORE, np.int64)
-        return arrays
+    def _decoder_arrays(
+        self, target: Ragged, steps: int, fill: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The decoder's input, its labels, and the mask of their padding."""
+        if not self.labelled:
+            inputs, mask = pad(target, steps, fill)
+            return inputs, np.full_like(inputs, IGNORE), mask
+        whole, whole_mask = pad(target, steps + 1, IGNORE)
+        inputs, mask = whole[:, :-1].copy(), whole_mask[:, 1:].copy()
+        inputs[mask] = fill
+        return inputs, whole[:, 1:].copy(), mask
+
+
+LAYOUT = EncoderDecoder

@@ -1,94 +1,80 @@
-"""What every layout does: tell the room that a pair takes, and pad Pairs into a batch's arrays."""
+"""A layout decides how a pair's two sides stand in a batch: their frame, room and padding."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from importlib import import_module
+from typing import Any
 
 import numpy as np
 
-from seqdm.batches.framed import Framed
-from seqdm.batches.pairs import Pairs
-from seqdm.planning.dealing import BatchSpec
+from seqdm.batches.frames import Frame
+from seqdm.batches.rows import Rows
+from seqdm.corpus.options import SplitCorpus
 from seqdm.planning.options import Batching
 from seqdm.planning.shapes import Bucket, round_up
 from seqdm.planning.sorting import Lengths
-
-IGNORE = -100
-Arrays = dict[str, np.ndarray]
+from seqdm.tokenization.options import Tokenization
+from seqdm.tokenization.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True, kw_only=True)
 class Layout(ABC):
-    decoder_only: ClassVar[bool]
-
     batching: Batching
-    pad_id: int
-    factor_counts: dict[str, int]
     training: bool
     labelled: bool  # False in predict
     one_sided: bool
 
-    @property
     @abstractmethod
-    def labels_fill_target(self) -> bool:
-        """Whether every target column has a label."""
+    def check_options(self, corpus: SplitCorpus, tokenization: Tokenization) -> None:
+        """Refuse the settings that this layout cannot serve, before any file is read."""
+
+    @abstractmethod
+    def check_vocabulary(self, corpus: SplitCorpus, vocabulary: Vocabulary) -> None:
+        """Refuse a vocabulary that this layout cannot serve."""
+
+    @staticmethod  # noqa: B027
+    def check_unknown_start(vocabulary: Vocabulary) -> None:
+        """Called when a pretrained tokenizer's files do not tell which id starts a decoder."""
+
+    @abstractmethod
+    def frame(self, own: Frame, suffix: list[int] | None, *, prompted: bool) -> Frame:
+        """The frame of a corpus's rows. `own` is the frame that each side would have by itself."""
 
     @property
-    def has_source(self) -> bool:
-        """Whether a batch has source columns."""
-        return True
+    def labels_fill_target(self) -> bool:
+        """Whether every target column has a label, so that one array of lengths serves both."""
+        return False
 
     @abstractmethod
     def extents(self, source: np.ndarray, target: np.ndarray) -> Lengths:
-        """From the columns of each framed side, what each pair takes in a batch."""
+        """What each pair takes in a batch, given the columns of its two framed sides."""
 
     @abstractmethod
     def buckets(self, source: int, target: int, width: int, lengths: Lengths) -> list[Bucket]:
         """The fixed shapes, for sides of at most these many columns."""
 
-    def collate(self, pairs: Pairs | None, spec: BatchSpec) -> dict[str, Any]:
-        """The fields of a Batch. There is one gather a side and corpus, and no loop over rows."""
-        fields: dict[str, Any] = {}
-        labels = 0
-        if pairs:
-            columns, steps = self._rounded(*self._widths(pairs.source, pairs.target), spec)
-            fields, labels = self._pad(pairs.source, pairs.target, columns, steps)
-            fields.update(indices=pairs.indices, corpus_ids=pairs.corpus_ids)
-        else:
-            columns, steps = self._rounded(int(self.has_source), 1, spec)
-        if spec.rows > len(spec.pairs):
-            filler = self._filler(spec.rows - len(spec.pairs), columns, steps)
-            fields = filler | {key: np.concatenate([fields[key], filler[key]]) for key in fields}
-        fields.update(
-            num_labels=labels,
-            loss_scale=spec.loss_scale,
-            pad_id=self.pad_id,
-            decoder_only=self.decoder_only,
-        )
-        return fields
-
-    def _rounded(self, columns: int, steps: int, spec: BatchSpec) -> tuple[int, int]:
-        if (multiple := self.batching.pad_to_multiple_of) == 1 and not spec.target:
-            return columns, steps
-        columns, steps = round_up(columns, multiple), round_up(steps, multiple)
-        return max(columns, spec.source), max(steps, spec.target)
+    def arrange(self, rows: Rows) -> Rows:
+        """Do the work on framed rows that is quicker for many batches at once."""
+        return rows
 
     @abstractmethod
-    def _widths(self, source: Framed, target: Framed) -> tuple[int, int]:
-        """The source and target columns that these rows need."""
+    def pad(self, rows: Rows, least: Bucket, pad_id: int) -> dict[str, Any]:
+        """One batch's ids, labels, masks and `num_labels`, with at least these source and target
+        columns. A row without ids is a filler row."""
 
-    @abstractmethod
-    def _pad(self, source: Framed, target: Framed, columns: int, steps: int) -> tuple[Arrays, int]:
-        """The rows, and the count of their labels."""
+    def _width(self, needed: int, least: int) -> int:
+        return max(round_up(max(needed, 1), self.batching.pad_to_multiple_of), least)
 
-    def _filler(self, rows: int, columns: int, steps: int) -> Arrays:
-        """Rows without labels. Each has one unmasked cell, or attention over it would be NaN."""
-        return {
-            "source_ids": np.full((rows, columns), self.pad_id, np.int64),
-            "target_ids": np.full((rows, steps), self.pad_id, np.int64),
-            "labels": np.full((rows, steps), IGNORE, np.int64),
-            "source_padding_mask": np.tile(np.arange(columns) != 0, (rows, 1)),
-            "target_padding_mask": np.tile(np.arange(steps) != 0, (rows, 1)),
-            "indices": np.full(rows, -1, np.int64),
-            "corpus_ids": np.full(rows, -1, np.int64),
-        }
+
+def layout_type(batching: Batching) -> type[Layout]:
+    """Each value of `Batching.layout` names a file in this folder."""
+    return import_module(f"seqdm.batches.{batching.layout}").LAYOUT
+
+
+def layout_of(batching: Batching, corpus: SplitCorpus) -> Layout:
+    return layout_type(batching)(
+        batching=batching,
+        training=corpus.split == "train",
+        labelled=corpus.split != "predict",
+        one_sided=corpus.source_lang is None,
+    )

@@ -53,9 +53,9 @@ def main(argv: Sequence[str] | None = None, *, joins_ranks: bool = False) -> int
 
 def _run(args: argparse.Namespace, overrides: list[str], joins_ranks: bool) -> None:
     if args.command == "cache":
-        from seqdm.cli import cache
+        from seqdm.cli import cache_commands
 
-        return cache.run(args)
+        return cache_commands.run(args)
     from seqdm.cli import commands
 
     given = {name: getattr(args, name) for name in _DATA_FLAGS if getattr(args, name) is not None}

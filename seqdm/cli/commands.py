@@ -2,49 +2,49 @@
 
 import json
 from argparse import Namespace
+from dataclasses import fields
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from seqdm.cli import ranks
+from seqdm.cli import torchrun
 from seqdm.cli.config import read_config
 from seqdm.datamodule import factory_of
 from seqdm.errors import SeqdmError
 from seqdm.planning.dealing import Dealer
-from seqdm.prepared.settings import SPLITS
 from seqdm.report.build import build_report, dropped_lines
 from seqdm.report.html import render_html
+from seqdm.report.plain_text import render_batch
 from seqdm.report.summary import summarize
 from seqdm.report.tables import visible
-from seqdm.report.text import render_batch
+from seqdm.serving.epoch import Epochs
 from seqdm.serving.factory import LoaderFactory
-from seqdm.serving.parts import parts
+from seqdm.settings import SPLITS
 
 
 def run(args: Namespace, flags: list[str]) -> None:
     factory, accumulation = _open(args, flags)
     if args.command == "show":
         return _show(factory, args)
-    factory.prepare(SPLITS, warn=args.command == "prepare")
+    factory.prepare(SPLITS, warns=args.command == "prepare")
     if args.command == "prepare":
         return _summarize(factory)
     _inspect(factory, args, accumulation if args.accumulation is None else args.accumulation)
 
 
 def prepare_on_ranks(args: Namespace, flags: list[str]) -> None:
-    made = []
+    def describe(factory: LoaderFactory) -> dict[str, Any]:
+        return {
+            one.name: repr(getattr(factory.settings, one.name)) for one in fields(factory.settings)
+        }
 
-    def describe() -> dict[str, Any]:
-        made.append(_open(args, flags)[0])
-        return {name: repr(value) for name, value in vars(made[0].settings).items()}
-
-    with ranks.joined() as place:
-        place.agree(describe)
+    with torchrun.joined() as place:
+        factory = place.agree(lambda: _open(args, flags)[0], describe)
         if place.rank:
-            return ranks.assist(place.rank)
-        with ranks.Leader(place.world_size) as leader:
-            made[0].prepare(SPLITS, spread=leader.spread)
-    _summarize(made[0])
+            return torchrun.assist(place.rank)
+        with torchrun.Leader(place.world_size) as leader:
+            factory.prepare(SPLITS, spread=leader.spread)
+    _summarize(factory)
 
 
 def _open(args: Namespace, flags: list[str]) -> tuple[LoaderFactory, int]:
@@ -79,11 +79,11 @@ def _show(factory: LoaderFactory, args: Namespace) -> None:
     for split in factory.splits(args.split):
         planner = split.planner(1)
         batches = (
-            fields
-            for part in parts(split, planner, args.epoch)
-            for fields in part.collator.collate(
-                Dealer(part.plan, 1, planner.accumulation(1)).specs(0)
+            batch
+            for window in Epochs(split, planner).windows(args.epoch)
+            for batch in split.collator.collate(
+                window.rows, Dealer(window.plan, 1, planner.accumulation(1)).specs(0)
             )
         )
-        for number, fields in enumerate(islice(batches, args.batches)):
-            print(render_batch(fields, split.vocabulary, number, args.rows))
+        for number, batch in enumerate(islice(batches, args.batches)):
+            print(render_batch(batch, split.vocabulary, number, args.rows))

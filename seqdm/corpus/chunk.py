@@ -1,6 +1,6 @@
 """The form in which every reader delivers pairs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +24,11 @@ class Chunk:
     def __len__(self) -> int:
         return len(self.lines)
 
+    @classmethod
+    def of_texts(cls, columns: Mapping[str, Sequence[str]]) -> "Chunk":
+        arrays = {key: pa.array(texts, pa.large_string()) for key, texts in columns.items()}
+        return cls(arrays, np.arange(len(next(iter(arrays.values())))) + 1)
+
     def place(self, row: int) -> str:
         return f"{self.file_name}, line {self.lines[row]}"
 
@@ -34,7 +39,7 @@ class Chunk:
 
 
 def picked(chunks: Iterable[Chunk], numbers: np.ndarray) -> Iterator[Chunk]:
-    """Only the pairs with these numbers, which are in order."""
+    """Keep only the pairs with these numbers, which must be in rising order."""
     start = 0
     for chunk in chunks:
         first, stop = np.searchsorted(numbers, [start, start + len(chunk)])

@@ -43,7 +43,7 @@ def find_column(
         for at, name in enumerate(folded)
         if not exact and same_language(name.removeprefix("translation."), lang)
     ]
-    aliases = [*_ALIASES[key], *["text"] * (len(corpus.langs) == 1)]
+    aliases = [*_ALIASES[key], "text"] if len(corpus.langs) == 1 else list(_ALIASES[key])
     ranked = [[at for at in meant if at not in numbering], meant, spelled(lang)]
     return next(filter(None, [*ranked, *map(spelled, aliases)]), [])
 

@@ -6,7 +6,7 @@ import re
 import warnings
 from pathlib import Path
 
-from seqdm.corpus.files import COMPRESSIONS
+from seqdm.corpus.decoding import COMPRESSIONS
 from seqdm.corpus.foreign import refuse_stream
 from seqdm.errors import SeqdmError, log
 
@@ -51,7 +51,7 @@ def check_pairing(found: dict[str, list[Path]]) -> None:
     pairs = [f"{one} with {other}" for one, other in zip(*found.values(), strict=False)]
     warnings.warn(
         f"The files' names do not show which belong together. Pairing {', '.join(pairs[:3])}"
-        f"{' and so on' * (len(pairs) > 3)}. If that is wrong, list each Corpus by itself.",
+        f"{' and so on' if len(pairs) > 3 else ''}. If that is wrong, list each Corpus by itself.",
         stacklevel=2,
     )
 
@@ -59,7 +59,7 @@ def check_pairing(found: dict[str, list[Path]]) -> None:
 def _varying(pattern: str, paths: list[Path]) -> dict[str, Path]:
     names = [str(uncompressed(path)) for path in paths]
     # A lone file has only its pattern to differ from.
-    others = names + [str(uncompressed(Path(pattern).expanduser()))] * (len(names) == 1)
+    others = [*names, str(uncompressed(Path(pattern).expanduser()))] if len(names) == 1 else names
     start = _common_start(others)
     end = _common_start([name[start:][::-1] for name in others])
     return {name[start : len(name) - end]: path for name, path in zip(names, paths, strict=True)}

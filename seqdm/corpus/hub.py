@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from seqdm.corpus.arrow import CHUNK_ROWS, read_tables
 from seqdm.corpus.chunk import Chunk
+from seqdm.corpus.formats.arrow import CHUNK_ROWS, read_tables
 from seqdm.corpus.options import SplitCorpus
 from seqdm.corpus.text import Text
 from seqdm.errors import MissingInputError, SeqdmError

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from seqdm.corpus.chunk import long_line_error
-from seqdm.corpus.files import utf8_blocks
+from seqdm.corpus.decoding import utf8_blocks
 from seqdm.errors import SeqdmError
 
 BLOCK_BYTES = 4 << 20

@@ -3,22 +3,26 @@
 import codecs
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from seqdm.corpus.languages import english_name
+from seqdm.corpus import prompts
 from seqdm.errors import SeqdmError
-from seqdm.validation import as_group, changed_fields, check_fields
+from seqdm.validation import (
+    as_group,
+    changed_fields,
+    check_fields,
+    given_arguments,
+    notes_arguments,
+)
 
 SIDES = ("source", "target")
 TABLE_OPTIONS = ("source_column", "target_column", "header", "delimiter", "quoting")
-# Other braces in a prompt are text, and doubled ones stand for one.
-_FIELD = re.compile(r"\{(\w[\w.-]*)\}|\{\{|\}\}")
-_LANGUAGE_FIELDS = ("source_lang", "target_lang", "source_language", "target_language")
 
 
+@notes_arguments
 @dataclass(frozen=True)
 class Corpus:
     """One body of parallel text and how to read it.
@@ -40,7 +44,7 @@ class Corpus:
         target_factors: The same for the target.
         source_lang: This corpus's source language, if it differs from the module's.
         target_lang: This corpus's target language, if it differs from the module's.
-        tag: A special token put before each source, such as `<2de>`.
+        tag: A special token put before each source, such as `<2de>` or `<2{target_lang}>`.
         prompt: The text that stands for each source. It holds {source}, and may hold
             {source_language}, {target_language}, {source_lang}, {target_lang} and table columns.
         references: For scoring, further files or columns of translations beside the target.
@@ -78,7 +82,9 @@ class Corpus:
     def __post_init__(self) -> None:
         if isinstance(self.weight, Mapping):
             object.__setattr__(self, "weight", _schedule(self.weight))
-        check_fields(self, positive=["max_line_bytes"] + ["weight"] * (not self.scheduled))
+        check_fields(
+            self, positive=["max_line_bytes"] if self.scheduled else ["max_line_bytes", "weight"]
+        )
         if (self.data is None) == (self.source is None and self.target is None):
             raise SeqdmError("Give a Corpus either `data`, or `source` and `target` files.")
         if self.delimiter is not None and not re.fullmatch(r'[^"\r\n]', self.delimiter):
@@ -100,6 +106,11 @@ class Corpus:
                 raise SeqdmError(
                     f"Corpus(encoding={name!r}) is no text encoding. Try 'cp1252' or 'latin-1'."
                 ) from None
+
+    def own_values(self, defaults: Iterable[str]) -> dict[str, Any]:
+        """The fields that were set. One set to its usual value counts if it overrides a default."""
+        chosen = given_arguments(self) & set(defaults)
+        return changed_fields(self) | {name: getattr(self, name) for name in chosen}
 
     @property
     def scheduled(self) -> bool:
@@ -159,9 +170,9 @@ class SplitCorpus(Corpus):
 
     @property
     def prompt_columns(self) -> dict[str, str]:
-        names = filter(None, _FIELD.findall(self.prompt or ""))
-        own = ("source", *_LANGUAGE_FIELDS)
-        return {f"source.column.{name}": name for name in names if name not in own}
+        """The table's name for each column that the prompt holds, by its key in a Chunk."""
+        used = prompts.fields_in(self.prompt_parts)
+        return {field.key: field.column for field in used if field.column}
 
     @property
     def extras(self) -> dict[str, str]:
@@ -191,31 +202,23 @@ class SplitCorpus(Corpus):
 
     @property
     def table_options(self) -> list[str]:
-        """Those that are set."""
+        """The names of the table options that are set."""
         return [name for name in TABLE_OPTIONS if getattr(self, name) is not None]
 
-    def fill_languages(self, template: str) -> str:
-        """Not str.format: a prompt may hold other braces."""
-        filled = template.replace("{source_lang}", self.source_lang or "")
-        return filled.replace("{target_lang}", self.target_lang)
+    def fill_languages(self, text: str) -> str:
+        return prompts.fill_languages(text, self.source_lang, self.target_lang)
 
-    def fill_prompt(self, source: str, columns: Mapping[str, str] | None = None) -> str:
-        values = self._language_fields | {"source": source, **(columns or {})}
-        return _FIELD.sub(
-            lambda found: values.get(found[1], "") if found[1] else found[0][0],
-            self.prompt or "{source}",
-        )
+    @property
+    def filled_tag(self) -> str | None:
+        return self.tag and self.fill_languages(self.tag)
 
     @cached_property
-    def _language_fields(self) -> dict[str, str]:
-        langs = {"source": self.source_lang or "", "target": self.target_lang}
-        used = [side for side in langs if f"{{{side}_language}}" in (self.prompt or "")]
-        names = {f"{side}_language": english_name(langs[side]) for side in used}
-        return names | {f"{side}_lang": lang for side, lang in langs.items()}
+    def prompt_parts(self) -> prompts.Parts:
+        return prompts.parse_prompt(self.prompt or "{source}", self.source_lang, self.target_lang)
 
 
 def as_corpora(split: Any) -> list[Corpus]:
-    """Every accepted form of a split, as a list."""
+    """Turn any accepted form of a split into a list of corpora."""
     if split is None:
         return []
     items = split if isinstance(split, list | tuple) else [split]

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from seqdm.batches.batch import Batch
+from seqdm.batches.outputs import output_texts, plain_texts
 from seqdm.errors import SeqdmError, log
 from seqdm.evaluation.metrics import Metrics, MetricSpecs
-from seqdm.evaluation.outputs import as_texts
 from seqdm.serving.loader import Loader
 
 FORMAT = 1  # of the scores' file
@@ -53,13 +53,11 @@ class Scorer:
 
     def add(self, batch: Batch, outputs: Any) -> None:
         """`outputs` has token ids or a string for each row of the batch, filler rows included."""
-        corpus, outputs = self._corpus, getattr(outputs, "sequences", outputs)
-        answers = batch.decoder_only and corpus.options.source_lang is not None
-        texts = as_texts(outputs, batch, self._split.vocabulary, answers=answers)
+        # One-sided text is scored whole, since its start is no prompt that an answer follows.
+        as_texts = output_texts if self._corpus.options.source_lang else plain_texts
+        texts = as_texts(outputs, batch, self._split.vocabulary)
         for index, text in zip(batch.indices.tolist(), texts, strict=True):
             if index >= 0:
-                # An answer's first token holds the space that ends the prompt.
-                text = text.lstrip() if answers and corpus.frame.prompted else text
                 self._seen[index] = self._postprocess(text) if self._postprocess else text
 
     def compute(self) -> dict[str, float]:

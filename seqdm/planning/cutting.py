@@ -1,6 +1,7 @@
 """Cut ordered pairs into batches under a budget, and split batches to reach a count."""
 
 import heapq
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -103,18 +104,22 @@ def count_pieces(rows: list[int], row_costs: list[int], least: list[int], total:
 
 
 def piece_ends(start: int, rows: int, pieces: int, multiple: int) -> list[int]:
-    """Even pieces, in whole multiples of rows where there are enough."""
+    """Where even pieces of a batch end, at whole multiples of rows if there are enough."""
     unit = multiple if -(-rows // multiple) >= pieces else 1
     units = -(-rows // unit)
     return [start + min(rows, unit * (units * at // pieces)) for at in range(1, pieces + 1)]
 
 
-def split_batches(runs: SortedPairs, ends: np.ndarray, total: int, multiple: int) -> np.ndarray:
+def split_batches(
+    runs: SortedPairs, ends: np.ndarray, total: int, multiple: int, spared: Sequence[int] = ()
+) -> np.ndarray:
+    """Split the costliest batches until there are `total`. The `spared` ones are split last."""
     if len(ends) >= total:
         return ends
     rows = np.diff(ends, prepend=0).tolist()
-    row_costs = np.add(*padded_sizes(runs, ends)).tolist()
-    pieces = count_pieces(rows, row_costs, [1] * len(rows), total)
+    row_costs = np.add(*padded_sizes(runs, ends))
+    row_costs[list(spared)] = 0
+    pieces = count_pieces(rows, row_costs.tolist(), [1] * len(rows), total)
     added = [
         end
         for at in np.flatnonzero(np.array(pieces) > 1).tolist()

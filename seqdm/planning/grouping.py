@@ -1,5 +1,6 @@
-"""Group an epoch's batches into updates. A checkpoint names the plan version that it follows."""
+"""Group an epoch's batches into updates."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -23,10 +24,14 @@ class Sizes:
         return np.argsort(self.source + self.target, kind="stable")
 
     def heaviest(self, count: int) -> list[int]:
-        """Activations grow with the cells, attention with length squared, logits with targets."""
+        """The `count` batches that need most memory for activations, attention or logits."""
         row_costs = (self.source + self.target, self.source**2 + self.target**2, self.target)
         ranked = [np.argsort(-self.rows * cost, kind="stable")[:count] for cost in row_costs]
         return list(dict.fromkeys(np.stack(ranked, axis=1).ravel().tolist()))
+
+
+# From the sizes, the number of updates, the batches of each, a generator and `heaviest_first`.
+Grouping = Callable[[Sizes, int, int, np.random.RandomState, bool], Groups]
 
 
 def in_turn(batches: np.ndarray, updates: int) -> Groups:
@@ -35,9 +40,9 @@ def in_turn(batches: np.ndarray, updates: int) -> Groups:
 
 
 def by_strata(
-    sizes: Sizes, updates: int, random: np.random.RandomState, heaviest_first: bool
+    sizes: Sizes, updates: int, slots: int, random: np.random.RandomState, heaviest_first: bool
 ) -> Groups:
-    """Version 2: cut the batches into strata by length, and give each update one of each."""
+    """Cut the batches into strata by length, and give each update one of each."""
     # Only an epoch with fewer pairs than batch slots has any left over.
     spare = random.choice(len(sizes), len(sizes) % updates, replace=False)
     ranked = sizes.by_length()
@@ -51,19 +56,3 @@ def by_strata(
             group = groups.pop(next(at for at, group in enumerate(groups) if batch in group))
             groups.insert(0, [batch, *(other for other in group if other != batch)])
     return groups
-
-
-def by_cost(
-    sizes: Sizes, updates: int, slots: int, random: np.random.RandomState, heaviest_first: bool
-) -> Groups:
-    """Version 1: an update's batches are within 2% in cost, which sorts by corpus or length."""
-    if len(sizes) == updates * slots:
-        noise = 1 + 0.02 * (2 * random.random_sample(len(sizes)) - 1)
-        ranked = np.argsort(sizes.rows * (sizes.source + sizes.target) * noise, kind="stable")
-        batches = ranked.reshape(updates, -1)[random.permutation(updates)].ravel()
-    else:
-        batches = random.permutation(len(sizes))
-    if heaviest_first:
-        first = sizes.heaviest(slots)
-        batches = np.concatenate([first, batches[~np.isin(batches, first)]])
-    return in_turn(batches, updates)

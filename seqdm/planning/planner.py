@@ -1,33 +1,27 @@
 """Plan epochs as a pure function of lengths, settings, seed and epoch."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import chain, pairwise
-from typing import NamedTuple, NoReturn
+from itertools import chain
+from typing import NoReturn
 
 import numpy as np
 
+from seqdm.cache.sharing import Arrays, Sharing
 from seqdm.errors import SeqdmError
 from seqdm.planning.cutting import Histogram, cut_in_order, padded_sizes, split_batches
-from seqdm.planning.grouping import Groups, Sizes, by_cost, by_strata, in_turn
+from seqdm.planning.grouping import Sizes, by_strata, in_turn
+from seqdm.planning.growth import Growth
 from seqdm.planning.mixing import Mixture
 from seqdm.planning.plan import Plan
 from seqdm.planning.randomness import BATCHES, TIES, WINDOWS, generator
+from seqdm.planning.recipe import Recipe
 from seqdm.planning.shapes import Shapes
 from seqdm.planning.sorting import Lengths, SortedPairs, keep_order, sort_pairs
-from seqdm.planning.windows import Growth, Window, count_windows, windows
-from seqdm.sharing import Arrays, Sharing
+from seqdm.planning.windows import Allotment, Deal, InOrder, Windows
 
-# Stored in checkpoints. Raise it, and keep the old plan selectable, if any order ever changes.
-PLAN_VERSION = 2
-
-
-class Recipe(NamedTuple):
-    """How a run's updates are planned. A resumed run keeps its recipe on any hardware."""
-
-    tokens: int  # the budget of a planned batch
-    version: int = PLAN_VERSION
+_BATCHES_AT_ONCE = 1000
 
 
 class Planner:
@@ -54,40 +48,30 @@ class Planner:
         batching = replace(shapes.batching, max_tokens=recipe.tokens)
         self._planned = planned = replace(shapes, batching=batching)
         self._in_order = seed is not None and not batching.shuffle
-        self._budget = recipe.tokens
-        self._pairs: SortedPairs | Mixture
-        sharing, histogram = sharing.given(repr(shapes), recipe), None
-        if isinstance(pairs, Mixture):
-            bound = sharing.arrays("bound", lambda: vars(pairs.upper_bound(lengths, planned)))
-            self._pairs, histogram = pairs, Histogram(**bound)
-            self.pairs, self.labels = sum(pairs.quotas), pairs.mean_labels(lengths)
-        else:
-            if self._in_order:
-                self._pairs = keep_order(lengths, pairs(), planned)
-                self._ends = cut_in_order(self._pairs, planned)
-            else:
-                runs = sharing.arrays("sorted", lambda: vars(sort_pairs(lengths, pairs(), planned)))
-                self._pairs = SortedPairs(**runs)
-                histogram = Histogram.of(self._pairs, planned)
-            self.pairs = len(self._pairs.order)
-            self.labels = lengths.total_labels(self._pairs.order)
-        needed = histogram.count_batches(planned, self._budget) if histogram else len(self._ends)
-        self._windows = 1 if self._in_order else count_windows(self.pairs)
+        sharing = sharing.given(repr(shapes), recipe.tokens, recipe.version)
+        histogram = self._survey(pairs, sharing)
+        needed = histogram.count_batches(planned, recipe.tokens) if histogram else len(self._ends)
+        windows = 1
         if growth:
+            windows = recipe.count_windows(self.pairs, growth.epoch_tokens(planned), self._in_order)
             # Each window ends with a part batch, or with one in each bucket.
-            needed = math.ceil(needed * growth.batches(planned))
-            needed += self._windows * (1 + len(shapes.buckets))
+            needed = math.ceil(needed * growth.batches(planned)) + windows * (
+                1 + len(shapes.buckets)
+            )
             self.labels *= growth.labels(planned)
         needed = min(needed, self.pairs)
-        # Then each plan finds its own least budget. Buckets keep theirs, and so their shapes.
-        self._varies = bool(growth) or (isinstance(pairs, Mixture) and pairs.later is not None)
 
         if seed is not None and batching.tokens_per_update is not None:
             self.updates = min(_nearest_count(self.labels, batching.tokens_per_update), self.pairs)
             self.batches_per_update = -(-needed // self.updates)
         else:
             self.updates, self.batches_per_update = -(-needed // slots), slots
+        self.windows = Windows(self.updates, windows)
         self._batches = self.updates * self.batches_per_update
+
+        # Where lengths vary from plan to plan, each plan finds its own least budget instead.
+        self._varies = bool(growth) or (isinstance(pairs, Mixture) and pairs.later is not None)
+        self._budget = recipe.tokens
         if histogram and seed is not None and needed < self._batches and not self._varies:
             self._budget = histogram.least_budget(planned, self._batches)
         self._fitted_budget = min(self._budget, shapes.batching.max_tokens)
@@ -101,29 +85,69 @@ class Planner:
         return -(-self._pieces_per_update // world_size)
 
     def plan(self, epoch: int) -> Plan:
+        """The plan of a plain epoch, which is one window."""
+
         def make() -> Arrays:
             arrays = self._arrays(self._sorted(epoch), self.lengths, self.updates, epoch, 0)
             return arrays or raise_overflow(epoch)
 
         return self._plan_of(self._sharing.arrays(f"plan {epoch}", make))
 
-    def windows(self, epoch: int, first_update: int) -> Iterator[Window]:
-        seed, count = self._seed or 0, min(self._windows, self.updates)
+    def share_out(self, epoch: int) -> Deal | InOrder:
+        """Share out among its windows the pairs of an epoch whose lengths are yet to change."""
+        if self._in_order:
+            return InOrder(self._sorted(epoch).order, self.windows, self._ends)
+        seed, longest = self._seed or 0, 0
+        order = self._sharing.array(
+            f"order {epoch}",
+            lambda: self._sorted(epoch).shuffled(generator(seed, WINDOWS, epoch, 1)),
+        )
+        if self._holds_heaviest(epoch, 0):  # then it needs a full batch of the longest pairs
+            last = self.lengths.take(order[-1:])
+            width = np.maximum(*self._planned.pad(last.source, last.target))
+            longest = self._planned.capacity(width, self._budget).item()
+        return Deal(order, self.windows, generator(seed, WINDOWS, epoch), longest)
 
-        def make() -> np.ndarray:
-            runs = self._sorted(epoch)
-            return runs.shuffled(generator(seed, WINDOWS, epoch, 1)) if count > 1 else runs.order
-
-        order = self._sharing.array(f"order {epoch}", make)
-        return windows(order, self.updates, count, generator(seed, WINDOWS, epoch), first_update)
-
-    def plan_window(
-        self, lengths: Lengths, pairs: np.ndarray, window: Window, epoch: int
-    ) -> Plan | None:
-        """Of the window's pairs, as `pairs` numbers them in `lengths`. None if they overflow it."""
+    def plan_window(self, lengths: Lengths, allotment: Allotment, epoch: int) -> Plan | None:
+        """Plan a window's pairs, numbered as in `lengths`. None if they overflow its updates."""
+        pairs = np.arange(len(lengths.target))
         runs = (keep_order if self._in_order else sort_pairs)(lengths, pairs, self._planned)
-        arrays = self._arrays(runs, lengths, len(window.updates), epoch, window.number)
+        arrays = self._arrays(runs, lengths, len(allotment.updates), epoch, allotment.number)
         return self._plan_of(arrays) if arrays else None
+
+    def _survey(
+        self, pairs: Callable[[], np.ndarray] | Mixture, sharing: Sharing
+    ) -> Histogram | None:
+        """Count an epoch's pairs and labels, and give its widths unless it keeps its order."""
+        lengths, planned, histogram = self.lengths, self._planned, None
+        self._pairs: SortedPairs | Mixture
+        if isinstance(pairs, Mixture):
+            self._pairs, self.pairs, self.labels = (
+                pairs,
+                sum(pairs.quotas),
+                pairs.mean_labels(lengths),
+            )
+            return Histogram(
+                **sharing.arrays("bound", lambda: vars(pairs.upper_bound(lengths, planned)))
+            )
+        if self._in_order:
+            runs = keep_order(lengths, pairs(), planned)
+            self._ends = cut_in_order(runs, planned)
+        else:
+            arrays = sharing.arrays("sorted", lambda: vars(sort_pairs(lengths, pairs(), planned)))
+            runs = SortedPairs(**arrays)
+            histogram = Histogram.of(runs, planned)
+        self._pairs, self.pairs, self.labels = (
+            runs,
+            len(runs.order),
+            lengths.total_labels(runs.order),
+        )
+        return histogram
+
+    def _holds_heaviest(self, epoch: int, window: int) -> bool:
+        """Whether this window is to hold batches as heavy as any of the later windows'."""
+        wanted = self.shapes.batching.heaviest_first and self.recipe.heaviest_of_all_windows
+        return wanted and epoch == window == 0 and self.windows.count > 1
 
     def _plan_of(self, arrays: Arrays) -> Plan:
         return Plan(shapes=self.shapes, budget=self._fitted_budget, **arrays)
@@ -136,9 +160,9 @@ class Planner:
     def _arrays(
         self, runs: SortedPairs, lengths: Lengths, updates: int, epoch: int, window: int
     ) -> Arrays | None:
-        """Those of a Plan."""
+        """The arrays of a Plan, or None if the pairs do not fit into that many updates."""
         seed, batches = self._seed, updates * self.batches_per_update
-        ends, sizes = self._cut(runs, batches)
+        ends, sizes = self._cut(runs, batches, heaviest=self._holds_heaviest(epoch, window))
         if len(ends) > batches:
             return None
         if seed is None or self._in_order:
@@ -146,7 +170,10 @@ class Planner:
         else:
             order = runs.shuffled(generator(seed, TIES, epoch, window))
             random = generator(seed, BATCHES, epoch, window)
-            groups = self._group(sizes, updates, random, first=epoch == window == 0)
+            heaviest_first = self.shapes.batching.heaviest_first and epoch == window == 0
+            groups = self.recipe.group(
+                sizes, updates, self.batches_per_update, random, heaviest_first
+            )
         source, target = sizes.source, sizes.target
         if self._varies:  # a pair that has outgrown this device is served plain
             widest = self.shapes.widest(self.shapes.batching.max_tokens)
@@ -156,38 +183,33 @@ class Planner:
             "bounds": np.concatenate([[0], ends]),
             "source": source,
             "target": target,
-            "labels": self._count_labels(runs, lengths, order, ends),
+            "labels": _count_labels(lengths, order, ends),
             "pieces": self._pieces(sizes.rows, np.maximum(source, target)),
             "served": np.fromiter(chain.from_iterable(groups), np.int64),
             "starts": np.cumsum([0, *map(len, groups)]),
         }
 
-    def _cut(self, runs: SortedPairs, batches: int) -> tuple[np.ndarray, Sizes]:
-        """Where each batch ends, and its size."""
-        planned = self._planned
+    def _cut(
+        self, runs: SortedPairs, batches: int, *, heaviest: bool = False
+    ) -> tuple[np.ndarray, Sizes]:
+        """Where each batch ends, and its size. `heaviest` keeps the heaviest at the full budget."""
+        planned, budget = self._planned, self._budget
         if self._in_order:
             ends = self._ends if runs is self._pairs else cut_in_order(runs, planned)
         else:
-            histogram, own = Histogram.of(runs, planned), self._varies and not planned.buckets
-            ends = histogram.cut(
-                planned, histogram.least_budget(planned, batches) if own else self._budget
-            )
-        ends = split_batches(runs, ends, batches, self.shapes.batching.rows_multiple_of)
-        return ends, Sizes(np.diff(ends, prepend=0), *padded_sizes(runs, ends))
-
-    def _group(
-        self, sizes: Sizes, updates: int, random: np.random.RandomState, *, first: bool
-    ) -> Groups:
-        heaviest_first = self.shapes.batching.heaviest_first and first
-        if self.recipe.version == 1:
-            return by_cost(sizes, updates, self.batches_per_update, random, heaviest_first)
-        return by_strata(sizes, updates, random, heaviest_first)
+            histogram = Histogram.of(runs, planned)
+            if self._varies and not planned.buckets and not heaviest:  # buckets keep their shapes
+                budget = histogram.least_budget(planned, batches)
+            ends = histogram.cut(planned, budget)
+        spared = _sizes(runs, ends).heaviest(1) if heaviest else []
+        ends = split_batches(runs, ends, batches, self.shapes.batching.rows_multiple_of, spared)
+        return ends, _sizes(runs, ends)
 
     def _pieces(self, rows: np.ndarray, widths: np.ndarray) -> np.ndarray:
         return -(-rows // self.shapes.capacity(widths, self._fitted_budget))
 
     def _most_pieces(self, widths: np.ndarray | None) -> int:
-        """The most that any update is cut into, since the accumulation cannot vary."""
+        """The most pieces that any update is cut into, since the accumulation cannot vary."""
         slots = self.batches_per_update
         if self._fitted_budget == self._budget:
             return slots
@@ -198,25 +220,23 @@ class Planner:
             )
         _, sizes = self._cut(self._pairs, self._batches)
         pieces = self._pieces(sizes.rows, np.maximum(sizes.source, sizes.target))
-        if self._in_order or self.recipe.version == 1 or len(sizes) < self._batches:
+        if self._in_order or self.recipe.group is not by_strata or len(sizes) < self._batches:
             return slots * int(pieces.max())
         return int(pieces[sizes.by_length()].reshape(slots, -1).max(axis=1).sum())
 
-    def _count_labels(
-        self, runs: SortedPairs, lengths: Lengths, order: np.ndarray, ends: np.ndarray
-    ) -> np.ndarray:
-        rounded = self.shapes.buckets or self.shapes.batching.pad_to_multiple_of > 1
-        if rounded or lengths.labels is not lengths.target:
-            labels = [
-                lengths.labels.take(order[a:b]).sum() for a, b in pairwise([0, *ends.tolist()])
-            ]
-            return np.array(labels, np.int64)
-        # Here a run's pairs have its exact lengths, which spares a random access for each pair.
-        run_ends = np.cumsum(runs.counts)
-        run = np.searchsorted(run_ends, ends)
-        after = run_ends[run] - ends
-        so_far = np.cumsum(runs.counts * runs.target)[run] - after * runs.target[run]
-        return np.diff(so_far, prepend=0)
+
+def _sizes(runs: SortedPairs, ends: np.ndarray) -> Sizes:
+    return Sizes(np.diff(ends, prepend=0), *padded_sizes(runs, ends))
+
+
+def _count_labels(lengths: Lengths, order: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Each batch's labels. They are counted for some batches at a time, to bound the memory."""
+    bounds, counts = np.concatenate([[0], ends]), []
+    for first in range(0, len(ends), _BATCHES_AT_ONCE):
+        some = bounds[first : first + _BATCHES_AT_ONCE + 1]
+        labels = lengths.labels.take(order[some[0] : some[-1]])
+        counts.append(np.add.reduceat(labels, some[:-1] - some[0], dtype=np.int64))
+    return np.concatenate(counts)
 
 
 def raise_overflow(epoch: int) -> NoReturn:

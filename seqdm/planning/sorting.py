@@ -20,6 +20,14 @@ class Lengths:
     target: np.ndarray
     labels: np.ndarray
 
+    def take(self, pairs: np.ndarray) -> "Lengths":
+        return Lengths(self.source[pairs], self.target[pairs], self.labels[pairs])
+
+    def where(self, chosen: np.ndarray, other: "Lengths") -> "Lengths":
+        """These lengths for the pairs that are chosen, and the other ones for the rest."""
+        both = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Lengths(*(np.where(chosen, ours, theirs) for ours, theirs in both))
+
     def total_labels(self, pairs: np.ndarray) -> int:
         return sum(int(self.labels.take(block).sum(dtype=np.int64)) for block in _blocks(pairs))
 
@@ -48,7 +56,7 @@ class SortedPairs:
 
 
 def sort_pairs(lengths: Lengths, pairs: np.ndarray, shapes: Shapes) -> SortedPairs:
-    """By the longer side, then by the sides' difference, in alternating direction.
+    """Sort by the longer side, then by the sides' difference, in alternating direction.
 
     The alternation makes the last pairs of one length resemble the first of the next. A counting
     sort needs 4 bytes a pair where `lexsort` would need over 20, and every rank sorts.

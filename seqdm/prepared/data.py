@@ -1,4 +1,4 @@
-"""From settings to prepared corpora: open the texts, resolve the vocabulary, then encode."""
+"""From settings to prepared corpora: open the texts, get the vocabulary, encode, check, filter."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,26 +8,30 @@ from typing import Any
 
 import numpy as np
 
+from seqdm.cache.entries import Cache
+from seqdm.checkpoint import upgrading
 from seqdm.corpus.chunk import Chunk
-from seqdm.corpus.identity import open_text
+from seqdm.corpus.digests import open_text
 from seqdm.corpus.options import SplitCorpus
 from seqdm.corpus.text import Text
 from seqdm.errors import SeqdmError, log
-from seqdm.hashing import digest_array, digest_value
-from seqdm.prepared.cache import Cache
-from seqdm.prepared.checks.examination import Examination
+from seqdm.filters.selection import select
+from seqdm.filters.unusable import Empty
+from seqdm.findings.examination import Examination
+from seqdm.findings.finding import Found
+from seqdm.findings.overlap import find_overlap
+from seqdm.findings.review import review
+from seqdm.hashing import digest_array
+from seqdm.prepared.compiling import compile_template
 from seqdm.prepared.corpus import PreparedCorpus
-from seqdm.prepared.cues import check_cues, cues_of
-from seqdm.prepared.equality import hold_out
-from seqdm.prepared.filters import FILTERS, select
-from seqdm.prepared.framing import Frame, make_frame
-from seqdm.prepared.misread import READER, is_misread
-from seqdm.prepared.rendering import Prompting, Rendering
-from seqdm.prepared.settings import Settings
+from seqdm.prepared.missing_cues import check_chat, check_cues, check_tags, cues_of
+from seqdm.prepared.pair_hashes import hold_out
+from seqdm.prepared.shards import Contents
 from seqdm.prepared.store import Store
-from seqdm.prepared.truncation import cuts
+from seqdm.prepared.template import Template
 from seqdm.prepared.vocabularies import obtain_vocabulary
 from seqdm.prepared.writer import Spread, in_threads, store_in_memory, write_store
+from seqdm.settings import SPLITS, Settings
 from seqdm.tokenization.vocabulary import Vocabulary
 
 
@@ -55,9 +59,12 @@ class PreparedData:
         # A missing test file should not come to light only after hours of encoding.
         for split in wanted:
             self.texts(split)
-        self.vocabulary = self._with_cues(vocabulary) if vocabulary else self._obtain_vocabulary()
-        if not vocabulary and "train" in self._texts and self._renew_misread("train"):
-            self.vocabulary = self._obtain_vocabulary()
+        self._use(vocabulary or self._own_vocabulary())
+        if not vocabulary and "train" in self._texts and self._upgrade_texts("train"):
+            self._use(self._own_vocabulary())
+        check_tags(self.vocabulary, [one for split in SPLITS for one in settings.corpora(split)])
+        if self.vocabulary.chat:
+            check_chat(self.vocabulary.chat)
         for split in wanted:
             self.encoded(split)
 
@@ -67,59 +74,14 @@ class PreparedData:
             self._texts[split] = [open_text(corpus, self.cache.notes) for corpus in corpora]
         return self._texts[split]
 
-    def _obtain_vocabulary(self) -> Vocabulary:
-        return self._with_cues(
-            obtain_vocabulary(self.settings, lambda: self.texts("train"), self.cache)
-        )
-
-    def _with_cues(self, vocabulary: Vocabulary) -> Vocabulary:
-        train = self.settings.corpora("train")
-        return replace(vocabulary, cues=cues_of(train)) if train else vocabulary
-
-    def _renew_misread(self, split: str) -> bool:
-        """Give another digest to each text whose prepared data is wrong. Tells if there was one."""
-        texts, before = self.texts(split), list(self.texts(split))
-        for at, text in enumerate(texts):
-            entry = self.cache.find("corpora", self._key(text, self.rendering(text.corpus)[0]))
-            if entry and is_misread(Store(entry), text, self.cache.notes):
-                log.warning("seqdm 0.1 misread %s, so its prepared data is not used", text.names[0])
-                texts[at] = replace(text, digest=digest_value([text.digest, READER]))
-        return texts != before
-
-    def corpora(self, split: str) -> list[PreparedCorpus]:
-        """As they are served: training's with the filters' selection."""
-        return self._train if split == "train" else self.encoded(split)
-
-    @cached_property
-    def _train(self) -> list[PreparedCorpus]:
-        examined, scored = self.examinations("train"), filter(self.settings.has, ("val", "test"))
-        stores = [corpus.store for split in scored for corpus in self.corpora(split)]
-        return select(examined, self._held_out, self.settings.filters, stores)
-
-    def examinations(self, split: str) -> list[Examination]:
-        if split not in self._examinations:
-            corpora = self.encoded(split)
-            texts = self.texts("train" if self.settings.holds_out(split) else split)
-            self._examinations[split] = [
-                Examination(corpus, text, self.vocabulary, self.cache)
-                for corpus, text in zip(corpora, texts, strict=True)
-            ]
-        return self._examinations[split]
-
-    @cached_property
-    def _held_out(self) -> list[np.ndarray]:
-        share, corpora = self.settings.val_share, self.encoded("train")
-        if share is None:
-            return [np.zeros(0, np.int64) for _ in corpora]
-        picks = [hold_out(corpus.store, share, self.held_out_seed) for corpus in corpora]
-        for corpus, rows in zip(corpora, picks, strict=True):
-            if not len(rows):
-                remedy = FILTERS["empty"].remedy
-                raise SeqdmError(f"{corpus.files[0]} holds only empty pairs. {remedy}")
-        return picks
+    def _template(self, corpus: SplitCorpus) -> Template:
+        key = corpus.split, corpus.name
+        if key not in self._templates:
+            self._templates[key] = compile_template(corpus, self.vocabulary, self.settings)
+        return self._templates[key]
 
     def encoded(self, split: str) -> list[PreparedCorpus]:
-        """Before any filter."""
+        """The split's corpora before any filter."""
         if not self.settings.has(split):
             other = " or `val_share`" if split == "val" else ""
             raise SeqdmError(f"There is no {split} split. Give the module `{split}`{other}.")
@@ -131,65 +93,121 @@ class PreparedData:
                 for text, rows in zip(self.texts("train"), self._held_out, strict=True)
             ]
         else:
-            self._renew_misread(split)
+            self._upgrade_texts(split)
             corpora = [self._encode(text, text.corpus) for text in self.texts(split)]
         return self._encoded.setdefault(split, corpora)
 
+    def corpora(self, split: str) -> list[PreparedCorpus]:
+        """The split's corpora as they are served. Training's have the filters' selection."""
+        return self._train if split == "train" else self.encoded(split)
+
+    def examinations(self, split: str) -> list[Examination]:
+        if split not in self._examinations:
+            corpora = self.encoded(split)
+            texts = self.texts("train" if self.settings.holds_out(split) else split)
+            self._examinations[split] = [
+                Examination(corpus, text, self.settings, self.cache)
+                for corpus, text in zip(corpora, texts, strict=True)
+            ]
+        return self._examinations[split]
+
+    def findings(self, split: str) -> Found:
+        """Training's findings include the evaluation pairs that occur in it."""
+        found = [(one.corpus, item) for one in self.examinations(split) for item in review(one)]
+        return [*found, *find_overlap(self._train, self._scored)] if split == "train" else found
+
     def in_memory(self, chunk: Chunk, corpus: SplitCorpus) -> PreparedCorpus:
-        rendering, frame, room = self.rendering(corpus)
-        check_cues(self.vocabulary, corpus)
-        return PreparedCorpus(
-            corpus, [chunk.file_name], store_in_memory(chunk, rendering), frame, room
-        )
+        """Encode some pairs without the cache."""
+        template = compile_template(corpus, self.vocabulary, self.settings)
+        store = store_in_memory(chunk, Contents(corpus, template, keeps_text=False))
+        return self._checked(PreparedCorpus(corpus, [chunk.file_name], store, template))
+
+    def _own_vocabulary(self) -> Vocabulary:
+        return obtain_vocabulary(self.settings, lambda: self.texts("train"), self.cache)
+
+    def _use(self, vocabulary: Vocabulary) -> None:
+        train = self.settings.corpora("train")
+        self.vocabulary = replace(vocabulary, cues=cues_of(train)) if train else vocabulary
+        self._templates: dict[tuple[str, str], Template] = {}
+
+    def _upgrade_texts(self, split: str) -> bool:
+        """Give another digest to each text whose prepared data is wrong. Tells if there was one."""
+        before = self.texts(split)
+        self._texts[split] = [
+            upgrading.checked_text(text, self._key(text, self._contents(text.corpus)), self.cache)
+            for text in before
+        ]
+        return self._texts[split] != before
+
+    @cached_property
+    def _train(self) -> list[PreparedCorpus]:
+        return select(self.examinations("train"), self._held_out, self._scored)
+
+    @property
+    def _scored(self) -> list[PreparedCorpus]:
+        splits = filter(self.settings.has, ("val", "test"))
+        return [corpus for split in splits for corpus in self.encoded(split)]
+
+    @cached_property
+    def _held_out(self) -> list[np.ndarray]:
+        share, corpora = self.settings.val_share, self.encoded("train")
+        if share is None:
+            return [np.zeros(0, np.int64) for _ in corpora]
+        picks = [hold_out(corpus.store, share, self.held_out_seed) for corpus in corpora]
+        for corpus, rows in zip(corpora, picks, strict=True):
+            if not len(rows):
+                raise SeqdmError(f"{corpus.files[0]} holds only empty pairs. {Empty.remedy}")
+        return picks
 
     def _encode(
         self, text: Text, corpus: SplitCorpus, rows: np.ndarray | None = None
     ) -> PreparedCorpus:
-        rendering, frame, room = self.rendering(corpus)
-        check_cues(self.vocabulary, corpus)
+        contents = self._contents(corpus)
+        key = self._key(text, contents, rows)
 
         def build(folder: Path) -> dict[str, Any]:
-            keeps_text = self._keeps_text(corpus)
-            manifest = write_store(folder, text.chunks(), rendering, keeps_text, rows, self._spread)
-            return {"about": f"{corpus.split}: {text.names[0]}", "reader": READER, **manifest}
+            manifest = write_store(folder, text.chunks(), contents, rows, self._spread)
+            return {"about": f"{corpus.split}: {text.names[0]}", **manifest}
 
-        store = Store(self.cache.entry("corpora", self._key(text, rendering, rows), build))
-        prepared = PreparedCorpus(corpus, text.names, store, frame, room)
+        store, can_encode = None, text.readers and self.cache.writable
+        if not can_encode and not self.cache.find("corpora", key):
+            store = upgrading.older_store(contents, key, self.settings, self.cache)
+        if store is None:
+            store = Store(self.cache.entry("corpora", key, build))
+        prepared = self._checked(PreparedCorpus(corpus, text.names, store, contents.template))
         if corpus.split != "train" and prepared.truncated:
             counts = corpus.split, corpus.name, prepared.truncated, len(prepared)
             log.warning("%s %s: %d of %d sources are truncated", *counts)
         return prepared
 
-    def rendering(self, corpus: SplitCorpus) -> tuple[Rendering, Frame, dict[str, int] | None]:
-        """With the corpus's frame, and the room of each side that is cut when it is served."""
-        vocabulary, batching = self.vocabulary, self.settings.batching
-        expected = [key for key in vocabulary.factors if key.partition(".")[0] in corpus.langs]
-        if list(corpus.factors) != expected:
-            raise SeqdmError(
-                f"The {corpus.split} corpus {corpus.name} has the factors "
-                f"{list(corpus.factors)}, but training has {expected}. Give every Corpus the same "
-                "number of source_factors and target_factors."
-            )
-        frame = make_frame(vocabulary, corpus, batching)
-        room = cuts(corpus, frame, self.settings.filters)
-        if frame.prompted:
-            return (
-                Prompting(vocabulary, corpus, batching.layout == "decoder_only", room),
-                frame,
-                None,
-            )
-        return Rendering(vocabulary, corpus), frame, room or None
+    def _checked(self, prepared: PreparedCorpus) -> PreparedCorpus:
+        corpus = prepared.options
+        check_cues(self.vocabulary, corpus)
+        if corpus.split != "train" and (room := prepared.template.room.get("source")):
+            tokens = prepared.tokens("source", slice(0, len(prepared)))
+            if len(over := np.flatnonzero(tokens > room)):
+                raise SeqdmError(
+                    f"{prepared.place(over[0])} cannot be cut to Filters(max_length="
+                    f"{self.settings.filters.max_length}) with any of its source left. Raise it."
+                )
+        return prepared
 
-    def _keeps_text(self, corpus: SplitCorpus) -> bool:
-        """For scoring, or for augmentation to start from."""
-        options = self.settings.augmentation
-        needed = options.changes_text or bool(options.subword_dropout and corpus.prompt_columns)
-        return corpus.split != "train" or (corpus.augment and needed)
+    def _contents(self, corpus: SplitCorpus) -> Contents:
+        """The text is kept for scoring, for noise to start from, or if the ids cannot tell it."""
+        template = self._template(corpus)
+        rewritten = corpus.augment and self.settings.augmentation.changes_text
+        needed = corpus.split != "train" or rewritten or not template.wording.ends_with_text
+        return Contents(corpus, template, keeps_text=needed)
 
-    def _key(self, text: Text, rendering: Rendering, rows: np.ndarray | None = None) -> Any:
-        return rendering.key | {
+    def _key(
+        self, text: Text, contents: Contents, rows: np.ndarray | None = None
+    ) -> dict[str, Any]:
+        key = contents.template.wording.key | {
             "text": text.digest,
             "tokenizers": self.vocabulary.encoding_fingerprint,
-            "keeps_text": self._keeps_text(rendering.corpus),
+            "keeps_text": contents.keeps_text,
             "rows": None if rows is None else digest_array(rows),
         }
+        # The text's digest has the columns' names, and not the order in which they are stored.
+        extras = list(contents.corpus.extras)
+        return key | {"extras": extras} if len(extras) > 1 else key

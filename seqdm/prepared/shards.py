@@ -1,18 +1,33 @@
 """Encode one chunk into its share of each file. Any process can, as it needs nothing else."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from seqdm.corpus.chunk import Chunk, is_blank
+from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.prompts import with_text
 from seqdm.errors import SeqdmError
-from seqdm.hashing import hash_texts
-from seqdm.prepared.rendering import Rendering
+from seqdm.hashing import hash_texts, scramble
 from seqdm.prepared.store import EMPTY, MALFORMED
-from seqdm.tokenization.factors import encode_factors, factor_keys
-from seqdm.tokenization.ragged import bytes_and_offsets
+from seqdm.prepared.template import Template
+from seqdm.ragged import bytes_and_offsets
+from seqdm.tokenization.factors import check_factors, encode_factors, factor_keys
 
 Shard = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a store is to hold of each pair of a corpus."""
+
+    corpus: SplitCorpus
+    template: Template
+    keeps_text: bool
+
+    def __post_init__(self) -> None:
+        check_factors(self.template.vocabulary, self.corpus)
 
 
 class Task(NamedTuple):
@@ -21,22 +36,25 @@ class Task(NamedTuple):
     last: tuple[int, int] = (-1, -1)  # the file and line of the pair before that
 
 
-def encode_shard(rendering: Rendering, keeps_text: bool, task: Task) -> Shard:
-    chunk = task.chunk
-    corpus, vocabulary, rendered = rendering.corpus, rendering.vocabulary, rendering.encode(chunk)
-    shard = {} if rendered.truncated is None else {"truncated": rendered.truncated}
+def encode_shard(contents: Contents, task: Task) -> Shard:
+    chunk, corpus, wording = task.chunk, contents.corpus, contents.template.wording
+    fields = [*corpus.langs, *corpus.prompt_columns]
+    encoded = contents.template.encode({key: chunk.columns[key] for key in fields})
+    shard: Shard = {}
     empty = np.zeros(len(chunk), bool)
-    for side, (ids, lengths) in rendered.sides.items():
-        texts, encoder = chunk.columns[side], vocabulary.encoder(side)
-        empty |= is_blank(texts) | (lengths == 0)
-        shard[f"{side}.ids"] = ids.astype(_id_type(encoder.size))
-        shard[f"{side}.offsets"] = lengths
-        shard[f"{side}.hashes"] = hash_texts(texts)
-        if keys := factor_keys(vocabulary, side):
-            labels = encode_factors(chunk, side, rendering.marked_prefix(side), vocabulary, corpus)
-            size = max(len(vocabulary.factors[key]) for key in keys)
-            shard[f"{side}.factors"] = labels.astype(_id_type(size))
-    for key in [*corpus.langs, *corpus.further_references, *corpus.prompt_columns] * keeps_text:
+    for side, (ids, lengths) in encoded.sides.items():
+        empty |= is_blank(chunk.columns[side]) | (lengths == 0)
+        size = contents.template.vocabulary.encoder(side).size
+        shard[f"{side}.ids"], shard[f"{side}.offsets"] = ids.astype(_id_type(size)), lengths
+        shard[f"{side}.hashes"] = hash_texts(chunk.columns[side])
+        shard |= _factors(contents, chunk, side)
+    if wording.room:
+        shard["truncated"] = encoded.truncated.astype(np.uint8)
+    if wording.continued:
+        shard["apart"] = encoded.apart.astype(np.uint8)
+    if corpus.prompt_columns:
+        shard["columns.hashes"] = _column_hashes(chunk, list(corpus.prompt_columns))
+    for key in [*fields, *corpus.further_references] if contents.keeps_text else ():
         shard[f"{key}.text"], offsets = bytes_and_offsets(chunk.columns[key])
         shard[f"{key}.text_ends"] = np.diff(offsets)
     if corpus.extras:
@@ -48,12 +66,32 @@ def encode_shard(rendering: Rendering, keeps_text: bool, task: Task) -> Shard:
     return shard | {"places": _places(*task)}
 
 
+def _factors(contents: Contents, chunk: Chunk, side: str) -> Shard:
+    vocabulary = contents.template.vocabulary
+    if not (keys := factor_keys(vocabulary, side)):
+        return {}
+    # Factors go with no prompt, so any literal text is a prefix.
+    prefix = with_text(contents.template.wording.parts(side), "")
+    marked = vocabulary.encoder(side).with_control_tokens(prefix)
+    labels = encode_factors(chunk, side, marked, vocabulary, contents.corpus)
+    size = max(len(vocabulary.factors[key]) for key in keys)
+    return {f"{side}.factors": labels.astype(_id_type(size))}
+
+
+def _column_hashes(chunk: Chunk, keys: list[str]) -> np.ndarray:
+    """One hash for each pair, of all the prompt's columns in their order."""
+    hashes = np.zeros(len(chunk), np.uint64)
+    for key in keys:
+        hashes = scramble(hashes) ^ hash_texts(chunk.columns[key])
+    return hashes
+
+
 def _numbers(chunk: Chunk, key: str, name: str, empty: np.ndarray) -> np.ndarray:
-    """An empty pair may lack its number."""
+    """An extra column's values. Only an empty pair may lack one."""
     values = np.zeros(len(chunk))
     for row, cell in enumerate(chunk.columns[key].to_pylist()):
         try:
-            values[row] = float(cell or "0" * int(empty[row]))
+            values[row] = 0 if empty[row] and not cell else float(cell)
         except ValueError:
             raise SeqdmError(
                 f"{chunk.place(row)}: the extra column {name!r} holds {cell!r:.60}. Make it a "
@@ -67,7 +105,7 @@ def _id_type(size: int) -> type:
 
 
 def _places(chunk: Chunk, start: int, last: tuple[int, int]) -> np.ndarray:
-    """(pair, file, line) wherever a pair's line does not follow on from the one before."""
+    """The pair, file and line wherever a pair's line does not follow on from the one before."""
     previous = last[1] if last[0] == chunk.file else -1
     jumps = np.flatnonzero(np.diff(chunk.lines, prepend=previous) != 1)
     columns = [start + jumps, np.full(len(jumps), chunk.file), chunk.lines[jumps]]

@@ -1,38 +1,52 @@
 """Read one prepared corpus. docs/cache.md describes the files."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from seqdm.hashing import digest_value
-from seqdm.prepared.cache import Entry
+from seqdm.cache.entries import Entry
+from seqdm.hashing import digest_array, digest_value
 
 EMPTY, MALFORMED = 1, 2
+# In the manifest. A text's digest covers its bytes and options, but not the rules of reading.
+READER = 2
 # How many pairs are examined at a time, so that temporary arrays stay small.
 BLOCK_PAIRS = 1 << 18
 
 
 class Store:
-    def __init__(self, entry: Entry, arrays: dict[str, np.ndarray] | None = None) -> None:
-        self.entry = entry
+    def __init__(self, entry: Entry, held: dict[str, np.ndarray] | None = None) -> None:
+        """The arrays in `held` are in memory, and take the place of any files of their names."""
+        self.entry, self._held = entry, held or {}
         self.sides: list[str] = entry.manifest["sides"]
         # All at once, since a map outlives its file and so a run outlives `seqdm cache remove`.
-        self._arrays = arrays or {name: self._map(name) for name in entry.manifest["dtypes"]}
+        names = entry.manifest.get("dtypes", {}).keys() - self._held.keys()
+        self._arrays = {name: self._map(name) for name in names} | self._held
 
     def __len__(self) -> int:
         return self.entry.manifest["pairs"]
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A spawned worker maps the files again, and receives a copy only if they are gone.
-        return Store, (self.entry, None if self.entry.folder.exists() else self._arrays)
+        return Store, (self.entry, self._held if self.entry.folder.exists() else self._arrays)
 
     def __contains__(self, name: str) -> bool:
         return name in self._arrays
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self._arrays[name]
+
+    def with_arrays(self, arrays: dict[str, np.ndarray]) -> "Store":
+        """A store that holds these arrays in memory, in place of any files of their names."""
+        files = {
+            name: {"bytes": one.nbytes, "xxh3_128": digest_array(one)}
+            for name, one in arrays.items()
+        }
+        manifest = self.entry.manifest | {"files": self.entry.manifest["files"] | files}
+        return Store(Entry(self.entry.folder, manifest), self._held | arrays)
 
     def _map(self, name: str) -> np.ndarray:
         # Unlike NumPy's map, Arrow's keeps no file open, and a run may have thousands.
@@ -41,14 +55,14 @@ class Store:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of the ids alone, so the same text gives the same value from any file or format."""
+        """A digest of the ids alone, so the same text gives the same one from any file."""
         kinds = (".ids", ".offsets", ".factors")
         files = self.entry.manifest["files"].items()
         return digest_value({name: file for name, file in files if name.endswith(kinds)})
 
     @cached_property
     def checksum(self) -> str:
-        """Of all its files."""
+        """A digest of all its files."""
         return digest_value(self.entry.manifest["files"])
 
     def blocks(self) -> list[slice]:
@@ -60,20 +74,33 @@ class Store:
             return np.zeros(block.stop - block.start, np.int64)
         return np.diff(self[f"{side}.offsets"][block.start : block.stop + 1])
 
-    def ids(self, side: str, row: int) -> np.ndarray:
-        start, stop = self[f"{side}.offsets"][row : row + 2]
-        return self[f"{side}.ids"][start:stop]
+    def spans(self, side: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where these rows' tokens start, and their number. That is 0 if the side is not read."""
+        if side not in self.sides:
+            return np.zeros_like(rows), np.zeros_like(rows)
+        offsets = self[f"{side}.offsets"]
+        starts = offsets.take(rows)
+        return starts, offsets[1:].take(rows) - starts
+
+    def values(self, name: str) -> np.ndarray:
+        """An array of ids or factors, which is empty if its side is not read."""
+        return self._arrays.get(name, np.zeros(0, np.uint16))
 
     def texts(self, key: str, rows: np.ndarray | None = None) -> list[str]:
-        """The raw text, which is kept for evaluation and for augmentation."""
+        """A column's raw text in these rows, or in all. Only some stores keep it."""
         data, ends = self[f"{key}.text"].data, self[f"{key}.text_ends"]
         rows = np.arange(len(self)) if rows is None else rows
-        bounds = zip((ends[rows - 1] * (rows > 0)).tolist(), ends[rows].tolist(), strict=True)
+        starts = np.where(rows > 0, ends[rows - 1], 0)
+        bounds = zip(starts.tolist(), ends[rows].tolist(), strict=True)
         return [str(data[start:end], "utf-8") for start, end in bounds]
+
+    def text_columns(self, keys: Iterable[str], rows: np.ndarray) -> dict[str, pa.Array]:
+        """The same for several columns, as Arrow arrays."""
+        return {key: pa.array(self.texts(key, rows), pa.large_string()) for key in keys}
 
     @cached_property
     def extras(self) -> np.ndarray:
-        """(pairs, extra columns)"""
+        """The extra columns' values, of shape (pairs, extra columns)."""
         return self["extras"].reshape(len(self), -1)
 
     def numbers(self, rows: np.ndarray) -> np.ndarray:

@@ -1,34 +1,54 @@
-"""How many tokens a side has room for, and which sides are cut to it."""
+"""Shorten the texts inside a prompt until its rows fit. The prompt's literal text stays whole."""
 
-from seqdm.corpus.options import SIDES, SplitCorpus
-from seqdm.errors import SeqdmError
-from seqdm.prepared.framing import Frame
-from seqdm.prepared.options import Filters
+import numpy as np
+import pyarrow as pa
+
+from seqdm.corpus.prompts import Field
+from seqdm.prepared.wording import Columns, Wording
+from seqdm.tokenization.encoders.encoder import Encoder
+from seqdm.tokenization.vocabulary import Vocabulary
 
 
-def room_of(frame: Frame, filters: Filters) -> dict[str, int]:
-    """How many stored tokens fit on each side."""
-    room = {side: filters.limit(side) - frame.extra(side) for side in SIDES}
-    for side in SIDES:
-        if room[side] < 1:
-            raise SeqdmError(
-                f"Filters(max_length={filters.limit(side)}) leaves no room for text beside the "
-                f"{side}'s {frame.extra(side)} special tokens. Raise it."
+def shortened(
+    columns: Columns, lengths: dict[str, np.ndarray], wording: Wording, vocabulary: Vocabulary
+) -> tuple[np.ndarray, dict[str, pa.Array]]:
+    """The rows that are too long and can lose some text, and their columns without that text.
+
+    The prompt's columns give way first, each from its start. Then the side's own text does, from
+    its end. Tokens may join in another way afterwards, so the caller must measure the rows again.
+    """
+    excess = {side: np.maximum(lengths[side] - room, 0) for side, room in wording.room}
+    rows = np.flatnonzero(np.any(list(excess.values()), axis=0))
+    texts = {key: column.take(rows).to_pylist() for key, column in columns.items()}
+    changed = np.zeros(len(rows), bool)
+    for side in excess:
+        to_lose, encoder = excess[side][rows], vocabulary.encoder(side)
+        for field in [*wording.columns, Field(side)] if side == "source" else [Field(side)]:
+            times = wording.parts(side).count(field)
+            lost = _cut(
+                texts[field.key], -(-to_lose // times), encoder, from_start=bool(field.column)
             )
-    return room
+            to_lose = np.maximum(to_lose - lost * times, 0)
+            changed |= lost > 0
+    arrays = {
+        key: pa.array(values, pa.large_string()).filter(changed) for key, values in texts.items()
+    }
+    return rows[changed], arrays
 
 
-def cuts(corpus: SplitCorpus, frame: Frame, filters: Filters) -> dict[str, int]:
-    """The room of each side that is truncated. A source is, only if some of its text would stay."""
-    training = corpus.split == "train"
-    if not (filters.truncate if training else filters.truncate_eval_source and corpus.source_lang):
-        return {}
-    room = room_of(frame, filters)
-    if training:
-        return room if room["source"] > frame.prefix_tokens else {"target": room["target"]}
-    if room["source"] <= frame.prefix_tokens:
-        raise SeqdmError(
-            f"Filters(max_length={filters.max_length}) leaves no room for a source beside the "
-            f"{frame.prefix_tokens} tokens of its prompt. Raise it."
-        )
-    return {"source": room["source"]}
+def _cut(texts: list[str], counts: np.ndarray, encoder: Encoder, *, from_start: bool) -> np.ndarray:
+    """Take up to that many tokens off each text, in place. Returns how many each has lost."""
+    rows, lost = np.flatnonzero(counts).tolist(), np.zeros_like(counts)
+    for row, starts in zip(rows, encoder.token_starts([texts[row] for row in rows]), strict=True):
+        text = texts[row]
+        if from_start:
+            count = min(counts[row], len(starts))
+            # The tokens of one character all start with it, so go on to the next character.
+            later = (start for start in starts[count:] if start > starts[count - 1])
+            shorter = text[next(later, len(text)) :].lstrip()
+        else:
+            count = min(counts[row], len(starts) - 1)
+            shorter = text[: starts[-count]].rstrip() if count > 0 else text
+        if len(shorter) < len(text) and (shorter or from_start):  # a side never becomes empty
+            texts[row], lost[row] = shorter, max(count, 1)
+    return lost

@@ -1,7 +1,6 @@
 """Get the run's Vocabulary: train it once, or load it, and keep it in the cache."""
 
 import json
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain
@@ -10,20 +9,32 @@ from typing import Any
 
 from seqdm.augmentation.noise import with_cased_copies
 from seqdm.augmentation.options import Augmentation
+from seqdm.batches.layout import layout_type
+from seqdm.cache.entries import Cache
+from seqdm.cache.records import write_durably
+from seqdm.checkpoint import upgrading
+from seqdm.checkpoint.reading import load_module_state
 from seqdm.corpus.text import Text
 from seqdm.errors import MissingInputError, SeqdmError, log
-from seqdm.prepared.cache import Cache
-from seqdm.prepared.settings import Settings
-from seqdm.records import write_durably
-from seqdm.tokenization.build import with_options
-from seqdm.tokenization.checkpoint import read_state, vocabulary_in
+from seqdm.settings import Settings
+from seqdm.tokenization.assembly import with_options
 from seqdm.tokenization.factors import count_labels
+from seqdm.tokenization.loading.pretrained import load_pretrained
+from seqdm.tokenization.loading.vocab_files import load_vocab_files
 from seqdm.tokenization.options import Tokenization
-from seqdm.tokenization.pretrained import load_pretrained
-from seqdm.tokenization.train import train_vocabulary
-from seqdm.tokenization.vocab_files import load_vocab_files
+from seqdm.tokenization.training.trainers import train_vocabulary
 from seqdm.tokenization.vocabulary import Vocabulary
 from seqdm.validation import changed_fields
+
+_APPLIED_LATER = [
+    "pad_vocab_to_multiple_of",
+    "add_bos",
+    "decoder_start_id",
+    "add_tokens",
+    "chat_template",
+    "chat_template_kwargs",
+]
+_AROUND_SOURCE = ["source_prefix", "source_suffix"]
 
 
 def obtain_vocabulary(
@@ -56,19 +67,12 @@ def _trained(
             "checkpoint's tokenizer: pass ckpt_path to the Trainer, or set "
             "Tokenization(pretrained='model.ckpt')."
         )
-    settings = changed_fields(options)
-    unused = ["pad_vocab_to_multiple_of", "add_bos", "decoder_start_id", "add_tokens"]
-    unused += ["chat_template"]
-    if options.kind in ("bpe", "unigram"):
-        unused += ["source_prefix", "source_suffix"]
-    key: list[Any] = [
-        {name: value for name, value in settings.items() if name not in unused},
-        [[text.digest, text.corpus.tag] for text in texts],
-    ]
-    prompts = [text.corpus.prompt for text in texts]
-    key += [prompts] * (any(prompts) and options.kind in ("word", "char"))
     cased = [any(augmentation.casing) and text.corpus.augment for text in texts]
-    key += [[augmentation.casing, cased]] * any(cased)
+    key = _training_key(options, texts)
+    if any(cased):
+        key.append([augmentation.casing, cased])
+    if not all(text.readers for text in texts) and not cache.find("tokenizers", key):
+        key = upgrading.older_tokenizer_key(key, texts)
 
     def train() -> Vocabulary:
         log.info("Training a %s tokenizer of up to %d entries", options.kind, options.vocab_size)
@@ -81,8 +85,21 @@ def _trained(
     return _stored(cache, key, train, f"{options.kind}, trained on {texts[0].names[0]}")
 
 
+def _training_key(options: Tokenization, texts: list[Text]) -> list[Any]:
+    """Every option counts, unless it is known to be applied only after training."""
+    learns_prompts = options.kind in ("word", "char")
+    applied_later = _APPLIED_LATER if learns_prompts else [*_APPLIED_LATER, *_AROUND_SOURCE]
+    given = changed_fields(options).items()
+    key: list[Any] = [
+        {name: value for name, value in given if name not in applied_later},
+        [[text.digest, text.corpus.filled_tag] for text in texts],
+    ]
+    prompts = [text.corpus.prompt for text in texts]
+    return [*key, prompts] if learns_prompts and any(prompts) else key
+
+
 def _loaded(settings: Settings, cache: Cache) -> Vocabulary:
-    """Loaded afresh each run, so that another file at the same path is noticed."""
+    """The files are loaded afresh each run, so that a change to them is noticed."""
     options = settings.tokenization
     note, name = ["tokenizer", changed_fields(options)], options.pretrained or options.vocab_file
     noted = cache.notes.stand_in and not options.is_object
@@ -90,11 +107,11 @@ def _loaded(settings: Settings, cache: Cache) -> Vocabulary:
         if options.pretrained is None:
             vocabulary = load_vocab_files(options)
         elif options.checkpoint:
-            return vocabulary_in(read_state(options.checkpoint))
+            return load_module_state(options.checkpoint).vocabulary
         else:
             vocabulary, start_is_known = load_pretrained(options)
             if not start_is_known and options.decoder_start_id is None:
-                _warn_of_start(vocabulary, settings)
+                layout_type(settings.batching).check_unknown_start(vocabulary)
     except MissingInputError as error:
         state = cache.notes.recall(note) if noted else None
         if state is None:
@@ -104,16 +121,6 @@ def _loaded(settings: Settings, cache: Cache) -> Vocabulary:
     if noted:
         cache.notes.remember(note, vocabulary.state())
     return vocabulary
-
-
-def _warn_of_start(vocabulary: Vocabulary, settings: Settings) -> None:
-    if settings.batching.layout == "encoder_decoder":
-        warnings.warn(
-            "The tokenizer's files do not tell which id starts the decoder, so it is "
-            f"{vocabulary.target_head[0]}. A pretrained model needs its own: set Tokenization("
-            "decoder_start_id=model.config.decoder_start_token_id).",
-            stacklevel=2,
-        )
 
 
 def _stored(cache: Cache, key: Any, make: Callable[[], Vocabulary], about: str) -> Vocabulary:

@@ -11,22 +11,21 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from seqdm.cache.entries import Entry
+from seqdm.cache.records import read_record, write_record
 from seqdm.corpus.chunk import Chunk, picked
 from seqdm.errors import log
-from seqdm.prepared.cache import Entry
-from seqdm.prepared.rendering import Rendering
-from seqdm.prepared.shards import Shard, Task, encode_shard
-from seqdm.prepared.store import Store
-from seqdm.records import read_record, write_record
+from seqdm.prepared.shards import Contents, Shard, Task, encode_shard
+from seqdm.prepared.store import READER, Store
 
 JOURNAL = ".journal.json"
 _THREADS = 2  # the tokenizer has threads of its own, and the rest mostly needs Python's lock
-# As `map`, in threads or on several ranks.
+# A function like `map`, which works in threads or on several ranks.
 Spread = Callable[[Callable[[Task], Shard], Iterable[Task]], Iterator[Shard]]
 
 
 def in_threads(encode: Callable[[Task], Shard], tasks: Iterable[Task]) -> Iterator[Shard]:
-    """While the caller's thread reads the next task."""
+    """Encode some tasks in threads, while the caller's thread reads the next one."""
     waiting: deque[Future[Shard]] = deque()
     with ThreadPoolExecutor(_THREADS) as pool:
         for task in tasks:
@@ -39,13 +38,12 @@ def in_threads(encode: Callable[[Task], Shard], tasks: Iterable[Task]) -> Iterat
 def write_store(
     folder: Path,
     chunks: Iterable[Chunk],
-    rendering: Rendering,
-    keeps_text: bool,
+    contents: Contents,
     numbers: np.ndarray | None,
     spread: Spread,
 ) -> dict[str, Any]:
     """Fill `folder` and return its manifest. `numbers` picks the pairs of a held-out split."""
-    files, corpus, vocabulary = _Files(folder), rendering.corpus, rendering.vocabulary
+    files, corpus, vocabulary = _Files(folder), contents.corpus, contents.template.vocabulary
     if files.pairs:
         log.info("Going on from %s pairs of %s already encoded", f"{files.pairs:,}", corpus.name)
     tasks = _Tasks(chunks if numbers is None else picked(chunks, numbers), files.pairs)
@@ -54,7 +52,7 @@ def write_store(
     # One shard is written and synced while the next ones are encoded.
     with progress, ThreadPoolExecutor(1) as background:
         writing: Future[None] | None = None
-        for shard in spread(partial(encode_shard, rendering, keeps_text), tasks):
+        for shard in spread(partial(encode_shard, contents), tasks):
             start, done = done, done + len(shard["flags"])
             if numbers is not None:
                 shard["numbers"] = numbers[start:done].astype(np.int64)
@@ -65,6 +63,7 @@ def write_store(
         if writing is not None:
             writing.result()
     return {
+        "reader": READER,
         "sides": list(corpus.langs),
         "langs": corpus.langs,
         "pairs": files.pairs,
@@ -132,10 +131,10 @@ class _Files:
         write_record(self.folder / JOURNAL, {"pairs": self.pairs, **state})
 
 
-def store_in_memory(chunk: Chunk, rendering: Rendering) -> Store:
-    shard = encode_shard(rendering, False, Task(chunk))
+def store_in_memory(chunk: Chunk, contents: Contents) -> Store:
+    shard = encode_shard(contents, Task(chunk))
     arrays = {name: _as_stored(name, values, None) for name, values in shard.items()}
-    manifest = {"sides": list(rendering.corpus.langs), "pairs": len(chunk)}
+    manifest = {"sides": list(contents.corpus.langs), "pairs": len(chunk)}
     return Store(Entry(Path(), manifest), arrays)
 
 

@@ -5,23 +5,23 @@ from typing import Any
 
 import numpy as np
 
+from seqdm.filters.selection import REASONS
+from seqdm.findings.examination import Examination
+from seqdm.findings.line_shifts import survey_of
 from seqdm.planning.shapes import Shapes
-from seqdm.prepared.corpus import PreparedCorpus
-from seqdm.prepared.filters import REASONS
-from seqdm.prepared.settings import SPLITS
-from seqdm.report.findings import list_findings
-from seqdm.report.plan import plan_statistics
-from seqdm.report.statistics import corpus_statistics
-from seqdm.report.text import render_text
+from seqdm.prepared.corpus import KEPT, PreparedCorpus
+from seqdm.report.corpus_statistics import corpus_statistics
+from seqdm.report.findings import examples_of, list_findings
+from seqdm.report.plain_text import render_text
+from seqdm.report.plan_statistics import plan_statistics
+from seqdm.serving.epoch import Epochs
 from seqdm.serving.factory import LoaderFactory
-from seqdm.serving.parts import parts
 from seqdm.serving.split import PlannedSplit
-from seqdm.tokenization.vocabulary import Vocabulary
+from seqdm.settings import SPLITS
 from seqdm.validation import check_count
 
 FORMAT = 1
 _EXAMPLES = 5
-_EXAMPLE_TOKENS = 60
 
 
 class Report(dict[str, Any]):
@@ -39,7 +39,7 @@ def build_report(factory: LoaderFactory, world_size: int, accumulation: int) -> 
     shapes = factory.train.shapes if settings.has("train") else Shapes(settings.batching)
     for split in filter(settings.has, SPLITS):
         report["splits"][split] = [
-            _corpus(corpus, data.vocabulary, shapes) | {"alignment": examined.picture}
+            _corpus(corpus, examined, shapes) | {"alignment": survey_of(examined).picture}
             for corpus, examined in zip(data.corpora(split), data.examinations(split), strict=True)
         ]
     if settings.has("train"):
@@ -48,7 +48,7 @@ def build_report(factory: LoaderFactory, world_size: int, accumulation: int) -> 
             entry["pairs_per_epoch"] = quota
         train.check_accumulation(world_size, accumulation, "accumulation={}")
         planner = train.planner(world_size * accumulation)
-        report["plan"] = plan_statistics(planner, world_size, parts(train, planner, 0))
+        report["plan"] = plan_statistics(planner, world_size, Epochs(train, planner).windows(0))
         report["plan"] |= _changes(train)
         for share, corpus in zip(report["plan"]["corpus_shares"], train.corpora, strict=True):
             share["name"] = corpus.name
@@ -62,7 +62,8 @@ def _changes(train: PlannedSplit) -> dict[str, Any]:
         {"epoch": epoch, "pairs": dict(zip(names, counts, strict=True))}
         for epoch, counts in train.stages.items()
     ]
-    return {"stages": stages, "growth": train.growth and train.growth.labels(train.shapes)}
+    growth = train.growth(train.recipe)
+    return {"stages": stages, "growth": growth and growth.labels(train.shapes)}
 
 
 def dropped_lines(corpus: PreparedCorpus) -> Iterator[tuple[str, int, str]]:
@@ -75,7 +76,7 @@ def dropped_lines(corpus: PreparedCorpus) -> Iterator[tuple[str, int, str]]:
             yield corpus.files[file], int(line), REASONS[reason]
 
 
-def _corpus(corpus: PreparedCorpus, vocabulary: Vocabulary, shapes: Shapes) -> dict[str, Any]:
+def _corpus(corpus: PreparedCorpus, examined: Examination, shapes: Shapes) -> dict[str, Any]:
     store, selection = corpus.store, corpus.selection
     entry: dict[str, Any] = {
         "name": corpus.name,
@@ -88,22 +89,14 @@ def _corpus(corpus: PreparedCorpus, vocabulary: Vocabulary, shapes: Shapes) -> d
     }
     if selection is not None:
         entry["overlap"] = len(selection.overlapping)
-        for code, reason in enumerate(REASONS):
-            if code and selection.counts[reason]:
-                rows = np.flatnonzero(selection.reasons == code)[:_EXAMPLES]
-                entry["dropped"][reason] = {
-                    "count": selection.counts[reason],
-                    "examples": [_example(corpus, row, vocabulary) for row in rows.tolist()],
-                }
-    return entry | corpus_statistics(corpus, vocabulary, shapes)
-
-
-def _example(corpus: PreparedCorpus, row: int, vocabulary: Vocabulary) -> dict[str, Any]:
-    store = corpus.store
-    files, lines = store.places(np.array([row]))
-    example = {"file": corpus.files[files[0]], "line": int(lines[0])}
-    for side in store.sides:
-        ids = store.ids(side, row)
-        text = vocabulary.decode([ids[:_EXAMPLE_TOKENS]], side)[0]
-        example[side] = text + "…" * (len(ids) > _EXAMPLE_TOKENS)
-    return example
+        shown = {
+            reason: np.flatnonzero(selection.reasons == code)[:_EXAMPLES].tolist()
+            for code, reason in enumerate(REASONS)
+            if code != KEPT and selection.counts[reason]
+        }
+        examples = examples_of(examined, sorted(row for rows in shown.values() for row in rows))
+        entry["dropped"] = {
+            reason: {"count": selection.counts[reason], "examples": [examples[row] for row in rows]}
+            for reason, rows in shown.items()
+        }
+    return entry | corpus_statistics(corpus, examined.vocabulary, shapes)

@@ -5,20 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from seqdm.prepared.checks.examination import Examination
-from seqdm.prepared.checks.finding import Finding
-from seqdm.prepared.checks.review import review
+from seqdm.findings.examination import Examination
+from seqdm.findings.finding import Finding
 from seqdm.prepared.data import PreparedData
-from seqdm.prepared.settings import SPLITS
+from seqdm.settings import SPLITS
 
 _WITH_EXAMPLES = 10  # findings of one kind in one corpus
 _EXAMPLE_CHARACTERS = 200
 
 
 def list_findings(data: PreparedData) -> list[dict[str, Any]]:
-    """The serious ones first."""
+    """Every split's findings, with the serious ones first."""
     splits = list(filter(data.settings.has, SPLITS))
-    found = [item for split in splits for item in review(data, split)]
+    found = [item for split in splits for item in data.findings(split)]
     listed = [
         entry
         for split in splits
@@ -33,7 +32,7 @@ def _entries(examined: Examination, findings: list[Finding]) -> list[dict[str, A
     for finding in findings:
         seen[finding.kind] += 1
         shown.append(finding.examples if seen[finding.kind] <= _WITH_EXAMPLES else [])
-    examples = _examples(examined, sorted({row for rows in shown for row in rows}))
+    examples = examples_of(examined, sorted({row for rows in shown for row in rows}))
     entries = []
     for finding, rows in zip(findings, shown, strict=True):
         entry = {
@@ -58,14 +57,15 @@ def _entries(examined: Examination, findings: list[Finding]) -> list[dict[str, A
     return entries
 
 
-def _examples(examined: Examination, rows: list[int]) -> dict[int, dict[str, Any]]:
+def examples_of(examined: Examination, rows: list[int]) -> dict[int, dict[str, Any]]:
+    """The file, line and own texts of these rows, which must be in rising order."""
     if not rows:
         return {}
     corpus, examples = examined.corpus, {}
     places = corpus.store.places(np.array(rows))
     for row, file, line, pair in zip(rows, *places, examined.pairs(np.array(rows)), strict=True):
         examples[row] = {"file": corpus.files[file], "line": int(line)} | {
-            side: text[:_EXAMPLE_CHARACTERS] + "…" * (len(text) > _EXAMPLE_CHARACTERS)
+            side: f"{text[:_EXAMPLE_CHARACTERS]}…" if len(text) > _EXAMPLE_CHARACTERS else text
             for side, text in zip(corpus.store.sides, pair, strict=True)
         }
     return examples

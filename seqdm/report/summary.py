@@ -2,11 +2,13 @@
 
 import warnings
 
+import numpy as np
+
 from seqdm.errors import log
 from seqdm.serving.loader import Loader
 from seqdm.serving.split import PlannedSplit
 
-_TOLERANCE = 0.05
+_TOLERANCE, _STAGE_TOLERANCE = 0.05, 0.1
 
 
 def announce(loader: Loader) -> None:
@@ -20,8 +22,8 @@ def announce(loader: Loader) -> None:
     log.info(
         "%s target tokens an update = %s x %s (%s updates an epoch, mean %s tokens)",
         f"{wanted or mean:,.0f}",
-        f"{devices} device{'s' * (devices > 1)}",
-        f"{loader.accumulation} batch{'es' * (loader.accumulation > 1)}",
+        f"{devices} {'devices' if devices > 1 else 'device'}",
+        f"{loader.accumulation} {'batches' if loader.accumulation > 1 else 'batch'}",
         f"{planner.updates:,}",
         f"{mean:,.0f}",
     )
@@ -30,6 +32,27 @@ def announce(loader: Loader) -> None:
             f"An epoch's {planner.labels:,.0f} target tokens make whole updates of {mean:,.0f} "
             f"and not of Batching(tokens_per_update={wanted}). Choose a size that divides it.",
             stacklevel=2,
+        )
+    _warn_of_later_stages(loader.split, mean)
+
+
+def _warn_of_later_stages(train: PlannedSplit, mean: float) -> None:
+    """Every epoch has the same number of updates, so their size follows a schedule's mix."""
+    wanted = train.settings.batching.tokens_per_update
+    if not wanted or len(train.stages) < 2:
+        return
+    labels = {
+        epoch: np.dot(quotas, [one.labels for one in train.sizes])
+        for epoch, quotas in train.stages.items()
+    }
+    sizes = {epoch: mean * count / labels[0] for epoch, count in labels.items()}
+    epoch = max(sizes, key=lambda at: abs(np.log(sizes[at] / mean)))
+    if abs(sizes[epoch] / mean - 1) > _STAGE_TOLERANCE:
+        warnings.warn(
+            f"Batching(tokens_per_update={wanted}) holds for epoch 0's mix. From epoch {epoch} on, "
+            f"the schedule's pairs make updates of about {sizes[epoch]:,.0f} target tokens in "
+            f"place of {mean:,.0f}. To keep the size, train that stage as a run of its own.",
+            stacklevel=3,
         )
 
 
@@ -40,16 +63,15 @@ def summarize(train: PlannedSplit) -> list[str]:
         assert selection is not None
         drops = {reason: count for reason, count in selection.counts.items() if count}
         kept = drops.pop("kept")
-        notes = {
-            "dropped: "
-            + ", ".join(f"{count:,} {reason}" for reason, count in drops.items()): drops,
-            f"{corpus.truncated:,} truncated": corpus.truncated,
-            f"{len(selection.overlapping):,} also in val or test": len(selection.overlapping),
-            f"{quota:,} drawn each epoch": quota != kept,
-            f"{store.entry.manifest['skipped_rows']:,} blank or title rows passed over": (
-                store.entry.manifest["skipped_rows"]
-            ),
-        }
-        counts = f"train {corpus.name}: {kept:,} of {len(store):,} pairs kept"
-        lines.append("; ".join([counts, *(text for text, shown in notes.items() if shown)]))
+        skipped, overlap = store.entry.manifest["skipped_rows"], len(selection.overlapping)
+        causes = ", ".join(f"{count:,} {reason}" for reason, count in drops.items())
+        notes = [
+            f"train {corpus.name}: {kept:,} of {len(store):,} pairs kept",
+            f"dropped: {causes}" if drops else "",
+            f"{corpus.truncated:,} truncated" if corpus.truncated else "",
+            f"{overlap:,} also in val or test" if overlap else "",
+            f"{quota:,} drawn each epoch" if quota != kept else "",
+            f"{skipped:,} blank or title rows passed over" if skipped else "",
+        ]
+        lines.append("; ".join(filter(None, notes)))
     return lines

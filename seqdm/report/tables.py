@@ -105,7 +105,7 @@ def _tokens(corpora: Corpora) -> Table:
 def _drops(corpora: Corpora) -> Table:
     rows = [
         [
-            f"{name}: {drop['count']:,} {reason}" * (at == 0),
+            "" if at else f"{name}: {drop['count']:,} {reason}",
             f"{visible(example['file'])}, line {example['line']}",
             visible(example.get("source", "")),
             visible(example["target"]),

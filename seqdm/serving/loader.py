@@ -6,12 +6,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from seqdm.batches.batch import Batch
+from seqdm.checkpoint import upgrading
+from seqdm.checkpoint.inheriting import check_inherited
+from seqdm.checkpoint.reading import read_run_state
+from seqdm.checkpoint.resuming import Verdict, judge, recipe_in, refuse_or_warn
+from seqdm.checkpoint.state import Position, RunState
 from seqdm.errors import SeqdmError, log
 from seqdm.planning.dealing import Dealer
-from seqdm.planning.planner import Recipe
-from seqdm.serving import held_out
-from seqdm.serving import state as states
-from seqdm.serving.parts import parts
+from seqdm.planning.recipe import Recipe
+from seqdm.serving.ahead import WindowsAhead
+from seqdm.serving.epoch import Epochs, Window
+from seqdm.serving.fingerprint import fingerprint
 from seqdm.serving.ranks import Place, group_size
 from seqdm.serving.split import PlannedSplit
 from seqdm.serving.workers import Builder
@@ -54,7 +59,7 @@ class Loader:
         for done, batch in enumerate(self.batches(self.epoch, self._start), self._start + 1):
             self._served = done
             yield batch
-        self._move_to(self.epoch + self._advances)
+        self._move_to(self.epoch + 1 if self._advances else self.epoch)
 
     def updates(self) -> Iterator[list[Batch]]:
         """This rank's batches of each optimizer step. Calling it again goes on from the last."""
@@ -65,15 +70,17 @@ class Loader:
                 self._start = self._served = self._start + len(update)
                 yield update
                 update = []
-        self._move_to(self.epoch + self._advances)
+        self._move_to(self.epoch + 1 if self._advances else self.epoch)
 
     def batches(self, epoch: int, start: int) -> Iterator[Batch]:
         """An epoch's batches from number `start` on, whatever the position."""
         self._check_alone()
-        if self.split.augmenter:
-            return self._builder.finish(self._augmented(epoch, start))
-        dealer = Dealer(self.planner.plan(epoch), self.place.world_size, self.accumulation)
-        return self._builder.build(dealer.specs(self.place.rank, start))
+        place, accumulation = self.place, self.accumulation
+        for window in self._windows.windows(epoch, start // accumulation):
+            self._report_plain_pairs(window, epoch)
+            skipped = max(0, start - window.first_update * accumulation)
+            specs = Dealer(window.plan, place.world_size, accumulation).specs(place.rank, skipped)
+            yield from self._builder.batches(window.rows, specs)
 
     @property
     def validation_due(self) -> bool:
@@ -90,32 +97,41 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """Plain values, the same on every rank. An update counts once all of it is handed out."""
-        finished = self._served == len(self)
-        at = states.Position(self.epoch, self._served // self.accumulation, finished)
-        return states.loader_state(dict(self.fingerprint), self.planner.batches_per_update, at)
+        return self.run_state().as_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Go on with the next update, on any number of ranks."""
-        if "format" not in state:
-            if state.keys() - {"epoch"}:
-                raise SeqdmError(f"A state with the keys {list(state)} is not from a seqdm loader.")
-            if state:  # all that seqdm 0.1 saved
-                self._go_on_by(self.split.recipe._replace(version=1))
-                self._move_to(state["epoch"])
-            return
-        at = states.position_in(state)
-        if problem := self.mismatch(state):
-            self._check_inherited(state["fingerprint"], problem)
-            states.refuse_or_warn(problem, self._on_mismatch)
+        if bare := upgrading.bare_loader_state(state):
+            epoch, version = bare
+            self._go_on_by(upgrading.older_recipe(self.split.recipe, version))
+            self._move_to(epoch)
+        elif state:
+            self.resume(read_run_state(state))
+
+    def run_state(self) -> RunState:
+        at = Position(self.epoch, self._served // self.accumulation, self._served == len(self))
+        return RunState(self.fingerprint, self.planner.batches_per_update, at)
+
+    def judge(self, saved: RunState) -> Verdict:
+        """Whether and how this loader can go on from a saved run."""
+        now = fingerprint(self.split, self._recipe_in(saved))
+        return judge(saved, now, self.split.corpora, self.split.settings, self._slots)
+
+    def resume(self, saved: RunState) -> None:
+        verdict, at = self.judge(saved), saved.position
+        if verdict.problem:
+            check_inherited(saved.fingerprint, self.fingerprint, verdict.problem)
+            refuse_or_warn(verdict.problem, self._on_mismatch)
         else:
-            self._go_on_by(states.recipe_in(state["fingerprint"], self.split))
-        if problem or state["batches_per_update"] != self.planner.batches_per_update:
+            self._go_on_by(self._recipe_in(saved))
+        if verdict.correction:
+            warnings.warn(verdict.correction, stacklevel=3)
+        if (
+            not verdict.keeps_position
+            or saved.batches_per_update != self.planner.batches_per_update
+        ):
             at = at.next_epoch()
         self._move_to(at.epoch, at.updates * self.accumulation)
-
-    def mismatch(self, state: dict[str, Any]) -> str:
-        """Why the run cannot go on exactly from `state`, or nothing."""
-        return states.mismatch(state, self.split, self._slots)
 
     def describe(self) -> dict[str, Any]:
         """What the ranks must have in common."""
@@ -123,50 +139,45 @@ class Loader:
         return self.fingerprint | {"max_tokens": budget, "accumulation": self.accumulation}
 
     def close(self) -> None:
-        """Stop the workers. Iterating again starts new ones."""
+        """Stop the workers and any window under way. Iterating again starts new ones."""
+        self._windows.close()
         self._builder.close()
 
-    def _augmented(self, epoch: int, start: int) -> Iterator[dict[str, Any]]:
-        """In this process, which holds each window's ids."""
-        accumulation, place = self.accumulation, self.place
-        for part in parts(self.split, self.planner, epoch, start // accumulation):
-            if part.served_plain and place.rank == 0:
-                log.info(
-                    "Epoch %d: %d pairs do not fit once augmented, and are served plain",
-                    epoch,
-                    part.served_plain,
-                )
-            skipped = max(0, start - part.first_update * accumulation)
-            specs = Dealer(part.plan, place.world_size, accumulation).specs(place.rank, skipped)
-            yield from part.collator.collate(specs)
+    def _report_plain_pairs(self, window: Window, epoch: int) -> None:
+        if window.served_plain and self.place.rank == 0:
+            message = (
+                "Epoch %d: %d pairs are empty or do not fit once augmented, and are served plain"
+            )
+            log.info(message, epoch, window.served_plain)
+        if window.too_wide:
+            warnings.warn(
+                "Some augmented pairs fit plan_tokens and not max_tokens. They are served plain, "
+                "so their ids differ from a larger device's. A larger max_tokens avoids that.",
+                stacklevel=2,
+            )
+
+    def _recipe_in(self, saved: RunState) -> Recipe:
+        return recipe_in(saved.fingerprint, self.split.recipe, self.split.settings.batching)
 
     def _plan_by(self, recipe: Recipe) -> None:
         self.planner = self.split.planner(self._slots, recipe)
         self.accumulation = self.planner.accumulation(self.place.world_size)
-        self.fingerprint = states.fingerprint(self.split, recipe)
+        self.fingerprint = fingerprint(self.split, recipe)
+        self._windows = WindowsAhead(Epochs(self.split, self.planner), self._builder.change)
 
     def _go_on_by(self, recipe: Recipe) -> None:
         before = self.accumulation
+        self._windows.close()
         self._plan_by(recipe)
         if self.place.rank == 0 and self.accumulation != before:
             message = "The saved run's updates need an accumulation of %d here, in place of %d"
             log.warning(message, self.accumulation, before)
-        if self.place.rank == 0 and recipe.version == 1 and self.split.training:
-            log.warning("The run keeps plan version 1, whose updates are not fair samples")
-
-    def _check_inherited(self, saved: states.Fingerprint, problem: str) -> None:
-        """Not even a fresh epoch may change what the weights are bound to."""
-        other = "another tokenizer" if saved["tokenizer"] != self.fingerprint["tokenizer"] else ""
-        seed, ours = held_out.seed_in(saved), held_out.seed_in(self.fingerprint)
-        if ours is not None and seed != ours:
-            other = other or "other validation pairs"
-        if other:
-            raise SeqdmError(
-                f"The state is from a run with {other}: {problem}. Save dm.state_dict() with "
-                "the weights, and load it before calling dm.loader()."
-            )
-        if ours is not None:
-            held_out.check_unseen(saved, self.fingerprint)
+        if (
+            self.place.rank == 0
+            and self.split.training
+            and (text := upgrading.recipe_warning(recipe))
+        ):
+            log.warning(text)
 
     def _move_to(self, epoch: int, batch: int = 0) -> None:
         self.epoch, self._start, self._served = epoch, batch, batch

@@ -13,7 +13,8 @@ class Loading:
     """Where batches are built. No setting here alters a batch.
 
     Args:
-        num_workers: Processes that build batches for each loader. 0 builds them in the rank's own.
+        num_workers: Processes for each loader that build its batches or, under augmentation,
+            change its rows. With 0, the rank's own process does that.
         pin_memory: Whether batches are page-locked. Default: when they go to a CUDA device.
         start_method: How workers are started. Default: as the platform starts processes.
     """

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch.distributed as dist
 
+from seqdm.checkpoint.resuming import differences
 from seqdm.errors import SeqdmError
 from seqdm.validation import check_count
+
+Made = TypeVar("Made")
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,7 @@ class Place:
 
     @classmethod
     def find(cls, rank: int | None, world_size: int | None) -> "Place":
-        """What is not given comes from torch.distributed's default group."""
+        """Whatever is not given comes from torch.distributed's default group."""
         if rank is None and world_size is None and not group_size():
             return cls(assumed=True)
         size = check_count("world_size", group_size() or 1 if world_size is None else world_size, 1)
@@ -54,14 +57,15 @@ class Place:
             if message:
                 raise SeqdmError(f"On rank {rank}: {message}")
 
-    def agree(self, describe: Callable[[], dict[str, Any]]) -> None:
-        """Run `describe` on every rank. If one fails or differs, all raise."""
-        outcome, failure = {}, None
+    def agree(self, make: Callable[[], Made], describe: Callable[[Made], dict[str, Any]]) -> Made:
+        """Make something on every rank. If one fails or describes it otherwise, all raise."""
         try:
-            outcome = describe()
+            made = make()
+            outcome = describe(made)
         except SeqdmError as error:
-            failure = error
-        self.fail_together(failure)
+            self.fail_together(error)
+            raise
+        self.fail_together(None)
         ranks, outcomes = zip(*self.gather((self.rank, outcome)), strict=True)
         if len(set(ranks)) < len(ranks):
             raise SeqdmError(
@@ -74,16 +78,9 @@ class Place:
                     f"The ranks do not hold the same data: {found}. Give every node the same "
                     "files and settings, or copy one prepared cache_dir to all of them."
                 )
+        return made
 
 
 def group_size() -> int:
-    """0 without a process group."""
+    """The size of the default process group, or 0 if there is none."""
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 0
-
-
-def differences(first: dict[str, Any], second: dict[str, Any], here: str, there: str) -> str:
-    return "; ".join(
-        f"{key} is {first.get(key)} {here} and {second.get(key)} {there}"
-        for key in first | second
-        if first.get(key) != second.get(key)
-    )

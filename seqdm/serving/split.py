@@ -1,30 +1,32 @@
 """A split ready to plan: its corpora's pairs, numbered through all of them, dropped ones too."""
 
 import warnings
-from functools import cached_property, partial
-from itertools import groupby
+from functools import cached_property
+from itertools import groupby, pairwise, starmap
 
 import numpy as np
 
-from seqdm.batches.collator import Collator, make_layout
-from seqdm.batches.layout import Layout
+from seqdm.augmentation.augmenter import Augmenter
+from seqdm.batches.collator import Collator
+from seqdm.batches.layout import Layout, layout_of
+from seqdm.batches.rows import Rows
+from seqdm.cache.sharing import Arrays, Sharing
 from seqdm.corpus.options import SIDES
 from seqdm.errors import SeqdmError
-from seqdm.hashing import digest_value
+from seqdm.hashing import digest_array, digest_value
+from seqdm.planning.growth import CorpusSize, Draw, Growth, Sample
 from seqdm.planning.mixing import Mixture, quotas
-from seqdm.planning.planner import Planner, Recipe
+from seqdm.planning.planner import Planner
+from seqdm.planning.recipe import PLAIN_VERSION, WINDOWS_VERSION, Recipe
 from seqdm.planning.shapes import Bucket, Shapes
 from seqdm.planning.sorting import Lengths
-from seqdm.planning.windows import Growth
-from seqdm.prepared.augmenting import Augmenter
 from seqdm.prepared.corpus import PreparedCorpus
 from seqdm.prepared.data import PreparedData
-from seqdm.sharing import Arrays, Sharing
-
-_SAMPLE = 10_000  # pairs of a corpus, to measure how augmentation makes them grow
+from seqdm.prepared.stored_rows import StoredRows
 
 
 def lengths_of(corpora: list[PreparedCorpus], layout: Layout, dtype: type[np.integer]) -> Lengths:
+    """What each stored pair takes in a batch. A dropped pair takes nothing."""
     source, target = np.zeros((2, sum(map(len, corpora))), dtype)
     labels, first = target if layout.labels_fill_target else np.zeros_like(target), 0
     for corpus in corpora:
@@ -43,15 +45,19 @@ class PlannedSplit:
     def __init__(
         self, data: PreparedData, corpora: list[PreparedCorpus], buckets: list[Bucket] | None = None
     ) -> None:
-        """Given `buckets` take the place of the split's own."""
+        """If `buckets` are given, they take the place of the split's own."""
         self.corpora, self.settings, self.vocabulary = corpora, data.settings, data.vocabulary
         self.name, self.held_out_seed = corpora[0].options.split, data.held_out_seed
-        self.layout = make_layout(self.settings.batching, self.vocabulary, corpora[0].options)
-        self.collator = Collator(corpora, self.layout)
-        self.augmenter = Augmenter(data) if self.training and self.settings.augments else None
-        self._buckets = buckets
+        self.layout = layout_of(self.settings.batching, corpora[0].options)
+        frames, extras = [one.frame for one in corpora], list(corpora[0].options.extras.values())
+        self.collator = Collator(self.layout, frames, self.vocabulary.pad_id, extras)
+        self.stored = StoredRows(corpora)
         # Each corpus's first pair number, and then the total.
-        self.firsts: list[int] = np.cumsum([0, *map(len, corpora)]).tolist()
+        self.firsts: list[int] = self.stored.firsts.tolist()
+        augments = self.training and self.settings.augments
+        self.augmenter = Augmenter(corpora, self.settings) if augments else None
+        self._buckets = buckets
+        self._growths: dict[int, Growth] = {}  # by plan version
         self._last_planner: dict[tuple[int, Recipe], Planner] = {}
 
     @property
@@ -68,10 +74,14 @@ class PlannedSplit:
 
     @cached_property
     def lengths(self) -> Lengths:
-        """Zero for dropped pairs."""
+        """What each pair takes in a batch when it is plain. A dropped pair takes nothing."""
         limit = sum(self.settings.filters.limit(side) for side in SIDES)
         dtype = np.uint16 if self.training and limit < 1 << 16 else np.uint32
-        names = ["source", "target", *["labels"] * (not self.layout.labels_fill_target)]
+        names = (
+            ["source", "target"]
+            if self.layout.labels_fill_target
+            else ["source", "target", "labels"]
+        )
 
         def make() -> Arrays:
             lengths = lengths_of(self.corpora, self.layout, dtype)
@@ -79,6 +89,24 @@ class PlannedSplit:
 
         arrays = self._sharing.arrays(f"lengths as {dtype.__name__}", make)
         return Lengths(**{"labels": arrays["target"]} | arrays)
+
+    def lengths_of_rows(self, rows: Rows) -> Lengths:
+        """What each of these rows takes in a batch, once it is framed."""
+        extra = {side: np.array([one.frame.extra(side) for one in self.corpora]) for side in SIDES}
+        return self.layout.extents(
+            *(rows[side].lengths + extra[side][rows.corpus_ids] for side in SIDES)
+        )
+
+    @cached_property
+    def sizes(self) -> list[CorpusSize]:
+        sizes, lengths = [], self.lengths
+        for corpus, quota, pairs in zip(
+            self.corpora, self.quotas, starmap(slice, pairwise(self.firsts)), strict=True
+        ):
+            kept = corpus.kept_count
+            source, target, labels = (one[pairs].sum() / kept for one in vars(lengths).values())
+            sizes.append(CorpusSize(kept, quota, source + target, labels))
+        return sizes
 
     @property
     def quotas(self) -> list[int]:
@@ -116,22 +144,26 @@ class PlannedSplit:
                 )
         return counts
 
-    @cached_property
-    def growth(self) -> Growth | None:
-        if self.augmenter is None:
-            return None
-        samples = []
-        for at in range(len(self.corpora)):
-            rows = self._sharing.array(f"sample {at}", partial(self._sampled_rows, at))
-            both, fits = self.augmenter.both_forms(at, rows, 0)
-            numbers = np.arange(len(rows))
-            picked = np.concatenate([numbers, numbers + len(rows) * fits])
-            lengths = vars(lengths_of([both], self.layout, np.uint32)).values()
-            samples.append(Lengths(*(values[picked] for values in lengths)))
-        limits = (np.array([self.settings.filters.limit(side)]) for side in SIDES)
-        longest = self.layout.extents(*limits)
-        widest = int(np.max(self.shapes.pad(longest.source, longest.target)))
-        return Growth(samples, self.quotas, self.scheduled, widest)
+    def growth(self, recipe: Recipe) -> Growth | None:
+        """How augmentation changes the lengths of a sample, or None without augmentation."""
+        if self.augmenter and recipe.version not in self._growths:
+            draws = recipe.draw_samples(self.sizes, self.scheduled)
+            samples = [self._sample(draw, self.augmenter) for draw in draws]
+            longest = self.layout.extents(
+                *(np.array([self.settings.filters.limit(side)]) for side in SIDES)
+            )
+            widest = int(np.max(self.shapes.pad(longest.source, longest.target)))
+            self._growths[recipe.version] = Growth(samples, self.sizes, self.scheduled, widest)
+        return self._growths.get(recipe.version)
+
+    def _sample(self, draw: Draw, augmenter: Augmenter) -> Sample:
+        def make() -> np.ndarray:
+            return np.concatenate([self._kept_pairs(at)[ranks] for at, ranks in draw.ranks.items()])
+
+        key = [[at, digest_array(ranks)] for at, ranks in draw.ranks.items()]
+        pairs = self._sharing.given(key).array("sample", make).astype(np.int64)
+        plain, (rows, usable) = self.lengths.take(pairs), augmenter.change(pairs, 0)
+        return Sample(plain, self.lengths_of_rows(rows).where(usable, plain), draw.weight)
 
     @cached_property
     def shapes(self) -> Shapes:
@@ -151,12 +183,13 @@ class PlannedSplit:
 
     @property
     def recipe(self) -> Recipe:
-        """That of a fresh run."""
+        """The recipe of a fresh run."""
         batching = self.settings.batching
-        return Recipe((self.training and batching.plan_tokens) or batching.max_tokens)
+        tokens = (self.training and batching.plan_tokens) or batching.max_tokens
+        return Recipe(tokens, WINDOWS_VERSION if self.augmenter else PLAIN_VERSION)
 
     def planner(self, slots: int, recipe: Recipe | None = None) -> Planner:
-        """For `slots` batches an update, unless `tokens_per_update` decides."""
+        """The planner for `slots` batches an update, unless `tokens_per_update` decides."""
         slots = 1 if self.training and self.settings.batching.tokens_per_update else slots
         recipe = recipe or self.recipe
         if (slots, recipe) not in self._last_planner:
@@ -170,7 +203,7 @@ class PlannedSplit:
                 recipe,
                 seed=self.settings.seed if self.training else None,
                 slots=slots,
-                growth=self.growth,
+                growth=self.growth(recipe),
                 sharing=self._sharing.given(self.stages, self.scheduled, self.settings.mixed),
             )
             self._last_planner = {(slots, recipe): planner}
@@ -197,10 +230,6 @@ class PlannedSplit:
     def _all_pairs(self) -> np.ndarray:
         corpora = [self._kept_pairs(at) for at in range(len(self.corpora))]
         return corpora[0] if len(corpora) == 1 else np.concatenate(corpora)
-
-    def _sampled_rows(self, at: int) -> np.ndarray:
-        step = -(-self.corpora[at].kept_count // _SAMPLE)
-        return self._kept_pairs(at)[::step].astype(np.int64) - self.firsts[at]
 
     def _kept_pairs(self, at: int) -> np.ndarray:
         corpus, filled = self.corpora[at], 0

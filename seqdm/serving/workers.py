@@ -1,43 +1,62 @@
-"""Build batches from their specs, in this process or in workers that outlive an epoch."""
+"""Do a loader's work in this process, or in workers that outlive an epoch."""
 
+import multiprocessing
 import weakref
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from seqdm.batches.batch import Batch
-from seqdm.batches.collator import Collator
+from seqdm.augmentation.augmenter import Augmenter, Changed
+from seqdm.batches.batch import Batch, to_batch
+from seqdm.batches.collator import Collator, RowSource
+from seqdm.errors import SeqdmError, log
+from seqdm.functions import import_path
 from seqdm.planning.dealing import BatchSpec
+from seqdm.serving.epoch import ChangeTask
 from seqdm.serving.options import Loading
+from seqdm.serving.split import PlannedSplit
 
 
 class Builder:
+    """Workers pad a plain epoch's batches. Under augmentation, they change its rows instead."""
+
     def __init__(
-        self, collator: Collator, loading: Loading, on_cuda: bool | None, *, keeps_workers: bool
+        self, split: PlannedSplit, loading: Loading, on_cuda: bool | None, *, keeps_workers: bool
     ) -> None:
-        self._collator, self._loading, self._on_cuda = collator, loading, on_cuda
+        self._split, self._loading, self._on_cuda = split, loading, on_cuda
+        self._job: _Padding | _Changing = _Padding(split.collator, split.stored)
+        self._in_workers = bool(loading.num_workers)
+        if split.augmenter:
+            self._job = _Changing(split.augmenter)
+            self._in_workers &= _reaches_workers(split.settings.augmentation.transform, loading)
         self._keeps_workers = keeps_workers
         self._idle: _Workers | None = None
-        self._under_way: weakref.WeakSet[Generator[Batch, None, None]] = weakref.WeakSet()
+        self._under_way: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
 
-    def build(self, specs: Iterator[BatchSpec]) -> Iterator[Batch]:
-        if not self._loading.num_workers:
-            return self.finish(self._collator.collate(specs))
-        batches = self._build_in_workers(specs)
-        self._under_way.add(batches)
-        return batches
-
-    def finish(self, collated: Iterator[dict[str, Any]]) -> Iterator[Batch]:
-        batches = map(to_batch, collated)
+    def batches(self, rows: RowSource, specs: Iterator[BatchSpec]) -> Iterator[Batch]:
+        if self._in_workers and isinstance(self._job, _Padding):
+            parcels = self._map(specs, pins=self._pins())
+            return (item if isinstance(item, Batch) else item.open() for item in parcels)
+        batches = map(to_batch, self._split.collator.collate(rows, specs))
         return map(Batch.pin_memory, batches) if self._pins() else batches
 
+    def change(self, tasks: Iterable[ChangeTask]) -> Generator[Changed, None, None]:
+        assert isinstance(self._job, _Changing)
+        if not self._in_workers:
+            yield from (self._job.augmenter.change(*task) for task in tasks)
+            return
+        for result in self._map(iter(tasks), pins=False):
+            if isinstance(result, SeqdmError):
+                raise result
+            yield result
+
     def close(self) -> None:
-        """Stop the workers. Building again starts new ones."""
-        for batches in list(self._under_way):
-            batches.close()
+        """Stop the workers. Any further work starts new ones."""
+        for results in list(self._under_way):
+            results.close()
         self._idle = None
 
     def _pins(self) -> bool:
@@ -46,23 +65,47 @@ class Builder:
         wanted = on_cuda if self._loading.pin_memory is None else self._loading.pin_memory
         return wanted and torch.cuda.is_available()
 
-    def _build_in_workers(self, specs: Iterator[BatchSpec]) -> Generator[Batch, None, None]:
-        workers = self._idle or _Workers(self._collator, self._loading, self._pins())
-        self._idle, workers.queue.specs = None, specs
+    def _map(self, tasks: Iterator[Any], *, pins: bool) -> Iterator[Any]:
+        def results() -> Generator[Any, None, None]:
+            workers = self._idle or _Workers(self._job, self._loading, pins)
+            self._idle, workers.queue.tasks = None, tasks
+            try:
+                yield from workers.loader
+            finally:
+                self._idle, workers.queue.tasks = workers if self._keeps_workers else None, iter(())
+
+        self._under_way.add(under_way := results())
+        return under_way
+
+
+def _reaches_workers(transform: Any, loading: Loading) -> bool:
+    """A worker that is not forked can get a function only by its import path."""
+    method = loading.start_method or multiprocessing.get_start_method(allow_none=True)
+    forks = (method or multiprocessing.get_all_start_methods()[0]) == "fork"
+    if forks or transform is None or import_path(transform) or not loading.num_workers:
+        return True
+    log.info("The transform has no import path, so it runs in this process and not in workers")
+    return False
+
+
+@dataclass(frozen=True)
+class _Padding:
+    collator: Collator
+    rows: RowSource
+
+    def __getitem__(self, spec: BatchSpec) -> "_Parcel":
+        return _Parcel(next(self.collator.collate(self.rows, [spec])))
+
+
+@dataclass(frozen=True)
+class _Changing:
+    augmenter: Augmenter
+
+    def __getitem__(self, task: ChangeTask) -> Changed | SeqdmError:
         try:
-            for item in workers.loader:
-                yield item if isinstance(item, Batch) else item.open()
-        finally:
-            self._idle, workers.queue.specs = workers if self._keeps_workers else None, iter(())
-
-
-def to_batch(fields: dict[str, Any]) -> Batch:
-    for name, value in fields.items():
-        if type(value) is np.ndarray:
-            fields[name] = torch.from_numpy(value)
-    if "extras" in fields:
-        fields["extras"] = {name: torch.from_numpy(one) for name, one in fields["extras"].items()}
-    return Batch(**fields)
+            return self.augmenter.change(*task)
+        except SeqdmError as error:  # a DataLoader would bury its message in a traceback
+            return error
 
 
 class _Parcel:
@@ -79,26 +122,30 @@ class _Parcel:
 
 
 class _Queue:
-    """A sampler whose specs are replaced each epoch while the workers live on."""
+    """A sampler whose tasks are replaced while the workers live on."""
 
-    specs: Iterator[BatchSpec]
+    tasks: Iterator[Any]
 
-    def __iter__(self) -> Iterator[BatchSpec]:
-        return self.specs
+    def __iter__(self) -> Iterator[Any]:
+        return self.tasks
 
 
 class _Workers:
-    def __init__(self, collator: Any, loading: Loading, pin: bool) -> None:
+    def __init__(self, job: Any, loading: Loading, pins: bool) -> None:
         self.queue = _Queue()
         self.loader: DataLoader[Any] = DataLoader(
-            collator,
+            job,
             batch_size=None,
             sampler=self.queue,
-            collate_fn=_Parcel,  # type: ignore[arg-type]
+            collate_fn=_as_it_is,
             num_workers=loading.num_workers,
             multiprocessing_context=loading.start_method,
             persistent_workers=True,
-            pin_memory=pin,
+            pin_memory=pins,
             # Its own generator, or each epoch would draw from the one that dropout uses.
             generator=torch.Generator(),
         )
+
+
+def _as_it_is(result: Any) -> Any:
+    return result

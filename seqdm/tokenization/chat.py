@@ -1,41 +1,140 @@
-"""Render a pair with a chat template, as transformers does."""
+"""Render a pair with a chat template as transformers does, and learn what the template adds."""
 
+import json
 import re
-from typing import NoReturn
+from datetime import datetime
+from functools import cached_property
+from typing import Any, NamedTuple, NoReturn
 
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from seqdm.corpus.prompts import shared_length
 from seqdm.errors import SeqdmError
-from seqdm.tokenization.options import ROLES
-from seqdm.tokenization.vocabulary import Vocabulary
+from seqdm.tokenization.encoders.encoder import Encoder
+
+# For a template that cannot do without today's date. The real one would change the ids every day.
+DEFAULT_DATE = "2025-01-01"
+_CLOCK = "strftime_now"
+_CLOCK_TEST = re.compile(rf"{_CLOCK}(?=\s+is\s+(not\s+|un)?defined)")
+# These stand for the two messages. Digits come through trimming, casing and quoting unchanged.
+QUESTION, _ANSWER = "7310958264", "4628590137"
+
+
+class Turns(NamedTuple):
+    """A rendered pair is `prompt + opening + the answer + closing`."""
+
+    prompt: str  # what the template's prompt for generation and a whole pair have in common
+    opening: str  # what a model must generate before its answer, such as an empty think block
+    closing: str
+    unused: str  # the rest of the prompt for generation, which no training row holds
 
 
 class Chat:
-    def __init__(self, text: str, vocabulary: Vocabulary) -> None:
-        names = {number: token for token, number in vocabulary.encoder("source").specials.items()}
-        numbers = {role: getattr(vocabulary, f"{role}_id") for role in ROLES}
-        tokens = {f"{role}_token": names[at] for role, at in numbers.items() if at in names}
-        # transformers' own tag only marks the answer, which is found here by other means.
-        text = re.sub(r"(\{%-?\s*)generation\b", r"\1if true", text)
-        text = re.sub(r"(\{%-?\s*)endgeneration\b", r"\1endif", text)
-        environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
-        try:
-            known = tokens | {"raise_exception": _fail, "tools": None, "documents": None}
-            self._template = environment.from_string(text, known)
-        except jinja2.TemplateError as error:
-            _fail(error)
+    def __init__(self, text: str, variables: dict[str, Any], encoder: Encoder) -> None:
+        self._text, self._encoder = text, encoder
+        self._variables = dict(variables)
+        if _CLOCK in text and not _CLOCK_TEST.search(text):
+            self._variables.setdefault(_CLOCK, DEFAULT_DATE)
+        self._template = _compile(text, self._variables)
 
-    def render(self, question: str, answer: str | None) -> str:
-        """Without an answer, up to where the model is to begin it."""
-        turns = {"user": question, "assistant": answer}.items()
-        messages = [{"role": role, "content": text} for role, text in turns if text is not None]
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Chat, (self._text, self._variables, self._encoder)
+
+    @property
+    def identity(self) -> list[Any]:
+        """All that decides the text that it renders."""
+        return [self._text, self._variables]
+
+    def render(self, question: str, answer: str | None = None) -> str:
+        """Both turns or, without an answer, the template's prompt for generation."""
+        if answer is None:
+            return self._render([question], add_generation_prompt=True)
+        return self._render([question, answer], add_generation_prompt=False)
+
+    @cached_property
+    def turns(self) -> Turns:
+        """What the template puts around the messages. QUESTION stands for the user's."""
+        asked, whole = self.render(QUESTION), self.render(QUESTION, _ANSWER)
+        before, found, closing = whole.rpartition(_ANSWER)
+        prompt = asked[: shared_length(asked, before)]
+        # The two texts may part inside a token, as `<think>` and `<text>` do.
+        for token in self._added_tokens.finditer(before):
+            if token.start() < len(prompt) < token.end():
+                prompt = prompt[: token.start()]
+        if not found or QUESTION not in prompt:
+            _fail("it must write the message, in the same way with or without the answer after it")
+        return Turns(prompt, before[len(prompt) :], closing, asked[len(prompt) :])
+
+    @cached_property
+    def end_of_turn(self) -> list[int]:
+        """The tokens that close an answer or, without any, the one that opens the next turn."""
+        tokens = self._added_tokens.findall(self.turns.closing)
+        if not self.turns.closing.strip():
+            longer = self._render([QUESTION, _ANSWER, QUESTION], add_generation_prompt=True)
+            tokens = self._added_tokens.findall(longer.rpartition(_ANSWER)[2])[:1]
+        return [self._encoder.added[token] for token in tokens]
+
+    @property
+    def exported(self) -> str:
+        """The template with its variables and its date written in, for transformers to run."""
+        text, variables = self._text, dict(self._variables)
+        if date := variables.pop(_CLOCK, None):
+            call = rf"""{_CLOCK}\(\s*(["'])(.*?)\1\s*\)"""
+            text = re.sub(call, lambda found: repr(_clock(date)(found[2])), text)
+        else:  # the template had no clock in training, and transformers would give it one
+            text = _CLOCK_TEST.sub("no_clock", text)
+        # transformers supplies the special tokens, and a caller's own variables win.
+        settings = [
+            f"{{% set {name} = {name} if {name} is defined else {value!r} %}}"
+            for name, value in variables.items()
+            if not name.endswith("_token")
+        ]
+        return "\n".join([*settings, text])  # Jinja drops the line break after each statement
+
+    @cached_property
+    def _added_tokens(self) -> re.Pattern[str]:
+        tokens = sorted(filter(str.strip, self._encoder.added), key=len, reverse=True)
+        return re.compile("|".join(map(re.escape, tokens)))
+
+    def _render(self, texts: list[str], *, add_generation_prompt: bool) -> str:
+        roles = ("user", "assistant")
+        messages = [{"role": roles[at % 2], "content": text} for at, text in enumerate(texts)]
         try:
-            return self._template.render(messages=messages, add_generation_prompt=answer is None)
+            return self._template.render(
+                messages=messages, add_generation_prompt=add_generation_prompt
+            )
         except (jinja2.TemplateError, TypeError) as error:
             _fail(error)
+
+
+def _compile(text: str, variables: dict[str, Any]) -> jinja2.Template:
+    # transformers' own tag only marks the answer, which is found here by other means.
+    text = re.sub(r"(\{%-?\s*)generation\b", r"\1if true", text)
+    text = re.sub(r"(\{%-?\s*)endgeneration\b", r"\1endif", text)
+    environment = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    # Jinja's own filter escapes for HTML, and transformers replaces it.
+    environment.filters["tojson"] = lambda value, **options: json.dumps(
+        value, **{"ensure_ascii": False} | options
+    )
+    known = {"raise_exception": _fail, "tools": None, "documents": None} | variables
+    if _CLOCK in variables:
+        known[_CLOCK] = _clock(variables[_CLOCK])
+    try:
+        return environment.from_string(text, known)
+    except jinja2.TemplateError as error:
+        _fail(error)
+
+
+def _clock(date: Any) -> Any:
+    try:
+        return datetime.fromisoformat(date).strftime
+    except (TypeError, ValueError):
+        raise SeqdmError(
+            f"chat_template_kwargs has {_CLOCK}={date!r}. Give a date such as {DEFAULT_DATE!r}."
+        ) from None
 
 
 def _fail(problem: object) -> NoReturn:

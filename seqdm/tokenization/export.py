@@ -1,25 +1,26 @@
 """Write a folder that transformers and seqdm both load, and read it back."""
 
 import json
+import warnings
 from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer, processors
 
 from seqdm.errors import SeqdmError
-from seqdm.tokenization.build import template
-from seqdm.tokenization.encoder import Encoder
-from seqdm.tokenization.files import Files
+from seqdm.tokenization.assembly import own_framing
+from seqdm.tokenization.encoders.encoder import Encoder
+from seqdm.tokenization.encoders.sentencepiece import PieceEncoder
+from seqdm.tokenization.encoders.tokenizer_json import JsonEncoder
+from seqdm.tokenization.loading.files import Files
 from seqdm.tokenization.options import ROLES
-from seqdm.tokenization.pieces import PieceEncoder
-from seqdm.tokenization.standard import StandardEncoder
 from seqdm.tokenization.vocabulary import Vocabulary
 
 _OWN_FILE, FORMAT = "seqdm.json", 1
 
 
 def is_trained_here(vocabulary: Vocabulary) -> bool:
-    """seqdm names its template's tokens by their roles."""
+    """Whether seqdm trained it. Only seqdm names a post-processor's tokens by their roles."""
     return all('{"SpecialToken":{"id":"eos"' in text for text in vocabulary.tokenizers.values())
 
 
@@ -29,6 +30,17 @@ def save(vocabulary: Vocabulary, folder: Path, head: list[int], tail: list[int])
     files: dict[str, bytes] = {}
     if isinstance(encoders["source"], PieceEncoder):
         files = _piece_files(vocabulary, encoders, head)
+        if (
+            not vocabulary.code_position
+            and not vocabulary.chat
+            and (head, tail) != ([], [vocabulary.eos_id])
+        ):
+            warnings.warn(
+                "transformers loads a SentencePiece model as a MarianTokenizer, which frames a "
+                f"text with eos alone. Training's sources had the ids {head} before them and "
+                f"{tail} after: call it with add_special_tokens=False, and add those yourself.",
+                stacklevel=4,
+            )
     else:
         for key in vocabulary.tokenizers:
             encoder, inside = (
@@ -67,9 +79,9 @@ def load_exported(files: Files) -> Vocabulary | None:
 def _json_files(
     vocabulary: Vocabulary, encoder: Encoder, head: list[int], tail: list[int]
 ) -> dict[str, bytes]:
-    assert isinstance(encoder, StandardEncoder)
+    assert isinstance(encoder, JsonEncoder)
     tokenizer = Tokenizer.from_str(encoder.standard.to_str())
-    if template(tokenizer) != (head, tail):
+    if own_framing(tokenizer) != (head, tail):
         names = {f"token{at}": at for at in head + tail}
         tokenizer.post_processor = processors.TemplateProcessing(
             single=[*(f"token{at}" for at in head), "$A", *(f"token{at}" for at in tail)],
@@ -88,7 +100,7 @@ def _json_files(
 def _piece_files(
     vocabulary: Vocabulary, encoders: dict[str, Any], head: list[int]
 ) -> dict[str, bytes]:
-    """In Marian's form, which takes any dictionary, or with language codes in M2M100's."""
+    """The files of a Marian tokenizer, which takes any dictionary, or with codes of an M2M100."""
     source, target = encoders.values()
     config = _config(vocabulary, source)
     if vocabulary.code_position:
@@ -117,7 +129,7 @@ def _piece_files(
 def _config(vocabulary: Vocabulary, encoder: Encoder) -> dict[str, Any]:
     names = {number: token for token, number in encoder.specials.items()}
     roles = {f"{role}_token": names.get(getattr(vocabulary, f"{role}_id")) for role in ROLES}
-    config = roles | {"chat_template": vocabulary.chat_template}
+    config = roles | {"chat_template": vocabulary.chat and vocabulary.chat.exported}
     return {key: value for key, value in config.items() if value} | {
         "clean_up_tokenization_spaces": False,
         "model_input_names": ["input_ids", "attention_mask"],

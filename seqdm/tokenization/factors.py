@@ -9,7 +9,7 @@ import numpy as np
 from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.options import SplitCorpus
 from seqdm.errors import SeqdmError
-from seqdm.tokenization.standard import StandardEncoder
+from seqdm.tokenization.encoders.tokenizer_json import JsonEncoder
 from seqdm.tokenization.vocabulary import Vocabulary
 
 # The first ids of every factor's vocabulary. Special tokens and prompts carry FRAME.
@@ -32,6 +32,16 @@ def count_labels(chunks: Iterable[Chunk], keys: Iterable[str]) -> dict[str, list
 def factor_keys(vocabulary: Vocabulary, side: str) -> list[str]:
     count = sum(key.startswith(side) for key in vocabulary.factors)
     return [f"{side}.{number}" for number in range(count)]
+
+
+def check_factors(vocabulary: Vocabulary, corpus: SplitCorpus) -> None:
+    expected = [key for key in vocabulary.factors if key.partition(".")[0] in corpus.langs]
+    if list(corpus.factors) != expected:
+        raise SeqdmError(
+            f"The {corpus.split} corpus {corpus.name} has the factors {list(corpus.factors)}, but "
+            f"training has {expected}. Give every Corpus the same number of source_factors and "
+            "target_factors."
+        )
 
 
 def encode_factors(
@@ -65,7 +75,7 @@ def _words_of_tokens(
         f"(?:{delimiter})*((?:(?!{delimiter}).)+)" if delimiter else r"(\S+)", re.S
     )
     encoder = vocabulary.encoder(side)
-    if not isinstance(encoder, StandardEncoder):
+    if not isinstance(encoder, JsonEncoder):
         raise SeqdmError("Factors need a tokenizer.json, not a SentencePiece model. Convert it.")
     encodings = encoder.literal.encode_batch([prefix + text for text in texts])
     words, counts, before = [np.zeros(0, np.int64)], [], 0

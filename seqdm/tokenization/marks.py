@@ -1,12 +1,9 @@
 """Combining marks, such as the vowel signs of Indic scripts, at which GPT-2's rule splits words."""
 
-import json
-
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqdm.tokenization.splitting import MARKS_PATTERN
-from seqdm.tokenization.standard import StandardEncoder
+from seqdm.tokenization.encoders.tokenizer_json import JsonEncoder
 from seqdm.tokenization.vocabulary import Vocabulary
 
 # Above this share of the characters, marks are kept. News has 28% in Hindi and 0.6% in Arabic.
@@ -15,7 +12,7 @@ _ROWS = 5000
 
 
 def share_of_marks(texts: pa.Array | pa.ChunkedArray) -> float:
-    """Of those after a letter, in rows spread over the texts."""
+    """The share of the characters that are marks after a letter, in a sample of the texts."""
     some = texts[:: len(texts) // _ROWS + 1]
     marks = pc.sum(pc.count_substring_regex(some, r"\pL\pM")).as_py()
     return marks / pc.sum(pc.utf8_length(some)).as_py() if marks else 0.0
@@ -23,9 +20,5 @@ def share_of_marks(texts: pa.Array | pa.ChunkedArray) -> float:
 
 def splits_at_marks(vocabulary: Vocabulary, side: str) -> bool:
     encoder = vocabulary.encoder(side)
-    splitter = isinstance(encoder, StandardEncoder) and encoder.config["pre_tokenizer"]
+    splitter = isinstance(encoder, JsonEncoder) and encoder.config["pre_tokenizer"]
     return bool(splitter and splitter["type"] == "ByteLevel" and splitter["use_regex"])
-
-
-def keeps_marks(vocabulary: Vocabulary) -> bool:
-    return any(json.dumps(MARKS_PATTERN) in text for text in vocabulary.tokenizers.values())

@@ -1,5 +1,6 @@
 """The tokenizer's settings."""
 
+import json
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,13 +49,15 @@ class Tokenization:
         target_vocab_file: The target's vocabulary, if it has its own.
         pad_vocab_to_multiple_of: Round the reported vocabulary size up, with ids never used.
         add_bos: Whether a source or prompt starts with the tokenizer's start token.
-        source_prefix: Text before each source. It may hold {source_lang} and {target_lang}.
+        source_prefix: Text before each source. It may hold a prompt's language fields.
         source_suffix: Text after each source. In a decoder-only row it replaces the eos there.
         language_codes: Each language's code token, for NLLB-style pretrained tokenizers.
         decoder_start_id: The decoder's first input, where the tokenizer's files do not tell it.
         add_tokens: Further special tokens, such as new tags. They follow all existing ids.
         chat_template: Make each pair a user's message and its answer, by the tokenizer's own
             template or by this Jinja text.
+        chat_template_kwargs: Variables for that template, such as `enable_thinking`. Under
+            `strftime_now`, a date such as "2025-08-05" is what the template takes for today.
     """
 
     kind: Literal["bpe", "unigram", "word", "char"] = "bpe"
@@ -78,10 +81,11 @@ class Tokenization:
     decoder_start_id: int | None = None
     add_tokens: list[str] | None = None
     chat_template: bool | str = False
+    chat_template_kwargs: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         sizes = ("vocab_size", "min_frequency", "sample_bytes", "pad_vocab_to_multiple_of")
-        check_fields(self, positive=sizes, unchecked=["pretrained"] * self.is_object)
+        check_fields(self, positive=sizes, unchecked=["pretrained"] if self.is_object else [])
         check_names("Tokenization(special_roles=...)", self.special_roles or {}, ROLES)
         if self.pretrained is not None:
             unused = {"kind", "joint", "delimiter"}
@@ -106,6 +110,13 @@ class Tokenization:
             raise SeqdmError("Tokenization(delimiter='') splits nothing. Use kind='char' instead.")
         if self.chat_template:
             self._refuse({"source_prefix", "source_suffix", "add_bos"}, "the template frames a row")
+        try:
+            json.dumps(self.chat_template_kwargs, sort_keys=True)
+        except TypeError as error:
+            raise SeqdmError(
+                f"Tokenization(chat_template_kwargs=...) goes into checkpoints, so it takes plain "
+                f"values only: {error}. Give a date as a string, in YAML in quotes."
+            ) from None
         for name in ("special_tokens", "add_tokens"):
             tokens = getattr(self, name) or []
             if len(set(tokens)) < len(tokens) or any(len(token) < 2 for token in tokens):
@@ -124,7 +135,7 @@ class Tokenization:
 
     @property
     def checkpoint(self) -> str | None:
-        """`pretrained`, if it names a checkpoint."""
+        """The path in `pretrained`, if that is a checkpoint."""
         if not isinstance(name := self.pretrained, str):
             return None
         saved_by_torch = name.endswith((".ckpt", ".pt", ".pth"))

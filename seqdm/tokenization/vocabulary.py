@@ -5,13 +5,12 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
-
 from seqdm.errors import SeqdmError
 from seqdm.hashing import digest_value
-from seqdm.tokenization.encoder import Encoder
-from seqdm.tokenization.pieces import MARK, PieceEncoder
-from seqdm.tokenization.standard import StandardEncoder
+from seqdm.tokenization.chat import Chat
+from seqdm.tokenization.encoders.encoder import Encoder
+from seqdm.tokenization.encoders.sentencepiece import MARK, PieceEncoder
+from seqdm.tokenization.encoders.tokenizer_json import JsonEncoder
 
 _USUAL_NAMES = {
     "bos": ("<bos>", "[bos]", "<s>", "<sos>", "<|begin_of_text|>"),
@@ -19,18 +18,18 @@ _USUAL_NAMES = {
     "pad": ("<pad>", "[pad]"),
     "unk": ("<unk>", "[unk]"),
 }
-# Left out of a state while they are empty, so that released fingerprints hold.
-_NEWER = ("chat_template", "cues", "thinned")
-# These alter no id.
-_REMARKS = ("cues", "thinned")
+# A state leaves these out while they are empty, so that adding a field alters no fingerprint.
+_OPTIONAL = ("chat_template", "chat_template_kwargs", "cues", "thinned", "generation_stop_ids")
+# These alter no id that a model is given, so they are no part of the fingerprint.
+_REMARKS = ("cues", "thinned", "generation_stop_ids")
 
 
 def make_encoder(stored: str) -> Encoder:
-    return PieceEncoder(stored) if stored.startswith(MARK) else StandardEncoder(stored)
+    return PieceEncoder(stored) if stored.startswith(MARK) else JsonEncoder(stored)
 
 
 def find_roles(tokens: Iterable[str], chosen: dict[str, str] | None) -> dict[str, str]:
-    """Which of `tokens` is bos, eos, pad and unk: as chosen, or else by its usual names."""
+    """Tell which of `tokens` is bos, eos, pad and unk: as chosen, or else by the usual names."""
     roles: dict[str, str] = {}
     for token in tokens:
         for role, names in _USUAL_NAMES.items():
@@ -43,9 +42,8 @@ def find_roles(tokens: Iterable[str], chosen: dict[str, str] | None) -> dict[str
 class Vocabulary:
     """Plain values only: `state()` is stored as JSON and loaded with `weights_only`."""
 
-    tokenizers: dict[
-        str, str
-    ]  # tokenizer.json or `pieces.stored_form`, under "joint" or under each side
+    # The text of a tokenizer.json or of a SentencePiece model, under "joint" or under each side.
+    tokenizers: dict[str, str]
     sizes: dict[str, int]
     bos_id: int | None
     eos_id: int
@@ -62,13 +60,15 @@ class Vocabulary:
     code_position: str | None = None  # "first" as in NLLB, or "last" as in mBART-25
     factors: dict[str, list[str]] = field(default_factory=dict)  # labels in id order
     chat_template: str | None = None
-    # Under "tag" and "prompt", those of training, if every corpus had one.
+    chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
+    generation_stop_ids: list[int] = field(default_factory=list)  # from generation_config.json
+    # Training's tags under "tag" and its prompts under "prompt", if every corpus had one.
     cues: dict[str, list[str]] = field(default_factory=dict)
     thinned: bool = False  # whether it was trained on less text, for want of spaces
 
     def state(self) -> dict[str, Any]:
         values = {item.name: getattr(self, item.name) for item in fields(self)}
-        return {name: value for name, value in values.items() if value or name not in _NEWER}
+        return {name: value for name, value in values.items() if value or name not in _OPTIONAL}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(Vocabulary, **self.state()), ()
@@ -81,12 +81,28 @@ class Vocabulary:
 
     @cached_property
     def encoding_fingerprint(self) -> str:
-        """Of what decides the stored ids. Framing is added only when a batch is built."""
+        """A digest of what decides the stored ids. Framing is added only when batches are built."""
         return digest_value([self.tokenizers, self.factors, self.delimiter])
 
     @cached_property
     def _encoders(self) -> dict[str, Encoder]:
         return {key: make_encoder(text) for key, text in self.tokenizers.items()}
+
+    @cached_property
+    def chat(self) -> Chat | None:
+        if not self.chat_template:
+            return None
+        encoder = self.encoder("source")
+        names = {number: token for token, number in encoder.specials.items()}
+        numbers = {role: getattr(self, f"{role}_id") for role in _USUAL_NAMES}
+        tokens = {f"{role}_token": names[at] for role, at in numbers.items() if at in names}
+        return Chat(self.chat_template, tokens | self.chat_template_kwargs, encoder)
+
+    @cached_property
+    def stop_ids(self) -> list[int]:
+        """The ids that end an answer, with eos first."""
+        end_of_turn = self.chat.end_of_turn if self.chat else []
+        return list(dict.fromkeys([self.eos_id, *end_of_turn, *self.generation_stop_ids]))
 
     def _key(self, side: str) -> str:
         if side not in ("source", "target"):
@@ -112,23 +128,3 @@ class Vocabulary:
         if isinstance(texts, str):
             raise SeqdmError("encode takes a list of strings. For one, use encode([text])[0].")
         return self.encoder(side).encode_list(list(texts))
-
-    def decode(self, rows: Any, side: str) -> list[str]:
-        encoder = self.encoder(side)
-        special, eos = encoder.special_ids, self.eos_id
-        # BART, M2M100 and fairseq have a bos, and yet start the decoder with eos.
-        starts_with_eos = self.bos_id not in (None, eos) and self.target_head[0] == eos
-        kept = []
-        for row in rows.tolist() if hasattr(rows, "tolist") else rows:
-            if isinstance(row, int | np.integer):
-                raise SeqdmError("decode takes rows of ids. For one, use decode([row])[0].")
-            ids = row.tolist() if hasattr(row, "tolist") else list(row)
-            if len(ids) > 1 and ids[0] == eos != ids[1] and (starts_with_eos or ids[1] in special):
-                ids = ids[1:] if ids[1] != self.pad_id else []
-            if self.eos_id in ids:
-                ids = ids[: ids.index(self.eos_id)]
-            kept.append([token for token in ids if token >= 0 and token not in special])
-        if self.delimiter is None:
-            return encoder.decode(kept)
-        words = (encoder.decode([[token] for token in ids]) for ids in kept)
-        return [self.delimiter.join(filter(None, row)) for row in words]

@@ -9,15 +9,16 @@ from lightning.pytorch import Callback, Trainer
 from torch.optim import Optimizer
 
 from seqdm.batches.batch import Batch
+from seqdm.checkpoint.reading import find_module_state
+from seqdm.checkpoint.resuming import Verdict, refuse_or_warn
+from seqdm.checkpoint.state import ModuleState, RunState
 from seqdm.errors import SeqdmError, log
 from seqdm.report.summary import announce
 from seqdm.serving.factory import LoaderFactory
 from seqdm.serving.loader import Loader
 from seqdm.serving.ranks import Place
-from seqdm.serving.state import loader_state, refuse_or_warn
-from seqdm.tokenization.checkpoint import find_state, vocabulary_in
 from seqdm.trainer import checks, counters
-from seqdm.trainer.options import TrainerOptions
+from seqdm.trainer.overrides import TrainerOptions
 from seqdm.trainer.progress import Progress
 from seqdm.trainer.schedulers import Schedulers
 from seqdm.trainer.stepping import StepWatch
@@ -74,39 +75,40 @@ class Driver(Callback):
             return
         # A second fit with this Trainer goes on with its run, so it keeps the plan.
         goes_on = self._fitted is factory and self.trainer.global_step
-        earlier = self.loader.state_dict() if goes_on else None
+        earlier = self.loader.run_state() if goes_on else None
         self._plan()
-        if earlier and not self.loader.mismatch(earlier):
+        if earlier and not self.loader.judge(earlier).problem:
             self._go_on_from(earlier)
 
-    def run_state(self) -> dict[str, Any] | None:
+    def run_state(self) -> RunState | None:
         if self._fitted is not self._factory:
             return None
-        at, watch, run = self._progress, self._watch, self.loader.state_dict()
+        at, watch = self._progress, self._watch
         if watch.stepped:
             at = at.after_batch(self.trainer.num_training_batches)
-        return {key: run[key] for key in ("fingerprint", "batches_per_update")} | {
-            "at": asdict(at),
-            "schedulers": self._schedulers.state(watch.stepped or not watch.in_batch),
-        }
+        schedulers = self._schedulers.state(watch.stepped or not watch.in_batch)
+        run = self.loader.run_state()
+        return replace(run, position=at.position, progress=asdict(at), schedulers=schedulers)
 
     def _plan(self) -> None:
         trainer, factory, place = self.trainer, self._factory, place_of(self.trainer)
         self._options.restore()
 
-        def describe() -> dict[str, Any]:
+        def make_loader() -> Loader:
             own, spelling = trainer.accumulate_grad_batches, "Trainer(accumulate_grad_batches={})"
             factory.train.check_accumulation(place.world_size, own, spelling)
-            self.loader = factory.train_loader(place, own)
-            validation = factory.describe("val") if factory.settings.has("val") else {}
-            return self.loader.describe() | validation
+            return factory.train_loader(place, own)
 
-        place.agree(describe)
+        def describe(loader: Loader) -> dict[str, Any]:
+            validation = factory.describe("val") if factory.settings.has("val") else {}
+            return loader.describe() | validation
+
+        self.loader = place.agree(make_loader, describe)
         self._fitted = factory
         self._follow_loader()
 
-    def _go_on_from(self, state: dict[str, Any]) -> None:
-        self.loader.load_state_dict(state)
+    def _go_on_from(self, saved: RunState) -> None:
+        self.loader.resume(saved)
         self._follow_loader()
 
     def _follow_loader(self) -> None:
@@ -116,25 +118,25 @@ class Driver(Callback):
         self._progress = replace(self._progress, accumulation=accumulation)
         counters.reload_train_loader(self.trainer)
 
-    def _resume(self, checkpoint: dict[str, Any], state: dict[str, Any] | None) -> Progress:
-        """Where the run goes on from."""
+    def _resume(self, checkpoint: dict[str, Any], state: ModuleState | None) -> Progress:
+        """Move the loader to where the run goes on from, and give that place."""
         if state is not None:
             self._factory.inherit_for_resume(state)
         self._plan()
-        run, problem = state and state["run"], "it holds no seqdm training state"
-        at = Progress(**run["at"]) if run else counters.saved_epoch(checkpoint)
-        self._schedulers.load(run.get("schedulers") if run else None)
-        if run:
-            saved = loader_state(run["fingerprint"], run["batches_per_update"], at.position)
-            problem = self.loader.mismatch(saved)
-        if not problem:
-            self._go_on_from(saved)
-            at = at if self.loader.epoch == at.epoch else at.next_epoch()
-            return at.rescaled(self.loader.accumulation, self.loader.planner.updates)
-        refuse_or_warn(problem, self._factory.on_mismatch)
-        if state is not None:
-            self._factory.inherit(state)
-            self._plan()
+        run = state.run if state else None
+        at = Progress(**run.progress) if run and run.progress else counters.saved_epoch(checkpoint)
+        self._schedulers.load(run.schedulers if run else None)
+        verdict = self.loader.judge(run) if run else Verdict("it holds no seqdm training state")
+        if run and not verdict.problem:
+            self._go_on_from(run)
+            if verdict.keeps_position:
+                at = at if self.loader.epoch == at.epoch else at.next_epoch()
+                return at.rescaled(self.loader.accumulation, self.loader.planner.updates)
+        else:
+            refuse_or_warn(verdict.problem, self._factory.on_mismatch)
+            if state is not None:
+                self._factory.inherit(state)
+                self._plan()
         total = checkpoint["global_step"] * self.loader.accumulation
         return replace(at.next_epoch(), total=total, accumulation=self.loader.accumulation)
 
@@ -149,8 +151,7 @@ class Driver(Callback):
     def on_load_checkpoint(self, trainer: Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
         if not self._is_in_charge():
             return
-        if state := find_state(checkpoint):
-            vocabulary_in(state)  # refuses a newer format
+        state = find_module_state(checkpoint)
         if not counters.is_fitting(trainer):
             if state:
                 self._factory.inherit(state)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from seqdm.serving.state import Position
+from seqdm.checkpoint.state import Position
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,11 @@ class Progress:
         return replace(self, batches=done, total=self.total + 1, last=last, validated=False)
 
     def next_epoch(self) -> "Progress":
-        epoch = self.epoch + bool(self.batches)
+        epoch = self.epoch + 1 if self.batches else self.epoch
         return Progress(epoch=epoch, total=self.total, accumulation=self.accumulation)
 
     def rescaled(self, accumulation: int, updates: int) -> "Progress":
-        """Back to the last finished update, counted under another accumulation."""
+        """The progress at the last finished update, counted under another accumulation."""
         done, pending = divmod(self.batches, self.accumulation)
         cut_short = self.last and done != updates  # by limit_train_batches
         if cut_short and (pending or accumulation != self.accumulation):

@@ -11,8 +11,7 @@ from seqdm import Corpus, SeqdmError, TranslationDataModule
 from seqdm.cli import main
 from tests.harness import fit
 from tests.integration.families import train_pieces
-from tests.integration.test_parity import rows_of
-from tests.support import make_module, module_of, random_pairs, served, write_pairs
+from tests.support import make_module, module_of, random_pairs, rows_of, served, write_pairs
 
 PAIRS = random_pairs(200)
 pytestmark = pytest.mark.filterwarnings("ignore:An epoch's", "ignore:.*decoder_start_id")
@@ -244,3 +243,37 @@ def test_multi30k_stays_dense(public_data, public_cache):
         public_data / "multi30k/train", augmentation=augmentation, **options
     ).report()["plan"]
     assert plan["padding"] <= 0.07 and plan["budget_fill"] >= 0.85 and not plan["served_plain"]
+
+
+@pytest.mark.parametrize("blank", ["", "  "])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"tokenization": {"source_prefix": "kan: "}},
+        {"corpus_defaults": {"prompt": "[{source}] "}, "batching": {"layout": "decoder_only"}},
+    ],
+)
+def test_a_pair_that_a_transform_empties_is_served_plain(blank, options):
+    plain = rows_of(module_of(PAIRS, **options).loader())
+    for transform in (lambda a, b, _: (blank, b), lambda a, b, _: (a, blank)):
+        module = make_module(augmentation={"transform": transform}, **options)
+        assert rows_of(module.loader()) == plain
+        assert module.report()["plan"]["served_plain"] == len(PAIRS)
+
+
+@pytest.mark.filterwarnings("ignore:.*spell out a special token")
+@pytest.mark.parametrize("noise", [{}, {"upper_case": 1}, {"subword_dropout": 1}])
+def test_a_special_token_counts_only_where_a_transform_adds_it(noise):
+    def transform(source, target, _):
+        return f"<mask>{source}<mask>", target
+
+    augmentation = {"transform": transform, **noise}
+    pairs = [("a", "b"), ("a <mask> c\uf8f3", "b"), ("a", "b <mask>")]
+    module = module_of(
+        pairs, tokenization={"special_tokens": ["<mask>"]}, augmentation=augmentation
+    )
+    for (source, _, labels), pair in zip(rows_of(module.loader()), pairs, strict=True):
+        assert (source[:2], source[-2:]) == ([0, 3], [3, 1]) and 3 not in source[2:-2] + labels
+        assert module.decode([source, labels]) == [
+            text.upper() if "upper_case" in noise else text for text in pair
+        ]

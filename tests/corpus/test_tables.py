@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from seqdm import Corpus, SeqdmError
-from seqdm.corpus.locate import locate
+from seqdm.corpus.locating import locate
 from seqdm.corpus.options import SplitCorpus
 from tests.support import damaged, dropped_lines, make_module, served, train_report, write_pairs
 

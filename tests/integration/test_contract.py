@@ -17,6 +17,12 @@ PAIRS = [(f"{source}.", f"{target}.") for source, target in random_pairs(90, lon
 BUDGET = 120
 DECODER = {"layout": "decoder_only"}
 REVERSE = {"data": "train", "source_lang": "en", "target_lang": "de"}
+CUT = {"max_length": 12, "truncate": True}
+CHAT = {
+    "vocab_size": 330,
+    "chat_template": "{% for m in messages %}{{ m.content }}{{ mark }}{{ eos_token }}{% endfor %}",
+    "chat_template_kwargs": {"mark": "!"},
+}
 # Each mode's arguments, and each corpus's pairs in an epoch.
 MODES = {
     "bpe": ({}, [90]),
@@ -38,6 +44,18 @@ MODES = {
     "both_directions": ({"train": ["train", REVERSE | {"tag": "<2de>"}]}, [90, 90]),
     "weights": ({"train": ["train", {"data": "small", "weight": 3}]}, [25, 75]),
     "temperature": ({"train": ["train", "small"], "batching": {"temperature": 2}}, [75, 25]),
+    "defaults": (
+        {"train": ["train", REVERSE], "corpus_defaults": {"tag": "<2{target_lang}>"}},
+        [90, 90],
+    ),
+    "prompt": (
+        {"corpus_defaults": {"prompt": "{source} = "}, "batching": DECODER, "filters": CUT},
+        [90],
+    ),
+    "chat": (
+        {"tokenization": CHAT, "batching": DECODER, "augmentation": {"subword_dropout": 0.3}},
+        [90],
+    ),
     "workers": ({"loading": {"num_workers": 2}}, [90]),
     "schedule": ({"train": ["train", {"data": "small", "weight": {0: 3, 1: 0}}]}, [25, 75]),
 }

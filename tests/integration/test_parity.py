@@ -15,9 +15,8 @@ from transformers.models.mbart.modeling_mbart import shift_tokens_right as wrap_
 from seqdm import Corpus, SeqdmError, TranslationDataModule
 from tests.harness import QUIET, Model
 from tests.integration.families import CODES, FAMILIES, build, train_pieces
-from tests.support import make_module, prepared
+from tests.support import SMOL, make_module, prepared, rows_of
 
-SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT = "Translate {source_language} to {target_language}: {source}"
 WIDE = {"filters": {"max_length": 4000}}
 pytestmark = [
@@ -58,24 +57,6 @@ def made(text, tmp_path_factory):
         return built[family]
 
     return make
-
-
-def rows_of(loader):
-    """Each pair's source, decoder input and labels, without padding."""
-    rows = {}
-    for batch in loader:
-        fields = [getattr(batch, name).tolist() for name in ("source_ids", "target_ids", "labels")]
-        masks = (batch.source_padding_mask, batch.target_padding_mask, batch.labels == -100)
-        for at, index in enumerate(batch.indices.tolist()):
-            rows[index] = [
-                [
-                    token
-                    for token, hidden in zip(field[at], mask[at].tolist(), strict=True)
-                    if not hidden
-                ]
-                for field, mask in zip(fields, masks, strict=True)
-            ]
-    return [rows[index] for index in sorted(rows)]
 
 
 def expected_rows(family, tokenizer, config, text):

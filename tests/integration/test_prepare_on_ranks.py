@@ -12,8 +12,8 @@ import pytest
 from seqdm import cli
 from seqdm.corpus import lines
 from seqdm.prepared import writer
-from seqdm.prepared.rendering import Rendering
-from tests.prepared.test_faults import stored
+from seqdm.prepared.template import Template
+from tests.cache.test_faults import stored
 from tests.processes import on_ranks
 from tests.support import finish, random_pairs, start_python, write_pairs
 
@@ -42,16 +42,16 @@ def alone():
 
 def prepare(fault="pass", *flags):
     """`fault` runs before each chunk is encoded."""
-    lines.BLOCK_BYTES, original, calls = 4096, Rendering.encode, []
+    lines.BLOCK_BYTES, original, calls = 4096, Template.encode, []
 
-    def encode(self, chunk):
-        calls.append(chunk)
+    def encode(self, columns):
+        calls.append(columns["source"])
         names = {"rank": int(os.environ["RANK"]), "calls": len(calls), "os": os, "signal": signal}
         exec(fault, names)
-        print(f"encoded {len(chunk)} pairs", flush=True)
-        return original(self, chunk)
+        print(f"encoded {len(columns['source'])} pairs", flush=True)
+        return original(self, columns)
 
-    Rendering.encode = encode
+    Template.encode = encode
     own = [flag.format(**os.environ) for flag in flags]
     sys.exit(cli.main([*PREPARE, "cache", *own], joins_ranks=True))
 

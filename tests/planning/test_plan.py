@@ -6,13 +6,15 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from seqdm import Batching
+from seqdm.checkpoint.upgrading import older_recipe
 from seqdm.planning.dealing import Dealer
 from seqdm.planning.mixing import Mixture
-from seqdm.planning.planner import Planner, Recipe
+from seqdm.planning.planner import Planner
+from seqdm.planning.recipe import Recipe
 from seqdm.planning.shapes import Shapes, make_buckets, round_up
 from seqdm.planning.sorting import Lengths
-from seqdm.report.plan import plan_statistics
-from seqdm.serving.parts import Part
+from seqdm.report.plan_statistics import plan_statistics
+from seqdm.serving.epoch import Window
 
 
 def random_lengths(count, seed=0, longest=40):
@@ -27,7 +29,8 @@ def make_planner(lengths, slots=1, seed=0, pairs=None, version=2, **options):
     batching = Batching(**options)
     buckets = make_buckets(40, 40, batching.bucket_width, 0.8) if batching.bucket_width else ()
     pairs = np.arange(len(lengths.source), dtype=np.uint32) if pairs is None else pairs
-    recipe = Recipe(batching.plan_tokens or batching.max_tokens, version)
+    recipe = Recipe(batching.plan_tokens or batching.max_tokens)
+    recipe = older_recipe(recipe, version) if version < recipe.version else recipe
     pairs = pairs if isinstance(pairs, Mixture) else pairs.copy
     return Planner(lengths, pairs, Shapes(batching, tuple(buckets)), recipe, seed=seed, slots=slots)
 
@@ -38,7 +41,7 @@ def updates_of(planner, ranks, epoch=0):
 
 
 def statistics(planner, ranks):
-    return plan_statistics(planner, ranks, [Part(0, planner.plan(0), None, planner.lengths, [0])])
+    return plan_statistics(planner, ranks, [Window(0, planner.plan(0), None, planner.lengths, [0])])
 
 
 def pairs_in(update):

@@ -70,3 +70,13 @@ def test_a_cell_that_is_no_number_is_named():
     Path("t.tsv").write_text("de\ten\tscore\na\tx\t1\nb\ty\t0,5\n")
     with pytest.raises(SeqdmError, match=r"line 3: the extra column 'score' holds '0,5'"):
         make_module(Corpus("t.tsv", extra_columns=["score"])).prepare_data()
+
+
+def test_reordered_columns_keep_their_values():
+    Path("t.csv").write_text("de,en,score,year\na,x,0.5,1999\n")
+    for names in (["score", "year"], ["year", "score"]):
+        [batch] = make_module({"data": "t.csv", "extra_columns": names}).loader()
+        assert {name: one.item() for name, one in batch.extras.items()} == {
+            "score": 0.5,
+            "year": 1999,
+        }

@@ -3,9 +3,17 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from seqdm import Corpus, SeqdmError
-from tests.integration.test_parity import rows_of
-from tests.support import dropped_lines, make_module, module_of, prepared, random_pairs, write_pairs
+from seqdm import Corpus, SeqdmError, TranslationDataModule
+from tests.support import (
+    kept,
+    make_module,
+    module_of,
+    prepared,
+    random_pairs,
+    rows_of,
+    served,
+    write_pairs,
+)
 
 DECODER = {"layout": "decoder_only"}
 CHAT = (
@@ -80,10 +88,6 @@ def test_a_source_is_never_cut_away_whole():
             tokenization={"kind": "word", "source_prefix": "a b c d "},
             filters=filters,
         ).prepare_data()
-    table = pa.table({"de": ["a b c d e", "a"], "en": ["x", "y"], "hint": ["h", "h " * 9]})
-    corpus = Corpus(table, prompt="{hint} {source}")
-    module = make_module(corpus, tokenization={"kind": "word"}, filters=filters)
-    assert dropped_lines(module) == {"too_long": [2]}
 
 
 @pytest.mark.parametrize(
@@ -103,3 +107,164 @@ def test_mistakes_are_named(corpus, options, message):
         make_module(
             {"data": write_pairs("train", [("a", "b")]), **corpus}, **options
         ).prepare_data()
+
+
+def test_a_prompts_last_space_is_the_answers_whatever_the_answer():
+    pairs = [("kan", "kan lon"), ("lon", "12"), ("min", "猫")] * 3
+    write_pairs("train", pairs)
+    prompt = {"prompt": "{source}\n{target_language}: "}
+    module = make_module(test="train", predict="train", corpus_defaults=prompt, batching=DECODER)
+    prompts = [f"<bos>{source}\nEnglish:" for source, _ in pairs]
+    assert spelled(module, "test", 0) == spelled(module, "predict", 0) == prompts
+    assert spelled(module, "train", 2) == [f" {target}<eos>" for _, target in pairs]
+    [batch] = module.loader("test")
+    assert sorted(module.decode(batch.labels, prompts=batch)) == sorted(
+        target for _, target in pairs
+    )
+
+
+def test_a_cached_chat_template_gets_the_new_eos():
+    module_of([("a", "b")], tokenization={"special_tokens": ["<end>"]}).save_tokenizer("saved")
+    Path("saved/seqdm.json").unlink()
+    for eos in ("<eos>", "<end>"):
+        options = {"pretrained": "saved", "chat_template": CHAT, "special_roles": {"eos": eos}}
+        module = make_module(tokenization=options, batching=DECODER)
+        assert spelled(module) == [f"<user>a{eos}<assistant>b{eos}"]
+
+
+@pytest.mark.filterwarnings("ignore:.*are dropped")
+def test_the_ratio_counts_the_pairs_own_text_under_any_template():
+    write_pairs("train", [(source, target[::2]) for source, target in random_pairs(300)])
+    start, trained = (
+        "<user>\nput into English: ",
+        CHATTING | {"chat_template": False, "vocab_size": 330},
+    )
+    forms = [
+        {"tokenization": trained},
+        {"tokenization": trained | {"source_prefix": start}},
+        {"tokenization": trained, "corpus_defaults": {"prompt": start + "{source}"}},
+        {
+            "tokenization": trained,
+            "corpus_defaults": {"prompt": start + "{source} = "},
+            "batching": DECODER,
+        },
+        {"tokenization": trained | {"chat_template": CHAT}, "batching": DECODER},
+    ]
+    first, *others = (kept(make_module(filters={"max_ratio": 1.5}, **form)) for form in forms)
+    assert 50 < len(first) < 250 and all(other == first for other in others)
+
+
+def test_duplicates_are_pairs_that_would_give_the_same_row():
+    table = pa.table({"de": ["a"] * 3, "en": ["x"] * 3, "topic": ["law", "art", "law"]})
+    forms = [
+        {"prompt": "{topic}: {source}"},
+        {"prompt": "A: {source}"},
+        {"prompt": "B: {source}"},
+        {"tag": "<t>"},
+        {"tag": "<u>"},
+    ]
+    train = [Corpus(table, name=str(at), **form) for at, form in enumerate(forms)]
+    with pytest.warns(UserWarning, match="duplicate"):
+        found = kept(make_module(train, filters={"deduplicate": True}))
+    assert found == [(0, 0), (0, 1), (1, 0), (2, 0), (3, 0), (4, 0)]
+
+
+def test_a_context_column_is_no_line_shift(public_data):
+    de, en = (
+        (public_data / f"ntrex/news.{lang}").read_text("utf-8").splitlines()
+        for lang in ("deu", "eng")
+    )
+    table = pa.table({"de": de, "en": en, "ctx": ["", *de[:-1]]})
+    module = make_module(
+        Corpus(table, prompt="{ctx}<sep>{source}"),
+        tokenization={"vocab_size": 2000, "add_tokens": ["<sep>"]},
+        filters={"drop_misaligned": True, "max_length": 999},
+    )
+    assert not [
+        one for one in module.report()["findings"] if one["serious"] or one["kind"] == "line_shift"
+    ]
+    assert len(kept(module)) == 1997
+
+
+@pytest.mark.parametrize("split", ["train", "val"])
+def test_columns_give_way_first_and_from_their_start(split):
+    table = pa.table(
+        {"de": ["a b", "a b c d e f g", "a"], "en": ["x"] * 3, "ctx": ["c d e f", "c d", "g"]}
+    )
+    filters = {"max_length": 8, "truncate": True, "truncate_eval_source": True}
+    corpus = Corpus(table, prompt="{ctx} | {source} =")
+    module = make_module(corpus, val=corpus, tokenization={"kind": "word"}, filters=filters)
+    expected = ["e f | a b =", "| a b c d =", "g | a ="]
+    assert spelled(module, split, 0) == [f"<bos> {text} <eos>" for text in expected]
+
+
+def test_a_source_that_cannot_be_cut_to_fit_is_named():
+    write_pairs("val", [("a", "x"), ("猫", "y")])
+    filters = {"max_length": 6, "truncate_eval_source": True}
+    module = module_of([("a", "x")], val=Corpus("val", prompt="[{source}]"), filters=filters)
+    with pytest.raises(SeqdmError, match=r"val\.de \| val\.en, line 2 cannot be cut"):
+        module.prepare_data()
+
+
+def test_a_tags_fields_are_filled_and_collate_says_which_language_it_took():
+    write_pairs("train", [("a", "b")])
+    train = [Corpus("train", source_lang=a, target_lang=b) for a, b in (("de", "en"), ("en", "de"))]
+    module = TranslationDataModule(train=train, corpus_defaults={"tag": "<2{target_lang}>"})
+    encoder = prepared(module).vocabulary.encoder("source")
+    [batch] = module.loader()
+    assert encoder.decode(batch.source_ids.tolist(), keep_specials=True) == [
+        "<bos><2en>a<eos>",
+        "<bos><2de>b<eos>",
+    ]
+    assert module.collate(["b"], target_lang="de").source_ids.equal(batch.source_ids[1:])
+    with pytest.warns(UserWarning, match="several values of target_lang"):
+        module.collate(["a"])
+
+
+def test_a_token_that_a_literal_and_a_column_spell_together_counts():
+    table = pa.table({"de": ["<law> a"], "en": ["x"], "domain": ["law"]})
+    module = make_module(
+        Corpus(table, prompt="<{domain}>{source}"), tokenization={"special_tokens": ["<law>"]}
+    )
+    with pytest.warns(UserWarning, match=r"spell out a special token \(<law>\).*Corpus\(prompt="):
+        [(source, _, _)] = rows_of(module.loader())
+    assert source == [0, 3, *module.encode(["<law> a"])[0], 1]
+
+
+def test_collate_takes_a_prompts_columns_from_dicts():
+    table = pa.table({"de": ["a", "b"], "en": ["x", "y"], "year": [1999, None]})
+    corpus = Corpus(table, prompt="{year}: {source}")
+    module = make_module(corpus, predict=corpus)
+    inputs = [{"source": "a", "year": 1999}, {"source": "b", "year": None}]
+    assert rows_of([module.collate(inputs)]) == rows_of(module.loader("predict"))
+    with pytest.raises(SeqdmError, match=r"has \{year\}, which collate's input 1 lacks"):
+        module.collate([inputs[0], "b"])
+
+
+def test_stop_ids_hold_those_of_the_generation_config():
+    options = {"special_tokens": ["<end>"]}
+    module_of([("a", "b")], tokenization=options).save_tokenizer("model")
+    Path("model/seqdm.json").unlink()
+    Path("model/generation_config.json").write_text('{"eos_token_id": [3, 1]}')
+    module = make_module(tokenization={"pretrained": "model"})
+    [[a], [b]] = module.encode(["a", "b"])
+    assert (module.stop_ids, module.decode([[a, 3, b]])) == ([1, 3], ["a"])
+    module.save_tokenizer("again")
+    assert make_module(tokenization={"pretrained": "again"}).stop_ids == [1, 3]
+
+
+def test_another_prompt_or_limit_is_never_served_from_the_cache():
+    write_pairs("train", [("a b c d", "x")])
+    Path("words.txt").write_text("a\nb\nc\nd\nx\n!\n?\n")
+    for end, limit, expected in (
+        ("!", 9, "a b c d !"),
+        ("?", 9, "a b c d ?"),
+        ("?", 5, "a b ?"),
+        ("?", 4, "a ?"),
+    ):
+        module = make_module(
+            Corpus("train", prompt=f"{{source}} {end}"),
+            tokenization={"kind": "word", "vocab_file": "words.txt"},
+            filters={"max_length": limit, "truncate": True},
+        )
+        assert list(served(module).values()) == [(expected, "x")]

@@ -190,3 +190,10 @@ def test_only_a_splits_sole_loader_keeps_idle_workers():
     assert list(sole)
     assert len(live_workers()) == 1
     module.teardown()
+
+
+@pytest.mark.filterwarnings("ignore:An epoch's")
+def test_validation_is_due_by_the_updates_of_the_whole_run():
+    loader = make_loader(val_every_n_updates=4)
+    due = [loader.validation_due for _ in range(3) for _ in loader.updates()]
+    assert len(due) == 9 and [at for at, now in enumerate(due, 1) if now] == [4, 8]

@@ -1,3 +1,4 @@
+import re
 from collections import Counter
 
 import pytest
@@ -69,3 +70,13 @@ def test_a_bad_schedule_is_refused(weight):
 def test_a_stage_without_any_corpus_is_refused_before_training():
     with pytest.raises(SeqdmError, match="weight 0 from epoch 4 on"):
         make_module(Corpus("real", weight={0: 1, 4: 0})).loader()
+
+
+def test_a_stage_that_changes_the_size_of_updates_is_announced():
+    data = data_with({0: 0, 3: 19})
+    with pytest.warns(UserWarning, match=r"tokens_per_update=300\b.*From epoch 3 on") as warned:
+        loader = make_module(**data).loader()
+    loader.set_epoch(3)
+    sizes = [sum(batch.num_labels for batch in update) for update in loader.updates()]
+    announced = int(re.search(r"about (\d+)", str(warned[-1].message))[1])
+    assert announced == pytest.approx(sum(sizes) / len(sizes), rel=0.15) and announced > 400

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from seqdm.tokenization.standard import StandardEncoder
+from seqdm.tokenization.encoders.tokenizer_json import JsonEncoder
 from tests.support import make_module, random_pairs, write_pairs
 
 gigatoken = pytest.importorskip("gigatoken")
@@ -67,7 +67,7 @@ def test_the_encoders_agree_on_every_character(caplog):
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     characters = map(chr, [*range(0xD800), *range(0xE000, 0x34000), *range(0xE0000, 0xE0200)])
     texts = [f"a{character} 1{character} !{character}" for character in characters]
-    encoder = StandardEncoder(tokenizer.to_str())
+    encoder = JsonEncoder(tokenizer.to_str())
     flat, lengths = encoder.encode(pa.array(["skipped", *texts], pa.large_string())[1:])
     expected = encoder.encode_list(texts)
     assert lengths.tolist() == list(map(len, expected))

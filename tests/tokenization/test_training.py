@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 
 from seqdm import SeqdmError
 from seqdm.corpus.chunk import Chunk
-from seqdm.tokenization.sample import sample_pairs
+from seqdm.tokenization.training.sample import sample_pairs
 from tests.support import make_module, module_of, random_pairs, served, train_report, write_pairs
 
 

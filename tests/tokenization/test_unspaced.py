@@ -5,11 +5,11 @@ import random
 import pyarrow as pa
 import pytest
 
-from seqdm.tokenization.sample import unspaced_bytes
+from seqdm.tokenization.training.sample import unspaced_bytes
 from tests.harness import assert_goes_on, run
 from tests.support import module_of, prepared, random_pairs, write_pairs
 
-SHARE = "seqdm.tokenization.train._UNSPACED_SHARE"
+SHARE = "seqdm.tokenization.training.trainers._UNSPACED_SHARE"
 
 
 def japanese(between=""):

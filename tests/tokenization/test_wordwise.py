@@ -1,19 +1,16 @@
 import random
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pytest
-import sentencepiece
-from huggingface_hub import hf_hub_download
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
-from seqdm.tokenization.counting import rank_words
-from seqdm.tokenization.encoder import hidden_name
+from seqdm.tokenization.encoders.encoder import hidden_name
+from seqdm.tokenization.encoders.tokenizer_json import JsonEncoder
+from seqdm.tokenization.encoders.wordwise import Wordwise
 from seqdm.tokenization.options import Tokenization
-from seqdm.tokenization.standard import StandardEncoder
-from seqdm.tokenization.wordwise import Wordwise
-from tests.support import WORDS, make_module, module_of, prepared, random_pairs
+from seqdm.tokenization.training.counting import rank_words
+from tests.support import WORDS, make_module, module_of, prepared
 
 ODD = [
     *" \t\r\x00\x1c\x85\xa0\xad\xb4\xa8\u0301\u0600\u180e\u200b\u200d\u2028\u3000\ufeff\ufffd",
@@ -81,7 +78,7 @@ def trained(splitter, normalizer=None, added=()):
     trainer = trainers.BpeTrainer(vocab_size=500, special_tokens=["<unk>", "</s>"])
     tokenizer.train_from_iterator(odd_lines(1000), trainer)
     tokenizer.add_tokens(list(added))
-    return StandardEncoder(tokenizer.to_str())
+    return JsonEncoder(tokenizer.to_str())
 
 
 @pytest.mark.parametrize("scheme", ["always", "first", "never"])
@@ -105,49 +102,10 @@ def test_a_tokenizer_that_may_cross_a_space_gets_whole_rows(parts):
     assert wordwise(trained(*parts)) is None
 
 
-def pieces(**options):
-    with Path("own.model").open("wb") as file:
-        sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(odd_lines(1500)),
-            model_writer=file,
-            vocab_size=400,
-            hard_vocab_limit=False,
-            minloglevel=3,
-            **options,
-        )
-    return encoder_of(pretrained="own.model")
-
-
-@pytest.mark.parametrize("kind", ["unigram", "bpe"])
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"normalization_rule_name": "identity", "remove_extra_whitespaces": False},
-        {"byte_fallback": True, "user_defined_symbols": ["<new>"]},
-    ],
-)
-def test_sentencepiece_models(kind, options):
-    check_exact(pieces(model_type=kind, **options), odd_lines(3000), 0.4)
-
-
-def test_a_sentencepiece_model_that_may_cross_a_space_gets_whole_rows():
-    Path("rules.tsv").write_text("6E 20 6B\t78\n")
-    assert wordwise(pieces(normalization_rule_tsv="rules.tsv")) is None
-    assert wordwise(pieces(split_by_whitespace=False)) is None
-
-
-def test_a_tie_that_the_rest_of_the_row_decides_is_left_to_sentencepiece():
-    encoder = encoder_of(pretrained=hf_hub_download("google-t5/t5-small", "spiece.model"))
-    lines = [f"{source} (PPP)" for source, _ in random_pairs(200)]
-    assert len({tuple(row[-4:]) for row in encoder.encode_list(lines)}) > 1
-    check_exact(encoder, lines + [source for source, _ in random_pairs(600)], 0.5)
-
-
 @pytest.mark.parametrize("delimiter", [None, " ", "an"])
 @pytest.mark.parametrize("least", [1, 3])
 def test_words_are_ranked_as_tokenizers_ranks_them(delimiter, least, monkeypatch):
-    monkeypatch.setattr("seqdm.tokenization.counting._MERGE_FROM", 10)
+    monkeypatch.setattr("seqdm.tokenization.training.counting._MERGE_FROM", 10)
     lines = [*odd_lines(3000), *(f"a{chr(point)}b" for point in range(0x3100))]
     tokenizer = Tokenizer(models.WordLevel())
     tokenizer.normalizer = normalizers.NFC()

@@ -80,12 +80,12 @@ def test_resume_after_sigkill():
 
 
 def test_skipped_batches_are_never_built(monkeypatch):
-    from seqdm.batches.layout import Layout
+    from seqdm.batches.encoder_decoder import EncoderDecoder
 
     data = DATA | {"val": None}
     fit("whole", data, save_at=["batch_end"])
-    built, original = [], Layout.collate
-    monkeypatch.setattr(Layout, "collate", lambda *spec: built.append(1) or original(*spec))
+    built, original = [], EncoderDecoder.pad
+    monkeypatch.setattr(EncoderDecoder, "pad", lambda *spec: built.append(1) or original(*spec))
     fit("rest", data, resume="whole-batch_end-1-4.ckpt")
     assert len(built) == 2
 

@@ -1,0 +1,153 @@
+"""A folder of entries, each whole or absent."""
+
+import contextlib
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from seqdm.cache.notes import Notes
+from seqdm.cache.records import FORMAT, read_record, write_record
+from seqdm.errors import SeqdmError, log
+from seqdm.hashing import digest_file, digest_value
+
+KINDS = ("tokenizers", "corpora", "languages", "lengths")
+MANIFEST = "manifest.json"
+_KEY = "[0-9a-f]" * 32
+# Larger files are checked by size alone, which keeps a warm start independent of the corpus.
+_CHECKSUM_UP_TO = 4 << 20
+
+
+@dataclass(frozen=True)
+class Entry:
+    folder: Path
+    manifest: dict[str, Any]
+
+
+class Cache:
+    def __init__(self, folder: str | None) -> None:
+        usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "seqdm"
+        self.folder = Path(folder or os.environ.get("SEQDM_CACHE") or usual).expanduser().absolute()
+        self.notes = Notes(self.folder / "notes", stand_in=folder is not None)
+        self._whole: dict[Path, Entry] = {}
+
+    @property
+    def writable(self) -> bool:
+        return os.access(self.folder, os.W_OK) or not self.folder.exists()
+
+    def find(self, kind: str, key: Any) -> Entry | None:
+        folder = self.folder / kind / digest_value(key)
+        if folder not in self._whole and (manifest := _whole_manifest(folder)):
+            self._whole[folder] = Entry(folder, manifest)
+        return self._whole.get(folder) if folder.exists() else None
+
+    def entry(self, kind: str, key: Any, build: Callable[[Path], dict[str, Any]]) -> Entry:
+        """Open an entry, first letting `build` fill a folder, which may hold its earlier work."""
+        if found := self.find(kind, key):
+            return found
+        folder = self.folder / kind / digest_value(key)
+        note = ["failure", folder.name]
+        earlier = self.notes.recall(note)
+        try:
+            with self._lock(folder):
+                # It failed while this process waited, and would only take as long to fail again.
+                if (failure := self.notes.recall(note)) not in (None, earlier):
+                    raise SeqdmError(failure["message"])
+                try:
+                    return Entry(folder, _whole_manifest(folder) or _publish(folder, build))
+                except SeqdmError as error:
+                    self.notes.remember(note, {"message": str(error), "id": uuid.uuid4().hex})
+                    raise
+        except OSError as error:
+            raise SeqdmError(
+                f"Cannot write prepared data to {self.folder}: {error}. Free space there or choose "
+                "a writable cache_dir, then run again: finished shards are kept."
+            ) from None
+
+    def verify(self, folder: Path) -> bool:
+        """Check every byte. A damaged entry loses its manifest, so that it is prepared again."""
+        if _whole_manifest(folder, fully=True):
+            return True
+        with contextlib.suppress(OSError), self._lock(folder):
+            (folder / MANIFEST).unlink()
+        return False
+
+    def forget(self) -> None:
+        for path in self.notes.folder.glob(f"{_KEY}.json"):
+            path.unlink()
+
+    def folders(self) -> list[Path]:
+        """The entries' folders, known by their names, since a user's files may lie beside them."""
+        patterns = [f"{kind}/{_KEY}{ending}" for kind in KINDS for ending in ("", ".partial")]
+        return sorted(path for pattern in patterns for path in self.folder.glob(pattern))
+
+    def remove(self, folder: Path) -> None:
+        try:
+            with self._lock(folder, wait=False):
+                (folder / MANIFEST).unlink(missing_ok=True)
+                shutil.rmtree(folder)
+        except Timeout:
+            raise SeqdmError(f"{folder} is being prepared. Stop that run or wait for it.") from None
+        except OSError as error:
+            raise SeqdmError(f"Cannot remove {folder}: {error}. Check its permissions.") from None
+
+    @contextlib.contextmanager
+    def _lock(self, folder: Path, *, wait: bool = True) -> Iterator[None]:
+        (self.folder / "locks").mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.folder / "locks" / f"{folder.stem}.lock")
+        try:
+            lock.acquire(timeout=1 if wait else 0)
+        except Timeout:
+            if not wait:
+                raise
+            log.info("Waiting for another process to prepare %s", folder)
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+def _whole_manifest(folder: Path, *, fully: bool = False) -> dict[str, Any] | None:
+    manifest = read_record(folder / MANIFEST)
+    try:
+        for name, file in (manifest or {})["files"].items():
+            size = (folder / name).stat().st_size
+            if size != file["bytes"]:
+                return None
+            checked = fully or size <= _CHECKSUM_UP_TO
+            if checked and digest_file(folder / name) != file["xxh3_128"]:
+                return None
+    except (OSError, KeyError):
+        return None
+    return manifest
+
+
+def _publish(folder: Path, build: Callable[[Path], dict[str, Any]]) -> dict[str, Any]:
+    if folder.exists():
+        log.warning("%s is damaged, so it is prepared again", folder)
+    partial = folder.with_suffix(".partial")
+    partial.mkdir(parents=True, exist_ok=True)
+    try:
+        manifest = build(partial)
+    except SeqdmError:
+        # The input must change, and its key with it, so nothing would ever resume these shards.
+        shutil.rmtree(partial, ignore_errors=True)
+        raise
+    (partial / MANIFEST).unlink(missing_ok=True)
+    manifest["files"] = {
+        path.name: {"bytes": path.stat().st_size, "xxh3_128": digest_file(path)}
+        for path in sorted(partial.iterdir())
+        if not path.name.startswith(".")
+    }
+    write_record(partial / MANIFEST, manifest)
+    for scratch in partial.glob(".*"):
+        scratch.unlink()
+    shutil.rmtree(folder, ignore_errors=True)
+    partial.rename(folder)
+    return {"format": FORMAT, **manifest}

@@ -1,0 +1,41 @@
+"""The one door to the files for older releases. No code outside this folder knows of them."""
+
+from typing import Any
+
+from seqdm.checkpoint import release_0_1, release_0_2
+from seqdm.checkpoint.state import Fingerprint
+from seqdm.planning.recipe import Recipe
+from seqdm.settings import Settings
+from seqdm.tokenization.vocabulary import Vocabulary
+
+# Each of these concerns one release only, and is described in its file.
+bare_loader_state = release_0_1.bare_loader_state
+checked_text = release_0_1.checked_text
+corrected = release_0_2.corrected
+older_store = release_0_2.older_store
+older_tokenizer_key = release_0_2.older_tokenizer_key
+
+
+def run_state(saved: dict[str, Any]) -> dict[str, Any]:
+    """A Trainer's or a loader's saved run, with all of today's keys."""
+    return release_0_2.run_state(saved) | {"fingerprint": fingerprint(saved["fingerprint"])}
+
+
+def fingerprint(saved: Fingerprint) -> Fingerprint:
+    return release_0_1.fingerprint(saved)
+
+
+def older_recipe(recipe: Recipe, version: int) -> Recipe:
+    """The recipe with the rules of an older plan version."""
+    recipe = release_0_2.recipe(recipe)
+    return release_0_1.recipe(recipe) if version == 1 else recipe
+
+
+def recipe_warning(recipe: Recipe) -> str:
+    return release_0_1.UNFAIR_UPDATES if recipe.version == 1 else ""
+
+
+def keeps_saved_vocabulary(saved: Vocabulary, own: Vocabulary, settings: Settings) -> bool:
+    """Whether the two differ because an older release made another one of the same settings."""
+    releases = release_0_1, release_0_2
+    return any(release.made_other_vocabulary(saved, own, settings) for release in releases)

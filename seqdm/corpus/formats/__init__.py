@@ -1,0 +1,1 @@
+"""The readers. Each turns one file format into chunks of pairs, and `tables.py` lists them."""

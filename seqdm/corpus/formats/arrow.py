@@ -1,0 +1,85 @@
+"""Read typed tables: Parquet files, Arrow tables and `datasets` objects."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from seqdm.corpus import lines
+from seqdm.corpus.chunk import Chunk
+from seqdm.corpus.columns import check_numbering, choose_columns, takes_numbers
+from seqdm.corpus.decoding import byte_blocks
+from seqdm.corpus.foreign import refuse_binary
+from seqdm.corpus.options import SplitCorpus
+from seqdm.errors import SeqdmError
+
+CHUNK_ROWS = 20_000
+# Parquet can hold gigabytes of text in kilobytes, so it is unpacked a few rows at a time.
+_PARQUET_ROWS = 128
+
+
+def read_parquet(path: Path, corpus: SplitCorpus) -> Iterator[Chunk]:
+    import pyarrow.parquet
+
+    try:
+        with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+            names = file.schema_arrow.empty_table().flatten().column_names
+            used = [names[at] for at in choose_columns(names, corpus, str(path)).values()]
+            batches = file.iter_batches(_PARQUET_ROWS, columns=list(set(used)), use_threads=False)
+            yield from _chunks(_joined(batches), corpus, str(path), names, used)
+    except (pa.ArrowException, OSError) as error:
+        refuse_binary(path, next(byte_blocks(path, 8192), b"").removeprefix(b"PAR1"))
+        raise SeqdmError(
+            f"Cannot read {path} as Parquet: {error} If it is cut short, fetch it again."
+        ) from None
+
+
+def _joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    held, size = [], 0
+    for batch in batches:
+        held.append(batch)
+        size += batch.get_total_buffer_size()
+        if size > 2 * lines.BLOCK_BYTES or len(held) * _PARQUET_ROWS >= CHUNK_ROWS:
+            yield pa.Table.from_batches(held)
+            held, size = [], 0
+    if held:
+        yield pa.Table.from_batches(held)
+
+
+def read_tables(
+    tables: Iterable[pa.Table], schema: pa.Schema, corpus: SplitCorpus, name: str
+) -> Iterator[Chunk]:
+    names = schema.empty_table().flatten().column_names
+    used = [names[at] for at in choose_columns(names, corpus, name).values()]
+    return _chunks(tables, corpus, name, names, used)
+
+
+def _chunks(
+    tables: Iterable[pa.Table], corpus: SplitCorpus, name: str, names: list[str], used: list[str]
+) -> Iterator[Chunk]:
+    done = 0
+    for table in tables:
+        table = table.flatten()
+        if not done and len(table):
+            for key, column in zip(corpus.langs, used, strict=False):
+                check_numbering(key, column, table[column][0].as_py(), corpus, name, names)
+        columns = {
+            key: _text(table[column], column, name, numbers=takes_numbers(key))
+            for key, column in zip([*corpus.langs, *corpus.named], used, strict=True)
+        }
+        yield Chunk(columns, np.arange(done + 1, done + len(table) + 1))
+        done += len(table)
+
+
+def _text(column: pa.ChunkedArray, label: str, name: str, *, numbers: bool) -> pa.Array:
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+    if not (numbers and is_number) and kind not in (
+        pa.string(),
+        pa.large_string(),
+        pa.string_view(),
+        pa.null(),
+    ):
+        raise SeqdmError(f"Column {label!r} of {name} holds {kind}, not text. Store it as strings.")
+    return column.cast(pa.large_string()).combine_chunks()

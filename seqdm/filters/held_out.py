@@ -1,0 +1,21 @@
+"""Drop the pairs that `val_share` has chosen for validation."""
+
+import numpy as np
+
+from seqdm.filters.rule import Rule
+from seqdm.hashing import digest_array
+
+
+class HeldOut(Rule):
+    reason, remedy = "held_out", "Lower val_share."
+
+    @property
+    def is_on(self) -> bool:
+        return any(map(len, self.candidates.held_out))
+
+    def key(self) -> list[str]:
+        return list(map(digest_array, self.candidates.held_out))
+
+    def drops(self, at: int, block: slice) -> np.ndarray:
+        rows = np.arange(block.start, block.stop)
+        return np.isin(rows, self.candidates.held_out[at], kind="table")

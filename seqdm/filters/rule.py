@@ -1,0 +1,49 @@
+"""What a filter is, and what it may look at."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from seqdm.findings.examination import Examination
+from seqdm.prepared.corpus import PreparedCorpus
+from seqdm.prepared.pair_hashes import PairSet
+
+
+@dataclass
+class Candidates:
+    """The training corpora while they are filtered. Each list but `scored` has an item for each."""
+
+    examined: list[Examination]
+    held_out: list[np.ndarray]  # the rows that `val_share` chose
+    scored: list[PreparedCorpus]  # the corpora of val and test
+    reasons: list[np.ndarray] = field(default_factory=list)  # what the earlier rules have decided
+
+    @cached_property
+    def scored_pairs(self) -> PairSet:
+        return PairSet([(corpus.store, slice(None)) for corpus in self.scored])
+
+
+class Rule(ABC):
+    reason: ClassVar[str]  # the name under which its drops are counted
+    remedy: ClassVar[str]  # advice for a large drop. It may name the fields of Filters in braces
+    option: ClassVar[str | None] = None  # the field of Filters that turns it on, if it can be off
+
+    def __init__(self, candidates: Candidates) -> None:
+        self.candidates, self.examined = candidates, candidates.examined
+        self.corpora = [one.corpus for one in candidates.examined]
+        self.filters = candidates.examined[0].settings.filters
+
+    @property
+    def is_on(self) -> bool:
+        return self.option is None or getattr(self.filters, self.option) not in (None, False)
+
+    def key(self) -> Any:
+        """Whatever decides its result beside the prepared data and the plain fields of Filters."""
+        return None
+
+    @abstractmethod
+    def drops(self, at: int, block: slice) -> np.ndarray:
+        """True for each pair to drop, of these consecutive rows of corpus number `at`."""

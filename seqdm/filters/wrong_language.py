@@ -1,0 +1,21 @@
+"""Drop the pairs that have a side in another language."""
+
+from functools import cached_property
+
+import numpy as np
+
+from seqdm.filters.rule import Rule
+from seqdm.findings.languages import FINE, is_mislabelled, verdicts_of
+
+
+class WrongLanguage(Rule):
+    reason, option = "language", "check_language"
+    remedy = "Check the files and the language names."
+
+    def drops(self, at: int, block: slice) -> np.ndarray:
+        return self._verdicts[at][block] != FINE
+
+    @cached_property
+    def _verdicts(self) -> list[np.ndarray]:
+        found = map(verdicts_of, self.examined)
+        return [np.full_like(one, FINE) if is_mislabelled(one) else one for one in found]

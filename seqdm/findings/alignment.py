@@ -1,0 +1,155 @@
+"""Find where two sides are out of step, from lengths alone. docs/findings.md has the method."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+LAGS = (0, 1, -1, 2, -2, 3, -3)
+_UNRELATED = len(LAGS)  # a further state, in which no lag fits
+_SWITCH = 12.0  # nats
+_OUTLIERS = 0.05
+_WINDOW = 100  # lines, for a correlation
+# A correlation above the first can place a shift. One below the second is no more than chance.
+_TELLING, _RELATED = 0.45, 0.25
+_LEAST_LINES = 20
+_NEAR = 30  # lines on either side
+# The best path is found in overlapping pieces, all at once.
+_PIECE, _OVERLAP = 768, 128
+_BINS = 120
+
+
+class Stretch(NamedTuple):
+    """Source rows `start` to `stop` fit the target rows `lag` further on, or none."""
+
+    start: int
+    stop: int
+    lag: int | None
+
+
+class Survey(NamedTuple):
+    stretches: list[Stretch]
+    picture: dict[str, Any] | None  # each lag's correlation along the corpus
+
+
+def survey(blocks: Iterable[tuple[np.ndarray, ...]], rows: int) -> Survey:
+    """Survey a corpus of so many rows, given both sides' lengths a block at a time."""
+    window = min(_WINDOW, max(rows // _BINS, _LEAST_LINES))
+    step = -(-rows // (window * _BINS)) * window
+    sums, counts = np.zeros((2, -(-rows // step), len(LAGS)))
+    found: list[Stretch] = []
+    start = 0
+    for lengths in blocks:
+        source, target = map(_standardized, lengths)
+        along = _correlations(source, target, min(_WINDOW, len(source)))
+        for first, stop, lag in _judge(source, target, along.max(axis=0)):
+            continues = found and found[-1].lag == lag and found[-1].stop == start + first
+            found.append(
+                Stretch(found.pop().start if continues else start + first, start + stop, lag)
+            )
+        drawn = (along if window == _WINDOW else _correlations(source, target, window)).T
+        bins = (start + np.arange(len(drawn)) * window) // step
+        np.add.at(sums, bins, np.nan_to_num(drawn))
+        np.add.at(counts, bins, ~np.isnan(drawn))
+        start += len(source)
+    means = (sums / np.maximum(counts, 1)).T.round(2).tolist()
+    picture = {"step": step, "correlations": dict(zip(map(str, LAGS), means, strict=True))}
+    return Survey(found, picture if rows >= _WINDOW and counts.any() else None)
+
+
+def _judge(source: np.ndarray, target: np.ndarray, best: np.ndarray) -> list[Stretch]:
+    """`best` is each window's correlation at its best lag."""
+    best = best[~np.isnan(best)]
+    if not len(best):
+        return []
+    if (upper := np.quantile(best, 0.8)) > _TELLING:
+        return _stretches(source, target, float(np.median(best[best > _TELLING])))
+    return [Stretch(0, len(source), None)] if upper < _RELATED and len(source) >= _WINDOW else []
+
+
+def _standardized(lengths: np.ndarray) -> np.ndarray:
+    """The standardized log lengths. NaN for an empty text, and for all if they hardly vary."""
+    logs = np.log(np.where(lengths > 0, lengths, np.nan).astype(np.float32) + 1)
+    known = logs[lengths > 0]
+    if len(known) < _LEAST_LINES or known.std() < 0.05:
+        return np.full(len(logs), np.nan, np.float32)
+    return (logs - known.mean()) / known.std()
+
+
+def _lagged(target: np.ndarray) -> list[np.ndarray]:
+    edge = max(LAGS)
+    padded = np.pad(target, edge, constant_values=np.nan)
+    return [padded[edge + lag : edge + lag + len(target)] for lag in LAGS]
+
+
+def _correlations(source: np.ndarray, target: np.ndarray, window: int) -> np.ndarray:
+    """The correlations, of shape (lags, windows). NaN where a side does not vary."""
+
+    def centred(values: np.ndarray) -> np.ndarray:
+        rows = np.nan_to_num(values[: len(values) // window * window]).reshape(-1, window)
+        rows = rows - rows.mean(axis=1, keepdims=True)
+        sizes = np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
+        return rows / np.where(sizes > 1e-3, sizes, np.nan)
+
+    ours = centred(source)
+    return np.stack([np.einsum("ij,ij->i", ours, centred(theirs)) for theirs in _lagged(target)])
+
+
+def _stretches(source: np.ndarray, target: np.ndarray, correlation: float) -> list[Stretch]:
+    """The stretches of the best path that are not at lag 0."""
+    path = _best_path(_scores(source, target, min(correlation, 0.95)))
+    bounds = [0, *(np.flatnonzero(np.diff(path)) + 1).tolist(), len(path)]
+    found = []
+    for start, stop in pairwise(bounds):
+        if not (state := int(path[start])) or stop - start < _LEAST_LINES // 2:
+            continue
+        # A stretch of another length ratio fits no lag either, but its lengths still correlate.
+        own = _correlations(source[start:stop], target[start:stop], stop - start)[:, 0]
+        if state != _UNRELATED and own[state] > own[0]:
+            found.append(Stretch(start, stop, LAGS[state]))
+        elif state == _UNRELATED and stop - start >= _WINDOW and own[0] < _RELATED:
+            found.append(Stretch(start, stop, None))
+    return found
+
+
+def _scores(source: np.ndarray, target: np.ndarray, correlation: float) -> np.ndarray:
+    """(states, rows): how much likelier the target's length is given the source's, in nats."""
+    spread = 1 - correlation**2
+    scores = np.zeros((_UNRELATED + 1, len(source)), np.float32)
+    expected, height = correlation * source, (1 - _OUTLIERS) / spread**0.5
+    # Documents differ in their length ratio, and a mean over many lines is the same at any lag.
+    target = target - _moving_mean(np.nan_to_num(target - expected))
+    for score, theirs in zip(scores, _lagged(target), strict=False):
+        exponent = np.minimum((theirs**2 - (theirs - expected) ** 2 / spread) / 2, 2)
+        score[:] = np.nan_to_num(np.log(height * np.exp(exponent) + _OUTLIERS), copy=False)
+    return scores
+
+
+def _moving_mean(values: np.ndarray) -> np.ndarray:
+    sums = np.cumsum(np.pad(values, (_NEAR + 1, _NEAR)), dtype=np.float64)
+    width = 2 * _NEAR + 1
+    return ((sums[width:] - sums[:-width]) / width).astype(np.float32)
+
+
+def _best_path(scores: np.ndarray) -> np.ndarray:
+    """Each row's state on the Viterbi path, which starts from lag 0 before the first row."""
+    rows = scores.shape[1]
+    size = min(_PIECE, rows)
+    padded = np.pad(scores, ((0, 0), (_OVERLAP, _OVERLAP + -rows % size)))
+    padded[0, :_OVERLAP] = _SWITCH
+    windows = np.lib.stride_tricks.sliding_window_view(padded, size + 2 * _OVERLAP, axis=1)
+    steps = np.ascontiguousarray(windows[:, ::size].transpose(2, 0, 1))  # (steps, states, pieces)
+    totals = np.zeros(steps.shape[1:], np.float32)
+    for step in steps:
+        np.maximum(totals, totals.max(axis=0) - _SWITCH, out=totals)
+        totals += step
+        step[:] = totals
+    pieces = np.arange(steps.shape[2])
+    path, state = np.empty((len(steps), len(pieces)), np.int8), totals.argmax(axis=0)
+    for at in reversed(range(len(steps))):
+        switches = steps[at, state, pieces] < steps[at].max(axis=0) - _SWITCH
+        if switches.any():
+            state = np.where(switches, steps[at].argmax(axis=0), state)
+        path[at] = state
+    return path[_OVERLAP:-_OVERLAP].T.ravel()[:rows]

@@ -1,0 +1,138 @@
+"""What a check or a filter may ask of one corpus. All of it is about the pairs' own texts."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from seqdm.cache.entries import Cache
+from seqdm.corpus.chunk import Chunk, picked
+from seqdm.corpus.text import Text
+from seqdm.findings.finding import share
+from seqdm.prepared.corpus import PreparedCorpus
+from seqdm.ragged import Ragged
+from seqdm.settings import Settings
+from seqdm.tokenization.vocabulary import Vocabulary
+
+# A corpus within the first size is looked at whole. Of a larger one, a sample of the second is.
+_WHOLE_PAIRS, _SAMPLE_PAIRS = 50_000, 10_000
+_WHOLE_TOKENS, _SAMPLE_TOKENS = 4_000_000, 1_000_000
+_TOKENS_AT_ONCE = 250_000
+
+
+@dataclass(frozen=True)
+class Sample:
+    rows: np.ndarray
+    texts: dict[str, pa.Array]  # by side
+    whole: bool
+
+    def matching(self, pattern: str) -> Iterator[tuple[int, str]]:
+        """The row and text of each side in which a regular expression is found."""
+        for texts in self.texts.values():
+            found = np.flatnonzero(pc.match_substring_regex(texts, pattern))
+            yield from zip(self.rows[found].tolist(), texts.take(found).to_pylist(), strict=True)
+
+    def share_of(self, rows: np.ndarray) -> str:
+        return share(len(rows), len(self.rows), "pairs" if self.whole else "sampled pairs")
+
+
+@dataclass(frozen=True)
+class Examination:
+    corpus: PreparedCorpus
+    text: Text
+    settings: Settings
+    cache: Cache
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.corpus.template.vocabulary
+
+    @property
+    def key(self) -> str:
+        """The name of the corpus's entry in the cache."""
+        return self.corpus.store.entry.folder.name
+
+    def noted(self, name: list[Any], compute: Callable[[], Any]) -> Any:
+        """A plain value that is computed once for this prepared data, and kept in the cache."""
+        note = [*name, self.key]
+        if (known := self.cache.notes.recall(note)) is None:
+            known = compute()
+            if self.text.readers:  # a cache that stands in for its text is left as it is
+                self.cache.notes.remember(note, known)
+        return known
+
+    def sample(self) -> Sample:
+        count, sides = len(self.corpus), self.corpus.store.sides
+        step = 1
+        if count > _WHOLE_PAIRS or self._tokens > _WHOLE_TOKENS:
+            step = max(count // _SAMPLE_PAIRS, self._tokens // _SAMPLE_TOKENS)
+        rows = np.arange(0, count, step)
+        chunks = list(self.chunks(rows))
+        texts = {side: pa.concat_arrays([one.columns[side] for one in chunks]) for side in sides}
+        return Sample(rows, texts, whole=step == 1)
+
+    def chunks(self, rows: np.ndarray | None = None) -> Iterator[Chunk]:
+        """The texts of these rows, which must be in rising order, or of all rows.
+
+        They come from the store if it keeps them, or else from the files. They are decoded from
+        the ids if the files are absent, or if a few rows are wanted and the ids have lost nothing.
+        """
+        store = self.corpus.store
+        kept, lossless = f"{store.sides[0]}.text" in store, self.vocabulary.unk_id is None
+        if not kept and self.text.readers and (rows is None or not lossless):
+            chunks = self.text.chunks() if rows is None else picked(self.text.chunks(), rows)
+            yield from filter(len, chunks)
+            return
+        rows = np.arange(len(store)) if rows is None else rows
+        for start in range(0, len(rows), self._rows_at_once):
+            some, read = (
+                rows[start : start + self._rows_at_once],
+                store.texts if kept else self._decoded,
+            )
+            yield Chunk.of_texts({side: read(side, some) for side in store.sides})
+
+    def pairs(self, rows: np.ndarray | None = None) -> Iterator[tuple[str, ...]]:
+        """The same texts, a pair at a time."""
+        for chunk in self.chunks(rows):
+            sides = (chunk.columns[side].to_pylist() for side in self.corpus.store.sides)
+            yield from zip(*sides, strict=True)
+
+    def sizes(self, side: str, block: slice) -> np.ndarray:
+        """Each text's characters or bytes, which unlike tokens do not depend on a vocabulary."""
+        store, template = self.corpus.store, self.corpus.template
+        if not template.wording.ends_with_text and f"{side}.text" in store:
+            ends = store[f"{side}.text_ends"]
+            sizes = np.diff(ends[block], prepend=ends[block.start - 1] if block.start else 0)
+        else:
+            token_sizes = self.vocabulary.encoder(side).token_sizes
+            prefix = template.literal_ids(side)[: template.margins(side)[0].item()]
+            sizes = self._sums(token_sizes, side, block) - int(token_sizes[prefix].sum())
+        return np.where(store["flags"][block] == 0, sizes, 0)
+
+    def _sums(self, value_of_id: np.ndarray, side: str, block: slice) -> np.ndarray:
+        store, sums = self.corpus.store, []
+        ids, offsets = store[f"{side}.ids"], store[f"{side}.offsets"]
+        for start in range(block.start, block.stop, self._rows_at_once):
+            bounds = offsets[start : min(start + self._rows_at_once, block.stop) + 1]
+            # One more value, since reduceat takes no index at the end.
+            each = np.append(value_of_id.take(ids[bounds[0] : bounds[-1]]), np.uint8(0))
+            sums.append(np.add.reduceat(each, bounds[:-1] - bounds[0], dtype=np.int32))
+        return np.concatenate(sums)
+
+    def _decoded(self, side: str, rows: np.ndarray) -> list[str]:
+        store = self.corpus.store
+        ids = Ragged.gather(store[f"{side}.ids"], *store.spans(side, rows))
+        return self.corpus.template.own_texts(side, ids.tolist())
+
+    @cached_property
+    def _tokens(self) -> int:
+        store = self.corpus.store
+        return sum(len(store[f"{side}.ids"]) for side in store.sides)
+
+    @cached_property
+    def _rows_at_once(self) -> int:
+        return max(1, _TOKENS_AT_ONCE * len(self.corpus) // max(self._tokens, len(self.corpus)))

@@ -1,0 +1,61 @@
+"""Stretches in which the two sides are out of step, or unrelated."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from seqdm.corpus.options import SIDES
+from seqdm.findings.alignment import Stretch, Survey, survey
+from seqdm.findings.examination import Examination, Sample
+from seqdm.findings.finding import Finding
+
+FORMAT = 1  # raise it when the survey changes
+
+
+def find(examined: Examination, _: Sample) -> Iterator[Finding]:
+    droppable = misaligned(examined)
+    for stretch in survey_of(examined).stretches:
+        start, stop, lag = stretch
+        yield Finding(
+            **_description(lag),
+            examples=[(start + stop) // 2 + step for step in range(max(3, abs(lag or 0) + 1))],
+            first=start,
+            last=stop - 1,
+            lag=lag,
+            dropped_by="drop_misaligned" if stretch in droppable else None,
+        )
+
+
+def misaligned(examined: Examination) -> list[Stretch]:
+    """The stretches that may be dropped. One that spans the whole corpus may not."""
+    whole = 0, len(examined.corpus)
+    return [one for one in survey_of(examined).stretches if (one.start, one.stop) != whole]
+
+
+def survey_of(examined: Examination) -> Survey:
+    store = examined.corpus.store
+    if len(store.sides) < 2 or "numbers" in store:  # a held-out split's rows are not neighbours
+        return Survey([], None)
+
+    def run() -> Survey:
+        sizes = (tuple(examined.sizes(side, block) for side in SIDES) for block in store.blocks())
+        return survey(sizes, len(store))
+
+    stretches, picture = examined.noted(["alignment", FORMAT], run)
+    return Survey([Stretch(*one) for one in stretches], picture)
+
+
+def _description(lag: int | None) -> dict[str, Any]:
+    if lag is None:
+        return {
+            "kind": "not_parallel",
+            "what": "the sides' lengths are unrelated, so they seem not to be parallel.",
+            "remedy": "If they are translations, check that the files belong together and are in "
+            "the same order.",
+        }
+    lines = "1 line" if abs(lag) == 1 else f"{abs(lag)} lines"
+    distance = f"{lines} further {'down' if lag > 0 else 'up'} (lag {lag})"
+    return {
+        "kind": "line_shift",
+        "what": f"the sides are out of step, and each source's target stands {distance}.",
+        "remedy": "Mend the files there, or set Filters(drop_misaligned=True) for training.",
+    }

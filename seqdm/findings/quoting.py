@@ -1,0 +1,25 @@
+"""TSV cells that were written with CSV's quoting, and are read literally."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from seqdm.findings.examination import Examination, Sample
+from seqdm.findings.finding import Finding
+
+_CSV_CELL = r'^"[^"]*(""[^"]*)+"$'
+
+
+def find(examined: Examination, sample: Sample) -> Iterator[Finding]:
+    if examined.text.table != ".tsv" or examined.corpus.options.quoting is not None:
+        return
+    if len(rows := np.unique([row for row, _ in sample.matching(_CSV_CELL)])):
+        yield Finding.of_rows(
+            rows,
+            kind="quoting",
+            what=f"{sample.share_of(rows)} have a cell with CSV's quoting, which is read "
+            "literally.",
+            remedy="If pandas or a spreadsheet wrote it, set Corpus(quoting=True); if the quotes "
+            "are text, quoting=False.",
+            serious=True,
+        )

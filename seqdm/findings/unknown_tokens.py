@@ -1,0 +1,61 @@
+"""Text that the tokenizer has no ids for."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from seqdm.findings.examination import Examination, Sample
+from seqdm.findings.finding import Finding, share
+from seqdm.prepared.corpus import PreparedCorpus
+from seqdm.ragged import Ragged
+from seqdm.tokenization.vocabulary import Vocabulary
+
+_MOST_NAMED = 20
+
+
+def find(examined: Examination, sample: Sample) -> Iterator[Finding]:
+    corpus, unk_id = examined.corpus, examined.vocabulary.unk_id
+    if unk_id is None:
+        return
+    for side in corpus.store.sides:
+        rows, count = _unknown_in(corpus, side, unk_id)
+        literal = corpus.template.literal_tokens(side) * len(corpus)
+        total = max(len(corpus.store[f"{side}.ids"]) - literal, count)
+        if count > total / 1000:
+            lost = _what_is_lost(sample.texts[side].to_pylist(), examined.vocabulary, side, unk_id)
+            yield Finding.of_rows(
+                rows,
+                kind="unknown_tokens",
+                what=f"{share(count, total, f'{side} tokens')} are unk.{lost}",
+                remedy="Use a tokenizer that covers this text, such as the default byte-level BPE.",
+                serious=count > 0.02 * total,
+            )
+
+
+def _unknown_in(corpus: PreparedCorpus, side: str, unk_id: int) -> tuple[np.ndarray, int]:
+    """The rows that have an unk, and the number of those tokens, without the template's own."""
+    store, in_template = corpus.store, corpus.template.literal_ids(side).count(unk_id)
+    ids, offsets, rows, total = store[f"{side}.ids"], store[f"{side}.offsets"], [], 0
+    for block in store.blocks():
+        bounds = offsets[block.start : block.stop + 1]
+        counts = (
+            Ragged(ids[bounds[0] : bounds[-1]], np.diff(bounds)).count_of([unk_id]) - in_template
+        )
+        rows.append(np.flatnonzero(counts > 0) + block.start)
+        total += int(counts[counts > 0].sum())
+    return np.concatenate(rows), total
+
+
+def _what_is_lost(texts: list[str], vocabulary: Vocabulary, side: str, unk_id: int) -> str:
+    """A sentence that names the commonest characters without an id, or such words."""
+    encoder, delimiter = vocabulary.encoder(side), vocabulary.delimiter
+    words = encoder.whole_words
+    units = (delimiter or " ").join(texts).split(delimiter) if words else "".join(texts)
+    distinct = [unit for unit, _ in Counter(units).most_common()]
+    encoded = encoder.encode_plainly(pa.array(distinct, pa.large_string()))
+    lost = [distinct[at][:40] for at in np.flatnonzero(encoded.count_of([unk_id]))]
+    listed = " ".join(unit if unit.isprintable() else ascii(unit) for unit in lost[:_MOST_NAMED])
+    more = f" and {len(lost) - _MOST_NAMED:,} more" if len(lost) > _MOST_NAMED else ""
+    return f" The {'words' if words else 'characters'} lost: {listed}{more}." if lost else ""

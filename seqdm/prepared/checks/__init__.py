@@ -1,1 +1,0 @@
-"""Find what is wrong with a corpus, from its prepared data."""

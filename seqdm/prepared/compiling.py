@@ -1,0 +1,138 @@
+"""Compile all the options that surround a corpus's text into its Template, by one set of rules.
+
+The language fields are filled in, and special tokens count, wherever the text is the settings'.
+"""
+
+from dataclasses import replace
+
+from seqdm.batches.frames import Frame
+from seqdm.batches.layout import layout_of
+from seqdm.corpus.options import SIDES, SplitCorpus
+from seqdm.corpus.prompts import SOURCE, merged, shared_length, with_text
+from seqdm.errors import SeqdmError
+from seqdm.filters.options import Filters
+from seqdm.prepared.template import Template
+from seqdm.prepared.wording import Wording
+from seqdm.settings import Settings
+from seqdm.tokenization.vocabulary import Vocabulary
+
+_SOME_TEXT = "A"  # stands in the fields while a template's own tokens are looked at
+
+
+def compile_template(corpus: SplitCorpus, vocabulary: Vocabulary, settings: Settings) -> Template:
+    layout = layout_of(settings.batching, corpus)
+    layout.check_vocabulary(corpus, vocabulary)
+    if vocabulary.chat and (corpus.tag or not corpus.source_lang):
+        raise SeqdmError("A chat template needs a source_lang and no tag.")
+    prompted = bool(corpus.prompt or vocabulary.chat)
+    if prompted:
+        wording, suffix = Wording(source=corpus.prompt_parts, chat=vocabulary.chat), None
+    else:
+        wording = Wording(source=merged([corpus.fill_languages(vocabulary.source_prefix), SOURCE]))
+        suffix = _suffix_ids(corpus, vocabulary)
+    frame = layout.frame(_own_frame(corpus, vocabulary, wording), suffix, prompted=prompted)
+    if frame.continued:
+        wording = replace(wording, continued=True, handed_over=_answers_space(wording, vocabulary))
+    room = _room_of_cut_sides(corpus, Template(vocabulary, wording, frame, {}), settings.filters)
+    if not wording.ends_with_text:
+        wording = replace(wording, room=tuple(room.items()))
+    return Template(vocabulary, wording, frame, room)
+
+
+def room_of(frame: Frame, filters: Filters) -> dict[str, int]:
+    """How many stored tokens fit on each side."""
+    room = {side: filters.limit(side) - frame.extra(side) for side in SIDES}
+    for side in SIDES:
+        if room[side] < 1:
+            raise SeqdmError(
+                f"Filters(max_length={filters.limit(side)}) leaves no room for text beside the "
+                f"{side}'s {frame.extra(side)} special tokens. Raise it."
+            )
+    return room
+
+
+def _own_frame(corpus: SplitCorpus, vocabulary: Vocabulary, wording: Wording) -> Frame:
+    """The special ids that each side would have by itself: bos or a language code, tag and eos."""
+    heads = {"source": vocabulary.source_head, "target": vocabulary.target_head}
+    tails = {"source": vocabulary.tail, "target": vocabulary.tail}
+    if vocabulary.code_position is not None:
+        eos = vocabulary.eos_id
+        source, target = (_code(vocabulary, str(getattr(corpus, f"{side}_lang"))) for side in SIDES)
+        if vocabulary.code_position == "first":
+            heads = {"source": [source], "target": [eos, target]}
+            tails = {"source": [eos], "target": [eos]}
+        else:
+            heads = {"source": [], "target": [target]}
+            tails = {"source": [eos, source], "target": [eos, target]}
+    if wording.chat:
+        heads["source"], tails["target"] = [], []  # the chat template writes its own
+    elif (
+        isinstance(start := wording.source[0], str)
+        and _ids(vocabulary, start)[:1] == heads["source"]
+    ):
+        heads["source"] = []  # the text has the bos already
+    if corpus.tag:
+        heads["source"] = [*heads["source"], _tag_id(corpus, vocabulary)]
+    return Frame(heads, tails)
+
+
+def _code(vocabulary: Vocabulary, lang: str) -> int:
+    token, specials = (
+        vocabulary.language_codes.get(lang, lang),
+        vocabulary.encoder("source").specials,
+    )
+    found = specials.get(token, specials.get(f"__{token}__"))  # M2M100's spelling
+    if found is None:
+        raise SeqdmError(
+            f"The tokenizer has no language code {token!r} for {lang!r}. Name it, as in "
+            "Tokenization(language_codes={'de': 'deu_Latn'})."
+        )
+    return found
+
+
+def _tag_id(corpus: SplitCorpus, vocabulary: Vocabulary) -> int:
+    known, tag = vocabulary.encoder("source").ids, str(corpus.filled_tag)
+    if tag not in known and corpus.tag in known:  # `check_tags` warns of this
+        return known[corpus.tag]
+    return vocabulary.token_id(tag, "source", f"the tag of {corpus.name}")
+
+
+def _suffix_ids(corpus: SplitCorpus, vocabulary: Vocabulary) -> list[int] | None:
+    suffix = vocabulary.source_suffix
+    return None if suffix is None else _ids(vocabulary, corpus.fill_languages(suffix))
+
+
+def _answers_space(wording: Wording, vocabulary: Vocabulary) -> str:
+    """The white space at a prompt's end that goes to the answer, whatever the answer is.
+
+    A space belongs to the word after it. Line breaks stay with the prompt, unless they are split
+    in another way once text follows them.
+    """
+    prompt, answer = (with_text(wording.parts(side), _SOME_TEXT) for side in SIDES)
+    alone = _ids(vocabulary, prompt)
+    shared = alone[: shared_length(alone, _ids(vocabulary, prompt + answer))]
+    kept = prompt if vocabulary.encoder("source").single_characters else prompt.rstrip(" ")
+    while kept[-1].isspace() and (ids := _ids(vocabulary, kept)) != shared[: len(ids)]:
+        kept = kept[:-1]
+    return prompt[len(kept) :]
+
+
+def _room_of_cut_sides(corpus: SplitCorpus, uncut: Template, filters: Filters) -> dict[str, int]:
+    """A source is truncated only if some of its text can stay."""
+    training = corpus.split == "train"
+    if not (filters.truncate if training else filters.truncate_eval_source and corpus.source_lang):
+        return {}
+    room, literal_tokens = room_of(uncut.frame, filters), uncut.literal_tokens("source")
+    if training:
+        return room if room["source"] > literal_tokens else {"target": room["target"]}
+    if room["source"] <= literal_tokens:
+        raise SeqdmError(
+            f"Filters(max_length={filters.max_length}) leaves no room for a source beside the "
+            f"{literal_tokens} tokens of its prompt. Raise it."
+        )
+    return {"source": room["source"]}
+
+
+def _ids(vocabulary: Vocabulary, text: str) -> list[int]:
+    encoder = vocabulary.encoder("source")
+    return encoder.encode_list([encoder.with_control_tokens(text)])[0]

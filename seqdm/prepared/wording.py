@@ -1,0 +1,148 @@
+"""The text around a pair's own, and how a chunk of pairs is put into it."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from seqdm.corpus.prompts import SOURCE, TARGET, Field, Parts, fields_in, merged
+from seqdm.tokenization.chat import QUESTION, Chat
+from seqdm.tokenization.encoders.encoder import Encoder
+
+Columns = Mapping[str, pa.Array]
+# Put between the characters of a corpus's literal `<eos>` while the control tokens are marked.
+_BREAK = "\uf8f2seqdm\uf8f2"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wording:
+    """All that decides a corpus's stored ids, beside its text and its tokenizer."""
+
+    source: Parts = (SOURCE,)  # under a chat template, the user's message
+    chat: Chat | None = None
+    continued: bool = False  # whether the target is encoded as the rest of the source's text
+    handed_over: str = ""  # the white space at the prompt's end, which is the answer's
+    room: tuple[tuple[str, int], ...] = ()  # the most tokens of each side that is cut in its text
+
+    @property
+    def key(self) -> dict[str, Any]:
+        """The whole record, for the cache. A field at its default is left out."""
+        first, *rest = self.source
+        prefix, source = (first, tuple(rest)) if isinstance(first, str) else ("", self.source)
+        values = asdict(replace(self, source=source, chat=None))
+        values["chat"] = self.chat and self.chat.identity
+        usual = asdict(Wording())
+        return {"prefix": prefix} | {
+            name: one for name, one in values.items() if one != usual[name]
+        }
+
+    @property
+    def is_plain(self) -> bool:
+        return self == Wording()
+
+    @property
+    def ends_with_text(self) -> bool:
+        """Whether each side is its own text, after at most a literal prefix.
+
+        Such a side can be cut as it is served, and its text can be told from its ids.
+        """
+        return self.key.keys() == {"prefix"}
+
+    @property
+    def columns(self) -> list[Field]:
+        """The table's columns that the prompt holds, in their order."""
+        return [field for field in fields_in(self.source) if field.column]
+
+    def parts(self, side: str) -> Parts:
+        """A side's whole text. Under a chat template, that of a pair which it does not trim."""
+        if side == "target":
+            opening, closing = (
+                (self.chat.turns.opening, self.chat.turns.closing) if self.chat else ("", "")
+            )
+            return merged([self.handed_over, opening, TARGET, closing])
+        parts = list(self.source)
+        if self.chat:
+            first, *others = self.chat.turns.prompt.split(QUESTION)
+            parts = [first, *(part for literal in others for part in (*self.source, literal))]
+        *start, last = merged(parts)
+        return merged(
+            [*start, last.removesuffix(self.handed_over) if isinstance(last, str) else last]
+        )
+
+    def render(self, columns: Columns, encoder: Encoder) -> dict[str, pa.Array]:
+        """The whole text of each side that `columns` has, ready to be encoded."""
+        if self.chat:
+            return self._render_chat(self.chat, columns, encoder)
+        sides = [side for side in ("source", "target") if side in columns]
+        return {side: render_parts(self.parts(side), columns, encoder) for side in sides}
+
+    def _render_chat(self, chat: Chat, columns: Columns, encoder: Encoder) -> dict[str, pa.Array]:
+        """Jinja renders each pair, since a template may trim or search a message."""
+        questions = _guarded_texts(self.source, columns, encoder)
+        cut_off = self.handed_over + chat.turns.unused
+        prompts = [chat.render(question).removesuffix(cut_off) for question in questions]
+        if "target" not in columns:
+            return {"source": _marked(prompts, encoder)}
+        targets, answers = _guarded_texts((TARGET,), columns, encoder), []
+        for question, prompt, target in zip(questions, prompts, targets, strict=True):
+            whole = chat.render(question, target)
+            if not whole.startswith(prompt):  # the prompt must not depend on the answer
+                whole = prompt + self.handed_over + chat.turns.opening + target + chat.turns.closing
+            answers.append(whole[len(prompt) :])
+        return {"source": _marked(prompts, encoder), "target": _marked(answers, encoder)}
+
+
+def render_parts(parts: Parts, columns: Columns, encoder: Encoder) -> pa.Array:
+    """One text for each pair. Without any field in `parts`, a single text stands for all."""
+    if not fields_in(parts):
+        return _marked(["".join(map(str, parts))], encoder)
+    pieces = [
+        columns[part.key] if isinstance(part, Field) else encoder.with_control_tokens(part)
+        for part in parts
+    ]
+    if len(pieces) == 1:
+        return pieces[0]
+    texts = concatenated(*pieces)
+    # A special token that is still spelled out is either the corpus's text, or is made of a
+    # literal and a field together, as in `<{domain}>`. Only the second kind counts.
+    if len(rows := encoder.rows_with_specials(texts)):
+        some = {key: column.take(rows) for key, column in columns.items()}
+        texts = with_texts(texts, rows, _marked(_guarded_texts(parts, some, encoder), encoder))
+    return texts
+
+
+def concatenated(*pieces: pa.Array | str) -> pa.Array:
+    """Join arrays of texts row by row. A string stands for the same text in every row."""
+    arrays = (
+        pa.scalar(one, pa.large_string()) if isinstance(one, str) else one for one in (*pieces, "")
+    )
+    return pc.binary_join_element_wise(*arrays)
+
+
+def with_texts(texts: pa.Array, rows: np.ndarray, new: pa.Array) -> pa.Array:
+    """A copy in which `new` takes the place of these rows."""
+    order = np.arange(len(texts))
+    order[rows] = len(texts) + np.arange(len(rows))
+    return pa.concat_arrays([texts, new]).take(order)
+
+
+def _guarded_texts(parts: Parts, columns: Columns, encoder: Encoder) -> list[str]:
+    """Each pair's text, with the special tokens in its fields broken up so that they stay text."""
+    guarded = {}
+    for field in fields_in(parts):
+        texts = columns[field.key].to_pylist()
+        for row in encoder.rows_with_specials(columns[field.key]).tolist():
+            texts[row] = encoder.special_pattern.sub(
+                lambda found: _BREAK.join(found[0]), texts[row]
+            )
+        guarded[field] = pa.array(texts, pa.large_string())
+    pieces = (guarded[part] if isinstance(part, Field) else part for part in parts)
+    return concatenated(*pieces).to_pylist()
+
+
+def _marked(texts: list[str], encoder: Encoder) -> pa.Array:
+    marked = (encoder.with_control_tokens(text).replace(_BREAK, "") for text in texts)
+    return pa.array(marked, pa.large_string())

@@ -1,0 +1,104 @@
+"""Rows of different lengths, held end to end in one array."""
+
+import math
+from collections.abc import Sequence
+from itertools import chain, pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+class Ragged(NamedTuple):
+    values: np.ndarray  # (tokens,), or (tokens, factors)
+    lengths: np.ndarray  # (rows,), how many of the values belong to each row
+
+    @classmethod
+    def from_lists(cls, rows: Sequence[Sequence[int]], dtype: type = np.uint32) -> "Ragged":
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+        return cls(np.fromiter(chain.from_iterable(rows), dtype), lengths)
+
+    @classmethod
+    def gather(cls, values: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> "Ragged":
+        """Copy the stretches of `values` that have these starts and lengths."""
+        places = np.repeat(starts - (lengths.cumsum() - lengths), lengths)
+        places += np.arange(len(places))
+        return cls(values.take(places, axis=0), lengths)
+
+    @property
+    def offsets(self) -> np.ndarray:
+        """(rows + 1,), where each row starts, and then where the last one ends."""
+        return np.concatenate([[0], self.lengths.cumsum()])
+
+    @property
+    def starts(self) -> np.ndarray:
+        return self.lengths.cumsum() - self.lengths
+
+    def take(self, rows: np.ndarray) -> "Ragged":
+        return _from_binary(_as_binary(self).take(rows), self.values, self.lengths.take(rows))
+
+    def without_first(self, counts: np.ndarray | int) -> "Ragged":
+        """The same rows, with that many values taken off the start of each."""
+        return Ragged.gather(self.values, self.starts + counts, self.lengths - counts)
+
+    def with_rows(self, rows: np.ndarray, new: "Ragged") -> "Ragged":
+        """A copy in which the rows of `new` take the place of these rows."""
+        order = np.arange(len(self.lengths))
+        order[rows] = len(order) + np.arange(len(rows))
+        return stack([self, Ragged(new.values.astype(self.values.dtype), new.lengths)]).take(order)
+
+    def count_of(self, wanted: list[int]) -> np.ndarray:
+        """(rows,), how many of each row's values are among `wanted`."""
+        places = np.flatnonzero(np.isin(self.values, wanted))
+        return np.diff(np.searchsorted(places, self.offsets))
+
+    def tolist(self) -> list[list[int]]:
+        values = self.values.tolist()
+        return [values[start:stop] for start, stop in pairwise(self.offsets.tolist())]
+
+    def starts_with(self, other: "Ragged") -> np.ndarray:
+        """(rows,), True where a row begins with the same row of `other`."""
+        own = Ragged.gather(self.values, self.starts, np.minimum(self.lengths, other.lengths))
+        return pc.equal(_as_binary(own), _as_binary(other)).to_numpy(zero_copy_only=False)
+
+
+def stack(parts: Sequence[Ragged]) -> Ragged:
+    """The rows of the first part, then those of the second, and so on."""
+    if len(parts) == 1:
+        return parts[0]
+    values, lengths = zip(*parts, strict=True)
+    return Ragged(np.concatenate(values), np.concatenate(lengths))
+
+
+def join(parts: Sequence[Ragged]) -> Ragged:
+    """Each row of the first part, followed by the same row of the second, and so on."""
+    dtype = np.result_type(*(part.values for part in parts))
+    alike = [Ragged(part.values.astype(dtype, copy=False), part.lengths) for part in parts]
+    joined = pc.binary_join_element_wise(*map(_as_binary, alike), pa.scalar(b"", pa.large_binary()))
+    return _from_binary(joined, alike[0].values, np.sum([part.lengths for part in parts], axis=0))
+
+
+def bytes_and_offsets(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The bytes of an array of large strings, not copied, and its offsets counted from 0."""
+    _, bounds, data = texts.buffers()
+    offsets = np.frombuffer(bounds, np.int64)[texts.offset : texts.offset + len(texts) + 1]
+    return np.frombuffer(data, np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
+
+
+def from_offsets(kind: pa.DataType, data: np.ndarray, offsets: np.ndarray) -> pa.Array:
+    """An array of large strings or large binaries over `data`, which is not copied."""
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(kind, len(offsets) - 1, buffers)
+
+
+def _as_binary(rows: Ragged) -> pa.Array:
+    """Arrow copies a binary row at once, where NumPy would index each of its values."""
+    bytes_a_value = rows.values.itemsize * math.prod(rows.values.shape[1:])
+    data = np.ascontiguousarray(rows.values).reshape(-1)
+    return from_offsets(pa.large_binary(), data, rows.offsets * bytes_a_value)
+
+
+def _from_binary(rows: pa.Array, like: np.ndarray, lengths: np.ndarray) -> Ragged:
+    values = bytes_and_offsets(rows)[0].view(like.dtype)
+    return Ragged(values.reshape(-1, *like.shape[1:]), lengths)

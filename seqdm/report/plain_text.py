@@ -1,0 +1,59 @@
+"""The report and batches for a terminal."""
+
+import textwrap
+from typing import Any
+
+import numpy as np
+from tabulate import tabulate
+
+from seqdm.batches.padding import IGNORE
+from seqdm.report.tables import Table, report_tables, shown_findings, visible
+from seqdm.tokenization.vocabulary import Vocabulary
+
+
+def render_text(report: dict[str, Any]) -> str:
+    findings = [
+        f"{title}\n{textwrap.fill(message, 100, break_long_words=False, break_on_hyphens=False)}"
+        + (render_table(examples) if examples.rows else "")
+        for title, message, examples in shown_findings(report)
+    ]
+    tables = map(render_table, report_tables(report).values())
+    return "\n\n".join([*(findings or ["No findings."]), *tables])
+
+
+def render_table(table: Table) -> str:
+    columns = range(len(table.header))
+    body = tabulate(
+        # Wrapped here, since tabulate's own wrapping parses cells as numbers.
+        [[textwrap.fill(cell, 48) for cell in row] for row in table.rows],
+        table.header,
+        disable_numparse=True,
+        colalign=["left" if at < table.text_columns else "right" for at in columns],
+    )
+    return f"{table.title}\n{body}"
+
+
+def render_batch(fields: dict[str, Any], vocabulary: Vocabulary, number: int, rows: int) -> str:
+    """The first `rows` rows of a collated batch as text, special tokens included."""
+
+    def spell(ids: np.ndarray, side: str) -> str:
+        return visible(vocabulary.encoder(side).decode([ids.tolist()], keep_specials=True)[0])
+
+    (count, columns), steps = fields["source_ids"].shape, fields["target_ids"].shape[1]
+    lines = [
+        f"Batch {number}: {count} rows x ({columns} + {steps}), {fields['num_labels']} labels, "
+        f"loss scale {fields['loss_scale']:.3g}"
+    ]
+    for row, index in enumerate(fields["indices"][:rows].tolist()):
+        lines.append(f"  pair {index}" if index >= 0 else "  filler")
+        shown = {
+            "source": fields["source_ids"][row][~fields["source_padding_mask"][row]],
+            "target": fields["target_ids"][row][~fields["target_padding_mask"][row]],
+            "labels": fields["labels"][row][fields["labels"][row] != IGNORE],
+        }
+        for name, ids in shown.items():
+            if len(ids) and index >= 0:
+                lines.append(
+                    f"    {name}  {spell(ids, 'source' if name == 'source' else 'target')}"
+                )
+    return "\n".join(lines)

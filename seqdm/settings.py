@@ -1,0 +1,207 @@
+"""A DataModule's arguments, checked against each other."""
+
+from collections import Counter
+from dataclasses import dataclass, field, fields, is_dataclass
+from functools import cached_property
+from typing import Any
+
+from seqdm.augmentation.options import Augmentation
+from seqdm.batches.layout import layout_of
+from seqdm.corpus.options import Corpus, SplitCorpus, as_corpora
+from seqdm.errors import SeqdmError
+from seqdm.filters.options import Filters
+from seqdm.functions import import_path
+from seqdm.planning.options import Batching
+from seqdm.tokenization.options import Tokenization
+from seqdm.validation import as_group, changed_fields, check_fields, check_names
+
+SPLITS = ("train", "val", "test", "predict")
+GROUPS: dict[str, Any] = {
+    "tokenization": Tokenization,
+    "filters": Filters,
+    "batching": Batching,
+    "augmentation": Augmentation,
+}
+# These fields of a Corpus have a meaning in some splits only, so a default reaches only those.
+_SPLITS_OF_FIELD = {
+    "weight": ["train"],
+    "bad_rows": ["train"],
+    "references": ["val", "test"],
+    "extra_columns": ["train", "val", "test"],
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """All that decides the batches. TranslationDataModule documents the fields."""
+
+    source_lang: str | None = None
+    target_lang: str | None = None
+    train: Any = None
+    val: Any = None
+    test: Any = None
+    predict: Any = None
+    corpus_defaults: dict[str, Any] | None = None
+    val_share: float | None = None
+    val_every_n_updates: int | None = None
+    tokenization: Tokenization = field(default_factory=Tokenization)
+    filters: Filters = field(default_factory=Filters)
+    batching: Batching = field(default_factory=Batching)
+    augmentation: Augmentation = field(default_factory=Augmentation)
+    seed: int = 0
+    cache_dir: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, kind in GROUPS.items():
+            object.__setattr__(self, name, as_group(kind, getattr(self, name)))
+        for split in SPLITS:
+            object.__setattr__(self, split, as_corpora(getattr(self, split)))
+        check_fields(self, positive=["val_every_n_updates"], owner="TranslationDataModule")
+        if self.seed < 0:
+            raise SeqdmError(f"seed={self.seed} must be 0 or more.")
+        if self.val_share is not None and not 0 < self.val_share < 1:
+            raise SeqdmError(f"val_share={self.val_share} must be between 0 and 1, such as 0.01.")
+        if self.val_share is not None and self.val:
+            raise SeqdmError("val_share holds out part of train. Give it or `val`, not both.")
+        self._check_defaults()
+        corpora = [corpus for split in SPLITS for corpus in self.corpora(split)]
+        self._check_evaluation([corpus for corpus in corpora if corpus.split != "train"])
+        self._check_layout(corpora)
+        self._check_prompts(corpora)
+        self._check_mixing()
+
+    @property
+    def mixed(self) -> bool:
+        """Whether epochs are drawn by quota instead of holding each pair once."""
+        return self._weighted or bool(self.batching.temperature or self.batching.epoch_size)
+
+    @property
+    def augments(self) -> bool:
+        wanted = any(corpus.augment for corpus in self.corpora("train"))
+        return wanted and bool(changed_fields(self.augmentation))
+
+    @property
+    def _weighted(self) -> bool:
+        return any(corpus.weight is not None for corpus in self.corpora("train"))
+
+    def has(self, split: str) -> bool:
+        return bool(self.train if self.holds_out(split) else getattr(self, split))
+
+    def holds_out(self, split: str) -> bool:
+        """Whether the split is a share of train."""
+        return split == "val" and self.val_share is not None
+
+    def corpora(self, split: str) -> list[SplitCorpus]:
+        """The split's corpora, each with the defaults, its languages and its name."""
+        return self._corpora[split]
+
+    @cached_property
+    def _corpora(self) -> dict[str, list[SplitCorpus]]:
+        return {split: self._placed(split) for split in SPLITS}
+
+    def _placed(self, split: str) -> list[SplitCorpus]:
+        given = (self.corpus_defaults or {}).items()
+        defaults = {name: one for name, one in given if split in _SPLITS_OF_FIELD.get(name, SPLITS)}
+        corpora, seen = [], Counter[str]()
+        for listed in getattr(self, split):
+            corpus = Corpus(**defaults | listed.own_values(defaults))
+            source = corpus.source_lang or self.source_lang
+            target = corpus.target_lang or self.target_lang
+            if not target:
+                raise SeqdmError(f"Give target_lang, to the module or to each {split} Corpus.")
+            name = corpus.name or (f"{source}-{target}" if source else target)
+            seen[name] += 1
+            if seen[name] > 1 and corpus.name:
+                raise SeqdmError(f"Two {split} corpora are named {name!r}. Rename one.")
+            name += f"-{seen[name]}" if seen[name] > 1 else ""
+            place: dict[str, Any] = {
+                "split": split,
+                "name": name,
+                "source_lang": source,
+                "target_lang": target,
+            }
+            corpora.append(SplitCorpus(**changed_fields(corpus) | place))
+        return corpora
+
+    def arguments(self) -> dict[str, Any]:
+        """The settings as plain values. What is held in memory has no such form and is left out."""
+        values = {
+            one.name: getattr(self, one.name) for one in fields(self) if one.name not in SPLITS
+        }
+        if not self.corpus_defaults:
+            del values["corpus_defaults"]
+        if self.tokenization.is_object:
+            del values["tokenization"]  # a checkpoint's vocabulary holds all that it decided
+        for split in SPLITS:
+            corpora: list[Corpus] = getattr(self, split)
+            if corpora and all(isinstance(corpus.data, str | None) for corpus in corpora):
+                values[split] = [
+                    corpus.own_values(self.corpus_defaults or {}) for corpus in corpora
+                ]
+        return {
+            name: _plain_fields(value) if is_dataclass(value) else value
+            for name, value in values.items()
+        }
+
+    def _check_defaults(self) -> None:
+        defaults = self.corpus_defaults or {}
+        check_names("corpus_defaults", defaults, [field.name for field in fields(Corpus)])
+        if own := sorted(defaults.keys() & {"data", "source", "target", "name"}):
+            raise SeqdmError(f"Move `{own[0]}` from corpus_defaults to the corpus that it is for.")
+
+    def _check_evaluation(self, corpora: list[SplitCorpus]) -> None:
+        for corpus in corpora:
+            if corpus.bad_rows == "drop" or corpus.weight is not None:
+                raise SeqdmError(
+                    f"The {corpus.split} split serves every pair once. Remove `weight` and "
+                    f"`bad_rows` from its corpus {corpus.name}."
+                )
+
+    def _check_layout(self, corpora: list[SplitCorpus]) -> None:
+        options = self.tokenization
+        for corpus in corpora:
+            layout_of(self.batching, corpus).check_options(corpus, options)
+        one_sided = [corpus for corpus in corpora if corpus.source_lang is None]
+        if 0 < len(one_sided) < len(corpora):
+            raise SeqdmError(
+                f"Give source_lang to the {one_sided[0].split} corpus {one_sided[0].name} too. For "
+                "one-sided text, give it nowhere."
+            )
+        if one_sided and (options.source_prefix or options.source_suffix or self.filters.max_ratio):
+            raise SeqdmError(
+                "One-sided text has no source: remove source_prefix, source_suffix, max_ratio."
+            )
+
+    def _check_prompts(self, corpora: list[SplitCorpus]) -> None:
+        options = self.tokenization
+        for corpus in corpora:
+            if corpus.references and corpus.split not in ("val", "test"):
+                raise SeqdmError(
+                    f"Only val and test are scored. Remove {corpus.split}'s references."
+                )
+            if corpus.prompt and (options.source_prefix or options.source_suffix is not None):
+                raise SeqdmError(
+                    "Give Corpus(prompt=...) or source_prefix and source_suffix, not both."
+                )
+            if corpus.prompt and (corpus.factors or corpus.source_lang is None):
+                raise SeqdmError("Corpus(prompt=...) needs a source_lang, and takes no factors.")
+
+    def _check_mixing(self) -> None:
+        if self.batching.temperature and self._weighted:
+            raise SeqdmError("Give the corpora weights or Batching(temperature=...), not both.")
+        if self.mixed and not self.batching.shuffle:
+            raise SeqdmError(
+                "Weights, temperature and epoch_size draw pairs at random, which "
+                "Batching(shuffle=False) forbids. Remove one or the other."
+            )
+        if self.augments and any(corpus.factors for corpus in self.corpora("train")):
+            raise SeqdmError("Augmentation would put the factors out of step. Remove one of them.")
+        if len({tuple(corpus.extra_columns or []) for corpus in self.corpora("train")}) > 1:
+            raise SeqdmError(
+                "Batches mix the training corpora, so give all the same extra_columns."
+            )
+
+
+def _plain_fields(group: Any) -> dict[str, Any]:
+    changed = changed_fields(group).items()
+    return {name: import_path(value) if callable(value) else value for name, value in changed}

@@ -1,0 +1,1 @@
+"""Train a tokenizer on the training text."""

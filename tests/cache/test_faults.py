@@ -1,0 +1,101 @@
+"""Preparation in real processes that are killed, raced and run out of space."""
+
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from seqdm import SeqdmError
+from seqdm.prepared import writer
+from tests.support import finish, make_module, random_pairs, run_python, start_python, write_pairs
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
+PREPARE = """
+import os, resource, signal, sys, time
+from seqdm import SeqdmError
+from seqdm.prepared.data import PreparedData
+from seqdm.settings import Settings
+from seqdm.corpus import lines
+from seqdm.prepared import writer
+
+lines.BLOCK_BYTES = 4096
+write_record, shards = writer.write_record, []
+
+def journal(path, record):
+    shards.append(path)
+    {before_journal}
+    write_record(path, record)
+
+writer.write_record = journal
+settings = Settings(
+    source_lang="de", target_lang="en", train="train", cache_dir="cache",
+    tokenization=dict(vocab_size=330),
+)
+try:
+    PreparedData(settings, ["train"])
+except SeqdmError as error:
+    sys.exit(str(error))
+"""
+
+
+def stored(cache):
+    files = Path(cache).glob("corpora/*/*")
+    return {path.relative_to(cache): path.read_bytes() for path in files}
+
+
+@pytest.fixture
+def clean():
+    write_pairs("train", random_pairs(2000))
+    make_module(cache_dir="clean").prepare_data()
+    return stored("clean")
+
+
+@pytest.mark.parametrize("shard", [1, 6])
+def test_a_killed_preparation_goes_on_from_its_finished_shards(clean, shard):
+    kill = f"if len(shards) == {shard}: os.kill(os.getpid(), signal.SIGKILL)"
+    process = start_python("-c", PREPARE.format(before_journal=kill))
+    finish(process, succeeds=False)
+    assert process.returncode == -signal.SIGKILL
+    assert [path.suffix for path in Path("cache/corpora").iterdir()] == [".partial"]
+
+    encoded, original = [], writer.encode_shard
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            writer,
+            "encode_shard",
+            lambda *given: encoded.append(len(given[-1].chunk)) or original(*given),
+        )
+        make_module(cache_dir="cache").prepare_data()
+    assert stored("cache") == clean
+    assert (sum(encoded) < 1700) == (shard > 1)
+
+
+def test_two_at_once_prepare_once(clean):
+    script = PREPARE.format(before_journal="print('shard'); time.sleep(0.05)")
+    outputs = [finish(process) for process in [start_python("-c", script) for _ in range(2)]]
+    assert stored("cache") == clean
+    assert sorted("shard" in output for output in outputs) == [False, True]
+
+
+def test_a_full_disk_is_one_message_and_the_next_run_is_clean(clean):
+    limit = "resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))"
+    output = run_python("-c", PREPARE.format(before_journal=limit), succeeds=False)
+    assert "Cannot write prepared data" in output
+    assert "Traceback" not in output
+    assert "Going on from" in run_python("-c", PREPARE.format(before_journal="pass"))
+    assert stored("cache") == clean
+
+
+def test_text_that_changes_while_it_is_read_is_not_published(small_shards, monkeypatch):
+    write_pairs("train", random_pairs(200))
+    original = writer.encode_shard
+
+    def encode(*arguments):
+        Path("train.de").write_bytes(Path("train.de").read_bytes().replace(b"k", b"q"))
+        return original(*arguments)
+
+    monkeypatch.setattr(writer, "encode_shard", encode)
+    with pytest.raises(SeqdmError, match=r"train\.de changed while it was being read"):
+        make_module().prepare_data()
+    assert not stored("cache")

@@ -1,0 +1,280 @@
+"""The values that the reference tests try for each option, and the files that they read.
+
+Every public option must appear in a choice of AXES, or in NO_EFFECT_ON_ROWS.
+"""
+
+import json
+import random
+from pathlib import Path
+
+import pyarrow.compute as pc
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+from tests.support import WORDS, random_pairs
+
+SPECIALS = ["<sep>", "<mask>", "<user>", "<assistant>", "<2de>", "<2en>", "<2fr>", "<bt>"]
+CHAT = (
+    "{% for m in messages %}<{{ m.role }}>\n{% if m.role == 'user' %}{{ hint }}{% endif %}"
+    "{{ m.content }}{{ eos_token }}\n{% endfor %}"
+    "{% if add_generation_prompt %}<assistant>\n{% endif %}"
+).replace("{{ m.content }}", "{{ m.content | trim }}")
+COLUMNS = ["de", "en", "fr", "topic", "before", "score", "year", "de_size", "en_size"]
+
+
+def add_a_mask(source, target, _):
+    return source and f"{source} <mask>", f"{target} kan"
+
+
+def empty_some(source, target, _):
+    return source, " " if len(target) % 2 else target
+
+
+def keep_short(table):
+    return pc.less(pc.utf8_length(table["target"]), 25)
+
+
+keep_short.pairwise = lambda pair: len(pair["target"]) < 25
+
+
+def corpus(**fields):
+    """These fields for the first corpus of every split."""
+    return {"every corpus": fields}
+
+
+def tokenization(**fields):
+    return {"tokenization": fields}
+
+
+def filters(**fields):
+    return {"filters": fields}
+
+
+def augmentation(**fields):
+    return {"augmentation": fields}
+
+
+PRETRAINED = {"pretrained": "given.json", "decoder_start_id": 1}
+# A case takes one choice from each axis. The first is the usual one.
+AXES = {
+    "layout": {
+        "encoder_decoder": {},
+        "decoder_only": {"batching": {"layout": "decoder_only"}},
+        "loss_on_all": {"batching": {"layout": "decoder_only", "loss_on": "all"}},
+        "one_sided": {"batching": {"layout": "decoder_only"}, "source_lang": None},
+    },
+    "tokenizer": {
+        "bpe": tokenization(vocab_size=330),
+        "larger_bpe": tokenization(vocab_size=400, min_frequency=2, keep_marks=True),
+        "sampled_bpe": tokenization(vocab_size=330, sample_bytes=300, normalize="NFKC"),
+        "unigram": tokenization(kind="unigram", vocab_size=300),
+        "word": tokenization(kind="word", special_tokens=["<x>"]),
+        "word_a_side": tokenization(kind="word", joint=False, delimiter=" "),
+        "char": tokenization(kind="char"),
+        "word_list": tokenization(kind="word", vocab_file="words.json"),
+        "word_lists": tokenization(
+            kind="word", vocab_file="words.json", target_vocab_file="other.json"
+        ),
+        "pretrained": tokenization(**PRETRAINED),
+        "other_eos": tokenization(**PRETRAINED, special_roles={"eos": "<end>"}),
+        "codes": tokenization(
+            pretrained="given.json", language_codes={"de": "<de>", "en": "<en>", "fr": "<fr>"}
+        ),
+    },
+    "wording": {
+        "bare": {},
+        "no_bos": tokenization(add_bos=False),
+        "prefix": tokenization(source_prefix="to {target_language}: "),
+        "marked_prefix": tokenization(
+            source_prefix="<bos><user>\n", source_suffix="<sep>{target_lang}:"
+        ),
+        "no_suffix": tokenization(source_suffix=""),
+        "leading_prompt": corpus(prompt="to {target_language}: {source}"),
+        "spaced_prompt": corpus(prompt="{source_language}: {source}\n{target_language}: "),
+        "other_prompt": corpus(prompt="{source_language}: {source}\n{target_lang}: "),
+        "unspaced_prompt": corpus(prompt="<bos>[{source}] kan"),
+        "context": corpus(prompt="{before}<sep>{source} = "),
+        "two_columns": corpus(prompt="{topic}: {before} | {source}\n"),
+        "default_prompt": {"corpus_defaults": {"prompt": "{source} <sep> "}},
+        "chat": tokenization(chat_template=CHAT),
+        "chat_with_hint": tokenization(chat_template=CHAT, chat_template_kwargs={"hint": "Now: "}),
+        "chat_with_prompt": tokenization(chat_template=CHAT)
+        | corpus(prompt="{topic} in {target_language}: {source}"),
+    },
+    "tag": {
+        "untagged": {},
+        "tag": corpus(tag="<bt>"),
+        "tag_with_field": {"corpus_defaults": {"tag": "<2{target_lang}>"}},
+        "own_tag": {"corpus_defaults": {"tag": "<2{target_lang}>"}} | corpus(tag=None),
+    },
+    "corpora": {
+        "one_corpus": {},
+        "two_directions": {"more": {"data": "{}.tsv", "source_lang": "en", "target_lang": "fr"}},
+        "listed_twice": {"more": {"data": "{}.tsv", "name": "again"}},
+        "listed_with_tag": {"more": {"data": "{}.tsv", "name": "tagged", "tag": "<2de>"}},
+        "listed_with_prompt": {
+            "more": {"data": "{}.tsv", "name": "asked", "prompt": "{source}?\n"}
+        },
+        "one_exempt": {"more": {"data": "{}.tsv", "target_lang": "fr", "augment": False}},
+        "held_out": {"val": None, "val_share": 0.2},
+    },
+    "reading": {
+        "table": {},
+        "other_columns": corpus(source_column="fr", target_column="de"),
+        "no_header": corpus(header=False, source_column=0, target_column=1),
+        "quoted": corpus(quoting=True),
+        "semicolons": corpus(data="{}.semicolons.tsv", delimiter=";"),
+        "latin_1": corpus(encoding="latin-1"),
+        "bad_row": {"first training corpus": {"data": "bad.tsv", "bad_rows": "drop"}},
+        "lines": corpus(data="{}"),
+        "named_files": corpus(data=None, source="{}.fr", target="{}.en"),
+        "extras": {"corpus_defaults": {"extra_columns": ["score", "year"]}},
+        "extras_reordered": {"corpus_defaults": {"extra_columns": ["year", "score"]}},
+        "factors": {
+            "corpus_defaults": {"source_factors": ["de_size"], "target_factors": ["en_size"]}
+        },
+    },
+    "filters": {
+        "unfiltered": {},
+        "short": filters(max_length=34, max_target_length=14),
+        "truncated": filters(max_length=34, max_target_length=12, truncate=True),
+        "truncated_less": filters(max_length=38, truncate=True, truncate_eval_source=True),
+        "truncated_in_eval": filters(max_length=34, truncate_eval_source=True),
+        "ratio": filters(max_ratio=1.4),
+        "no_repeats": filters(deduplicate=True, drop_copies=True, drop_overlap=True),
+        "own_rule": filters(keep=keep_short),
+    },
+    "augmentation": {
+        "plain": {},
+        "dropout": augmentation(subword_dropout=1.0),
+        "upper": augmentation(upper_case=1.0, drop_end_punctuation=1.0),
+        "lower": augmentation(lower_case=1.0),
+        "title": augmentation(title_case=1.0),
+        "masked": augmentation(transform=add_a_mask, upper_case=1.0),
+        "masked_dropout": augmentation(transform=add_a_mask, subword_dropout=1.0),
+        "emptied": augmentation(transform=empty_some),
+    },
+    # These must alter no row, which the reference confirms by not knowing of them.
+    "planning": {
+        "usual": {},
+        "reseeded": {"seed": 3, "batching": {"max_tokens": 900, "tokens_per_update": 200}},
+        "rounded": {"batching": {"pad_to_multiple_of": 8, "rows_multiple_of": 4, "max_pairs": 8}},
+        "in_order": {"batching": {"shuffle": False}},
+        "buckets": {"batching": {"bucket_width": 16, "heaviest_first": True}},
+    },
+}
+# These are drawn by chance, so test_rows.py compares them with a module that has no template.
+BY_CHANCE = ["Augmentation.typos", "Filters.drop_misaligned", "Filters.check_language"]
+NO_EFFECT_ON_ROWS = {
+    "Module": ["val_every_n_updates", "loading", "cache_dir", "on_mismatch"],
+    "Corpus": ["max_line_bytes", "references", "weight"],
+    "Tokenization": ["pad_vocab_to_multiple_of"],
+    "Batching": ["plan_tokens", "bucket_scaling", "temperature", "epoch_size"],
+    "Loading": ["num_workers", "pin_memory", "start_method"],
+}
+USUAL = {axis: next(iter(choices)) for axis, choices in AXES.items()}
+
+
+def is_possible(case):
+    """Whether seqdm takes this combination, and the reference can work it out."""
+    layout, tokenizer, wording = case["layout"], case["tokenizer"], case["wording"]
+    reading, corpora, augmented = case["reading"], case["corpora"], case["augmentation"]
+    chats, joins = wording.startswith("chat"), layout != "encoder_decoder"
+    affixes = wording in ("prefix", "marked_prefix", "no_suffix")
+    prompts = not affixes and wording not in ("bare", "no_bos")
+    columns = wording in ("context", "two_columns", "chat_with_prompt")
+    conflicts = [
+        joins and tokenizer in ("word_a_side", "word_lists", "codes"),
+        chats and (not joins or case["tag"] != "untagged" or corpora == "listed_with_tag"),
+        layout == "one_sided" and (affixes or prompts or case["filters"] == "ratio"),
+        layout == "one_sided" and corpora in ("two_directions", "listed_with_prompt"),
+        layout == "one_sided" and reading == "named_files",
+        affixes and corpora == "listed_with_prompt",
+        corpora == "listed_twice" and case["filters"] == "no_repeats",  # which leaves it empty
+        columns and reading in ("no_header", "lines", "named_files"),
+        reading == "factors"
+        and (joins or prompts or augmented != "plain" or corpora != "one_corpus"),
+        reading == "factors" and (tokenizer == "char" or wording == "marked_prefix"),
+        "dropout" in augmented and ("word" in tokenizer or tokenizer == "char"),
+        "dropout" in augmented and case["filters"].startswith("truncated"),
+        # Each character is a token, so a prompt leaves no room under these limits.
+        tokenizer == "char"
+        and wording != "bare"
+        and "max_length" in AXES["filters"][case["filters"]].get("filters", {}),
+    ]
+    return not any(conflicts)
+
+
+def random_case_with(axis, choice):
+    """A seeded combination that holds this choice."""
+    draw = random.Random(choice)
+    while True:
+        case = {name: draw.choice(list(choices)) for name, choices in AXES.items()} | {axis: choice}
+        if is_possible(case):
+            return case
+
+
+def arguments_of(case):
+    """The module's arguments, as plain dicts."""
+    merged = {"source_lang": "de", "target_lang": "en", "tokenization": {"add_tokens": SPECIALS}}
+    for axis, name in case.items():
+        for key, value in AXES[axis][name].items():
+            merged[key] = merged.get(key, {}) | value if isinstance(value, dict) else value
+    first = {"data": "{}.tsv"} | merged.pop("every corpus", {})
+    more, in_training = merged.pop("more", None), merged.pop("first training corpus", {})
+    for split, name in {"train": "train", "val": "val", "test": "test", "predict": "test"}.items():
+        listed = [first | in_training if split == "train" else first, *([more] if more else [])]
+        merged.setdefault(split, [_with_files(fields, name) for fields in listed])
+    return merged
+
+
+def _with_files(fields, name):
+    files = {key: fields[key] for key in ("data", "source", "target") if key in fields}
+    others = {key: value for key, value in fields.items() if key not in files}
+    return others | {key: value.format(name) for key, value in files.items() if value}
+
+
+def write_files():
+    shared = ("kan lost.", "KAN LOST.")  # in every split
+    odd = [shared, shared, ("miba", "miba"), ("nuxo <eos> <mask>", "<sep> PEN!"), ("rin", "")]
+    odd += [("kan lon", "12 KAN"), ("pen", "猫"), ('"kaü"', " two  spaces "), ("lost!", "=")]
+    for seed, (name, count) in enumerate({"train": 20, "val": 4, "test": 4}.items()):
+        pairs = [*odd, *random_pairs(count, seed, longest=9)]
+        rows = [
+            [
+                de,
+                en,
+                de.title(),
+                ["law", "art"][at % 2],
+                pairs[at - 1][0],
+                f"{at / 8}",
+                f"{1990 + at}",
+            ]
+            + [" ".join(str(len(word) % 2) for word in text.split()) for text in (de, en)]
+            for at, (de, en) in enumerate(pairs)
+        ]
+        for ending, delimiter in {"tsv": "\t", "semicolons.tsv": ";"}.items():
+            lines = (delimiter.join(row) + "\n" for row in [COLUMNS, *rows])
+            Path(f"{name}.{ending}").write_text("".join(lines), "utf-8")
+        for at, lang in enumerate(COLUMNS[:3]):
+            Path(f"{name}.{lang}").write_text("".join(f"{row[at]}\n" for row in rows), "utf-8")
+    Path("bad.tsv").write_text(Path("train.tsv").read_text("utf-8") + "one cell\n", "utf-8")
+    for name, words in {"words": WORDS, "other": [word.upper() for word in WORDS]}.items():
+        tokens = ["<bos>", "<eos>", "<unk>", *words]
+        Path(f"{name}.json").write_text(json.dumps({token: at for at, token in enumerate(tokens)}))
+    _write_tokenizer()
+
+
+def _write_tokenizer():
+    given = Tokenizer(models.BPE())
+    given.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    given.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=380,
+        special_tokens=["<bos>", "<eos>", "<end>", "<de>", "<en>", "<fr>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+    )
+    given.train_from_iterator(
+        [*Path("train.tsv").read_text("utf-8").splitlines(), "to German English"] * 2, trainer
+    )
+    given.post_processor = processors.TemplateProcessing("<bos> $A", special_tokens=[("<bos>", 0)])
+    given.save("given.json")

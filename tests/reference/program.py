@@ -1,0 +1,380 @@
+"""What seqdm is to serve, worked out slowly, one pair at a time, from the docs' rules.
+
+It shares no code with the package. It is given the options as plain dicts, and the tokenizer.json
+of each side. A new option that alters rows needs its rule here, and its values in `options.py`.
+"""
+
+import csv
+import json
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+from tokenizers import Tokenizer
+
+LANGUAGES = {"de": "German", "en": "English", "fr": "French"}
+# A text that is cut inside a prompt may fall short of its room by so many tokens.
+SLACK = 4
+# Put before a corpus's own special token, so that it stays text.
+AS_TEXT = "\uf000"
+
+
+class Allowed(NamedTuple):
+    """What one pair may be served as. In a decoder-only row, the target follows the source.
+
+    A side has several right forms only where its text is cut inside a prompt.
+    """
+
+    sources: list  # each with its special ids
+    targets: list
+    extras: dict
+    factors: dict  # for each side that has any, each id's labels
+
+
+class Words:
+    """A tokenizer that encodes special tokens only where it is told that they count."""
+
+    def __init__(self, path):
+        config = json.loads(Path(path).read_text("utf-8"))
+        self.specials = {token["content"]: token["id"] for token in config["added_tokens"]}
+        vocab = config["model"]["vocab"]
+        if isinstance(vocab, dict):
+            config["model"]["vocab"] = {self._hidden(token): at for token, at in vocab.items()}
+        else:
+            config["model"]["vocab"] = [[self._hidden(token), score] for token, score in vocab]
+        if config["model"].get("unk_token"):
+            config["model"]["unk_token"] = self._hidden(config["model"]["unk_token"])
+        config |= {"added_tokens": [], "post_processor": None}
+        self.library = Tokenizer.from_str(json.dumps(config))
+        self.any_special = "|".join(map(re.escape, sorted(self.specials, key=len, reverse=True)))
+
+    def _hidden(self, token):
+        return f"\0{token}\0" if token in self.specials else token
+
+    def as_text(self, text):
+        return re.sub(self.any_special, lambda found: AS_TEXT + found[0], text)
+
+    def tokens(self, text):
+        """Each token's id, and the characters that it spans once the AS_TEXT marks are out."""
+        found, start = [], 0
+        for at, piece in enumerate(re.split(f"(?<!{AS_TEXT})({self.any_special})", text)):
+            piece = piece.replace(AS_TEXT, "")
+            if at % 2:
+                found.append((self.specials[piece], start, start + len(piece)))
+            else:
+                encoding = self.library.encode(piece)
+                spans = zip(encoding.ids, encoding.offsets, strict=True)
+                found += [(number, start + first, start + stop) for number, (first, stop) in spans]
+            start += len(piece)
+        return found
+
+    def ids(self, text):
+        return [number for number, _, _ in self.tokens(text)]
+
+    def in_bytes(self, number):
+        return [self.library.token_to_id(byte) for byte in self.library.id_to_token(number)]
+
+
+class Reference:
+    def __init__(self, options, tokenizer_files):
+        self.options = options
+        self.words = {side: Words(path) for side, path in tokenizer_files.items()}
+        self.tokenization = options.get("tokenization", {})
+        self.filters = options.get("filters", {})
+        self.augmentation = options.get("augmentation", {})
+        self.decoder_only = options.get("batching", {}).get("layout") == "decoder_only"
+        self.roles = {"bos": "<bos>", "eos": "<eos>"}
+        if self.tokenization.get("kind") == "char":
+            self.roles = {"bos": "[BOS]", "eos": "[EOS]"}
+        self.roles |= self.tokenization.get("special_roles", {})
+
+    def corpora(self, split):
+        langs = {name: self.options.get(name) for name in ("source_lang", "target_lang")}
+        defaults = dict(self.options.get("corpus_defaults", {}))
+        if split == "predict":
+            defaults.pop("extra_columns", None)
+        return [langs | defaults | corpus for corpus in self.options.get(split) or []]
+
+    def rows(self, split):
+        """What is allowed for each pair that is served, by its corpus's place and its index."""
+        found, seen = {}, set()
+        for at, corpus in enumerate(self.corpora(split)):
+            for index, pair in enumerate(read(corpus)):
+                if split != "train" or self._is_kept(corpus, pair, seen):
+                    found[at, index] = self.row(corpus, pair, split)
+        return found
+
+    def row(self, corpus, pair, split):
+        if split == "train" and self.augmentation and corpus.get("augment", True):
+            changed = self._row(corpus, self._rewritten(pair), split, changed=True)
+            if changed:
+                return changed
+        return self._row(corpus, self._guarded(pair), split)
+
+    # One row
+
+    def _row(self, corpus, pair, split, changed=False):
+        """None if the pair does not fit the filters' limits, or if a change has left it empty."""
+        if changed and not all(pair[side].strip() for side in self._sides(corpus, split)):
+            return None
+        heads, tails = self._frame(corpus, split)
+        allowed = {"source": [[]], "target": [heads["target"]]}
+        for side in self._sides(corpus, split):
+            room = self._limit(side) - len(heads[side]) - len(tails[side])
+            room += side == "target" and not self.decoder_only  # the input lacks the last id
+            forms = self._forms(corpus, pair, side, room, split, changed)
+            if split == "train":
+                forms = [ids for ids in forms if len(ids) <= room]
+            if not forms:
+                return None
+            allowed[side] = [heads[side] + ids + tails[side] for ids in forms]
+        extras = {name: float(pair[name]) for name in corpus.get("extra_columns", [])}
+        factors = {
+            side: self._factors(corpus, pair, side, heads[side], tails[side], len(allowed[side][0]))
+            for side in self._sides(corpus, split)
+            if corpus.get(f"{side}_factors")
+        }
+        return Allowed(allowed["source"], allowed["target"], extras, factors)
+
+    def _forms(self, corpus, pair, side, room, split, changed):
+        """Each sequence of ids that may stand for a side, without its frame."""
+        cuts = self.filters.get("truncate") if split == "train" else False
+        if split != "train" and side == "source":
+            cuts = self.filters.get("truncate_eval_source")
+        ids = self._ids(corpus, pair, side)
+        if len(ids) <= room or not cuts:
+            return [self._ids(corpus, pair, side, split_up=changed)]
+        if not self._is_inside_prompt(corpus):
+            return [] if changed else [ids[:room]]
+        names = [
+            name for name in re.findall(r"\{(\w+)\}", corpus.get("prompt") or "") if name in pair
+        ]
+        shorter, rest = [], dict(pair)
+        for name in [name for name in names if name != "source"] if side == "source" else []:
+            shorter += [
+                rest | {name: rest[name][at:].lstrip()} for at in range(1, len(rest[name]) + 1)
+            ]
+            rest[name] = ""
+        shorter += [rest | {side: rest[side][:at].rstrip()} for at in range(len(rest[side]), 0, -1)]
+        forms = [self._ids(corpus, one, side) for one in shorter if one[side]]
+        longest = max((len(ids) for ids in forms if len(ids) <= room), default=0)
+        return [ids for ids in forms if longest - SLACK <= len(ids) <= room]
+
+    def _ids(self, corpus, pair, side, split_up=False):
+        words = self.words[side]
+        before, after = self._around(corpus, pair, side)
+        own = pair[side].strip() if self.tokenization.get("chat_template") else pair[side]
+        skipped = 0
+        if side == "target" and self.decoder_only and self._is_prompted(corpus):
+            # The answer goes on from the prompt, unless a token would span the join.
+            start, end = self._around(corpus, pair, "source")
+            source = (
+                pair["source"].strip() if self.tokenization.get("chat_template") else pair["source"]
+            )
+            prompt = start + source + end
+            alone = words.tokens(prompt)
+            if words.tokens(prompt + before + own + after)[: len(alone)] == alone:
+                skipped, before = len(alone), prompt + before
+        text = before + own + after
+        first = len(before.rstrip(" ").replace(AS_TEXT, ""))
+        stop = len((before + own).replace(AS_TEXT, ""))
+        ids = []
+        for number, start, end in words.tokens(text)[skipped:]:
+            is_own = first <= start and end <= stop and number not in words.specials.values()
+            # With a rate of 1, each of the text's own tokens falls into its bytes.
+            splits = split_up and is_own and self.augmentation.get("subword_dropout")
+            ids += words.in_bytes(number) if splits else [number]
+        return ids
+
+    def _around(self, corpus, pair, side):
+        """The text before and after a side's own."""
+        if not self._is_prompted(corpus):
+            prefix = self._filled(corpus, self.tokenization.get("source_prefix", ""))
+            return (prefix if side == "source" else ""), ""
+        question = self._filled(corpus, corpus.get("prompt") or "{source}")
+        question = re.sub(
+            r"\{(\w+)\}", lambda field: "\1" if field[1] == "source" else pair[field[1]], question
+        )
+        prompt, answer = question, "\2"
+        if template := self.tokenization.get("chat_template"):
+            prompt = self._chat(template, [question])
+            answer = self._chat(template, [question, "\2"]).removeprefix(prompt)
+        if self.decoder_only and self.tokenization.get("kind") != "char":
+            answer = prompt[len(prompt.rstrip(" ")) :] + answer
+            prompt = prompt.rstrip(" ")
+        return tuple(prompt.split("\1") if side == "source" else answer.split("\2"))
+
+    def _chat(self, template, texts):
+        roles = zip(("user", "assistant"), texts, strict=False)
+        return jinja2.Template(template, trim_blocks=True).render(
+            messages=[{"role": role, "content": text} for role, text in roles],
+            add_generation_prompt=len(texts) == 1,
+            eos_token=self.roles["eos"],
+            **self.tokenization.get("chat_template_kwargs", {}),
+        )
+
+    def _frame(self, corpus, split):
+        specials, options = self.words["source"].specials, self.tokenization
+        bos, eos = specials[self.roles["bos"]], specials[self.roles["eos"]]
+        heads = {"source": [bos] if options.get("add_bos", True) else [], "target": [bos]}
+        tails = {"source": [eos], "target": [eos]}
+        if "decoder_start_id" in options:
+            heads["target"] = [options["decoder_start_id"], bos]
+        if codes := options.get("language_codes"):
+            source, target = (specials[codes[corpus[f"{side}_lang"]]] for side in heads)
+            heads = {"source": [source], "target": [eos, target]}
+        start = corpus.get("prompt") or options.get("source_prefix", "")
+        if options.get("chat_template") or (
+            heads["source"] == [bos] and start.startswith(self.roles["bos"])
+        ):
+            heads["source"] = []
+        if corpus.get("tag"):
+            heads["source"] = [*heads["source"], specials[self._filled(corpus, corpus["tag"])]]
+        suffix = options.get("source_suffix")
+        suffix_ids = self.words["source"].ids(self._filled(corpus, suffix or ""))
+        if not self.decoder_only:
+            tails["source"] = [*suffix_ids, eos]
+        elif not corpus["source_lang"]:
+            heads["target"] = heads["source"]
+        else:
+            heads["target"] = []
+            if suffix is not None or self._is_prompted(corpus):
+                tails["source"] = suffix_ids
+        if options.get("chat_template") or split == "predict":
+            tails["target"] = []
+        return heads, tails
+
+    def _factors(self, corpus, pair, side, head, tail, length):
+        """Each id's labels. A token that starts with the space before a word is that word's."""
+        before, _ = self._around(corpus, pair, side)
+        text, frame = pair[side].replace(AS_TEXT, ""), ["<frame>"] * len(corpus[f"{side}_factors"])
+        ends = [word.end() + len(before) for word in re.finditer(r"\S+", text)]
+        labels = []
+        for _, start, end in self.words[side].tokens(before + pair[side]):
+            word = min(sum(start >= one for one in ends), len(ends) - 1)
+            own = (
+                [pair[name].split()[word] for name in corpus[f"{side}_factors"]] if ends else frame
+            )
+            labels.append(frame if end <= len(before) else own)
+        return [frame] * len(head) + labels[: length - len(head) - len(tail)] + [frame] * len(tail)
+
+    # Filters and augmentation
+
+    def _is_kept(self, corpus, pair, seen):
+        filters, sides = self.filters, self._sides(corpus, "train")
+        if pair is None or not all(pair[side].strip() for side in sides):
+            return False
+        texts = tuple(pair[side] for side in sides)
+        if filters.get("drop_copies") and len(texts) == 2 and texts[0] == texts[1]:
+            return False
+        if self._row(corpus, self._guarded(pair), "train") is None:
+            return False
+        counts = [len(self.words[side].ids(self.words[side].as_text(pair[side]))) for side in sides]
+        if "max_ratio" in filters and max(counts) > filters["max_ratio"] * min(counts):
+            return False
+        if "keep" in filters and not filters["keep"].pairwise(pair):
+            return False
+        scored = [
+            one for split in ("val", "test") for other in self.corpora(split) for one in read(other)
+        ]
+        if filters.get("drop_overlap") and texts in [tuple(map(one.get, sides)) for one in scored]:
+            return False
+        context = [
+            corpus["source_lang"],
+            corpus["target_lang"],
+            corpus.get("tag"),
+            corpus.get("prompt"),
+        ]
+        row = (*texts, *context, *self._around(corpus, pair, "source"))
+        is_repeat = row in seen
+        seen.add(row)
+        return not (filters.get("deduplicate") and is_repeat)
+
+    def _guarded(self, pair):
+        return {name: self.words["source"].as_text(text) for name, text in pair.items()}
+
+    def _rewritten(self, pair):
+        """Every rate is 0 or 1 here. A transform only appends, and only what it appends counts."""
+        options, texts = (
+            self.augmentation,
+            {"source": pair.get("source", ""), "target": pair["target"]},
+        )
+        appended = {"source": "", "target": ""}
+        if transform := options.get("transform"):
+            for side, text in zip(texts, transform(*texts.values(), None), strict=True):
+                kept = texts[side] if text.startswith(texts[side]) else ""
+                texts[side], appended[side] = kept, text[len(kept) :]
+        whole = {side: texts[side] + re.sub("<mask>", "\3", appended[side]) for side in texts}
+        if options.get("drop_end_punctuation") and all(
+            re.search(r"\w.*[.!?]\s*$", one) for one in whole.values() if one
+        ):
+            whole = {side: text.rstrip().rstrip(".!?").rstrip() for side, text in whole.items()}
+        if options.get("upper_case"):
+            whole = {side: text.upper() for side, text in whole.items()}
+        if options.get("lower_case"):
+            whole = {side: text.lower() for side, text in whole.items()}
+        if options.get("title_case"):
+            whole = {
+                side: " ".join(w[:1].title() + w[1:] for w in text.split(" "))
+                for side, text in whole.items()
+            }
+        guarded = self._guarded(pair | whole)
+        return guarded | {side: guarded[side].replace("\3", "<mask>") for side in whole}
+
+    # Small questions
+
+    def _sides(self, corpus, split):
+        if not corpus["source_lang"]:
+            return ["target"]
+        return ["source"] if split == "predict" else ["source", "target"]
+
+    def _limit(self, side):
+        limit = self.filters.get("max_length", 256)
+        return self.filters.get("max_target_length", limit) if side == "target" else limit
+
+    def _is_prompted(self, corpus):
+        return bool(corpus.get("prompt") or self.tokenization.get("chat_template"))
+
+    def _is_inside_prompt(self, corpus):
+        """Whether a side is more than its own text after a literal prefix."""
+        if self.decoder_only:
+            return self._is_prompted(corpus)
+        prompt = self._filled(corpus, corpus.get("prompt") or "{source}")
+        return not prompt.endswith("{source}") or prompt.count("{") > 1
+
+    def _filled(self, corpus, text):
+        for side in ("source", "target"):
+            lang = corpus[f"{side}_lang"] or ""
+            text = text.replace(f"{{{side}_lang}}", lang)
+            text = text.replace(f"{{{side}_language}}", LANGUAGES.get(lang, ""))
+        return text
+
+
+def read(corpus):
+    """Each pair's cells by name, its sides among them. A row of the wrong width gives None."""
+    encoding = corpus.get("encoding", "utf-8")
+    langs = {
+        side: corpus[f"{side}_lang"] for side in ("source", "target") if corpus[f"{side}_lang"]
+    }
+    if not corpus.get("data", "").endswith(".tsv"):
+        files = {
+            side: corpus.get(side) or f"{corpus['data']}.{lang}" for side, lang in langs.items()
+        }
+        lines = [
+            Path(name).read_bytes().decode(encoding).split("\n")[:-1] for name in files.values()
+        ]
+        return [dict(zip(files, texts, strict=True)) for texts in zip(*lines, strict=True)]
+    with Path(corpus["data"]).open(encoding=encoding, newline="") as file:
+        quoting = csv.QUOTE_MINIMAL if corpus.get("quoting") else csv.QUOTE_NONE
+        header, *rows = csv.reader(file, delimiter=corpus.get("delimiter", "\t"), quoting=quoting)
+    if corpus.get("header") is False:
+        header, rows = range(len(header)), [header, *rows]
+    pairs = []
+    for row in rows:
+        cells = dict(zip(header, row, strict=False))
+        sides = {
+            side: cells.get(corpus.get(f"{side}_column", lang)) for side, lang in langs.items()
+        }
+        pairs.append(cells | sides if len(row) == len(header) else None)
+    return pairs
