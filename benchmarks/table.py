@@ -275,8 +275,8 @@ class Table:
         for workers in (2, 0):
             arguments = one | {"loading": {"num_workers": workers}}
             wait = isolated(long_texts.longest_wait, arguments=arguments, steps=700)
-            title = f"`transform`, rank 0 of 8, {workers} workers: longest wait in {wait['steps']} steps of 50 ms"
-            yield title, f"{wait['seconds']:.2f} s", "", ""
+            title = f"`transform`, rank 0 of 8, {workers} workers: longest wait"
+            yield title, f"{wait['seconds']:.2f} s", f"{wait['steps']} steps of 50 ms", ""
 
         pairs, size = texts.pairs_of(self._files(self.some)), self.some_pairs // 100
         parts = [

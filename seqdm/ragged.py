@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+_BLOCK = 32  # values
+_TABLE_WIDTH = 256
 
 
 class Ragged(NamedTuple):
@@ -21,10 +25,22 @@ class Ragged(NamedTuple):
 
     @classmethod
     def gather(cls, values: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> "Ragged":
-        """Copy the stretches of `values` that have these starts and lengths."""
-        places = np.repeat(starts - (lengths.cumsum() - lengths), lengths)
-        places += np.arange(len(places))
-        return cls(values.take(places, axis=0), lengths)
+        """Copy the stretches of `values` that have these starts and lengths.
+
+        Where a stretch passes either end of `values`, its cells hold anything.
+        """
+        if not len(values):
+            return cls(np.zeros((lengths.sum(), *values.shape[1:]), values.dtype), lengths)
+        inside = (
+            len(starts) and starts.min() >= 0 and (starts + lengths).max() + _BLOCK <= len(values)
+        )
+        if inside and values.ndim == 1:
+            return _gather_in_blocks(values, starts, lengths)
+        return cls(values.take(_ranges(starts, lengths), axis=0, mode="clip"), lengths)
+
+    @property
+    def longest(self) -> int:
+        return self.lengths.item(self.lengths.argmax())  # several times quicker than `max`
 
     @property
     def offsets(self) -> np.ndarray:
@@ -77,6 +93,37 @@ def join(parts: Sequence[Ragged]) -> Ragged:
     alike = [Ragged(part.values.astype(dtype, copy=False), part.lengths) for part in parts]
     joined = pc.binary_join_element_wise(*map(_as_binary, alike), pa.scalar(b"", pa.large_binary()))
     return _from_binary(joined, alike[0].values, np.sum([part.lengths for part in parts], axis=0))
+
+
+def columns_before(ends: np.ndarray, width: int) -> np.ndarray:
+    """(rows, width), True in each row before its column in `ends`."""
+    if width > _TABLE_WIDTH:
+        return np.arange(width) < ends[:, None]
+    return _triangle(width).take(ends, axis=0, mode="clip")  # several times quicker than comparing
+
+
+@cache
+def _triangle(width: int) -> np.ndarray:
+    return np.tri(width + 1, width, -1, bool)
+
+
+def _ranges(starts: np.ndarray, counts: np.ndarray, step: int = 1) -> np.ndarray:
+    """For each start, that many numbers from it on, all end to end."""
+    numbers = np.repeat(starts - (counts.cumsum() - counts) * step, counts)
+    return numbers + np.arange(0, len(numbers) * step, step)
+
+
+def _gather_in_blocks(values: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> Ragged:
+    """Copy whole blocks of values, and then leave out what each row's last block has too much.
+
+    From a large memory map this is three times quicker than indexing each value, since the
+    processor can wait for many blocks at once.
+    """
+    size, counts = values.itemsize, -(-lengths // _BLOCK)
+    block_at = np.ndarray((len(values) - _BLOCK + 1,), f"V{_BLOCK * size}", values, 0, (size,))
+    copied = block_at[_ranges(starts, counts, _BLOCK)].view(values.dtype)
+    still_wanted = -_ranges(-lengths, counts, _BLOCK)  # for each block, of its row's values
+    return Ragged(copied[columns_before(still_wanted, _BLOCK).ravel()], lengths)
 
 
 def bytes_and_offsets(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:

@@ -13,6 +13,7 @@ from seqdm.hashing import scramble
 from seqdm.prepared.compiling import room_of
 from seqdm.prepared.corpus import PreparedCorpus
 from seqdm.prepared.stored_rows import StoredRows
+from seqdm.ragged import Ragged, stack
 from seqdm.settings import Settings
 
 CHANGES: list[type[Change]] = [
@@ -22,7 +23,7 @@ CHANGES: list[type[Change]] = [
 
 
 class Changed(NamedTuple):
-    rows: Rows
+    rows: Rows  # with their special ids
     usable: np.ndarray  # (rows,), False where a side has become empty or too long for the filters
 
 
@@ -30,7 +31,7 @@ class Augmenter:
     def __init__(self, corpora: list[PreparedCorpus], settings: Settings) -> None:
         self._corpora = [replace(corpus, selection=None) for corpus in corpora]
         self._options, self._seed = settings.augmentation, settings.seed
-        self._stored = StoredRows(corpora)
+        self._stored = StoredRows(corpora, framed=False)
         self._augmented = np.array([corpus.options.augment for corpus in corpora])
         rooms = [room_of(corpus.frame, settings.filters) for corpus in corpora]
         sides = corpora[0].store.sides
@@ -52,7 +53,19 @@ class Augmenter:
                 some = change.apply(some, keys)
             rows = rows.with_rows(places, some.columns)
         sides = [(rows[side].lengths, room[rows.corpus_ids]) for side, room in self._rooms.items()]
-        return Changed(rows, np.all([(size > 0) & (size <= room) for size, room in sides], axis=0))
+        usable = np.all([(size > 0) & (size <= room) for size, room in sides], axis=0)
+        return Changed(
+            rows.with_columns({name: self._framed(rows, name) for name in rows.columns}), usable
+        )
+
+    def _framed(self, rows: Rows, name: str) -> Ragged:
+        (values, lengths), starts = rows[name], rows[name].starts
+        return stack(
+            [
+                self._corpora[at].frame.around(name, values, starts[run], lengths[run])
+                for at, run in by_corpus(rows)
+            ]
+        )
 
     @cached_property
     def _changes(self) -> list[Change]:

@@ -1,4 +1,4 @@
-"""From BatchSpecs to the fields of Batches: take the rows, frame them, and pad each batch."""
+"""From BatchSpecs to the fields of Batches: take the framed rows, and pad each batch."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -6,41 +6,41 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from seqdm.batches.frames import Frame, Framer
 from seqdm.batches.layout import Layout
 from seqdm.batches.rows import Rows
 from seqdm.planning.dealing import BatchSpec
 from seqdm.ragged import Ragged
 
-# A NumPy call costs more than one batch's rows do, so several batches are taken and framed at once.
-_BATCHES_AT_ONCE = 32
+# A NumPy call costs more than one batch's rows do, so several batches are taken at once.
+_BATCHES_AT_ONCE = 100
 
 
 class RowSource(Protocol):
-    """Rows in memory, or the stores of a split."""
+    """Pairs that are numbered through all of a split's corpora, in its stores or in memory."""
 
-    def take(self, rows: np.ndarray) -> Rows: ...
+    @property
+    def firsts(self) -> np.ndarray:
+        """The number of each corpus's first pair, and then the number of all pairs."""
+
+    def take(self, pairs: np.ndarray) -> Rows:
+        """The rows of these pairs, with their special ids."""
 
 
 class Collator:
     """It holds no plan and nothing for each pair, so workers stay small."""
 
-    def __init__(
-        self, layout: Layout, frames: Sequence[Frame], pad_id: int, extra_names: Sequence[str]
-    ) -> None:
-        self._layout, self._framer = layout, Framer(frames)
-        self._pad_id, self._extra_names = pad_id, extra_names
-        self._mixes_corpora = len(frames) > 1
+    def __init__(self, layout: Layout, pad_id: int, extra_names: Sequence[str]) -> None:
+        self._layout, self._pad_id, self._extra_names = layout, pad_id, extra_names
 
     def collate(self, source: RowSource, specs: Iterable[BatchSpec]) -> Iterator[dict[str, Any]]:
         specs = iter(specs)
         while some := list(islice(specs, _BATCHES_AT_ONCE)):
             sizes = [len(spec.pairs) for spec in some]
-            rows = source.take(np.concatenate([spec.pairs for spec in some]).astype(np.int64))
-            if self._mixes_corpora:  # within a batch, the rows stand corpus by corpus
-                batch_of_row = np.repeat(np.arange(len(some)), sizes)
-                rows = rows.take(np.lexsort((rows.corpus_ids, batch_of_row)))
-            arranged = self._layout.arrange(self._framer.frame(rows))
+            pairs = np.concatenate([spec.pairs for spec in some]).astype(np.int64)
+            if len(source.firsts) > 2:  # within a batch, the rows stand corpus by corpus
+                owners = source.firsts.searchsorted(pairs, "right")
+                pairs = pairs[np.lexsort((owners, np.repeat(np.arange(len(some)), sizes)))]
+            arranged = self._layout.arrange(source.take(pairs))
             yield from map(self._fields, arranged.split(sizes), some)
 
     def _fields(self, rows: Rows, spec: BatchSpec) -> dict[str, Any]:

@@ -7,14 +7,14 @@ import numpy as np
 
 from seqdm.batches.frames import Frame
 from seqdm.batches.layout import Layout
-from seqdm.batches.padding import IGNORE, columns_before, pad
+from seqdm.batches.padding import IGNORE, pad
 from seqdm.batches.rows import Rows
 from seqdm.corpus.options import SplitCorpus
 from seqdm.corpus.prompts import SOURCE
 from seqdm.errors import SeqdmError
 from seqdm.planning.shapes import Bucket, make_buckets
 from seqdm.planning.sorting import Lengths
-from seqdm.ragged import join
+from seqdm.ragged import columns_before, join
 from seqdm.tokenization.options import Tokenization
 from seqdm.tokenization.vocabulary import Vocabulary
 
@@ -63,15 +63,14 @@ class DecoderOnly(Layout):
         return rows.with_columns({"joined": join([rows["source"], rows["target"]])})
 
     def pad(self, rows: Rows, least: Bucket, pad_id: int) -> dict[str, Any]:
-        lengths = rows["joined"].lengths
-        steps = self._width(int(lengths.max()), least[1])
+        steps = self._width(rows["joined"].longest, least[1])
         ids, mask = pad(rows["joined"], steps, pad_id)
         # A column's label is the id after it, so neither padding nor a row's last id has one.
-        ignored = np.ones_like(mask)
+        ignored = np.ones(mask.shape, bool)
         if self.labelled:
             ignored[:, :-1] = mask[:, 1:]
             ignored |= columns_before(self._first_label(rows["source"].lengths), steps)
-        labels = np.empty_like(ids)
+        labels = np.empty(ids.shape, np.int64)
         labels[:, :-1] = ids[:, 1:]
         labels[ignored] = IGNORE
         mask[:, 0] = False  # attention over a row that is all padding would give NaN
@@ -97,7 +96,7 @@ class DecoderOnly(Layout):
         if self.training or (self.one_sided and self.labelled):
             return np.zeros((len(rows), 0), np.int64), np.zeros((len(rows), 0), bool)
         prompts = rows["target" if self.one_sided else "source"]
-        ids, mask = pad(prompts, self._width(int(prompts.lengths.max()), least), pad_id, left=True)
+        ids, mask = pad(prompts, self._width(prompts.longest, least), pad_id, left=True)
         mask[:, -1] = False
         return ids, mask
 

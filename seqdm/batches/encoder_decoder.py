@@ -62,8 +62,8 @@ class EncoderDecoder(Layout):
         return make_buckets(source, target, width, mean)
 
     def pad(self, rows: Rows, least: Bucket, pad_id: int) -> dict[str, Any]:
-        columns = self._width(int(rows["source"].lengths.max()), least[0])
-        longest = int(rows["target"].lengths.max())
+        columns = self._width(rows["source"].longest, least[0])
+        longest = rows["target"].longest
         steps = self._width(longest - 1 if self.labelled else longest, least[1])
         source_ids, source_mask = pad(rows["source"], columns, pad_id)
         target_ids, labels, target_mask = self._decoder_arrays(rows["target"], steps, pad_id)

@@ -1,13 +1,10 @@
 """The special ids around each side's tokens. They are not stored, but added as rows are served."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from seqdm.batches.rows import Rows
-from seqdm.corpus.options import SIDES
-from seqdm.ragged import Ragged, join
+from seqdm.ragged import Ragged
 from seqdm.tokenization.factors import FRAME
 
 
@@ -28,31 +25,24 @@ class Frame:
         count = len(self.heads[side]) + len(self.tails[side])
         return count - 1 if side == "target" and self.shifted else count
 
-
-class Framer:
-    """Puts each row into the frame of its corpus."""
-
-    def __init__(self, frames: Sequence[Frame]) -> None:
-        self._heads = {side: _table([one.heads[side] for one in frames]) for side in SIDES}
-        self._tails = {side: _table([one.tails[side] for one in frames]) for side in SIDES}
-
-    def frame(self, rows: Rows) -> Rows:
-        framed = {}
-        for side in SIDES:
-            head, tail = (ends[side].take(rows.corpus_ids) for ends in (self._heads, self._tails))
-            framed[side] = join([head, rows[side], tail])
-            if factors := rows.columns.get(f"{side}.factors"):
-                before, after = (_frame_labels(ids, factors) for ids in (head, tail))
-                framed[f"{side}.factors"] = join([before, factors, after])
-        return rows.with_columns(framed)
-
-
-def _table(rows: list[list[int]]) -> Ragged:
-    """In the smallest type that holds the ids, so that joining them widens no stored ids."""
-    values, lengths = Ragged.from_lists(rows)
-    return Ragged(values.astype(np.min_scalar_type(values.max(initial=256))), lengths)
+    def around(
+        self, name: str, values: np.ndarray, starts: np.ndarray, lengths: np.ndarray
+    ) -> Ragged:
+        """Copy these stretches of a column's values, each between its side's head and tail."""
+        side = name.removesuffix(".factors")
+        head, tail = self.heads[side], self.tails[side]
+        if name != side:
+            head, tail = [FRAME] * len(head), [FRAME] * len(tail)
+        # Each stretch is copied with some of its neighbours' values, which are then overwritten.
+        rows = Ragged.gather(values, starts - len(head), lengths + len(head) + len(tail))
+        if max([0, *head, *tail]) > np.iinfo(values.dtype).max:
+            rows = Ragged(rows.values.astype(np.uint32), rows.lengths)
+        offsets = rows.offsets
+        for at, token in enumerate(head):
+            rows.values[offsets[:-1] + at] = token
+        for at, token in enumerate(tail):
+            rows.values[offsets[1:] - len(tail) + at] = token
+        return rows
 
 
-def _frame_labels(ids: Ragged, factors: Ragged) -> Ragged:
-    shape = len(ids.values), factors.values.shape[1]
-    return Ragged(np.full(shape, FRAME, factors.values.dtype), ids.lengths)
+NO_FRAME = Frame({"source": [], "target": []}, {"source": [], "target": []})

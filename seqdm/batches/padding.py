@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from seqdm.ragged import Ragged
+from seqdm.ragged import Ragged, columns_before
 
 IGNORE = -100  # the label of a cell that has no loss
 
@@ -20,8 +20,3 @@ def pad(
     padded = np.full(shape, fill, np.int64)
     padded[used] = values.astype(np.int64)
     return padded, np.ascontiguousarray(~used)
-
-
-def columns_before(ends: np.ndarray, width: int) -> np.ndarray:
-    """(rows, width), True in each row before its column in `ends`."""
-    return np.arange(width, dtype=np.int32) < ends.astype(np.int32)[:, None]

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from seqdm.batches.frames import NO_FRAME
 from seqdm.batches.rows import Rows
 from seqdm.corpus.options import SIDES
 from seqdm.prepared.corpus import PreparedCorpus
-from seqdm.ragged import Ragged
 from seqdm.tokenization.factors import factor_keys
 
 
@@ -15,7 +15,8 @@ class StoredRows:
     It holds neither a tokenizer nor a filter's result, so a spawned worker is sent little.
     """
 
-    def __init__(self, corpora: list[PreparedCorpus]) -> None:
+    def __init__(self, corpora: list[PreparedCorpus], *, framed: bool = True) -> None:
+        self._frames = [corpus.frame if framed else NO_FRAME for corpus in corpora]
         self._stores = [corpus.store for corpus in corpora]
         self._rooms = [corpus.room for corpus in corpora]
         vocabulary = corpora[0].template.vocabulary
@@ -26,21 +27,28 @@ class StoredRows:
         if len(self._stores) == 1 or not len(pairs):
             return self._take_from(0, pairs)
         owners = self.firsts.searchsorted(pairs, "right") - 1
-        order = owners.argsort(kind="stable")
-        present, starts = np.unique(owners[order], return_index=True)
-        shares = zip(present.tolist(), np.split(pairs[order], starts[1:]), strict=True)
-        parts = [self._take_from(at, share - self.firsts[at]) for at, share in shares]
-        return Rows.concatenate(parts).take(order.argsort())
+        order = owners.astype(np.min_scalar_type(len(self._stores))).argsort(kind="stable")
+        shares = np.split(pairs[order], np.bincount(owners).cumsum()[:-1])
+        parts = [
+            self._take_from(at, share - self.firsts[at])
+            for at, share in enumerate(shares)
+            if len(share)
+        ]
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order))
+        return Rows.concatenate(parts).take(places)
 
     def _take_from(self, at: int, rows: np.ndarray) -> Rows:
-        store, room, columns = self._stores[at], self._rooms[at], {}
+        store, room, frame, columns = self._stores[at], self._rooms[at], self._frames[at], {}
         for side in SIDES:
             starts, lengths = store.spans(side, rows)
             if side in room:
                 lengths = np.minimum(lengths, room[side])
-            columns[side] = Ragged.gather(store.values(f"{side}.ids"), starts, lengths)
+            columns[side] = frame.around(side, store.values(f"{side}.ids"), starts, lengths)
             if count := self._factor_counts[side]:
                 labels = store.values(f"{side}.factors").reshape(-1, count)
-                columns[f"{side}.factors"] = Ragged.gather(labels, starts, lengths)
+                columns[f"{side}.factors"] = frame.around(
+                    f"{side}.factors", labels, starts, lengths
+                )
         extras = store.extras[rows] if "extras" in store else np.zeros((len(rows), 0))
         return Rows(columns, np.full(len(rows), at), store.numbers(rows), extras)

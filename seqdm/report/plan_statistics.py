@@ -25,7 +25,9 @@ def plan_statistics(planner: Planner, world_size: int, windows: Iterable[Window]
 
     def updates() -> Iterator[tuple[Lengths, list[list[BatchSpec]]]]:
         for window in windows:
-            by_corpus.append(_labels_by_corpus(window.plan, window.lengths.labels, window.firsts))
+            by_corpus.append(
+                _labels_by_corpus(window.plan, window.lengths.labels, window.rows.firsts[:-1])
+            )
             served_plain.append(window.served_plain)
             dealer = Dealer(window.plan, world_size, accumulation)
             yield from ((window.lengths, dealer.update(at)) for at in window.plan.updates)

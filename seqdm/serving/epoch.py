@@ -32,6 +32,15 @@ Changer = Callable[[Iterable[ChangeTask]], Generator[Changed, None, None]]
 
 
 @dataclass(frozen=True)
+class RowsInMemory:
+    rows: Rows
+    firsts: np.ndarray
+
+    def take(self, pairs: np.ndarray) -> Rows:
+        return self.rows.take(pairs)
+
+
+@dataclass(frozen=True)
 class Window:
     """Its plan numbers the pairs as `rows` and `lengths` do."""
 
@@ -39,7 +48,6 @@ class Window:
     plan: Plan
     rows: RowSource
     lengths: Lengths
-    firsts: np.ndarray  # the number of each corpus's first pair
     served_plain: int = 0  # pairs whose changed form did not fit
     too_wide: int = 0  # those of them that would have fitted on a larger device
 
@@ -57,9 +65,7 @@ class Epochs:
     def window(self, epoch: int, number: int, changer: Changer | None = None) -> Window:
         split, planner, augmenter = self.split, self.planner, self.split.augmenter
         if augmenter is None:
-            return Window(
-                0, planner.plan(epoch), split.stored, split.lengths, split.stored.firsts[:-1]
-            )
+            return Window(0, planner.plan(epoch), split.stored, split.lengths)
         if (shared_out := self._shared_out.get(epoch)) is None:
             self._shared_out = {epoch: (shared_out := planner.share_out(epoch))}
         allotment = shared_out.allotment(number)
@@ -92,12 +98,12 @@ class Epochs:
             plan = replace(plan, labels=labels)
         unchanged = np.flatnonzero(~(chosen & fits_here))
         stored = split.stored.take(allotment.pairs[unchanged].astype(np.int64))
+        rows = changed.rows.with_rows(unchanged, stored.columns)
         return Window(
             first_update=allotment.updates.start,
             plan=plan,
-            rows=changed.rows.with_rows(unchanged, stored.columns),
+            rows=RowsInMemory(rows, np.searchsorted(allotment.pairs, split.stored.firsts)),
             lengths=lengths,
-            firsts=np.searchsorted(allotment.pairs, split.stored.firsts[:-1]),
             served_plain=len(unchanged),
             too_wide=int(too_wide.sum()),
         )

@@ -33,7 +33,7 @@ def collate(data: PreparedData, inputs: Any, options: dict[str, Any]) -> Batch:
     _warn_of_guessed_language(data, corpus, options)
     prepared = data.in_memory(_as_chunk(inputs, corpus), corpus)
     layout, count = layout_of(data.settings.batching, corpus), len(prepared)
-    collator = Collator(layout, [prepared.frame], data.vocabulary.pad_id, [])
+    collator = Collator(layout, data.vocabulary.pad_id, [])
     [fields] = collator.collate(
         StoredRows([prepared]), [BatchSpec(np.arange(count), count, 0, 0, 0.0)]
     )

@@ -49,8 +49,8 @@ class PlannedSplit:
         self.corpora, self.settings, self.vocabulary = corpora, data.settings, data.vocabulary
         self.name, self.held_out_seed = corpora[0].options.split, data.held_out_seed
         self.layout = layout_of(self.settings.batching, corpora[0].options)
-        frames, extras = [one.frame for one in corpora], list(corpora[0].options.extras.values())
-        self.collator = Collator(self.layout, frames, self.vocabulary.pad_id, extras)
+        extras = list(corpora[0].options.extras.values())
+        self.collator = Collator(self.layout, self.vocabulary.pad_id, extras)
         self.stored = StoredRows(corpora)
         # Each corpus's first pair number, and then the total.
         self.firsts: list[int] = self.stored.firsts.tolist()
@@ -91,11 +91,9 @@ class PlannedSplit:
         return Lengths(**{"labels": arrays["target"]} | arrays)
 
     def lengths_of_rows(self, rows: Rows) -> Lengths:
-        """What each of these rows takes in a batch, once it is framed."""
-        extra = {side: np.array([one.frame.extra(side) for one in self.corpora]) for side in SIDES}
-        return self.layout.extents(
-            *(rows[side].lengths + extra[side][rows.corpus_ids] for side in SIDES)
-        )
+        """What each of these framed rows takes in a batch."""
+        source, target = (rows[side].lengths for side in SIDES)
+        return self.layout.extents(source, target - 1 if self.corpora[0].frame.shifted else target)
 
     @cached_property
     def sizes(self) -> list[CorpusSize]:

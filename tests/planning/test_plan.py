@@ -14,7 +14,7 @@ from seqdm.planning.recipe import Recipe
 from seqdm.planning.shapes import Shapes, make_buckets, round_up
 from seqdm.planning.sorting import Lengths
 from seqdm.report.plan_statistics import plan_statistics
-from seqdm.serving.epoch import Window
+from seqdm.serving.epoch import RowsInMemory, Window
 
 
 def random_lengths(count, seed=0, longest=40):
@@ -41,7 +41,10 @@ def updates_of(planner, ranks, epoch=0):
 
 
 def statistics(planner, ranks):
-    return plan_statistics(planner, ranks, [Window(0, planner.plan(0), None, planner.lengths, [0])])
+    one_corpus = RowsInMemory(None, np.array([0, len(planner.lengths.target)]))
+    return plan_statistics(
+        planner, ranks, [Window(0, planner.plan(0), one_corpus, planner.lengths)]
+    )
 
 
 def pairs_in(update):

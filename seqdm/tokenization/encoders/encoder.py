@@ -15,8 +15,6 @@ from seqdm.errors import log
 from seqdm.ragged import Ragged, bytes_and_offsets, stack
 
 HIDDEN_START = "\uf8f0"
-# The library is given so many bytes at a time, since its lists of Python ints are large.
-_LIST_BYTES = 1 << 19
 # A shortcut's spot check takes this share of the bytes, within these bounds.
 _CHECKED_SHARE, _CHECKED_BYTES = 1 / 32, (2_000, 20_000)
 # Below this, setting a shortcut up costs more than it saves.
@@ -34,6 +32,9 @@ class Shortcut(Protocol):
 
 class Encoder(ABC):
     """Encodes text as text: a literal `<eos>` in it never becomes the control id."""
+
+    # The library is given so many bytes at a time, since its lists of Python ints are large.
+    bytes_at_once = 1 << 19
 
     def __init__(self, stored: str) -> None:
         """`stored` is the tokenizer as a Vocabulary holds it."""
@@ -120,7 +121,7 @@ class Encoder(ABC):
 
     def encode_plainly(self, texts: pa.Array) -> Ragged:
         """The same ids, from the tokenizer's own library alone."""
-        step = max(1, _LIST_BYTES * len(texts) // max(texts.nbytes, 1))
+        step = max(1, self.bytes_at_once * len(texts) // max(texts.nbytes, 1))
         pieces = (texts[start : start + step] for start in range(0, len(texts) or 1, step))
         return stack([Ragged.from_lists(self.encode_list(piece.to_pylist())) for piece in pieces])
 
