@@ -13,7 +13,6 @@ import torch
 from lightning.pytorch import LightningModule, Trainer, seed_everything
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 from torchmetrics import MeanMetric
 
 from seqdm import (
@@ -52,24 +51,19 @@ class Translator(LightningModule):
         )
         self.mean_loss = MeanMetric()
 
-    def summed_loss(self, batch: Batch, smoothing: float = 0.0) -> Tensor:
-        states, labels = self.net(batch).flatten(0, 1), batch.labels.flatten()
-        # In pieces on a CPU, where a whole batch's logits overflow the cache and slow the step.
-        size = 256 if self.device.type == "cpu" else len(labels)
-        losses = [
-            cross_entropy(self.net.logits(some), wanted, reduction="sum", label_smoothing=smoothing)
-            for some, wanted in zip(states.split(size), labels.split(size), strict=True)
-        ]
-        return torch.stack(losses).sum()
+    def forward(self, batch: Batch) -> Tensor:
+        return self.net.logits(self.net(batch))
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        loss = self.summed_loss(batch, self.label_smoothing)
-        self.log("train_loss", loss / max(batch.num_labels, 1), prog_bar=True)
-        return loss * batch.loss_scale
+        loss = batch.loss(self(batch), self.label_smoothing)
+        summed = loss / batch.loss_scale
+        self.log("train_loss", summed / max(batch.num_labels, 1), prog_bar=True)
+        return loss
 
     def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         # Weighted by labels, so that the mean is over tokens however the batches fall.
-        self.mean_loss.update(self.summed_loss(batch) / max(batch.num_labels, 1), batch.num_labels)
+        summed = batch.row_losses(self(batch)).sum()
+        self.mean_loss.update(summed / max(batch.num_labels, 1), batch.num_labels)
         return self.predict_step(batch, batch_idx)  # the Evaluator callback scores these
 
     test_step = validation_step

@@ -123,7 +123,7 @@ class TranslationDataModule(LightningDataModule):
         self._failure: SeqdmError | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_driver": None}
+        return vars(self) | {"_driver": None, "trainer": None}
 
     def __str__(self) -> str:
         # Lightning's own would prepare every split, and then fail on the loaders.
@@ -160,6 +160,7 @@ class TranslationDataModule(LightningDataModule):
             accumulation: A rank's batches in an update, where `tokens_per_update` does not set it.
         """
         check_names("loader(split)", [split], SPLITS)
+        self._factory.refresh()
         loaders = self._factory.agreed_loaders(split, Place.find(rank, world_size), accumulation)
         if isinstance(loaders, Loader) and split == "train" and loaders.place.rank == 0:
             announce(loaders)
@@ -169,7 +170,7 @@ class TranslationDataModule(LightningDataModule):
 
     @property
     def _vocabulary(self) -> Vocabulary:
-        return self._factory.data.vocabulary
+        return self._factory.keep_vocabulary()
 
     @property
     def vocab_size(self) -> int:
@@ -237,14 +238,17 @@ class TranslationDataModule(LightningDataModule):
             framing: `source_lang`, `target_lang`, `tag` or `prompt`, where the module's corpora
                 do not agree on it.
         """
+        self._factory.keep_vocabulary()
         return outside_splits.collate(self._factory.data, texts, framing)
 
     def save_tokenizer(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder that AutoTokenizer and Tokenization(pretrained=...) both load."""
+        self._factory.keep_vocabulary()
         outside_splits.save_tokenizer(self._factory.data, Path(folder))
 
     def report(self, world_size: int = 1, *, accumulation: int = 1) -> Report:
         """Statistics, drops and the plan, as a JSON-ready dict that prints as tables."""
+        self._factory.refresh()
         return build_report(self._factory, world_size, accumulation)
 
     # Lightning's hooks
@@ -258,6 +262,7 @@ class TranslationDataModule(LightningDataModule):
     def setup(self, stage: str | None = None) -> None:
         if stage is not None:
             check_names("setup(stage)", [stage], _SPLIT_OF_STAGE)
+        self._factory.refresh()
         if trainer := self._running_trainer():
             failure, self._failure = self._failure, None
             place_of(trainer).fail_together(failure)
@@ -266,22 +271,24 @@ class TranslationDataModule(LightningDataModule):
             self._factory.loaders(_SPLIT_OF_STAGE[stage or "fit"], Place())
 
     def train_dataloader(self) -> Loader | TrainerLoader:
-        trainer = self._running_trainer()
+        trainer = self._trainer_asking()
         if trainer and is_fitting(trainer) and self._driver and self._driver.trainer is trainer:
+            if trainer.reload_dataloaders_every_n_epochs:  # type: ignore[attr-defined]
+                self._factory.check_unchanged(place_of(trainer))
             return TrainerLoader(self._driver)
         return self._factory.train_loader(place_of(trainer))
 
     def val_dataloader(self) -> Loaders:
-        trainer = self._running_trainer()
+        trainer = self._trainer_asking()
         if trainer and is_fitting(trainer) and not self._factory.settings.has("val"):
             return {}
         return self._factory.loaders("val", place_of(trainer))
 
     def test_dataloader(self) -> Loaders:
-        return self._factory.loaders("test", place_of(self._running_trainer()))
+        return self._factory.loaders("test", place_of(self._trainer_asking()))
 
     def predict_dataloader(self) -> Loaders:
-        return self._factory.loaders("predict", place_of(self._running_trainer()))
+        return self._factory.loaders("predict", place_of(self._trainer_asking()))
 
     def teardown(self, stage: str | None = None) -> None:
         self._factory.close()
@@ -297,6 +304,13 @@ class TranslationDataModule(LightningDataModule):
         # A fit's checkpoint must match the module, which the Driver checks.
         if not (trainer and is_fitting(trainer)):
             self._factory.inherit(read_module_state(state_dict))
+
+    def _trainer_asking(self) -> Trainer | None:
+        """The Trainer that asks for a loader, if any. Without one, look at the text afresh."""
+        trainer = self._running_trainer()
+        if trainer is None:
+            self._factory.refresh()
+        return trainer
 
     def _running_trainer(self) -> Trainer | None:
         return self.trainer if self.trainer is not None and is_running(self.trainer) else None

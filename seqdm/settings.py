@@ -1,7 +1,7 @@
 """A DataModule's arguments, checked against each other."""
 
 from collections import Counter
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
@@ -26,9 +26,11 @@ GROUPS: dict[str, Any] = {
 _SPLITS_OF_FIELD = {
     "weight": ["train"],
     "bad_rows": ["train"],
+    "augment": ["train"],
     "references": ["val", "test"],
     "extra_columns": ["train", "val", "test"],
 }
+_NO_AUGMENTATION = Augmentation()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,8 +79,17 @@ class Settings:
 
     @property
     def augments(self) -> bool:
-        wanted = any(corpus.augment for corpus in self.corpora("train"))
-        return wanted and bool(changed_fields(self.augmentation))
+        return any(options.is_on for options in self.augmentations)
+
+    @property
+    def augmentations(self) -> list[Augmentation]:
+        """Each training corpus's augmentation."""
+        return list(map(self.augmentation_of, self.corpora("train")))
+
+    def augmentation_of(self, corpus: Corpus) -> Augmentation:
+        if isinstance(corpus.augment, Augmentation):
+            return corpus.augment
+        return self.augmentation if corpus.augment else _NO_AUGMENTATION
 
     @property
     def _weighted(self) -> bool:
@@ -103,6 +114,7 @@ class Settings:
         given = (self.corpus_defaults or {}).items()
         defaults = {name: one for name, one in given if split in _SPLITS_OF_FIELD.get(name, SPLITS)}
         corpora, seen = [], Counter[str]()
+        given_names = {listed.name for listed in getattr(self, split)}
         for listed in getattr(self, split):
             corpus = Corpus(**defaults | listed.own_values(defaults))
             source = corpus.source_lang or self.source_lang
@@ -113,7 +125,10 @@ class Settings:
             seen[name] += 1
             if seen[name] > 1 and corpus.name:
                 raise SeqdmError(f"Two {split} corpora are named {name!r}. Rename one.")
-            name += f"-{seen[name]}" if seen[name] > 1 else ""
+            if seen[name] > 1:
+                while f"{name}-{seen[name]}" in given_names:
+                    seen[name] += 1
+                name = f"{name}-{seen[name]}"
             place: dict[str, Any] = {
                 "split": split,
                 "name": name,
@@ -138,10 +153,7 @@ class Settings:
                 values[split] = [
                     corpus.own_values(self.corpus_defaults or {}) for corpus in corpora
                 ]
-        return {
-            name: _plain_fields(value) if is_dataclass(value) else value
-            for name, value in values.items()
-        }
+        return _as_plain(values)
 
     def _check_defaults(self) -> None:
         defaults = self.corpus_defaults or {}
@@ -155,6 +167,11 @@ class Settings:
                 raise SeqdmError(
                     f"The {corpus.split} split serves every pair once. Remove `weight` and "
                     f"`bad_rows` from its corpus {corpus.name}."
+                )
+            if isinstance(corpus.augment, Augmentation):
+                raise SeqdmError(
+                    f"Only training is augmented. Remove `augment` from the {corpus.split} corpus "
+                    f"{corpus.name}."
                 )
 
     def _check_layout(self, corpora: list[SplitCorpus]) -> None:
@@ -202,6 +219,12 @@ class Settings:
             )
 
 
-def _plain_fields(group: Any) -> dict[str, Any]:
-    changed = changed_fields(group).items()
-    return {name: import_path(value) if callable(value) else value for name, value in changed}
+def _as_plain(value: Any) -> Any:
+    """Option groups become dicts of their changed fields, and functions their import paths."""
+    if isinstance(value, tuple(GROUPS.values())):
+        value = changed_fields(value)
+    if isinstance(value, dict):
+        return {name: _as_plain(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_as_plain, value))
+    return import_path(value) if callable(value) else value

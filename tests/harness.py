@@ -49,7 +49,7 @@ class Model(LightningModule):
         return torch.nn.functional.cross_entropy(logits, labels, reduction="sum")
 
     def training_step(self, batch, batch_idx):
-        return self.summed_loss(batch) * batch.loss_scale
+        return batch.loss(self(batch))
 
     def validation_step(self, batch, batch_idx, dataloader_idx=0):
         self.sums += torch.tensor([self.summed_loss(batch), batch.num_labels], dtype=torch.float64)

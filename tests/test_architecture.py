@@ -2,6 +2,9 @@
 
 import ast
 import re
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
 
 import pytest
 
@@ -78,6 +81,17 @@ def test_no_object_calls_anothers_private_method():
                 path,
                 node.lineno,
             )
+
+
+def test_every_imported_package_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    listed = project["dependencies"] + project["optional-dependencies"]["language"]
+    declared = {re.match(r"[\w-]+", line)[0] for line in listed}
+    imported = {node.module for _, _, node in nodes(ast.ImportFrom)}
+    imported |= {name.name for _, _, node in nodes(ast.Import) for name in node.names}
+    owners = packages_distributions()
+    for name in {name.partition(".")[0] for name in imported} - {"seqdm", *sys.stdlib_module_names}:
+        assert declared & {owner.lower().replace("_", "-") for owner in owners[name]}, name
 
 
 @pytest.mark.parametrize(

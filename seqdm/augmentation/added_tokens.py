@@ -37,7 +37,7 @@ def added_by_transform(
 
 
 def _added(before: Pair, after: Pair, encoders: list[Encoder]) -> AddedTokens:
-    """As many of a token as the corpus had stay text: those whose surroundings are most alike."""
+    """Find the tokens that were added. Those from before, told by their surroundings, stay text."""
     patterns = [encoder.special_pattern for encoder in encoders]
     old = [found for at, text in enumerate(before) for found in patterns[at].finditer(text)]
     new = [(at, found) for at, text in enumerate(after) for found in patterns[at].finditer(text)]
@@ -65,15 +65,13 @@ def _likeness(token: re.Match[str], others: list[re.Match[str]]) -> int:
 
 def _set_aside(text: str, starts: set[int], encoder: Encoder) -> tuple[str, list[str]]:
     """Put placeholders for the tokens at these places, and list them as control tokens."""
-    tokens = []
-
-    def replace(found: re.Match[str]) -> str:
-        if found.start() not in starts and found[0] != _PLACEHOLDER:
-            return found[0]
-        tokens.append(encoder.with_control_tokens(found[0]))
-        return _PLACEHOLDER
-
-    return re.sub(f"{encoder.special_pattern.pattern}|{_PLACEHOLDER}", replace, text), tokens
+    pieces, tokens, end = [], [], 0
+    for found in re.finditer(f"{encoder.special_pattern.pattern}|{_PLACEHOLDER}", text):
+        if found.start() in starts or found[0] == _PLACEHOLDER:
+            pieces.append(text[end : found.start()])
+            tokens.append(encoder.with_control_tokens(found[0]))
+            end = found.end()
+    return _PLACEHOLDER.join([*pieces, text[end:]]), tokens
 
 
 def _filled(text: str, tokens: list[str]) -> str:

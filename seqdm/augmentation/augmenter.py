@@ -30,9 +30,12 @@ class Changed(NamedTuple):
 class Augmenter:
     def __init__(self, corpora: list[PreparedCorpus], settings: Settings) -> None:
         self._corpora = [replace(corpus, selection=None) for corpus in corpora]
-        self._options, self._seed = settings.augmentation, settings.seed
+        self._seed = settings.seed
         self._stored = StoredRows(corpora, framed=False)
-        self._augmented = np.array([corpus.options.augment for corpus in corpora])
+        own = [settings.augmentation_of(corpus.options) for corpus in corpora]
+        # The distinct augmentations, and for each corpus the place of its own among them.
+        self._options = [options for at, options in enumerate(own) if own.index(options) == at]
+        self._option_of_corpus = np.array(list(map(self._options.index, own)))
         rooms = [room_of(corpus.frame, settings.filters) for corpus in corpora]
         sides = corpora[0].store.sides
         self._rooms = {side: np.array([room[side] for room in rooms]) for side in sides}
@@ -46,12 +49,14 @@ class Augmenter:
     def change(self, pairs: np.ndarray, epoch: int) -> Changed:
         """The pairs as that epoch has them. They are numbered through all corpora, and sorted."""
         rows = self._stored.take(pairs)
-        if len(places := np.flatnonzero(self._augmented[rows.corpus_ids])):
-            some = rows.take(places)
-            keys = self._keys(some, epoch)
-            for change in self._changes:
-                some = change.apply(some, keys)
-            rows = rows.with_rows(places, some.columns)
+        for at, changes in enumerate(self._changes):
+            places = np.flatnonzero(self._option_of_corpus[rows.corpus_ids] == at)
+            if changes and len(places):
+                some = rows.take(places)
+                keys = self._keys(some, epoch)
+                for change in changes:
+                    some = change.apply(some, keys)
+                rows = rows.with_rows(places, some.columns)
         sides = [(rows[side].lengths, room[rows.corpus_ids]) for side, room in self._rooms.items()]
         usable = np.all([(size > 0) & (size <= room) for size, room in sides], axis=0)
         return Changed(
@@ -68,9 +73,12 @@ class Augmenter:
         )
 
     @cached_property
-    def _changes(self) -> list[Change]:
-        changes = (kind(self._options, self._corpora) for kind in CHANGES)
-        return [change for change in changes if change.is_on]
+    def _changes(self) -> list[list[Change]]:
+        """For each of the distinct augmentations, the changes that it turns on."""
+        return [
+            [change for kind in CHANGES if (change := kind(options, self._corpora)).is_on]
+            for options in self._options
+        ]
 
     def _keys(self, rows: Rows, epoch: int) -> np.ndarray:
         of_pairs = np.concatenate([scramble(rows.indices[run], at) for at, run in by_corpus(rows)])

@@ -31,9 +31,8 @@ class SubwordDropout(Change):
             before, after = np.empty((2, len(rows)), np.int64)
             for at, run in by_corpus(rows):
                 corpus = self.corpora[at]
-                columns = corpus.store.text_columns(
-                    corpus.options.prompt_columns, rows.indices[run]
-                )
+                kept = [key for key in corpus.template.keys_around if f"{key}.text" in corpus.store]
+                columns = corpus.store.text_columns(kept, rows.indices[run])
                 before[run], after[run] = corpus.template.margins(side, columns)
             draws = scramble(keys, _PURPOSES[side])
             split[side] = splitter.apply(rows[side], draws, before, rows[side].lengths - after)
@@ -91,7 +90,7 @@ class Splitter:
         """Split each of these tokens, and then its parts by chance. Each token gives a row."""
         owners, chosen, count = np.arange(len(ids)), np.ones(len(ids), bool), len(ids)
         while chosen.any():
-            wholes, repeats = ids[chosen], chosen + 1
+            wholes, repeats = ids[chosen], np.where(chosen, 2, 1)
             left = np.flatnonzero(chosen) + np.arange(len(wholes))
             ids, draws, owners = (np.repeat(values, repeats) for values in (ids, draws, owners))
             chosen = np.zeros(len(ids), bool)

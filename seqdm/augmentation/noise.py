@@ -1,6 +1,5 @@
 """Casing, punctuation and typos. Each draw is a hash of the pair's key, so no order matters."""
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -8,20 +7,17 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from seqdm.augmentation import casing, verbatim
 from seqdm.augmentation.change import CASING, PUNCTUATION, TYPO, TYPO_PLACE
 from seqdm.augmentation.options import Augmentation
+from seqdm.augmentation.punctuation import without_end
 from seqdm.corpus.chunk import Chunk
-from seqdm.corpus.options import SIDES
+from seqdm.corpus.languages import code_of
+from seqdm.corpus.options import SIDES, SplitCorpus
 from seqdm.corpus.text import Text
 from seqdm.hashing import scramble
 
-_WORD_START = re.compile(r"(?<!\S)\w")
-_END_PUNCTUATION = ".!?…。！？।؟۔"  # noqa: RUF001
-_CASINGS: list[Callable[[str], str]] = [
-    str.upper,
-    str.lower,
-    partial(_WORD_START.sub, lambda found: found[0].title()),
-]
+_CASINGS = [casing.upper, casing.lower, casing.title]
 
 
 def chances(keys: np.ndarray, purpose: int) -> np.ndarray:
@@ -30,28 +26,42 @@ def chances(keys: np.ndarray, purpose: int) -> np.ndarray:
 
 
 class Noise:
-    """The noise that is drawn for some pairs, given their keys."""
+    """The noise that is drawn for some pairs of one corpus, given their keys."""
 
-    def __init__(self, options: Augmentation, keys: np.ndarray) -> None:
+    def __init__(self, options: Augmentation, keys: np.ndarray, corpus: SplitCorpus) -> None:
         self._casing = np.searchsorted(np.cumsum(options.casing), chances(keys, CASING), "right")
         self._unended = chances(keys, PUNCTUATION) < options.drop_end_punctuation
         self._mistyped = chances(keys, TYPO) < options.typos
         self._places = scramble(keys, TYPO_PLACE)
+        self._languages = [code_of(lang) or "" for lang in (corpus.source_lang, corpus.target_lang)]
 
     def touched(self) -> np.ndarray:
         return (self._casing < len(_CASINGS)) | self._unended | self._mistyped
 
     def apply(self, at: int, source: str, target: str) -> tuple[str, str]:
+        """Change pair number `at`. One-sided text has an empty source."""
+        (source, in_source), (target, in_target) = map(verbatim.set_aside, (source, target))
         if self._unended[at]:
-            ends = [text.rstrip().rstrip(_END_PUNCTUATION).rstrip() for text in (source, target)]
-            sides = zip((source, target), ends, strict=True)
-            if all(end and end != text.rstrip() for text, end in sides if text):
-                source, target = ends
+            source, target = self._without_ends(source, target)
         if self._mistyped[at]:
             source = with_typo(source, int(self._places[at]))
-        if (casing := self._casing[at]) < len(_CASINGS):
-            source, target = _CASINGS[casing](source), _CASINGS[casing](target)
-        return source, target
+        if self._casing[at] < len(_CASINGS):
+            source, target = self._cased(source, target, _CASINGS[self._casing[at]])
+        return verbatim.put_back(source, in_source), verbatim.put_back(target, in_target)
+
+    def _without_ends(self, source: str, target: str) -> tuple[str, str]:
+        """Both sides lose their marks, if those are of the same kind."""
+        first, second = map(without_end, (source, target), self._languages)
+        agree = first.kinds == second.kinds or not source
+        return (first.text, second.text) if agree else (source, target)
+
+    def _cased(self, source: str, target: str, case: Callable[[str, str], str]) -> tuple[str, str]:
+        """A target changes only with its source, which is all that could tell a model to."""
+        new_source, new_target = (
+            case(text, language) if casing.has_case(text) else text
+            for text, language in zip((source, target), self._languages, strict=True)
+        )
+        return (source, target) if source and new_source == source else (new_source, new_target)
 
 
 def with_typo(text: str, draw: int) -> str:
@@ -73,22 +83,28 @@ def with_typo(text: str, draw: int) -> str:
 
 def with_cased_copies(text: Text, options: Augmentation) -> Text:
     """The text with cased copies of some pairs, so that a tokenizer learns what it will meet."""
-    casing = Augmentation(
-        upper_case=options.upper_case, lower_case=options.lower_case, title_case=options.title_case
-    )
+    only_casing = replace(options, drop_end_punctuation=0.0, typos=0.0)
 
     def read(chunks: Callable[[], Iterator[Chunk]]) -> Iterator[Chunk]:
         for chunk in chunks():
-            noise = Noise(casing, chunk.lines)
+            noise = Noise(only_casing, chunk.lines, text.corpus)
             rows = np.flatnonzero(noise.touched())
+            plain = {
+                side: chunk.columns[side].cast(pa.large_string()).fill_null("")
+                for side in text.corpus.langs
+            }
+            sources, targets = (
+                plain[side].take(rows).to_pylist() if side in plain else [""] * len(rows)
+                for side in SIDES
+            )
+            pairs = list(map(noise.apply, rows.tolist(), sources, targets))
+            cased = Chunk.of_texts(
+                {side: [pair[SIDES.index(side)] for pair in pairs] for side in plain}
+            )
+            both = Chunk.concatenate(
+                [Chunk(plain, chunk.lines), Chunk(cased.columns, chunk.lines[rows])]
+            )
             # Each copy follows its pair, so that the result does not depend on the chunks.
-            order = np.argsort(np.concatenate([np.arange(len(chunk)), rows]), kind="stable")
-            columns = {}
-            for side in chunk.columns.keys() & set(SIDES):
-                plain = chunk.columns[side].cast(pa.large_string()).fill_null("")
-                some = zip(rows.tolist(), plain.take(rows).to_pylist(), strict=True)
-                cased = pa.array([noise.apply(at, "", one)[1] for at, one in some], plain.type)
-                columns[side] = pa.concat_arrays([plain, cased]).take(order)
-            yield Chunk(columns, np.concatenate([chunk.lines, chunk.lines[rows]])[order])
+            yield both.take(np.argsort(np.append(np.arange(len(chunk)), rows), kind="stable"))
 
     return replace(text, readers=[partial(read, reader) for reader in text.readers])

@@ -41,9 +41,15 @@ class Augmentation:
             )
 
     @property
+    def is_on(self) -> bool:
+        return bool(changed_fields(self))
+
+    @property
     def casing(self) -> list[float]:
         return [float(self.upper_case), float(self.lower_case), float(self.title_case)]
 
     @property
     def changes_text(self) -> bool:
-        return bool(changed_fields(self).keys() - {"subword_dropout"})
+        """Whether anything starts from the raw text, which the cache must then keep."""
+        noise = any([*self.casing, self.drop_end_punctuation, self.typos])
+        return noise or self.transform is not None

@@ -29,12 +29,12 @@ class Rewriting(Change):
         return self.options.changes_text
 
     def apply(self, rows: Rows, keys: np.ndarray) -> Rows:
-        touched = Noise(self.options, keys).touched() | (self.options.transform is not None)
         # Corpora that are worded alike are encoded together, since each call has a fixed cost.
         groups: dict[Any, list[tuple[np.ndarray, Template, Columns]]] = defaultdict(list)
         for at, run in by_corpus(rows):
-            corpus, places = self.corpora[at], np.flatnonzero(touched[run]) + run.start
-            if len(places):
+            corpus = self.corpora[at]
+            noisy = Noise(self.options, keys[run], corpus.options).touched()
+            if len(places := np.flatnonzero(noisy | (self._transform is not None)) + run.start):
                 texts = self._texts(corpus, rows.indices[places], keys[places])
                 groups[corpus.template.wording].append((places, corpus.template, texts))
         if not groups:
@@ -55,7 +55,7 @@ class Rewriting(Change):
 
     def _texts(self, corpus: PreparedCorpus, rows: np.ndarray, keys: np.ndarray) -> Columns:
         """The changed sides of these rows, and the columns of their prompt."""
-        store, noise = corpus.store, Noise(self.options, keys)
+        store, noise = corpus.store, Noise(self.options, keys, corpus.options)
         sources = store.texts("source", rows) if "source" in store.sides else [""] * len(rows)
         pairs, added = list(zip(sources, store.texts("target", rows), strict=True)), {}
         if self._transform:

@@ -65,6 +65,19 @@ class Batch:
         steps = self.target_ids.size(1)
         return torch.ones(steps, steps, dtype=torch.bool, device=self.target_ids.device).triu(1)
 
+    def loss(self, logits: Tensor, label_smoothing: float = 0.0) -> Tensor:
+        """What a training step returns: the summed cross-entropy times `loss_scale`.
+
+        Args:
+            logits: (B, T, vocabulary), the model's scores for each of `labels`.
+            label_smoothing: As in `torch.nn.functional.cross_entropy`.
+        """
+        return self._cell_losses(logits, label_smoothing).sum() * self.loss_scale
+
+    def row_losses(self, logits: Tensor) -> Tensor:
+        """(B,), each row's summed cross-entropy, unscaled. A filler row's is 0."""
+        return self._cell_losses(logits, 0.0).sum(dim=1)
+
     def to(self, device: torch.device | str, non_blocking: bool | None = None) -> "Batch":
         if non_blocking is None:
             non_blocking = torch.device(device).type == "cuda"
@@ -108,6 +121,21 @@ class Batch:
             self.source_padding_mask,
             torch.cat([self.target_padding_mask[:, :1], unlabelled], dim=1),
         )
+
+    def _cell_losses(self, logits: Tensor, label_smoothing: float) -> Tensor:
+        if not isinstance(logits, Tensor) or logits.shape[:-1] != self.labels.shape:
+            given = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+            rows, steps = self.labels.shape
+            raise SeqdmError(
+                f"The logits must have the shape ({rows}, {steps}, vocabulary), and are {given}. "
+                "Give them whole and unshifted, as in model(**batch.hf_inputs()).logits."
+            )
+        # In half precision, the sum over thousands of labels would overflow or be rounded away.
+        precise = logits.flatten(0, 1).to(torch.promote_types(logits.dtype, torch.float32))
+        losses = torch.nn.functional.cross_entropy(
+            precise, self.labels.flatten(), reduction="none", label_smoothing=label_smoothing
+        )
+        return losses.view(self.labels.shape)
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
         """Change every tensor of a copy, so that those which a user has set are changed too."""

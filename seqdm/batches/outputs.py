@@ -20,7 +20,7 @@ def output_texts(outputs: Any, batch: Batch, vocabulary: Vocabulary) -> list[str
 
 
 def plain_texts(outputs: Any, batch: Batch, vocabulary: Vocabulary) -> list[str]:
-    """The same for outputs that are to be taken whole."""
+    """Turn outputs into one text for each row, without looking for prompts in them."""
     rows = _checked_rows(outputs, batch)
     return rows if isinstance(rows[0], str) else decode(vocabulary, rows, "target")
 

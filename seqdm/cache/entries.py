@@ -3,6 +3,8 @@
 import contextlib
 import os
 import shutil
+import sys
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,6 +17,9 @@ from seqdm.cache.notes import Notes
 from seqdm.cache.records import FORMAT, read_record, write_record
 from seqdm.errors import SeqdmError, log
 from seqdm.hashing import digest_file, digest_value
+
+if sys.platform != "win32":
+    import fcntl
 
 KINDS = ("tokenizers", "corpora", "languages", "lengths")
 MANIFEST = "manifest.json"
@@ -59,7 +64,8 @@ class Cache:
                 if (failure := self.notes.recall(note)) not in (None, earlier):
                     raise SeqdmError(failure["message"])
                 try:
-                    return Entry(folder, _whole_manifest(folder) or _publish(folder, build))
+                    whole = _whole_manifest(folder) if _is_listed(folder) else None
+                    return Entry(folder, whole or _publish(folder, build))
                 except SeqdmError as error:
                     self.notes.remember(note, {"message": str(error), "id": uuid.uuid4().hex})
                     raise
@@ -99,6 +105,7 @@ class Cache:
     @contextlib.contextmanager
     def _lock(self, folder: Path, *, wait: bool = True) -> Iterator[None]:
         (self.folder / "locks").mkdir(parents=True, exist_ok=True)
+        _check_locks(self.folder / "locks")
         lock = FileLock(self.folder / "locks" / f"{folder.stem}.lock")
         try:
             lock.acquire(timeout=1 if wait else 0)
@@ -113,24 +120,33 @@ class Cache:
             lock.release()
 
 
+def _check_locks(folder: Path) -> None:
+    """Refuse a file system without locks, on which waiting for one would never end."""
+    if sys.platform == "win32":
+        return
+    with tempfile.TemporaryFile(dir=folder) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            raise SeqdmError(
+                f"The file system of {folder.parent} has no working file locks ({error.strerror}), "
+                "which keep two processes from preparing the same data. Choose a cache_dir on a "
+                "local disk, or mount it with locks: `flock` on Lustre, and no `nolock` on NFS. "
+                "Data that was prepared elsewhere and copied there needs none."
+            ) from None
+
+
 def _whole_manifest(folder: Path, *, fully: bool = False) -> dict[str, Any] | None:
     manifest = read_record(folder / MANIFEST)
-    try:
-        for name, file in (manifest or {})["files"].items():
-            size = (folder / name).stat().st_size
-            if size != file["bytes"]:
-                return None
-            checked = fully or size <= _CHECKSUM_UP_TO
-            if checked and digest_file(folder / name) != file["xxh3_128"]:
-                return None
-    except (OSError, KeyError):
+    if manifest is None or "files" not in manifest:
         return None
-    return manifest
+    files = manifest["files"].items()
+    return (
+        manifest if all(_holds(folder / name, file, fully=fully) for name, file in files) else None
+    )
 
 
 def _publish(folder: Path, build: Callable[[Path], dict[str, Any]]) -> dict[str, Any]:
-    if folder.exists():
-        log.warning("%s is damaged, so it is prepared again", folder)
     partial = folder.with_suffix(".partial")
     partial.mkdir(parents=True, exist_ok=True)
     try:
@@ -148,6 +164,42 @@ def _publish(folder: Path, build: Callable[[Path], dict[str, Any]]) -> dict[str,
     write_record(partial / MANIFEST, manifest)
     for scratch in partial.glob(".*"):
         scratch.unlink()
-    shutil.rmtree(folder, ignore_errors=True)
-    partial.rename(folder)
+    try:
+        partial.rename(folder)
+    except OSError:
+        # Another node may have finished it, which a network file system can hide for a while.
+        if not _is_listed(folder):
+            raise
+        theirs = _whole_manifest(folder)
+        if theirs is None:
+            _repair(folder, partial, manifest)
+        shutil.rmtree(partial)
+        if theirs is not None:
+            return theirs
     return {"format": FORMAT, **manifest}
+
+
+def _is_listed(folder: Path) -> bool:
+    """Whether it exists. Opening its parent makes NFS forget that it was "not found"."""
+    with contextlib.suppress(OSError), os.scandir(folder.parent):
+        return any(folder.iterdir())
+    return False
+
+
+def _repair(folder: Path, fresh: Path, manifest: dict[str, Any]) -> None:
+    """Replace only the files that are wrong, since another node may have mapped the others."""
+    wrong = [name for name, file in manifest["files"].items() if not _holds(folder / name, file)]
+    if wrong:
+        log.warning("%s was damaged, so it has been prepared again", folder)
+    for name in [*wrong, MANIFEST]:
+        (fresh / name).replace(folder / name)
+
+
+def _holds(path: Path, file: dict[str, Any], *, fully: bool = True) -> bool:
+    """Whether a file is as a manifest describes it."""
+    try:
+        size = path.stat().st_size
+        checked = fully or size <= _CHECKSUM_UP_TO
+        return size == file["bytes"] and (not checked or digest_file(path) == file["xxh3_128"])
+    except (OSError, KeyError):
+        return False

@@ -100,7 +100,7 @@ def _map(file: BinaryIO, made: Arrays | None) -> Arrays:
 
 
 def _release(file: BinaryIO) -> None:
-    """The last user removes the file. Any map outlives it."""
+    """Close the file, and remove it if no other process uses it. Existing maps stay valid."""
     with contextlib.suppress(OSError), file:
         if _try_lock(file):
             Path(file.name).unlink(missing_ok=True)

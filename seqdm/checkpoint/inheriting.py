@@ -1,19 +1,23 @@
 """What trained weights bind a module to: a vocabulary, the held-out pairs and the buckets."""
 
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from seqdm.checkpoint.state import BUCKETS, DATA, HELD_OUT, Fingerprint
 from seqdm.errors import SeqdmError
 from seqdm.planning.options import Batching
 from seqdm.planning.shapes import Bucket
+from seqdm.settings import Settings
+from seqdm.tokenization.assembly import with_options
 from seqdm.tokenization.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
 class Inheritance:
-    vocabulary: Vocabulary | None = None  # a checkpoint's
-    loaded: Fingerprint = field(default_factory=dict)  # of that checkpoint's training
+    vocabulary: Vocabulary | None = None  # a checkpoint's, or the module's own once it is in use
+    loaded: Fingerprint = field(default_factory=dict)  # of the training before this data
     latest: Fingerprint = field(default_factory=dict)  # of that training, or of any since
 
 
@@ -30,8 +34,31 @@ def buckets_in(training: Fingerprint, batching: Batching) -> list[Bucket]:
     return [(source, target) for source, target in training[BUCKETS]]
 
 
+def check_new_tokens(saved: Vocabulary, settings: Settings, weights: Iterable[Any]) -> None:
+    """Refuse to resume with tokens for which the saved weights have no embeddings."""
+    known, extended = saved.encoder("source").ids, with_options(saved, settings.tokenization)
+    corpora = [one for split in ("train", "val") for one in settings.corpora(split)]
+    tags = [one.filled_tag for one in corpora if one.filled_tag and one.tag not in known]
+    listed = dict.fromkeys([*(settings.tokenization.add_tokens or []), *tags])
+    if not (new := [token for token in listed if token not in known]):
+        return
+    way = (
+        f"The checkpoint's tokenizer lacks {new}. To add them, start a new run: give the module "
+        f"Tokenization(pretrained=CHECKPOINT, add_tokens={new}), load the checkpoint's weights, "
+        "grow the model's embeddings and output layer to dm.vocab_size, and call fit without "
+        "ckpt_path. A token that is in add_tokens from the start needs none of this."
+    )
+    size, grows = saved.size("source"), extended.sizes != saved.sizes
+    is_full = grows and any(size in getattr(tensor, "shape", ()) for tensor in weights)
+    if is_full or any(token not in extended.encoder("source").ids for token in new):
+        raise SeqdmError(way)
+    if grows:
+        rows = extended.size("source")
+        warnings.warn(f"The model's embeddings must have {rows} rows already. {way}", stacklevel=2)
+
+
 def check_inherited(saved: Fingerprint, now: Fingerprint, problem: str) -> None:
-    """Not even a fresh epoch may change the tokenizer or the held-out pairs."""
+    """Refuse another tokenizer or other held-out pairs, even for a fresh epoch."""
     seed, other = held_out_seed_in(now), ""
     if saved["tokenizer"] != now["tokenizer"]:
         other = "another tokenizer"
@@ -62,7 +89,8 @@ def check_unseen(training: Fingerprint, now: Fingerprint) -> None:
         )
     if not all(known):
         warnings.warn(
-            "The training data differs from the checkpoint's. If they have text in common, "
-            "val_share may hold out pairs that were trained on. A separate `val` avoids that.",
+            "The training data differs from the checkpoint's or the last fit's. If they have text "
+            "in common, val_share may hold out pairs that were trained on. A separate `val` avoids "
+            "that.",
             stacklevel=2,
         )

@@ -14,6 +14,7 @@ from seqdm.checkpoint.state import (
     RunState,
 )
 from seqdm.errors import SeqdmError
+from seqdm.tokenization.options import SHARDED_STATE
 from seqdm.tokenization.vocabulary import Vocabulary
 
 
@@ -40,7 +41,7 @@ def read_module_state(saved: dict[str, Any]) -> ModuleState:
 
 
 def find_module_state(checkpoint: Mapping[str, Any]) -> ModuleState | None:
-    """Lightning files the state under the module's class name, which a subclass changes."""
+    """Find seqdm's state, which Lightning files under the class name of the module."""
     for saved in (checkpoint, *checkpoint.values()):
         if isinstance(saved, dict) and MODULE_KEY in saved:
             return read_module_state(saved)
@@ -50,8 +51,10 @@ def find_module_state(checkpoint: Mapping[str, Any]) -> ModuleState | None:
 def load_module_state(name: str) -> ModuleState:
     import torch
 
+    path = Path(name).expanduser()
     try:
-        checkpoint = dict(torch.load(Path(name).expanduser(), "meta", weights_only=True))
+        file = path / SHARDED_STATE if path.is_dir() else path
+        checkpoint = dict(torch.load(file, "meta", weights_only=True))
     except Exception as error:  # a damaged archive can raise nearly anything
         problem = str(error).partition("\n")[0][:200].rstrip(". ")
         raise SeqdmError(f"Cannot load the checkpoint {name}: {problem}. Check the path.") from None

@@ -2,20 +2,16 @@
 
 import json
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from seqdm.cache.entries import Cache
+from seqdm.checkpoint.rereading import Rules
 from seqdm.checkpoint.state import HELD_OUT, Fingerprint
 from seqdm.corpus.decoding import compression_of
 from seqdm.corpus.text import Text
-from seqdm.errors import log
-from seqdm.hashing import digest_value, hash_texts
 from seqdm.planning.grouping import Groups, Sizes, in_turn
 from seqdm.planning.recipe import Recipe
-from seqdm.prepared.store import READER, Store
 from seqdm.settings import Settings
 from seqdm.tokenization.encoders.splitting import MARKS_PATTERN
 from seqdm.tokenization.vocabulary import Vocabulary
@@ -24,7 +20,7 @@ UNFAIR_UPDATES = "The run keeps plan version 1, whose updates are not fair sampl
 
 
 def fingerprint(saved: Fingerprint) -> Fingerprint:
-    """It held pairs out by the run's own seed, and recorded neither the share nor the corpora."""
+    """seqdm 0.1 held pairs out by the run's seed, and recorded neither share nor corpora."""
     if not saved or HELD_OUT in saved:
         return saved
     return saved | {HELD_OUT: {"seed": saved["seed"], "share": 1.0, "corpora": []}}
@@ -56,7 +52,7 @@ def _by_cost(
 
 
 def made_other_vocabulary(saved: Vocabulary, own: Vocabulary, settings: Settings) -> bool:
-    """It split words at marks, never thinned its sample, and knew fewer decoders' starts."""
+    """seqdm 0.1 split words at marks, never thinned its sample, and knew fewer decoder starts."""
     options = settings.tokenization
     if options.kind in ("bpe", "unigram") and not options.pretrained:
         other_marks = options.keep_marks is None and _keeps_marks(saved) != _keeps_marks(own)
@@ -71,32 +67,12 @@ def _keeps_marks(vocabulary: Vocabulary) -> bool:
     return any(json.dumps(MARKS_PATTERN) in text for text in vocabulary.tokenizers.values())
 
 
-def checked_text(text: Text, key: dict[str, Any], cache: Cache) -> Text:
-    """The text, with another digest if the entry under `key` was made from a misreading of it.
-
-    The entry is compared with the text once, and the verdict is noted.
-    """
-    entry = cache.find("corpora", key)
-    if entry is None or entry.manifest.get("reader"):
-        return text
-    note = ["misread", entry.folder.name]
-    misread = cache.notes.recall(note)
-    if misread is None and text.readers and text.files:
-        cache.notes.remember(note, misread := _differs(Store(entry), text))
-    if not misread:
-        return text
-    log.warning("seqdm 0.1 misread %s, so its prepared data is not used", text.names[0])
-    return replace(text, digest=digest_value([text.digest, READER]))
+def _chunks_in_doubt(text: Text) -> int | None:
+    """Whole lines were read as today, unless a file was foreign or had several streams."""
+    several_streams = any(compression_of(path) in ("xz", "bz2") for path in text.files)
+    if text.table or several_streams:
+        return None
+    return 1 if text.files else 0
 
 
-def _differs(store: Store, text: Text) -> bool:
-    # Whole lines were always read alike, unless the file was foreign or had several streams.
-    whole = text.table or any(compression_of(path) in ("xz", "bz2") for path in text.files)
-    done = 0
-    for chunk in islice(text.chunks(), None if whole else 1):
-        for side in store.sides:
-            stored = store[f"{side}.hashes"][done : done + len(chunk)]
-            if not np.array_equal(stored, hash_texts(chunk.columns[side])):
-                return True
-        done += len(chunk)
-    return bool(whole) and done != len(store)
+READING = Rules("0.1", 2, _chunks_in_doubt)

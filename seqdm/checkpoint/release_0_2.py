@@ -4,6 +4,7 @@ It served wrong rows under some settings. No code here serves those again: it on
 settings, so that such a run goes on with the right rows after a warning.
 """
 
+import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from seqdm.cache.entries import Cache
+from seqdm.checkpoint.rereading import Rules
 from seqdm.checkpoint.state import (
     AUGMENTED_SAMPLE,
     BUCKETS,
@@ -19,8 +21,11 @@ from seqdm.checkpoint.state import (
     QUOTAS,
     STAGES,
     Fingerprint,
+    ModuleState,
     RunState,
 )
+from seqdm.corpus.formats.tables import table_suffix
+from seqdm.corpus.options import SIDES, SplitCorpus
 from seqdm.corpus.prompts import SOURCE
 from seqdm.corpus.text import Text
 from seqdm.errors import log
@@ -34,6 +39,7 @@ from seqdm.prepared.template import Template
 from seqdm.ragged import Ragged, from_offsets, join
 from seqdm.settings import SPLITS, Settings
 from seqdm.tokenization.vocabulary import Vocabulary
+from seqdm.validation import changed_fields
 
 _ROWS_VERSION = 1
 
@@ -42,7 +48,7 @@ _ROWS_VERSION = 1
 
 
 def run_state(saved: dict[str, Any]) -> dict[str, Any]:
-    """Its Trainer saved only Lightning's view of the position, and no state had a rows version."""
+    """seqdm 0.2 saved no rows version and, in a Trainer, only Lightning's view of the position."""
     if "format" not in saved:
         at = saved["at"]
         position = {"epoch": at["epoch"], "updates": at["batches"] // at["accumulation"]}
@@ -51,7 +57,7 @@ def run_state(saved: dict[str, Any]) -> dict[str, Any]:
 
 
 def recipe(later: Recipe) -> Recipe:
-    """Its windows and samples were sized in pairs alone."""
+    """seqdm 0.2 sized its windows and samples in pairs alone."""
     return later._replace(
         version=2,
         count_windows=_count_windows,
@@ -69,11 +75,47 @@ def _draw_samples(sizes: list[CorpusSize], scheduled: bool) -> list[Draw]:
     return [Draw({at: ranks[at]}, one.quota) for at, one in enumerate(sizes)]
 
 
-def made_other_vocabulary(saved: Vocabulary, own: Vocabulary, settings: Settings) -> bool:
-    """It took a tag with fields for one token, which a tokenizer that it trained then has."""
+def made_other_vocabulary(saved: ModuleState, own: Vocabulary, settings: Settings) -> bool:
+    """seqdm 0.2 took a tag with fields for one token, and trained on text that it got wrong."""
     corpora = [corpus for split in SPLITS for corpus in settings.corpora(split)]
     unfilled = {corpus.tag for corpus in corpora if corpus.tag != corpus.filled_tag}
-    return bool(unfilled & saved.encoder("source").specials.keys())
+    if unfilled & saved.vocabulary.encoder("source").specials.keys():
+        return True
+    if saved.run is None or saved.run.rows_version > _ROWS_VERSION:
+        return False
+    if saved.vocabulary.tokenizers == own.tokenizers:
+        return False
+    if settings.tokenization.pretrained is not None:
+        return _misloaded(saved.vocabulary, own)
+    misread = any(map(_may_have_misread, settings.corpora("train")))
+    return misread or any(settings.augmentation.casing)
+
+
+def check_weights(saved: ModuleState) -> None:
+    """Warn if a checkpoint's model was trained on other input than its settings give today."""
+    around = f"{saved.vocabulary.source_prefix}{saved.vocabulary.source_suffix}"
+    if saved.run and saved.run.rows_version <= _ROWS_VERSION and "_language}" in around:
+        warnings.warn(
+            "The checkpoint is from seqdm 0.2, which left {source_language} and {target_language} "
+            "unfilled in a prefix or suffix. They are filled in now, unlike in its training.",
+            stacklevel=2,
+        )
+
+
+def _misloaded(saved: Vocabulary, own: Vocabulary) -> bool:
+    """seqdm 0.2 gave some pretrained tokenizers the right ids, and other rules for using them."""
+    return all(saved.encoder(side).ids == own.encoder(side).ids for side in SIDES)
+
+
+def _may_have_misread(corpus: SplitCorpus) -> bool:
+    """seqdm 0.2 read two tables as whole lines, a header as a pair, and some TMX units wrongly."""
+    data = corpus.data if isinstance(corpus.data, str) else ""
+    numbered = isinstance(corpus.source_column, int) or isinstance(corpus.target_column, int)
+    return (
+        any(table_suffix(name) for name in (corpus.source, corpus.target) if name)
+        or table_suffix(data) == ".tmx"
+        or (numbered and corpus.header is None)
+    )
 
 
 class Corrected(NamedTuple):
@@ -121,7 +163,7 @@ def corrected(
 
 
 def _data_digest(corpora: list[PreparedCorpus]) -> str:
-    """It recorded no room for a prompted corpus. Unless a row is cut, that alters no id."""
+    """seqdm 0.2 recorded no room for a prompted corpus, which alters no id unless a row is cut."""
     identities = []
     for corpus in corpora:
         store, (heads, tails, room), kept = corpus.identity
@@ -133,9 +175,11 @@ def _data_digest(corpora: list[PreparedCorpus]) -> str:
 def _faults_in_ids(corpus: PreparedCorpus, settings: Settings) -> Iterator[_Fault]:
     store, template, options = corpus.store, corpus.template, corpus.options
     wording, vocabulary = template.wording, template.vocabulary
+    if _may_have_misread(options):
+        yield _Fault("misread some tables and translation memories")
     if wording.continued:
         first_ids = store["target.ids"].take(store["target.offsets"][:-1], mode="clip")
-        spaced = wording.handed_over and np.isin(first_ids, _space_ids(template)).any()
+        spaced = wording.answer_space and np.isin(first_ids, _space_ids(template)).any()
         if spaced or store.values("apart").any():
             yield _Fault("ended some prompts differently in training and in predict")
     if _is_prompted(options.prompt, vocabulary) and corpus.truncated:
@@ -169,22 +213,27 @@ def _faults_in_augmentation(corpora: list[PreparedCorpus], settings: Settings) -
         yield _Fault(
             "spelled out a transform's special tokens and served the sides that it emptied"
         )
+    if changed_fields(settings.augmentation).keys() - {"subword_dropout", "transform"}:
+        yield _Fault("put noise into placeholders and knew no language's own casing")
     if not all(corpus.template.wording.is_plain for corpus in corpora):
         yield _Fault("augmented some of the text around a pair")
 
 
 # Prepared data. Where the text is at hand, it is prepared again instead.
 
+# Whole lines were read as today. Two tables have another digest now.
+READING = Rules("0.2", 3, lambda text: None if text.table or not text.files else 0)
+
 
 def older_tokenizer_key(key: list[Any], texts: list[Text]) -> list[Any]:
-    """Its key for a trained tokenizer held each tag with its fields unfilled."""
+    """seqdm 0.2's key for a trained tokenizer held each tag with its fields unfilled."""
     return [key[0], [[text.digest, text.corpus.tag] for text in texts], *key[2:]]
 
 
 def older_store(
     contents: Contents, key: dict[str, Any], settings: Settings, cache: Cache
 ) -> Store | None:
-    """What it prepared in place of the entry that has this key today, if the cache has that."""
+    """What seqdm 0.2 prepared in place of the entry with this key, if the cache has that."""
     entry = cache.find("corpora", _store_key(contents, key, settings))
     if entry is None:
         return None
@@ -220,8 +269,8 @@ def _store_key(contents: Contents, key: dict[str, Any], settings: Settings) -> d
 
 
 def _with_answers_spaces(store: Store, template: Template) -> dict[str, np.ndarray]:
-    """It left a prompt's last space in the prompt wherever that was a token by itself."""
-    if not template.wording.handed_over:
+    """seqdm 0.2 left a prompt's last space in the prompt wherever that was a token by itself."""
+    if not template.wording.answer_space:
         return {}
     prompts = Ragged(store["source.ids"], np.diff(store["source.offsets"]))
     last = prompts.offsets[1:] - 1

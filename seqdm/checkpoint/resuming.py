@@ -36,7 +36,10 @@ def recipe_in(saved: Fingerprint, fresh: Recipe, batching: Batching) -> Recipe:
 def judge(
     saved: RunState, now: Fingerprint, corpora: list[PreparedCorpus], settings: Settings, slots: int
 ) -> Verdict:
-    """`now` is the fingerprint under the saved recipe, and `slots` the batches of an update."""
+    """Decide whether a saved run can go on.
+
+    `now` is the fingerprint under the saved recipe, and `slots` the number of batches an update.
+    """
     at, batching = saved.position, settings.batching
     corrected = upgrading.corrected(saved, now, corpora, settings)
     # An option that is newer than the state was at its default there. `data` covers what is held.
@@ -53,6 +56,8 @@ def judge(
         )
     if "max_tokens" in found or "devices" in found:
         found += " (a run with Batching(tokens_per_update=...) can change its hardware)"
+    if "tokenizer is" in found:
+        found += " (Tokenization(pretrained=CHECKPOINT) keeps the checkpoint's tokenizer)"
     if found:
         return Verdict(problem=found, keeps_position=False)
     return Verdict(correction=corrected.warning, keeps_position=corrected.keeps_position)

@@ -1,19 +1,29 @@
 """The one door to the files for older releases. No code outside this folder knows of them."""
 
+from collections.abc import Callable
 from typing import Any
 
-from seqdm.checkpoint import release_0_1, release_0_2
-from seqdm.checkpoint.state import Fingerprint
+from seqdm.cache.entries import Cache
+from seqdm.checkpoint import release_0_1, release_0_2, rereading
+from seqdm.checkpoint.state import Fingerprint, ModuleState
+from seqdm.corpus.text import Text
 from seqdm.planning.recipe import Recipe
 from seqdm.settings import Settings
 from seqdm.tokenization.vocabulary import Vocabulary
 
 # Each of these concerns one release only, and is described in its file.
 bare_loader_state = release_0_1.bare_loader_state
-checked_text = release_0_1.checked_text
+check_weights = release_0_2.check_weights
 corrected = release_0_2.corrected
 older_store = release_0_2.older_store
 older_tokenizer_key = release_0_2.older_tokenizer_key
+
+
+def checked_text(text: Text, key_of: Callable[[Text], Any], cache: Cache) -> Text:
+    """The text, with another digest if an older release's prepared data of it is wrong."""
+    for release in (release_0_1, release_0_2):
+        text = rereading.checked_text(text, key_of(text), cache, release.READING)
+    return text
 
 
 def run_state(saved: dict[str, Any]) -> dict[str, Any]:
@@ -35,7 +45,8 @@ def recipe_warning(recipe: Recipe) -> str:
     return release_0_1.UNFAIR_UPDATES if recipe.version == 1 else ""
 
 
-def keeps_saved_vocabulary(saved: Vocabulary, own: Vocabulary, settings: Settings) -> bool:
+def keeps_saved_vocabulary(saved: ModuleState, own: Vocabulary, settings: Settings) -> bool:
     """Whether the two differ because an older release made another one of the same settings."""
-    releases = release_0_1, release_0_2
-    return any(release.made_other_vocabulary(saved, own, settings) for release in releases)
+    if release_0_1.made_other_vocabulary(saved.vocabulary, own, settings):
+        return True
+    return release_0_2.made_other_vocabulary(saved, own, settings)

@@ -1,9 +1,10 @@
 """Build a module from LightningCLI's files and from flags, with LightningCLI's own parser."""
 
-import json
+import math
 from pathlib import Path
 from typing import Any
 
+import yaml
 from jsonargparse import ArgumentError, ArgumentParser, get_loader
 
 from seqdm.datamodule import TranslationDataModule
@@ -20,7 +21,7 @@ def read_config(files: list[str], flags: list[str]) -> tuple[TranslationDataModu
         config = config.get("fit", config)
         if data := config.get("data"):
             # A section may be the name of another file, beside this one.
-            value = Path(name).parent / data if isinstance(data, str) else json.dumps(data)
+            value = Path(name).parent / data if isinstance(data, str) else _as_yaml(data)
             words.append(f"--data={value}")
         trainer = config.get("trainer") or {}
         trainer = _load(Path(name).parent / trainer) if isinstance(trainer, str) else trainer
@@ -34,6 +35,12 @@ def read_config(files: list[str], flags: list[str]) -> tuple[TranslationDataModu
         return parser.instantiate(parsed).data, accumulation
     except (ArgumentError, TypeError, ValueError) as error:
         raise SeqdmError(_cause(error)) from None
+
+
+def _as_yaml(value: Any) -> str:
+    """One line, with every string in quotes. YAML would misread JSON's escapes for an emoji."""
+    style: dict[str, Any] = {"default_style": '"', "default_flow_style": True, "width": math.inf}
+    return yaml.safe_dump(value, sort_keys=False, **style)
 
 
 def _cause(error: BaseException) -> str:

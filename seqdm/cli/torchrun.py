@@ -22,7 +22,7 @@ _PATIENCE = timedelta(days=7)
 
 
 class RankError(Exception):
-    """No fault of the input's, so the finished shards are kept."""
+    """Another rank has failed. The input is not at fault, so the finished shards are kept."""
 
 
 @contextlib.contextmanager

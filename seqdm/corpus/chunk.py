@@ -1,13 +1,19 @@
 """The form in which every reader delivers pairs."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqdm.errors import SeqdmError
+
+# A row that spans several lines, as in CSV, JSON or TMX, may take this many times a line's limit.
+ROW_LINES = 8
+# The fields that have a value for each pair, or are None where all those values would be 0.
+_MARKS = ("malformed", "lost_codes")
 
 
 @dataclass
@@ -20,6 +26,7 @@ class Chunk:
     skipped: int = 0  # blank and title rows passed over
     file: int = 0
     file_name: str = ""
+    lost_codes: np.ndarray | None = None  # how many of TMX's inline codes are left out of each pair
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -29,13 +36,57 @@ class Chunk:
         arrays = {key: pa.array(texts, pa.large_string()) for key, texts in columns.items()}
         return cls(arrays, np.arange(len(next(iter(arrays.values())))) + 1)
 
+    @classmethod
+    def concatenate(cls, chunks: Sequence["Chunk"]) -> "Chunk":
+        """The pairs of the first chunk, then those of the second, and so on."""
+        if len(chunks) == 1:
+            return chunks[0]
+        keys = chunks[0].columns
+        return cls(
+            {key: pa.concat_arrays([one.columns[key] for one in chunks]) for key in keys},
+            np.concatenate([one.lines for one in chunks]),
+            skipped=sum(one.skipped for one in chunks),
+            **_combined_marks(chunks, np.concatenate),
+        )
+
+    @classmethod
+    def side_by_side(cls, chunks: Sequence["Chunk"]) -> "Chunk":
+        """The columns of chunks that are equally long, with the first chunk's lines."""
+        return cls(
+            {key: texts for one in chunks for key, texts in one.columns.items()},
+            chunks[0].lines,
+            skipped=sum(one.skipped for one in chunks),
+            **_combined_marks(chunks, np.maximum.reduce),
+        )
+
+    @property
+    def nbytes(self) -> int:
+        return sum(texts.nbytes for texts in self.columns.values())
+
+    def __getitem__(self, rows: slice) -> "Chunk":
+        """Nothing is copied. The skipped rows count in the part that has the first pair."""
+        columns = {key: texts[rows] for key, texts in self.columns.items()}
+        return self._with_rows(rows, columns, 0 if rows.start else self.skipped)
+
     def place(self, row: int) -> str:
         return f"{self.file_name}, line {self.lines[row]}"
 
     def take(self, rows: np.ndarray) -> "Chunk":
         columns = {key: texts.take(rows) for key, texts in self.columns.items()}
-        malformed = None if self.malformed is None else self.malformed[rows]
-        return Chunk(columns, self.lines[rows], malformed, 0, self.file, self.file_name)
+        return self._with_rows(rows, columns, 0)
+
+    def _with_rows(self, rows: Any, columns: dict[str, pa.Array], skipped: int) -> "Chunk":
+        marks = {name: one[rows] for name in _MARKS if (one := getattr(self, name)) is not None}
+        return replace(self, columns=columns, lines=self.lines[rows], skipped=skipped, **marks)
+
+
+def _combined_marks(chunks: Sequence[Chunk], combine: Callable[..., np.ndarray]) -> dict[str, Any]:
+    def mark_of(chunk: Chunk, name: str) -> np.ndarray:
+        mark = getattr(chunk, name)
+        return np.zeros(len(chunk), bool) if mark is None else mark
+
+    used = [name for name in _MARKS if any(getattr(one, name) is not None for one in chunks)]
+    return {name: combine([mark_of(one, name) for one in chunks]) for name in used}
 
 
 def picked(chunks: Iterable[Chunk], numbers: np.ndarray) -> Iterator[Chunk]:
@@ -52,6 +103,12 @@ def long_line_error(place: str, limit: int) -> SeqdmError:
     return SeqdmError(
         f"{place} is longer than the limit of {size}. Split or remove the line, "
         "or raise Corpus(max_line_bytes=...)."
+    )
+
+
+def bad_row_error(problem: str, remedy: str) -> SeqdmError:
+    return SeqdmError(
+        f"{problem}. {remedy}, or drop such rows from training with Corpus(bad_rows='drop')."
     )
 
 

@@ -1,7 +1,9 @@
 """Decide which of a table's columns hold the text. docs/data.md states the rule."""
 
+import re
 from collections.abc import Sequence
 
+from seqdm.corpus import direction
 from seqdm.corpus.languages import same_language
 from seqdm.corpus.options import SIDES, SplitCorpus
 from seqdm.errors import SeqdmError
@@ -9,6 +11,11 @@ from seqdm.errors import SeqdmError
 _ALIASES = {"source": ("source", "src"), "target": ("target", "tgt", "trg")}
 # Indonesian and Norwegian, but far more often the rows' numbers.
 _NUMBERING = ("id", "no")
+MOST_COLUMNS = 10_000
+
+
+class ColumnError(SeqdmError):
+    """A table's columns do not tell where the text is."""
 
 
 def chosen_columns(corpus: SplitCorpus) -> dict[str, str | int | None]:
@@ -18,7 +25,7 @@ def chosen_columns(corpus: SplitCorpus) -> dict[str, str | int | None]:
 
 def takes_numbers(key: str) -> bool:
     """Whether a number in that column is read as its digits."""
-    return ".column." in key
+    return ".column." in key or key in direction.STATED
 
 
 def find_column(
@@ -51,36 +58,61 @@ def find_column(
 def choose_columns(
     names: Sequence[str], corpus: SplitCorpus, place: str, first: Sequence[object] = ()
 ) -> dict[str, int]:
-    """`first` holds the values of the first row."""
+    """The place of each column that is read. `first` holds the values of the first row."""
     columns: dict[str, int] = {}
     for key, chosen in chosen_columns(corpus).items():
         found, wanted = find_column(names, key, corpus), chosen or corpus.langs.get(key)
         taken = key in SIDES and set(found) & set(columns.values())
         if len(found) != 1 or taken:
             problem = "has ambiguous columns for" if found else "has no column"
+            if key in corpus.prompt_columns:
+                raise ColumnError(
+                    f"{place} {problem} {wanted!r}, which the prompt has in braces. Its columns "
+                    f"are {list(names[:50])}. Correct the field, or double its braces."
+                )
             raise column_error(f"{place} {problem} {wanted!r}", names)
         [columns[key]] = found
         if first:
             check_numbering(key, names[found[0]], first[found[0]], corpus, place, names)
-    return columns
+    return columns | direction.stating_columns(names) if goes_by_side(names, corpus) else columns
+
+
+def goes_by_side(names: Sequence[str], corpus: SplitCorpus) -> bool:
+    """Whether a side is found only by being called `source` or `target`, whatever its language."""
+    return corpus.source_lang is not None and any(
+        names[at].strip().casefold() in _ALIASES[side]
+        for side in corpus.langs
+        if chosen_columns(corpus)[side] is None
+        for at in find_column(names, side, corpus)
+    )
+
+
+def is_label(cell: str, corpus: SplitCorpus) -> bool:
+    """Whether a cell only names a side or one of the languages, as `Source (en-US)` does."""
+    sides = "|".join(name for names in _ALIASES.values() for name in names)
+    rest = re.sub(rf"\b({sides}|text|sentence|translation)\b|[()\[\]]", " ", cell, flags=re.I)
+    langs = [lang for lang in (corpus.source_lang, corpus.target_lang) if lang]
+    if not (rest := rest.strip(" _-:")):
+        return any(map(str.isalpha, cell))
+    return any(rest.casefold() == lang.casefold() or same_language(rest, lang) for lang in langs)
 
 
 def check_numbering(
     key: str, name: str, first: object, corpus: SplitCorpus, place: str, names: Sequence[str]
 ) -> None:
-    """`first` is the first value of the column `name`, which is about to be read as `key`."""
+    """Refuse a guessed column that holds row numbers. `first` is its first value."""
     guessed = chosen_columns(corpus)[key] is None
     if guessed and name.strip().casefold() in _NUMBERING and is_numbering(str(first)):
         raise column_error(f"{place} has numbers and not text in {name!r}", names)
 
 
 def is_numbering(cell: str) -> bool:
-    """Such as `7`, `s12` or `doc-3`."""
+    """Whether a cell is an id such as `7`, `s12` or `doc-3`."""
     return len(cell.split()) == 1 and cell.isascii() and any(map(str.isdigit, cell))
 
 
-def column_error(problem: str, names: Sequence[str], remedy: str = "") -> SeqdmError:
-    return SeqdmError(
+def column_error(problem: str, names: Sequence[str], remedy: str = "") -> ColumnError:
+    return ColumnError(
         f"{problem}. Its columns are {[name[:60] for name in names[:50]]}. Choose by name or by "
         f"0-based number with Corpus(source_column=..., target_column=...){remedy}."
     )

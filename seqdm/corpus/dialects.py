@@ -11,14 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqdm.corpus import lines
-from seqdm.corpus.chunk import long_line_error
+from seqdm.corpus.chunk import ROW_LINES, is_blank, long_line_error
+from seqdm.corpus.columns import MOST_COLUMNS
 from seqdm.corpus.header import Head
 from seqdm.corpus.options import SplitCorpus
 from seqdm.errors import SeqdmError
 
 _HEAD_ROWS = 50
-# A quoted row may span lines, and take this many times a line's limit.
-_ROW_LINES = 8
 
 # Rows as lists of cells, and the line on which each starts.
 Rows = tuple[pa.Array, np.ndarray]
@@ -37,12 +36,33 @@ class Dialect:
 
     def head(self) -> Head:
         rows = (
-            (int(number), row.as_py())
+            (int(number), self._cells(row, number))
             for block, numbers in self.rows(_HEAD_ROWS)
             for number, row in zip(numbers, block, strict=True)
         )
         filled = (item for item in rows if item[1][1:] or item[1][0].strip())
         return dict(islice(filled, _HEAD_ROWS))
+
+    def is_even(self) -> bool:
+        """Whether the whole file can be read in this way, with equally wide rows."""
+        widths: set[int] = set()
+        try:
+            for rows, _ in self.rows():
+                filled = ~is_blank(pc.binary_join(rows, pa.scalar("", pa.large_string())))
+                widths.update(np.unique(pc.list_value_length(rows).to_numpy()[filled]).tolist())
+                if len(widths) > 1:
+                    break
+        except SeqdmError:
+            return False
+        return len(widths) == 1
+
+    def _cells(self, row: pa.ListScalar, line: int) -> list[str]:
+        if len(row) > MOST_COLUMNS:
+            raise SeqdmError(
+                f"{self.path}, line {line} has over {MOST_COLUMNS:,} cells. Check its delimiter "
+                "and its line ends."
+            )
+        return row.as_py()
 
     def _lines(self) -> Iterator[pa.Array]:
         encoding, limit = self.corpus.sole_encoding(self.path), self.corpus.max_line_bytes
@@ -63,7 +83,7 @@ class Dialect:
             nonlocal read
             for block in self._lines():
                 for text in block.to_pylist():
-                    if (read := read + len(text) + 1) - row_start > _ROW_LINES * limit:
+                    if (read := read + len(text) + 1) - row_start > ROW_LINES * limit:
                         raise long_line_error(f"The row at {self.path}, line {line}", limit)
                     yield text + "\n"
 

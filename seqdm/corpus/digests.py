@@ -8,7 +8,7 @@ from pathlib import Path
 import xxhash
 
 from seqdm.cache.notes import Notes
-from seqdm.corpus.locating import locate
+from seqdm.corpus.locating import is_data_frame, locate
 from seqdm.corpus.options import SplitCorpus
 from seqdm.corpus.text import Text, stamp
 from seqdm.errors import MissingInputError, SeqdmError, log
@@ -42,6 +42,20 @@ def open_text(corpus: SplitCorpus, notes: Notes) -> Text:
     if isinstance(corpus.data, str | None):
         notes.remember(note, {"digest": digest, "names": text.names})
     return replace(text, digest=digest, stamps=stamps)
+
+
+def has_changed(text: Text, notes: Notes) -> bool:
+    """Whether its corpus holds other text now, or can no longer be opened."""
+    data = text.corpus.data
+    is_path = data is None or (isinstance(data, str) and "://" not in data)
+    if not (
+        is_path or is_data_frame(data)
+    ):  # Arrow's tables and the hub's downloads stay as they are
+        return False
+    try:
+        return open_text(text.corpus, notes).digest != text.digest
+    except SeqdmError:
+        return True
 
 
 def _digest_file(path: Path) -> str:

@@ -19,7 +19,11 @@ _PROLOGUE = rb"\s*(<\?xml\s[^>]*>\s*)?(<!DOCTYPE[^>]*>\s*)?"
 _TO_TMX = "Convert it to TMX or CSV, as Translate Toolkit does."
 _EXTRACT = "Extract its text into two files with one segment a line."
 _TEXT = [
-    (rb"(#.*\n|\s)*+(msgctxt .*\n)?msgid \".*\n(\".*\n)*msgstr", "a gettext .po file", _TO_TMX),
+    (
+        rb"(#.*\n|\s)*+(msgctxt .*\n)?msgid \".*\n(\".*\n)*msg(str|id_plural)",
+        "a gettext .po file",
+        _TO_TMX,
+    ),
     (_PROLOGUE + rb"<xliff[\s>]", "an XLIFF file", _TO_TMX),
     (_PROLOGUE + rb"<(src|ref|tst)set[\s>]", "an SGML test set", _EXTRACT),
 ]
@@ -30,7 +34,7 @@ _XML = [
 
 
 def refuse_binary(path: Path, head: bytes) -> None:
-    """`head` is the start of the file's bytes, decompressed."""
+    """Refuse a binary file or a Git LFS pointer, given its first decompressed bytes."""
     # filetype would take a line with the right letters in the right place for a tar or a PDF.
     if (
         re.search(rb"[\0-\x08\x80-\xff]", head)
@@ -44,7 +48,7 @@ def refuse_binary(path: Path, head: bytes) -> None:
 
 
 def refuse_markup(path: Path, head: bytes, *, allow_xml: bool) -> None:
-    """`head` is the start of the file's text, in UTF-8."""
+    """Refuse a file in a known markup format, given the start of its text in UTF-8."""
     for pattern, what, remedy in _TEXT if allow_xml else _TEXT + _XML:
         if re.match(pattern, head[:8192]):
             raise _error(path, what, remedy)

@@ -21,7 +21,7 @@ def expand(pattern: str) -> list[Path]:
 
 
 def one_of_each(patterns: list[str]) -> list[Path]:
-    """Where a file is there both plain and compressed, the first form."""
+    """Expand the patterns. Of a file that is both plain and compressed, keep the first match."""
     chosen: dict[str, Path] = {}
     for path in (path for pattern in patterns for path in expand(pattern)):
         if (first := chosen.setdefault(stem(path), path)) != path:
@@ -70,7 +70,7 @@ def _common_start(names: list[str]) -> int:
 
 
 def check_one_split(pattern: str, names: list[str]) -> None:
-    """Of a pattern's files for training."""
+    """Check that a training pattern does not match val or test files too."""
     start = names[0].rfind(os.sep, 0, _common_start(names)) + 1
 
     def named(words: str) -> list[str]:

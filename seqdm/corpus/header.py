@@ -10,6 +10,7 @@ from seqdm.corpus.columns import (
     chosen_columns,
     column_error,
     find_column,
+    is_label,
     is_numbering,
 )
 from seqdm.corpus.languages import is_common_language, language_of, same_language
@@ -43,6 +44,9 @@ def find_columns(head: Head, path: Path, corpus: SplitCorpus) -> Columns:
         positions = choose_columns(first, corpus, str(path))
         if named:
             raise column_error(f"{path} is read without a header, so no name counts", first)
+        below = [row for at, row in head.items() if at > line and len(row) == width]
+        if corpus.header is None and _is_header(first, below, positions, path, corpus):
+            return Columns(positions, width, line)
     elif width == len(sides) or (sides == ["source"] and width == 2):
         positions = {side: at for at, side in enumerate(sides)}
         _check_unnamed(first, path, corpus)
@@ -54,7 +58,7 @@ def find_columns(head: Head, path: Path, corpus: SplitCorpus) -> Columns:
 
 
 def _named(head: Head, named: list[str], path: Path, corpus: SplitCorpus) -> Columns | None:
-    """By the first row that names every column."""
+    """The columns as the first row that names them all has them, if there is such a row."""
     lines, rows = list(head), list(head.values())
     for at, row in enumerate(rows):
         full_above = any(
@@ -77,11 +81,32 @@ def _named(head: Head, named: list[str], path: Path, corpus: SplitCorpus) -> Col
             raise column_error(problem, row, f" and remove those rows{_NO_HEADER}")
         below = next((other for other in rows[at + 1 :] if len(other) == len(row)), [])
         positions = choose_columns(row, corpus, str(path), below)
-        labels = [below[column] for column in positions.values() if below]
-        if len(row) > len(positions) and labels and not corpus.header and _are_labels(labels, row):
+        texts = [positions[key] for key in chosen_columns(corpus)]
+        labels = [below[column] for column in texts if below]
+        if len(row) > len(texts) and labels and not corpus.header and _are_labels(labels, row):
             raise column_error(f"{path} has a language's name in every row, and no header", row)
         return Columns(positions, len(row), lines[at])
     return None
+
+
+def _is_header(
+    first: list[str],
+    below: list[list[str]],
+    chosen: dict[str, int],
+    path: Path,
+    corpus: SplitCorpus,
+) -> bool:
+    """Whether the first row is a header, in a table whose columns are chosen by their numbers."""
+    cells = [first[chosen[side]] for side in corpus.langs]
+    # One language's name on both sides is a pair of a word list.
+    is_pair = any(same_language(*two) for two in pairwise(cells))
+    if not is_pair and all(is_label(cell, corpus) for cell in cells):
+        return True
+    for name, *values in zip(first, *below, strict=True):
+        if name.strip() and not is_numbering(name) and values and all(map(is_numbering, values)):
+            problem = f"{path} has {name[:40]!r} above a column of numbers, as a header would"
+            raise SeqdmError(f"{problem}. Set Corpus(header=True), or False if that row is a pair.")
+    return False
 
 
 def _are_labels(cells: list[str], header: list[str]) -> bool:

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from seqdm.corpus import direction
 from seqdm.corpus.chunk import Chunk
+from seqdm.corpus.columns import goes_by_side
 from seqdm.corpus.formats.arrow import CHUNK_ROWS, read_tables
 from seqdm.corpus.options import SplitCorpus
 from seqdm.corpus.text import Text
@@ -30,11 +32,20 @@ def open_hub(name: str, corpus: SplitCorpus) -> Text:
     return open_dataset(_load(name, **parts.groupdict()), corpus, name, opened=True)
 
 
-def open_local(name: str, corpus: SplitCorpus) -> Text | None:
-    """`folder[/config][:split]`, from `save_to_disk` or a copy of a data set repository."""
+def is_local(name: str) -> bool:
+    return any(one.is_dir() or one.name in _configs(one.parent) for one, _ in _readings(name))
+
+
+def _readings(name: str) -> list[tuple[Path, str | None]]:
+    """The folder and the split that a name may stand for. A colon may be part of a path."""
     start, _, end = name.rpartition(":")
-    for place, split in [(name, None), (start, end)][: 1 + bool(start)]:
-        folder = Path(place).expanduser()
+    whole = Path(name).expanduser(), None
+    return [whole, (Path(start).expanduser(), end)] if start else [whole]
+
+
+def open_local(name: str, corpus: SplitCorpus) -> Text | None:
+    """Open `folder[/config][:split]`, from `save_to_disk` or a copy of a data set repository."""
+    for folder, split in _readings(name):
         if any((folder / file).exists() for file in ("state.json", "dataset_dict.json")):
             return open_dataset(_load_saved(folder), corpus, str(folder), split, opened=True)
         if (folder / "README.md").exists():
@@ -54,7 +65,7 @@ def open_local(name: str, corpus: SplitCorpus) -> Text | None:
 
 
 def _configs(repository: Path) -> list[str]:
-    """Those that its README.md declares."""
+    """The configs that a repository's README.md declares."""
     from huggingface_hub import metadata_load
 
     try:
@@ -76,7 +87,7 @@ def _load_saved(folder: Path) -> Any:
 def open_dataset(
     data: Any, corpus: SplitCorpus, name: str, split: str | None = None, *, opened: bool = False
 ) -> Text:
-    """`opened` tells that seqdm loaded it, so that no function of the user's has changed it."""
+    """Open a data set. If seqdm has `opened` it, no function of the user's has changed it."""
     import datasets
 
     if isinstance(data, datasets.DatasetDict):
@@ -92,10 +103,13 @@ def open_dataset(
     if not isinstance(data, datasets.Dataset):
         raise SeqdmError(
             f"The {corpus.split} split is a {type(data).__name__}. Give a path, a Corpus, an "
-            "Arrow table or a datasets.Dataset (loaded without streaming)."
+            "Arrow table, a DataFrame or a datasets.Dataset (loaded without streaming)."
         )
     if data.format["type"] == "custom":
         raise SeqdmError(f"{name} has a transform, which would be ignored. Apply it with map().")
+
+    if data.config_name and goes_by_side(data.column_names, corpus):
+        direction.check_name(data.config_name, name, corpus)
 
     def read() -> Iterator[Chunk]:
         tables = data.with_format("arrow").iter(CHUNK_ROWS)
@@ -136,7 +150,7 @@ def _load(
 
 
 def _cached_revision(latest: Any, repo: str, revision: str) -> Any:
-    """Offline, `datasets` takes whichever revision it has cached last."""
+    """The builder of the revision that is asked for. Offline, `datasets` takes its latest."""
     from huggingface_hub import try_to_load_from_cache
 
     card = try_to_load_from_cache(repo, "README.md", revision=revision, repo_type="dataset")

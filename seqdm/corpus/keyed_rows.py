@@ -1,8 +1,8 @@
-"""Turn records, as JSON and TMX give them, into chunks."""
+"""Turn JSON's objects into chunks."""
 
-import contextlib
-from collections.abc import Iterable, Iterator
-from itertools import chain
+import reprlib
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from numbers import Number
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,97 +11,113 @@ import numpy as np
 import pyarrow as pa
 
 from seqdm.corpus import lines
-from seqdm.corpus.chunk import Chunk
-from seqdm.corpus.columns import choose_columns, takes_numbers
+from seqdm.corpus.chunk import Chunk, bad_row_error
+from seqdm.corpus.columns import MOST_COLUMNS, choose_columns, takes_numbers
 from seqdm.corpus.options import SplitCorpus
-from seqdm.errors import SeqdmError
 
-Keys = tuple[str, ...]
-_KEYS_FROM = 1000
+Keys = tuple[str, ...]  # the way to a value: its key, or its object's key and its own
+
+_KEYS_FROM = 1000  # objects
+_WIDEST_INNER = 1000  # keys. A wider object inside a row holds data, and no columns
 _NOT_TEXT = (AttributeError, UnicodeEncodeError, pa.ArrowTypeError, pa.ArrowInvalid)
 
 
 class Records(NamedTuple):
-    values: list[Any]
+    values: list[Any]  # None for a bad row that is to be dropped
     lines: np.ndarray
     skipped: int = 0
 
 
-def record_chunks(blocks: Iterable[Records], path: Path, corpus: SplitCorpus) -> Iterator[Chunk]:
-    """Blocks may be of any size."""
-    blocks, first = (_checked(block, path) for block in blocks), []
-    for block in blocks:
-        first.append(block)
-        if sum(len(one.values) for one in first) >= _KEYS_FROM:
-            break
-    records = [record for block in first for record in block.values][:_KEYS_FROM]
-    if not records:
+def record_chunks(
+    read: Callable[[], Iterable[Records]], path: Path, corpus: SplitCorpus
+) -> Iterator[Chunk]:
+    """The first objects are read twice, since holding them for their keys could fill the memory."""
+
+    def blocks() -> Iterator[Records]:
+        return (_only_objects(block, path, corpus) for block in read())
+
+    objects = (one for block in blocks() for one in block.values if one is not None)
+    if not (firsts := _first_values(islice(objects, _KEYS_FROM))):
         return
-    chosen, held, size = _choose(records, path, corpus), [], 0
-    for block in chain(first, blocks):
-        columns = {
-            key: _column(block, keys, path, takes_numbers(key)) for key, keys in chosen.items()
-        }
-        held.append(Chunk(columns, block.lines, None, block.skipped))
-        size += sum(texts.nbytes for texts in columns.values())
+    paths, held, size = list(firsts), [], 0
+    names = [".".join(keys) for keys in paths]
+    positions = choose_columns(names, corpus, str(path), list(firsts.values()))
+    chosen = {key: paths[at] for key, at in positions.items()}
+    for block in blocks():
+        held.append(_chunk(block, chosen, path, corpus))
+        size += held[-1].nbytes
         if size >= 2 * lines.BLOCK_BYTES:
-            yield _joined(held)
+            yield Chunk.concatenate(held)
             held, size = [], 0
     if held:
-        yield _joined(held)
+        yield Chunk.concatenate(held)
 
 
-def _checked(block: Records, path: Path) -> Records:
+def _only_objects(block: Records, path: Path, corpus: SplitCorpus) -> Records:
     for at, record in enumerate(block.values):
         if not isinstance(record, dict):
-            raise SeqdmError(
-                f"{path}, line {block.lines[at]} is no JSON object. Write one for each pair."
-            )
+            if corpus.bad_rows == "error":
+                problem = f"{path}, line {block.lines[at]} is no JSON object"
+                raise bad_row_error(problem, "Write one for each pair")
+            block.values[at] = None
     return block
 
 
-def _joined(chunks: list[Chunk]) -> Chunk:
-    columns = {
-        key: pa.concat_arrays([one.columns[key] for one in chunks]) for key in chunks[0].columns
-    }
-    numbers = np.concatenate([one.lines for one in chunks])
-    return Chunk(columns, numbers, None, sum(one.skipped for one in chunks))
+def _first_values(objects: Iterable[dict[str, Any]]) -> dict[Keys, str]:
+    """The start of each column's first value, in the order in which the columns occur."""
+    firsts: dict[Keys, str] = {}
+    for record in objects:
+        for keys, value in _cells(record):
+            # Inner keys may differ in every object, and must not crowd the outer ones out.
+            if keys not in firsts and len(firsts) < MOST_COLUMNS // len(keys):
+                firsts[keys] = str(value)[:100] if isinstance(value, str | Number) else ""
+    return firsts
 
 
-def _choose(records: list[dict[str, Any]], path: Path, corpus: SplitCorpus) -> dict[str, Keys]:
-    firsts: dict[Keys, Any] = {}
-    for record in records:
-        for key, value in record.items():
-            if isinstance(value, dict):
-                for name, inner in value.items():
-                    firsts.setdefault((key, name), inner)
-            else:
-                firsts.setdefault((key,), value)
-    paths = list(firsts)
-    names = [".".join(keys) for keys in paths]
-    positions = choose_columns(names, corpus, str(path), list(firsts.values()))
-    return {key: paths[at] for key, at in positions.items()}
+def _cells(record: dict[str, Any]) -> Iterator[tuple[Keys, Any]]:
+    for key, value in record.items():
+        if not isinstance(value, dict):
+            yield (key,), value
+        elif len(value) <= _WIDEST_INNER:
+            yield from (((key, name), inner) for name, inner in value.items())
 
 
-def _column(block: Records, keys: Keys, path: Path, numbers: bool) -> pa.Array:
-    with contextlib.suppress(*_NOT_TEXT):
-        return _texts(block.values, keys, numbers)
-    for record, line in zip(block.values, block.lines, strict=True):
+def _chunk(block: Records, chosen: dict[str, Keys], path: Path, corpus: SplitCorpus) -> Chunk:
+    try:
+        columns = _columns(block.values, chosen)
+    except _NOT_TEXT:
+        for at, record in enumerate(block.values):
+            if problem := _problem_with(record, chosen):
+                if corpus.bad_rows == "error":
+                    remedy = "Make it a string of valid Unicode or null"
+                    place = f"{path}, line {block.lines[at]}"
+                    raise bad_row_error(f"{place}: {problem}", remedy) from None
+                block.values[at] = None
+        columns = _columns(block.values, chosen)
+    malformed = None
+    if corpus.bad_rows == "drop":
+        malformed = np.array([record is None for record in block.values], bool)
+    return Chunk(columns, block.lines, malformed, block.skipped)
+
+
+def _problem_with(record: Any, chosen: dict[str, Keys]) -> str:
+    for key, keys in chosen.items():
         try:
-            _texts([record], keys, numbers)
+            _columns([record], {key: keys})
         except _NOT_TEXT:
             value = record[keys[0]]
             value = value[keys[1]] if keys[1:] and isinstance(value, dict) else value
-            raise SeqdmError(
-                f"{path}, line {line}: {'.'.join(keys)!r} holds {value!r:.60}, which is not text. "
-                "Make it a string of valid Unicode, or null."
-            ) from None
-    raise AssertionError("A block fails only if one of its records does")
+            return f"{'.'.join(keys)!r} holds {reprlib.repr(value)}, which is not text"
+    return ""
 
 
-def _texts(values: list[Any], keys: Keys, numbers: bool) -> pa.Array:
-    for name in keys:
-        values = [None if value is None else value.get(name) for value in values]
-    if numbers:
-        values = [str(value) if isinstance(value, Number) else value for value in values]
-    return pa.array(values, pa.large_string())
+def _columns(records: list[Any], chosen: dict[str, Keys]) -> dict[str, pa.Array]:
+    columns = {}
+    for key, keys in chosen.items():
+        values = records
+        for name in keys:
+            values = [None if value is None else value.get(name) for value in values]
+        if takes_numbers(key):
+            values = [str(value) if isinstance(value, Number) else value for value in values]
+        columns[key] = pa.array(values, pa.large_string())
+    return columns

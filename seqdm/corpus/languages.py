@@ -15,7 +15,7 @@ _FILLER = re.compile(r"\(.*\)|(?<![^\W_])(text|sentences?|segment|translation)(?
 
 @lru_cache(4096)
 def language_of(name: str) -> Language | None:
-    """German for `de`, `deu`, `de_DE`, `German`, `Deutsch` and `text_de`."""
+    """The language that a name stands for: German for `de`, `deu`, `Deutsch` or `text_de`."""
     name = _FILLER.sub("", name[:100]).strip(" \t_-.")
     if not name or name.lower() in _NO_LANGUAGE or name.lower().startswith(("x-", "x_")):
         return None
@@ -28,6 +28,12 @@ def language_of(name: str) -> Language | None:
     return found and found.prefer_macrolanguage()
 
 
+def code_of(name: str | None) -> str | None:
+    """The language's shortest code, without script or region: `de` for `deu_Latn`."""
+    language = language_of(name) if name else None
+    return language.language if language else None
+
+
 def _find(name: str) -> Language | None:
     try:
         return langcodes.find(name)
@@ -36,7 +42,7 @@ def _find(name: str) -> Language | None:
 
 
 def same_language(first: str, second: str) -> bool:
-    """A script or a region counts only where both name one."""
+    """Whether two names mean one language. A script or region counts only if both have one."""
     one, other = language_of(first), language_of(second)
     if one is None or other is None or one.language != other.language:
         return False
@@ -45,13 +51,13 @@ def same_language(first: str, second: str) -> bool:
 
 
 def is_common_language(name: str) -> bool:
-    """One with a two-letter code, since a great many short words are three-letter ones."""
+    """Whether the language has a two-letter code. Many ordinary words are three-letter codes."""
     language = language_of(name)
     return language is not None and len(language.language or "") == 2
 
 
 def english_name(lang: str) -> str:
-    """Without a script or region: German for `deu_Latn`, and Chinese for `zh-TW`."""
+    """The language's English name, without script or region: Chinese for `zh-TW`."""
     if (language := language_of(lang)) is None:
         raise SeqdmError(
             f"{lang!r} is no language that has a name. Use its ISO 639 code, or write the name "

@@ -1,7 +1,7 @@
 """Work out what a split's string points at, and pick its reader."""
 
-import warnings
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Mapping, Sized
 from functools import partial
 from pathlib import Path
 
@@ -10,11 +10,11 @@ import pyarrow as pa
 from seqdm.corpus import globs, hub, number_words
 from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.decoding import COMPRESSIONS, utf8_blocks
-from seqdm.corpus.formats.aligned import read_aligned
-from seqdm.corpus.formats.arrow import CHUNK_ROWS, read_tables
+from seqdm.corpus.formats.arrow import CHUNK_ROWS, read_tables, table_of_frame
 from seqdm.corpus.formats.delimited import is_tabbed
-from seqdm.corpus.formats.tables import READERS
+from seqdm.corpus.formats.tables import READERS, table_suffix
 from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.side_by_side import is_data_set, side_by_side
 from seqdm.corpus.text import Text
 from seqdm.errors import MissingInputError, SeqdmError
 
@@ -25,6 +25,9 @@ def locate(corpus: SplitCorpus) -> Text:
         return _explicit_files(corpus)
     if isinstance(data, pa.Table):
         return _arrow_table(data, corpus, f"the {corpus.split} table")
+    if is_data_frame(data):
+        name = f"the {corpus.split} DataFrame"
+        return _arrow_table(table_of_frame(data, corpus, name), corpus, name)
     if not isinstance(data, str):
         return hub.open_dataset(data, corpus, f"the {corpus.split} data set")
     if data == number_words.NAME:
@@ -35,9 +38,14 @@ def locate(corpus: SplitCorpus) -> Text:
         raise SeqdmError(
             f"{data}: only hf:// and {number_words.NAME} are known. Download it first."
         )
-    if _table_suffix(data):
+    if table_suffix(data):
         return _table_files(data, corpus)
     return _prefix_or_folder(data, corpus)
+
+
+def is_data_frame(data: object) -> bool:
+    pandas = sys.modules.get("pandas")  # whoever has made one has imported it
+    return pandas is not None and isinstance(data, pandas.DataFrame)
 
 
 def _arrow_table(table: pa.Table, corpus: SplitCorpus, name: str) -> Text:
@@ -48,14 +56,9 @@ def _arrow_table(table: pa.Table, corpus: SplitCorpus, name: str) -> Text:
     return Text(corpus, [name], [read])
 
 
-def _table_suffix(name: str) -> str | None:
-    suffix = globs.uncompressed(Path(name)).suffix.lower()
-    return suffix if suffix in READERS else None
-
-
 def _table_files(pattern: str, corpus: SplitCorpus) -> Text:
-    """A file that is named as no kind of table is read as TSV."""
-    paths, suffix = globs.expand(pattern), _table_suffix(pattern) or ".tsv"
+    """Open the tables that match a pattern. A file with an unknown suffix is read as TSV."""
+    paths, suffix = globs.expand(pattern), table_suffix(pattern) or ".tsv"
     if not paths:
         raise MissingInputError(f"Found no file {pattern} for the {corpus.split} split.")
     names, readers = list(map(str, paths)), [partial(READERS[suffix], at, corpus) for at in paths]
@@ -69,18 +72,25 @@ def _explicit_files(corpus: SplitCorpus) -> Text:
     for side, pattern in patterns.items():
         if pattern is None:
             raise SeqdmError(f"The {corpus.split} split needs Corpus({side}=...) too.")
-    found = {side: globs.expand(pattern) for side, pattern in patterns.items()}
-    _check_found(found, {side: [pattern] for side, pattern in patterns.items()}, corpus)
-    [pattern, *others], [paths, *_] = patterns.values(), found.values()
-    if not others:
-        if corpus.table_options:
-            return _table_files(pattern, corpus)
-    elif found["source"] != found["target"]:
-        if len(set(map(len, found.values()))) == 1:
-            globs.check_pairing({patterns[side]: found[side] for side in found})
-    elif corpus.table_options or _table_suffix(pattern) or is_tabbed(paths[0], corpus):
+    found = _find(patterns, corpus)
+    [pattern, *others], [first, *_] = patterns.values(), found.values()
+    if isinstance(first, str):
+        return _aligned(found, corpus)
+    if not others and corpus.table_options:
         return _table_files(pattern, corpus)
+    if (found["source"] == found["target"]) if others else (corpus.source == corpus.target):
+        if corpus.table_options or table_suffix(pattern) or is_tabbed(first[0], corpus):
+            return _table_files(pattern, corpus)
+    elif others and isinstance(second := found["target"], list) and len(first) == len(second):
+        globs.check_pairing({pattern: first, others[0]: second})
     return _aligned(found, corpus)
+
+
+def _find(patterns: dict[str, str], corpus: SplitCorpus) -> dict[str, list[Path] | str]:
+    """Each pattern's files, or the pattern itself where it names a data set."""
+    found = {key: one if is_data_set(one) else globs.expand(one) for key, one in patterns.items()}
+    _check_found(found, {key: [pattern] for key, pattern in patterns.items()}, corpus)
+    return found
 
 
 def _prefix_or_folder(prefix: str, corpus: SplitCorpus) -> Text:
@@ -124,7 +134,7 @@ def _prefix_or_folder(prefix: str, corpus: SplitCorpus) -> Text:
 
 
 def _check_found(
-    found: dict[str, list[Path]], tried: dict[str, list[str]], corpus: SplitCorpus
+    found: Mapping[str, Sized], tried: dict[str, list[str]], corpus: SplitCorpus
 ) -> None:
     missing = [name for side, paths in found.items() if not paths for name in tried[side]]
     if missing:
@@ -135,28 +145,9 @@ def _check_found(
         )
 
 
-def _aligned(found: dict[str, list[Path]], corpus: SplitCorpus) -> Text:
-    if corpus.table_options:
-        unused = ", ".join(corpus.table_options)
-        warnings.warn(f"{corpus.name} is read as whole lines, so remove {unused}.", stacklevel=2)
-    if corpus.extras:
-        raise SeqdmError(f"{corpus.name} is line-aligned files, and extra_columns needs a table.")
-    if columns := list(corpus.prompt_columns.values()):
-        raise SeqdmError(
-            f"The prompt of {corpus.name} has {{{columns[0]}}}, but line-aligned files have no "
-            "columns. Use a table, or double the braces to keep them as text."
-        )
-    for key, pattern in corpus.named.items():
-        found[key] = globs.expand(pattern)
-        _check_found(found, {key: [pattern]}, corpus)
-    if len(set(map(len, found.values()))) > 1:
-        counts = ", ".join(f"{len(paths)} like {paths[0]}" for paths in found.values())
-        raise SeqdmError(f"The {corpus.split} split's files do not pair up: {counts}.")
-    groups = [dict(zip(found, paths, strict=True)) for paths in zip(*found.values(), strict=True)]
-    return Text(
-        corpus,
-        [" | ".join(str(group[side]) for side in corpus.langs) for group in groups],
-        [partial(read_aligned, group, corpus) for group in groups],
-        [path for group in groups for path in group.values()],
-        list(found),
-    )
+def _aligned(sides: Mapping[str, list[Path] | str], corpus: SplitCorpus) -> Text:
+    try:
+        others = _find(corpus.factors | corpus.further_references, corpus)
+    except MissingInputError as error:  # the sides are there, so the corpus is not absent
+        raise SeqdmError(str(error)) from None
+    return side_by_side({**sides, **others}, corpus)

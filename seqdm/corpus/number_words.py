@@ -31,7 +31,7 @@ _DE_TENS = _words("zwanzig dreißig vierzig fünfzig sechzig siebzig achtzig neu
 
 
 def number_words(split: str) -> pa.Table:
-    """No number is in two splits. Numbers below 10,000 are drawn more often than their share."""
+    """One split. The splits share no number, and numbers below 10,000 are favoured."""
     numbers = np.arange(1_000_000)
     priority = scramble(numbers) // np.where(numbers < 10_000, 16, 1).astype(np.uint64)
     drawn = np.argsort(priority, kind="stable")[: _ROWS["predict"][1]]
@@ -51,7 +51,7 @@ def english(number: int) -> str:
 
 
 def german(number: int) -> str:
-    """With spaces between the parts, which standard spelling joins, so that BLEU has words."""
+    """The number in German, with spaces between its parts so that BLEU has words to count."""
     return _german_stem(number) + ("s" if number % 100 == 1 else "")
 
 

@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, Literal
 
+from seqdm.augmentation.options import Augmentation
 from seqdm.corpus import prompts
 from seqdm.errors import SeqdmError
 from seqdm.validation import (
@@ -29,16 +30,19 @@ class Corpus:
 
     Args:
         data: A prefix of line-aligned files, a table, a glob of either, a data set folder,
-            `hf://owner/name[/config][@revision][:split]`, a `datasets.Dataset` or an Arrow table.
-        source: The source file or glob, with `target`, instead of `data`.
-        target: The target file or glob.
+            `hf://owner/name[/config][@revision][:split]`, a `datasets.Dataset`, an Arrow table
+            or a pandas DataFrame.
+        source: The source's file, glob or data set, with `target`, instead of `data`. A table
+            gives its text column.
+        target: The same for the target, row by row.
         source_column: A table's source column, by name or 0-based number. Default: the language.
         target_column: A table's target column.
         header: Whether a TSV or CSV file names its columns. Default: look for the names.
         delimiter: Default: tab, or in a .csv file comma, semicolon, tab or bar, whichever fits.
         quoting: Whether cells may stand in quotes. Default: in a .csv file only.
         encoding: The files' encoding, or one for each language. A byte-order mark overrides it.
-        bad_rows: What a training row with too many or too few cells gives: an error, or a drop.
+        bad_rows: What a training row that cannot be read gives: an error, or a counted drop.
+        inline_codes: Whether TMX's codes, such as `<ph>{0}</ph>`, stay as their native text.
         max_line_bytes: The longest line that is read. A longer one is an error.
         source_factors: Files, or a table's columns, with one label for each source word.
         target_factors: The same for the target.
@@ -50,8 +54,9 @@ class Corpus:
         references: For scoring, further files or columns of translations beside the target.
         weight: This corpus's share of an epoch's pairs, relative to the other weights, or a dict
             from the epoch at which each weight begins.
-        augment: Whether `Augmentation` applies to it.
+        augment: Whether the module's `Augmentation` applies to it, or one of its own instead.
         extra_columns: A table's columns of numbers, for `batch.extras` and `Filters(keep=...)`.
+        expected_findings: Kinds of finding that are normal here. They are listed, never serious.
         name: The name in reports, metrics and output files. Default: the language pair.
     """
 
@@ -66,6 +71,7 @@ class Corpus:
     quoting: bool | None = None
     encoding: str | dict[str, str] = "utf-8"
     bad_rows: Literal["error", "drop"] = "error"
+    inline_codes: Literal["drop", "keep"] = "drop"
     max_line_bytes: int = 1 << 20
     source_factors: list[str] | None = None
     target_factors: list[str] | None = None
@@ -75,15 +81,20 @@ class Corpus:
     prompt: str | None = None
     references: list[str] | None = None
     weight: float | dict[int, float] | None = None
-    augment: bool = True
+    augment: bool | Augmentation = True
     extra_columns: list[str] | None = None
+    expected_findings: list[str] | None = None
     name: str | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.weight, Mapping):
             object.__setattr__(self, "weight", _schedule(self.weight))
+        if isinstance(self.augment, Mapping):
+            object.__setattr__(self, "augment", as_group(Augmentation, self.augment))
         check_fields(
-            self, positive=["max_line_bytes"] if self.scheduled else ["max_line_bytes", "weight"]
+            self,
+            positive=["max_line_bytes"] if self.scheduled else ["max_line_bytes", "weight"],
+            unchecked=["augment"] if isinstance(self.augment, Augmentation) else [],
         )
         if (self.data is None) == (self.source is None and self.target is None):
             raise SeqdmError("Give a Corpus either `data`, or `source` and `target` files.")
@@ -92,8 +103,10 @@ class Corpus:
                 f"Corpus(delimiter={self.delimiter!r}) must be one character, and no quote or "
                 "line end."
             )
-        if self.prompt is not None and "{source}" not in self.prompt:
-            raise SeqdmError(f"Corpus(prompt={self.prompt!r}) must say where {{source}} goes.")
+        if self.prompt is not None and not prompts.has_source(self.prompt):
+            raise SeqdmError(
+                f"Corpus(prompt={self.prompt!r}) must say where {{source}} goes, in single braces."
+            )
         if self.data is None and self.target is None and self.references:
             object.__setattr__(self, "target", self.references[0])
         if self.name is not None and (not self.name or set(self.name) & set("/\\\0")):
@@ -108,7 +121,7 @@ class Corpus:
                 ) from None
 
     def own_values(self, defaults: Iterable[str]) -> dict[str, Any]:
-        """The fields that were set. One set to its usual value counts if it overrides a default."""
+        """The fields that differ from the usual values, and those of `defaults` that were given."""
         chosen = given_arguments(self) & set(defaults)
         return changed_fields(self) | {name: getattr(self, name) for name in chosen}
 
@@ -144,7 +157,7 @@ class SplitCorpus(Corpus):
     target_lang: str
 
     def __post_init__(self) -> None:
-        """The Corpus was checked, and a name made of languages is under no rule."""
+        """Skip the checks. The Corpus has passed them, and a generated name need not."""
 
     @property
     def langs(self) -> dict[str, str]:
@@ -186,7 +199,7 @@ class SplitCorpus(Corpus):
     @property
     def reading(self) -> dict[str, object]:
         """The settings that decide which text comes out of given bytes."""
-        names = (*TABLE_OPTIONS, "encoding", "bad_rows")
+        names = (*TABLE_OPTIONS, "encoding", "bad_rows", "inline_codes")
         changed = changed_fields(self)
         return {"langs": self.langs} | {name: changed[name] for name in names if name in changed}
 

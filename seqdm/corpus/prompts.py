@@ -55,6 +55,10 @@ def parse_prompt(prompt: str, source_lang: str | None, target_lang: str) -> Part
     return merged(parts)
 
 
+def has_source(prompt: str) -> bool:
+    return "{source}" in _PROMPT_FIELD.split(prompt)
+
+
 def merged(parts: Iterable[str | Field]) -> Parts:
     """Join neighbouring literal texts and drop empty ones, so that like prompts compare equal."""
     result: list[str | Field] = []

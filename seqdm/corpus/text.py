@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from seqdm.corpus import direction
 from seqdm.corpus.chunk import Chunk, long_line_error
 from seqdm.corpus.options import SplitCorpus
 from seqdm.errors import MissingInputError, SeqdmError
@@ -43,6 +44,7 @@ class Text:
                 chunk.file, chunk.file_name = number, name
                 for key, texts in chunk.columns.items():
                     chunk.columns[key] = self._checked(texts, chunk)
+                direction.check_rows(chunk, self.corpus)
                 self._check_unchanged(number)
                 pairs += len(chunk)
                 yield chunk

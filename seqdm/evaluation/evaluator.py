@@ -27,7 +27,7 @@ class Evaluator(Callback):
             scores in `SPLIT.NAME.scores.json`.
         metrics: Any of "bleu", "chrf", "chrf++", "ter" and "exact_match", torchmetrics objects, and
             functions of (outputs, references) or their import paths. A dict gives them names.
-        bleu_tokenizer: sacrebleu's tokenizer for BLEU. Default: by each corpus's target language.
+        bleu_tokenizer: sacrebleu's tokenizer for BLEU. Default: by the language or its script.
         postprocess: Changes each output before it is scored and written, as a detokenizer does.
     """
 

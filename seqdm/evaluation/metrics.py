@@ -4,10 +4,11 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import regex
 import torchmetrics
 from sacrebleu.metrics import BLEU, CHRF, TER
 
-from seqdm.corpus.languages import language_of
+from seqdm.corpus.languages import code_of
 from seqdm.errors import SeqdmError
 from seqdm.functions import resolve
 from seqdm.validation import check_names
@@ -21,20 +22,28 @@ _NAMES = ("bleu", "chrf", "chrf++", "ter", "exact_match")
 # sacrebleu's own choices, and characters for other scripts that put no spaces between words.
 _BLEU_TOKENIZERS = {"zh": "zh", "yue": "zh", "ja": "ja-mecab", "ko": "ko-mecab"}
 _BLEU_TOKENIZERS |= dict.fromkeys(("th", "lo", "km", "my", "bo"), "char")
+# For any other name, the references' script decides. Japanese is told by its kana, however few.
+_BY_SCRIPT = [
+    (r"[\p{Hiragana}\p{Katakana}]", 0.1, "ja-mecab"),
+    (r"\p{Hangul}", 0.3, "ko-mecab"),
+    (r"\p{Han}", 0.3, "zh"),
+    (r"[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]", 0.3, "char"),
+]
 
 
 class Metrics:
-    def __init__(self, specs: MetricSpecs, bleu_tokenizer: str | None, lang: str = "en") -> None:
+    def __init__(self, specs: MetricSpecs, bleu_tokenizer: str | None, usual: str = "13a") -> None:
+        """BLEU takes the `usual` tokenizer unless the user has given one."""
         if bleu_tokenizer is not None:
             check_names("bleu_tokenizer", [bleu_tokenizer], BLEU.TOKENIZERS)
         self._metrics = {
-            name: _built_in(spec, bleu_tokenizer, lang) if isinstance(spec, str) else spec
+            name: _built_in(spec, bleu_tokenizer, usual) if isinstance(spec, str) else spec
             for name, spec in _by_name(specs).items()
         }
         self.signatures: dict[str, str] = {}
 
     def score(self, texts: list[str], references: list[list[str]]) -> dict[str, float]:
-        """`references` has one list for each set of them."""
+        """Score the texts. `references` has a list for each set of them, in step with `texts`."""
         scores = {}
         each = (
             references[0]
@@ -50,6 +59,17 @@ class Metrics:
             fresh = metric.clone() if isinstance(metric, torchmetrics.Metric) else metric
             scores |= _as_scores(name, fresh(list(texts), each))
         return scores
+
+
+def usual_tokenizer(lang: str, references: list[str]) -> str:
+    """sacrebleu's tokenizer for this language or, if its name does not tell, for this script."""
+    if tokenizer := _BLEU_TOKENIZERS.get(code_of(lang) or ""):
+        return tokenizer
+    letters = "".join(regex.findall(r"[\p{L}\p{M}]+", " ".join(references)))
+    for script, least_share, tokenizer in _BY_SCRIPT:
+        if len(regex.findall(script, letters)) > least_share * len(letters):
+            return tokenizer
+    return "13a"
 
 
 def _by_name(specs: MetricSpecs) -> dict[str, Any]:
@@ -75,13 +95,13 @@ def _name_of(spec: Any) -> str:
     return getattr(spec, "__name__", type(spec).__name__).strip("<>")
 
 
-def _built_in(name: str, bleu_tokenizer: str | None, lang: str) -> Any:
+def _built_in(name: str, bleu_tokenizer: str | None, usual: str) -> Any:
     if "." in name or ":" in name:
         found = resolve(name, "metrics")
         return found() if isinstance(found, type) else found
     check_names("metrics", [name], _NAMES)
     if name == "bleu":
-        return _bleu(bleu_tokenizer, lang)
+        return _bleu(bleu_tokenizer, usual)
     makers: dict[str, Callable[[], Any]] = {
         "chrf": CHRF,
         "chrf++": lambda: CHRF(word_order=2),
@@ -90,9 +110,8 @@ def _built_in(name: str, bleu_tokenizer: str | None, lang: str) -> Any:
     return makers[name]() if name in makers else _exact_match
 
 
-def _bleu(given: str | None, lang: str) -> BLEU:
-    language = language_of(lang)
-    tokenizer = given or _BLEU_TOKENIZERS.get(str(language and language.language), "13a")
+def _bleu(given: str | None, usual: str) -> BLEU:
+    tokenizer = given or usual
     try:
         return BLEU(tokenize=tokenizer, force=True)
     except (RuntimeError, ImportError, OSError) as error:

@@ -11,7 +11,7 @@ import numpy as np
 from seqdm.batches.batch import Batch
 from seqdm.batches.outputs import output_texts, plain_texts
 from seqdm.errors import SeqdmError, log
-from seqdm.evaluation.metrics import Metrics, MetricSpecs
+from seqdm.evaluation.metrics import Metrics, MetricSpecs, usual_tokenizer
 from seqdm.serving.loader import Loader
 
 FORMAT = 1  # of the scores' file
@@ -44,8 +44,13 @@ class Scorer:
         self._split, self._place = loader.split, loader.place
         [self._corpus] = loader.split.corpora
         self._folder = None if output_dir is None else Path(output_dir).expanduser()
-        scored = metrics if self._split.name != "predict" else ()
-        self._metrics = Metrics(scored, bleu_tokenizer, self._corpus.options.target_lang)
+        if self._split.name == "predict":
+            self._metrics = Metrics((), bleu_tokenizer)
+        else:
+            count = len(self._corpus)
+            some = self._corpus.store.texts("target", np.arange(0, count, 1 + count // 200))
+            usual = usual_tokenizer(self._corpus.options.target_lang, some)
+            self._metrics = Metrics(metrics, bleu_tokenizer, usual)
         self._postprocess = postprocess
         self.signatures = self._metrics.signatures
         self._seen: dict[int, str] = {}

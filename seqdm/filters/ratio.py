@@ -39,6 +39,10 @@ def _own_lengths(examined: Examination) -> dict[str, np.ndarray]:
     wording, cache = examined.corpus.template.wording, examined.cache
     if wording.is_plain:
         return {}
+    store, template = examined.corpus.store, examined.corpus.template
+    if wording.columns and "source.text" not in store:  # the ids cannot tell text from columns
+        whole = slice(0, len(store))
+        return {side: store.lengths(side, whole) - template.literal_tokens(side) for side in SIDES}
     sides = ["source"] if wording.ends_with_text else list(SIDES)
     key = [FORMAT, examined.key]
     if not cache.writable and not cache.find("lengths", key):

@@ -38,7 +38,8 @@ class Rule(ABC):
 
     @property
     def is_on(self) -> bool:
-        return self.option is None or getattr(self.filters, self.option) not in (None, False)
+        value = True if self.option is None else getattr(self.filters, self.option)
+        return value is not None and value is not False
 
     def key(self) -> Any:
         """Whatever decides its result beside the prepared data and the plain fields of Filters."""

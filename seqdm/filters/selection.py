@@ -79,7 +79,7 @@ def _apply(rules: list[Rule], candidates: Candidates) -> Arrays:
 
 
 def _overlapping_rows(candidates: Candidates, at: int) -> np.ndarray:
-    """They are counted whether they are dropped or not, unless an earlier rule drops them."""
+    """The rows that are also in val or test, unless a rule before `overlap` has dropped them."""
     store, found = candidates.examined[at].corpus.store, []
     for block in store.blocks():
         reasons = candidates.reasons[at][block]

@@ -9,7 +9,8 @@ from seqdm.prepared.compiling import room_of
 class TooLong(Rule):
     reason = "too_long"
     remedy = (
-        "Raise Filters(max_length={max_length}), which counts any prompt, or set truncate=True."
+        "Raise Filters(max_length={max_length}) or any max_target_length, which count a prompt "
+        "too. With truncate=True, only a pair is dropped of which nothing could stay."
     )
 
     def drops(self, at: int, block: slice) -> np.ndarray:

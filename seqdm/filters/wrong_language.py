@@ -12,6 +12,9 @@ class WrongLanguage(Rule):
     reason, option = "language", "check_language"
     remedy = "Check the files and the language names."
 
+    def key(self) -> list[dict[str, str]]:
+        return [corpus.options.langs for corpus in self.corpora]
+
     def drops(self, at: int, block: slice) -> np.ndarray:
         return self._verdicts[at][block] != FINE
 

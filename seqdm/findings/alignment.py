@@ -59,13 +59,23 @@ def survey(blocks: Iterable[tuple[np.ndarray, ...]], rows: int) -> Survey:
 
 
 def _judge(source: np.ndarray, target: np.ndarray, best: np.ndarray) -> list[Stretch]:
-    """`best` is each window's correlation at its best lag."""
+    """Find one block's stretches. `best` is each window's correlation at its best lag."""
     best = best[~np.isnan(best)]
     if not len(best):
         return []
     if (upper := np.quantile(best, 0.8)) > _TELLING:
         return _stretches(source, target, float(np.median(best[best > _TELLING])))
-    return [Stretch(0, len(source), None)] if upper < _RELATED and len(source) >= _WINDOW else []
+    unrelated = upper < _RELATED and len(source) >= _WINDOW and not _is_sorted(source, target)
+    return [Stretch(0, len(source), None)] if unrelated else []
+
+
+def _is_sorted(source: np.ndarray, target: np.ndarray) -> bool:
+    """Whether lines are about as long as their neighbours, so that a window's lengths tell nothing.
+
+    The corpus may be sorted by either side or by both.
+    """
+    sides = np.nan_to_num([source, target, source + target])
+    return any(np.diff(lengths).var() < lengths.var() for lengths in sides)
 
 
 def _standardized(lengths: np.ndarray) -> np.ndarray:
@@ -106,9 +116,12 @@ def _stretches(source: np.ndarray, target: np.ndarray, correlation: float) -> li
             continue
         # A stretch of another length ratio fits no lag either, but its lengths still correlate.
         own = _correlations(source[start:stop], target[start:stop], stop - start)[:, 0]
-        if state != _UNRELATED and own[state] > own[0]:
-            found.append(Stretch(start, stop, LAGS[state]))
-        elif state == _UNRELATED and stop - start >= _WINDOW and own[0] < _RELATED:
+        if state != _UNRELATED:
+            # In sorted text, every lag fits about equally well.
+            margin = _RELATED if _is_sorted(source[start:stop], target[start:stop]) else 0
+            if own[state] > own[0] + margin:
+                found.append(Stretch(start, stop, LAGS[state]))
+        elif stop - start >= _WINDOW and own[0] < _RELATED and not _is_sorted(source, target):
             found.append(Stretch(start, stop, None))
     return found
 

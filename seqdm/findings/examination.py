@@ -82,21 +82,21 @@ class Examination:
         the ids if the files are absent, or if a few rows are wanted and the ids have lost nothing.
         """
         store = self.corpus.store
-        kept, lossless = f"{store.sides[0]}.text" in store, self.vocabulary.unk_id is None
+        kept = f"{store.sides[0]}.text" in store
+        normalizes = any(self.vocabulary.encoder(side).normalizes for side in store.sides)
+        lossless = self.vocabulary.unk_id is None and not normalizes
         if not kept and self.text.readers and (rows is None or not lossless):
             chunks = self.text.chunks() if rows is None else picked(self.text.chunks(), rows)
             yield from filter(len, chunks)
             return
         rows = np.arange(len(store)) if rows is None else rows
+        read = store.texts if kept else self._decoded
         for start in range(0, len(rows), self._rows_at_once):
-            some, read = (
-                rows[start : start + self._rows_at_once],
-                store.texts if kept else self._decoded,
-            )
+            some = rows[start : start + self._rows_at_once]
             yield Chunk.of_texts({side: read(side, some) for side in store.sides})
 
     def pairs(self, rows: np.ndarray | None = None) -> Iterator[tuple[str, ...]]:
-        """The same texts, a pair at a time."""
+        """Yield the texts that `chunks` gives, one pair at a time."""
         for chunk in self.chunks(rows):
             sides = (chunk.columns[side].to_pylist() for side in self.corpus.store.sides)
             yield from zip(*sides, strict=True)

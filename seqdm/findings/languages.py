@@ -10,7 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from seqdm.cache.records import write_durably
-from seqdm.corpus.languages import language_of
+from seqdm.corpus.languages import code_of
 from seqdm.errors import SeqdmError
 from seqdm.findings.examination import Examination
 from seqdm.findings.finding import Finding, share
@@ -42,7 +42,7 @@ def labels_of(lang: str) -> list[str]:
 def _family(lang: str) -> str | None:
     from langcodes.data_dicts import MACROLANGUAGES
 
-    code = (language := language_of(lang)) and language.language
+    code = code_of(lang)
     return MACROLANGUAGES.get(code, code) if code else None
 
 

@@ -8,7 +8,7 @@ from seqdm.findings.alignment import Stretch, Survey, survey
 from seqdm.findings.examination import Examination, Sample
 from seqdm.findings.finding import Finding
 
-FORMAT = 1  # raise it when the survey changes
+FORMAT = 2  # raise it when the survey changes
 
 
 def find(examined: Examination, _: Sample) -> Iterator[Finding]:

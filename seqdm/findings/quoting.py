@@ -1,5 +1,6 @@
 """TSV cells that were written with CSV's quoting, and are read literally."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,10 +9,14 @@ from seqdm.findings.examination import Examination, Sample
 from seqdm.findings.finding import Finding
 
 _CSV_CELL = r'^"[^"]*(""[^"]*)+"$'
+_VALID_CELL = re.compile(r'"[^"]*(""[^"]*)*"')
 
 
 def find(examined: Examination, sample: Sample) -> Iterator[Finding]:
     if examined.text.table != ".tsv" or examined.corpus.options.quoting is not None:
+        return
+    # A line of dialogue, as in `"Ready?" "Yes."`, shows that the quotes are text.
+    if not all(_VALID_CELL.fullmatch(text) for _, text in sample.matching('^"')):
         return
     if len(rows := np.unique([row for row, _ in sample.matching(_CSV_CELL)])):
         yield Finding.of_rows(

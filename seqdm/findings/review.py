@@ -3,14 +3,18 @@
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
+from seqdm.corpus.options import SplitCorpus
 from seqdm.findings import (
     copies,
+    entities,
+    inline_codes,
     languages,
     line_shifts,
     mojibake,
+    numbers,
     quoting,
     special_tokens,
     split_marks,
@@ -18,19 +22,24 @@ from seqdm.findings import (
 )
 from seqdm.findings.examination import Examination, Sample
 from seqdm.findings.finding import Finding, Found
-from seqdm.validation import changed_fields
+from seqdm.prepared.corpus import PreparedCorpus
+from seqdm.validation import changed_fields, check_names
 
-FORMAT = 2  # raise it when any check changes
-# These are always on, and what they find is kept in the cache.
-CHECKS: list[Callable[[Examination, Sample], Iterable[Finding]]] = [
-    line_shifts.find,
-    copies.find,
-    mojibake.find,
-    quoting.find,
-    special_tokens.find,
-    unknown_tokens.find,
-    split_marks.find,
-]
+FORMAT = 3  # raise it when any check changes
+# These checks are always on, and what they find is kept in the cache. Each has its kinds here.
+CHECKS: dict[Callable[[Examination, Sample], Iterable[Finding]], list[str]] = {
+    line_shifts.find: ["line_shift", "not_parallel"],
+    copies.find: ["copies"],
+    numbers.find: ["numbers"],
+    mojibake.find: ["mojibake"],
+    entities.find: ["html_entities"],
+    quoting.find: ["quoting"],
+    inline_codes.find: ["inline_codes"],
+    special_tokens.find: ["special_tokens"],
+    unknown_tokens.find: ["unknown_tokens"],
+    split_marks.find: ["split_marks"],
+}
+_OTHER_KINDS = ["overlap", "swapped_sides", "wrong_language", "unchecked_language"]
 
 
 def review(examined: Examination) -> list[Finding]:
@@ -46,6 +55,17 @@ def review(examined: Examination) -> list[Finding]:
         else item
         for item in findings
     ]
+
+
+def check_expected(corpus: SplitCorpus) -> None:
+    kinds = [*chain(*CHECKS.values()), *_OTHER_KINDS]
+    check_names("Corpus(expected_findings=...)", corpus.expected_findings or [], kinds)
+
+
+def excused(corpus: PreparedCorpus, finding: Finding) -> Finding:
+    """A finding of a kind that its corpus expects is still listed, and is not serious."""
+    expected = finding.kind in (corpus.options.expected_findings or [])
+    return replace(finding, serious=False) if expected else finding
 
 
 def warn(found: Found, given: set[str]) -> None:
@@ -68,6 +88,7 @@ def _noted_findings(examined: Examination) -> list[Finding]:
     tokenization = changed_fields(examined.settings.tokenization)
     if examined.settings.tokenization.is_object:
         tokenization["pretrained"] = "an object"
-    context = [tokenization, examined.text.table, examined.corpus.options.split == "train"]
+    options = examined.corpus.options
+    context = [tokenization, examined.text.table, options.split == "train"]
     name = ["findings", FORMAT, [check.__module__ for check in CHECKS], context]
     return [Finding(**fields) for fields in examined.noted(name, run_checks)]

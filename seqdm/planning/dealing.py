@@ -66,7 +66,7 @@ class Dealer:
         return self._hands(pieces), slots / labels if labels else 0.0
 
     def _fill(self, batches: list[_Piece], least: list[int], slots: int) -> list[_Piece]:
-        """Cut each to fit, then the costliest. Only if every pair is alone do slots stay empty."""
+        """Split each batch to fit the device, and then the costliest until every slot is filled."""
         rows = [batch.stop - batch.start for batch in batches]
         row_costs = [batch.source + batch.target for batch in batches]
         counts = count_pieces(rows, row_costs, least, slots)
@@ -79,7 +79,7 @@ class Dealer:
         return pieces + [batches[0]._replace(start=0, stop=0)] * (slots - len(pieces))
 
     def _hands(self, pieces: list[_Piece]) -> list[list[_Piece]]:
-        """The costliest piece first, each to the rank that has least to do."""
+        """Deal the pieces to the ranks, costliest first, each to the rank with the least work."""
         if self.world_size == 1:
             return [pieces]
         hands: list[list[_Piece]] = [[] for _ in range(self.world_size)]

@@ -97,7 +97,7 @@ class Growth:
 
 
 def _served(sample: Sample, shapes: Shapes) -> Lengths:
-    """A pair that outgrows the budget stays plain."""
+    """The sample's lengths as served, where a pair that outgrows the budget stays plain."""
     fits = shapes.fits(sample.changed.source, sample.changed.target, shapes.batching.max_tokens)
     return sample.changed.where(fits, sample.plain)
 

@@ -30,7 +30,7 @@ class Mixture:
     later: dict[int, list[int]] | None = None  # under a schedule, the quotas from each epoch on
 
     def _before(self, epoch: int) -> np.ndarray:
-        """How many pairs each corpus has given by then."""
+        """How many pairs each corpus has supplied before this epoch."""
         stages = {0: self.quotas, **(self.later or {})}
         epochs = np.diff(np.minimum([*stages, epoch], epoch))
         return epochs @ np.array(list(stages.values()))

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain
-from typing import NoReturn
 
 import numpy as np
 
@@ -43,7 +42,7 @@ class Planner:
         growth: Growth | None = None,
         sharing: Sharing = Sharing(),
     ) -> None:
-        """The key of `sharing` stands for the lengths and the pairs."""
+        """`sharing` must have a key that identifies `lengths` and `pairs`."""
         self.lengths, self.shapes, self.recipe, self._seed = lengths, shapes, recipe, seed
         batching = replace(shapes.batching, max_tokens=recipe.tokens)
         self._planned = planned = replace(shapes, batching=batching)
@@ -89,7 +88,9 @@ class Planner:
 
         def make() -> Arrays:
             arrays = self._arrays(self._sorted(epoch), self.lengths, self.updates, epoch, 0)
-            return arrays or raise_overflow(epoch)
+            if not arrays:
+                raise overflow_error(epoch)
+            return arrays
 
         return self._plan_of(self._sharing.arrays(f"plan {epoch}", make))
 
@@ -239,8 +240,8 @@ def _count_labels(lengths: Lengths, order: np.ndarray, ends: np.ndarray) -> np.n
     return np.concatenate(counts)
 
 
-def raise_overflow(epoch: int) -> NoReturn:
-    raise SeqdmError(
+def overflow_error(epoch: int) -> SeqdmError:
+    return SeqdmError(
         f"The pairs drawn for epoch {epoch} are improbably long and overflow its batches. "
         "Resume with another seed and on_mismatch='new_epoch'."
     )

@@ -63,7 +63,7 @@ class Shapes:
         return widths * self.batching.rows_multiple_of <= budget
 
     def capacity(self, widths: np.ndarray, budget: int) -> np.ndarray:
-        """Rows to a batch under a budget of at most `max_tokens`. Never 0."""
+        """How many rows of each width fit in a batch under this budget. It is at least 1."""
         hard, multiple = self.batching.max_tokens, self.batching.rows_multiple_of
         rows = np.minimum(budget // widths, self.batching.max_pairs or hard)
         least = np.where(multiple * widths <= hard, multiple, 1)

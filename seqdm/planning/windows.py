@@ -43,7 +43,7 @@ class Deal:
     def __init__(
         self, order: np.ndarray, windows: Windows, random: np.random.RandomState, longest_first: int
     ) -> None:
-        """The first window gets that many of the longest pairs, in exchange for its own."""
+        """Swap the `longest_first` longest pairs into the first window, for as many of its own."""
         self._order, self._windows = order, windows
         self._updates = windows.updates
         self._rounds = np.arange(0, len(order), self._updates)[:, None]

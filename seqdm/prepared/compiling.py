@@ -24,6 +24,11 @@ def compile_template(corpus: SplitCorpus, vocabulary: Vocabulary, settings: Sett
     layout.check_vocabulary(corpus, vocabulary)
     if vocabulary.chat and (corpus.tag or not corpus.source_lang):
         raise SeqdmError("A chat template needs a source_lang and no tag.")
+    if vocabulary.chat and (vocabulary.source_prefix or vocabulary.source_suffix is not None):
+        raise SeqdmError(
+            "The tokenizer has a chat template, which takes no source_prefix or source_suffix. "
+            "Put that text into Corpus(prompt=...)."
+        )
     prompted = bool(corpus.prompt or vocabulary.chat)
     if prompted:
         wording, suffix = Wording(source=corpus.prompt_parts, chat=vocabulary.chat), None
@@ -32,7 +37,7 @@ def compile_template(corpus: SplitCorpus, vocabulary: Vocabulary, settings: Sett
         suffix = _suffix_ids(corpus, vocabulary)
     frame = layout.frame(_own_frame(corpus, vocabulary, wording), suffix, prompted=prompted)
     if frame.continued:
-        wording = replace(wording, continued=True, handed_over=_answers_space(wording, vocabulary))
+        wording = replace(wording, continued=True, answer_space=_answers_space(wording, vocabulary))
     room = _room_of_cut_sides(corpus, Template(vocabulary, wording, frame, {}), settings.filters)
     if not wording.ends_with_text:
         wording = replace(wording, room=tuple(room.items()))
@@ -57,7 +62,10 @@ def _own_frame(corpus: SplitCorpus, vocabulary: Vocabulary, wording: Wording) ->
     tails = {"source": vocabulary.tail, "target": vocabulary.tail}
     if vocabulary.code_position is not None:
         eos = vocabulary.eos_id
-        source, target = (_code(vocabulary, str(getattr(corpus, f"{side}_lang"))) for side in SIDES)
+        source, target = (
+            language_code(vocabulary, str(lang))
+            for lang in (corpus.source_lang, corpus.target_lang)
+        )
         if vocabulary.code_position == "first":
             heads = {"source": [source], "target": [eos, target]}
             tails = {"source": [eos], "target": [eos]}
@@ -76,11 +84,9 @@ def _own_frame(corpus: SplitCorpus, vocabulary: Vocabulary, wording: Wording) ->
     return Frame(heads, tails)
 
 
-def _code(vocabulary: Vocabulary, lang: str) -> int:
-    token, specials = (
-        vocabulary.language_codes.get(lang, lang),
-        vocabulary.encoder("source").specials,
-    )
+def language_code(vocabulary: Vocabulary, lang: str) -> int:
+    token = vocabulary.language_codes.get(lang, lang)
+    specials = vocabulary.encoder("source").specials
     found = specials.get(token, specials.get(f"__{token}__"))  # M2M100's spelling
     if found is None:
         raise SeqdmError(
@@ -118,7 +124,7 @@ def _answers_space(wording: Wording, vocabulary: Vocabulary) -> str:
 
 
 def _room_of_cut_sides(corpus: SplitCorpus, uncut: Template, filters: Filters) -> dict[str, int]:
-    """A source is truncated only if some of its text can stay."""
+    """The most tokens of each truncated side. A source is cut only if some of its text can stay."""
     training = corpus.split == "train"
     if not (filters.truncate if training else filters.truncate_eval_source and corpus.source_lang):
         return {}

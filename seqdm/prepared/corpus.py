@@ -27,7 +27,8 @@ class Selection:
         """The same as `packbits(reasons == KEPT)`, without a temporary byte for each pair."""
         bits = np.packbits(self.reasons)
         np.invert(bits, out=bits)
-        bits[-1:] &= 0xFF << -len(self.reasons) % 8 & 0xFF
+        padding = -len(self.reasons) % 8
+        bits[-1:] &= (0xFF << padding) & 0xFF
         return bits
 
 
@@ -76,7 +77,7 @@ class PreparedCorpus:
         lengths = self.store.lengths(side, block)
         return np.minimum(lengths, self.room[side]) if side in self.room else lengths
 
-    def columns(self, side: str, block: slice) -> np.ndarray:
+    def widths(self, side: str, block: slice) -> np.ndarray:
         """How many columns each pair's side takes: its tokens and its special ids."""
         return self.tokens(side, block) + self.frame.extra(side)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from seqdm.cache.entries import Cache
 from seqdm.checkpoint import upgrading
 from seqdm.corpus.chunk import Chunk
-from seqdm.corpus.digests import open_text
+from seqdm.corpus.digests import has_changed, open_text
 from seqdm.corpus.options import SplitCorpus
 from seqdm.corpus.text import Text
 from seqdm.errors import SeqdmError, log
@@ -20,11 +21,17 @@ from seqdm.filters.unusable import Empty
 from seqdm.findings.examination import Examination
 from seqdm.findings.finding import Found
 from seqdm.findings.overlap import find_overlap
-from seqdm.findings.review import review
+from seqdm.findings.review import check_expected, excused, review
 from seqdm.hashing import digest_array
 from seqdm.prepared.compiling import compile_template
 from seqdm.prepared.corpus import PreparedCorpus
-from seqdm.prepared.missing_cues import check_chat, check_cues, check_tags, cues_of
+from seqdm.prepared.missing_cues import (
+    check_chat,
+    check_cues,
+    check_literal_text,
+    check_tags,
+    cues_of,
+)
 from seqdm.prepared.pair_hashes import hold_out
 from seqdm.prepared.shards import Contents
 from seqdm.prepared.store import Store
@@ -53,6 +60,7 @@ class PreparedData:
         self.settings, self.cache, self._spread = settings, Cache(settings.cache_dir), spread
         self.held_out_seed = settings.seed if held_out_seed is None else held_out_seed
         self._texts: dict[str, list[Text]] = {}
+        self._as_opened: dict[str, list[Text]] = {}  # before any digest was upgraded
         self._encoded: dict[str, list[PreparedCorpus]] = {}
         self._examinations: dict[str, list[Examination]] = {}
         wanted = list(filter(settings.has, splits))
@@ -71,8 +79,16 @@ class PreparedData:
     def texts(self, split: str) -> list[Text]:
         if split not in self._texts:
             corpora = self.settings.corpora(split)
+            for corpus in corpora:
+                check_expected(corpus)
             self._texts[split] = [open_text(corpus, self.cache.notes) for corpus in corpora]
+            self._as_opened[split] = self._texts[split]
         return self._texts[split]
+
+    def changed_texts(self) -> list[Text]:
+        """The texts that were opened, and that are different now."""
+        opened = chain(*self._as_opened.values())
+        return [text for text in opened if has_changed(text, self.cache.notes)]
 
     def _template(self, corpus: SplitCorpus) -> Template:
         key = corpus.split, corpus.name
@@ -114,7 +130,9 @@ class PreparedData:
     def findings(self, split: str) -> Found:
         """Training's findings include the evaluation pairs that occur in it."""
         found = [(one.corpus, item) for one in self.examinations(split) for item in review(one)]
-        return [*found, *find_overlap(self._train, self._scored)] if split == "train" else found
+        if split == "train":
+            found += find_overlap(self._train, self._scored)
+        return [(corpus, excused(corpus, item)) for corpus, item in found]
 
     def in_memory(self, chunk: Chunk, corpus: SplitCorpus) -> PreparedCorpus:
         """Encode some pairs without the cache."""
@@ -133,10 +151,11 @@ class PreparedData:
     def _upgrade_texts(self, split: str) -> bool:
         """Give another digest to each text whose prepared data is wrong. Tells if there was one."""
         before = self.texts(split)
-        self._texts[split] = [
-            upgrading.checked_text(text, self._key(text, self._contents(text.corpus)), self.cache)
-            for text in before
-        ]
+
+        def key_of(text: Text) -> dict[str, Any]:
+            return self._key(text, self._contents(text.corpus))
+
+        self._texts[split] = [upgrading.checked_text(text, key_of, self.cache) for text in before]
         return self._texts[split] != before
 
     @cached_property
@@ -183,6 +202,7 @@ class PreparedData:
     def _checked(self, prepared: PreparedCorpus) -> PreparedCorpus:
         corpus = prepared.options
         check_cues(self.vocabulary, corpus)
+        check_literal_text(prepared.template, corpus)
         if corpus.split != "train" and (room := prepared.template.room.get("source")):
             tokens = prepared.tokens("source", slice(0, len(prepared)))
             if len(over := np.flatnonzero(tokens > room)):
@@ -193,9 +213,9 @@ class PreparedData:
         return prepared
 
     def _contents(self, corpus: SplitCorpus) -> Contents:
-        """The text is kept for scoring, for noise to start from, or if the ids cannot tell it."""
+        """A store keeps the raw text for scoring, for noise, or if the ids cannot give it back."""
         template = self._template(corpus)
-        rewritten = corpus.augment and self.settings.augmentation.changes_text
+        rewritten = self.settings.augmentation_of(corpus).changes_text
         needed = corpus.split != "train" or rewritten or not template.wording.ends_with_text
         return Contents(corpus, template, keeps_text=needed)
 

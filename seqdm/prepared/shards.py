@@ -60,6 +60,8 @@ def encode_shard(contents: Contents, task: Task) -> Shard:
     if corpus.extras:
         columns = [_numbers(chunk, key, name, empty) for key, name in corpus.extras.items()]
         shard["extras"] = np.stack(columns, axis=1)
+    if chunk.lost_codes is not None:
+        shard["lost_codes"] = np.minimum(chunk.lost_codes, 255).astype(np.uint8)
     shard["flags"] = np.where(empty, EMPTY, 0).astype(np.uint8)
     if chunk.malformed is not None:
         shard["flags"][chunk.malformed] = MALFORMED

@@ -12,7 +12,7 @@ from seqdm.hashing import digest_array, digest_value
 
 EMPTY, MALFORMED = 1, 2
 # In the manifest. A text's digest covers its bytes and options, but not the rules of reading.
-READER = 2
+READER = 3
 # How many pairs are examined at a time, so that temporary arrays stay small.
 BLOCK_PAIRS = 1 << 18
 
@@ -95,7 +95,7 @@ class Store:
         return [str(data[start:end], "utf-8") for start, end in bounds]
 
     def text_columns(self, keys: Iterable[str], rows: np.ndarray) -> dict[str, pa.Array]:
-        """The same for several columns, as Arrow arrays."""
+        """The raw text of several columns in these rows, as Arrow arrays."""
         return {key: pa.array(self.texts(key, rows), pa.large_string()) for key in keys}
 
     @cached_property

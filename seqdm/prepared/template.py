@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqdm.batches.frames import Frame
-from seqdm.corpus.prompts import Field, Parts, with_text
-from seqdm.prepared.truncation import shortened
+from seqdm.corpus.prompts import Field, Parts, fields_in, with_text
+from seqdm.prepared.truncation import find_labels, shortened
 from seqdm.prepared.wording import Columns, Wording, concatenated, render_parts, with_texts
 from seqdm.ragged import Ragged
 from seqdm.tokenization.encoders.encoder import hidden_name
@@ -25,7 +25,7 @@ class Encoded(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Template:
-    """`compiling.py` makes it from the prefix, suffix, prompt, chat template, tag and codes."""
+    """Turns a corpus's pairs into ids. `compiling.py` builds it from the options."""
 
     vocabulary: Vocabulary
     wording: Wording  # decides the ids that are stored
@@ -35,9 +35,10 @@ class Template:
     def encode(self, columns: Columns) -> Encoded:
         """The ids of each side that `columns` has. A side that is too long may stay so."""
         encoded, columns = self._encode_whole(columns), dict(columns)
+        labels = find_labels(columns, self.wording) if self.wording.room else {}
         while self.wording.room:
             lengths = {side: ids.lengths for side, ids in encoded.sides.items()}
-            rows, shorter = shortened(columns, lengths, self.wording, self.vocabulary)
+            rows, shorter = shortened(columns, labels, lengths, self.wording, self.vocabulary)
             if not len(rows):
                 break
             columns = {key: with_texts(columns[key], rows, shorter[key]) for key in columns}
@@ -53,9 +54,15 @@ class Template:
         Each array has one count for all pairs or, given the prompt's `columns`, one for each pair.
         A token that joins the text to what surrounds it counts as surrounding it.
         """
-        if not (columns and side == "source"):
+        if not (columns and side == "source" and list(columns) == self.keys_around):
             return self._literal_margins[side]
         return self._measure(side, *self._around(side), columns)
+
+    @property
+    def keys_around(self) -> list[str]:
+        """The keys of the columns that `margins` needs for a source."""
+        before, after = self._around("source")
+        return [field.key for field in fields_in((*before, *after))]
 
     def literal_tokens(self, side: str) -> int:
         """How many of a side's stored tokens are the literal text around its own."""
@@ -108,8 +115,8 @@ class Template:
 
     def _around(self, side: str) -> tuple[Parts, Parts]:
         parts = self.wording.parts(side)
-        places = [at for at, part in enumerate(parts) if part == Field(side)]
-        return parts[: places[0]], parts[places[-1] + 1 :]
+        at = parts.index(Field(side))  # any repetition counts as surrounding the first
+        return parts[:at], parts[at + 1 :]
 
     @cached_property
     def _literal_margins(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:

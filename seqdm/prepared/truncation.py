@@ -2,20 +2,34 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from seqdm.corpus.prompts import Field
 from seqdm.prepared.wording import Columns, Wording
 from seqdm.tokenization.encoders.encoder import Encoder
 from seqdm.tokenization.vocabulary import Vocabulary
 
+_LABEL = r"^[\pL\pN_-]{1,24}$"
+
+
+def find_labels(columns: Columns, wording: Wording) -> dict[str, np.ndarray]:
+    """For each of the prompt's columns, True where it is one short word, such as a domain."""
+    keys = (field.key for field in wording.columns)
+    return {key: np.asarray(pc.match_substring_regex(columns[key], _LABEL)) for key in keys}
+
 
 def shortened(
-    columns: Columns, lengths: dict[str, np.ndarray], wording: Wording, vocabulary: Vocabulary
+    columns: Columns,
+    labels: dict[str, np.ndarray],
+    lengths: dict[str, np.ndarray],
+    wording: Wording,
+    vocabulary: Vocabulary,
 ) -> tuple[np.ndarray, dict[str, pa.Array]]:
     """The rows that are too long and can lose some text, and their columns without that text.
 
-    The prompt's columns give way first, each from its start. Then the side's own text does, from
-    its end. Tokens may join in another way afterwards, so the caller must measure the rows again.
+    The prompt's columns give way first, each from its start, unless it is one of the `labels`.
+    Then the side's own text does, from its end. Tokens may join in another way afterwards, so the
+    caller must measure the rows again.
     """
     excess = {side: np.maximum(lengths[side] - room, 0) for side, room in wording.room}
     rows = np.flatnonzero(np.any(list(excess.values()), axis=0))
@@ -25,9 +39,10 @@ def shortened(
         to_lose, encoder = excess[side][rows], vocabulary.encoder(side)
         for field in [*wording.columns, Field(side)] if side == "source" else [Field(side)]:
             times = wording.parts(side).count(field)
-            lost = _cut(
-                texts[field.key], -(-to_lose // times), encoder, from_start=bool(field.column)
-            )
+            counts = -(-to_lose // times)
+            if field.column:
+                counts[labels[field.key][rows]] = 0
+            lost = _cut(texts[field.key], counts, encoder, from_start=bool(field.column))
             to_lose = np.maximum(to_lose - lost * times, 0)
             changed |= lost > 0
     arrays = {

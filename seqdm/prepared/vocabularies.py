@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from seqdm.augmentation.noise import with_cased_copies
-from seqdm.augmentation.options import Augmentation
 from seqdm.batches.layout import layout_type
 from seqdm.cache.entries import Cache
 from seqdm.cache.records import write_durably
@@ -40,10 +39,10 @@ _AROUND_SOURCE = ["source_prefix", "source_suffix"]
 def obtain_vocabulary(
     settings: Settings, train: Callable[[], list[Text]], cache: Cache
 ) -> Vocabulary:
-    """`train` is called only if the training text is needed."""
+    """Train or load the vocabulary. `train` is called only if the training text is needed."""
     options = settings.tokenization
     if options.pretrained is None and options.vocab_file is None:
-        vocabulary = _trained(options, settings.augmentation, train(), cache)
+        vocabulary = _trained(settings, train(), cache)
     else:
         vocabulary = _loaded(settings, cache)
     if any(corpus.factors for corpus in settings.corpora("train")) and not vocabulary.factors:
@@ -58,27 +57,27 @@ def obtain_vocabulary(
     return with_options(vocabulary, options)
 
 
-def _trained(
-    options: Tokenization, augmentation: Augmentation, texts: list[Text], cache: Cache
-) -> Vocabulary:
+def _trained(settings: Settings, texts: list[Text], cache: Cache) -> Vocabulary:
     if not texts:
         raise SeqdmError(
             "There is no training split to train a tokenizer on. Give `train`, or use a "
             "checkpoint's tokenizer: pass ckpt_path to the Trainer, or set "
             "Tokenization(pretrained='model.ckpt')."
         )
-    cased = [any(augmentation.casing) and text.corpus.augment for text in texts]
+    options, augmentations = settings.tokenization, settings.augmentations
     key = _training_key(options, texts)
+    cased = [any(one.casing) for one in augmentations]
     if any(cased):
-        key.append([augmentation.casing, cased])
+        rates = [one.casing for one in augmentations if any(one.casing)]
+        key.append([rates[0] if rates.count(rates[0]) == len(rates) else rates, cased])
     if not all(text.readers for text in texts) and not cache.find("tokenizers", key):
         key = upgrading.older_tokenizer_key(key, texts)
 
     def train() -> Vocabulary:
         log.info("Training a %s tokenizer of up to %d entries", options.kind, options.vocab_size)
         met = [
-            with_cased_copies(text, augmentation) if copies else text
-            for text, copies in zip(texts, cased, strict=True)
+            with_cased_copies(text, augmentation) if any(augmentation.casing) else text
+            for text, augmentation in zip(texts, augmentations, strict=True)
         ]
         return train_vocabulary(met, options)
 
@@ -107,17 +106,19 @@ def _loaded(settings: Settings, cache: Cache) -> Vocabulary:
         if options.pretrained is None:
             vocabulary = load_vocab_files(options)
         elif options.checkpoint:
-            return load_module_state(options.checkpoint).vocabulary
+            state = load_module_state(options.checkpoint)
+            upgrading.check_weights(state)
+            return state.vocabulary
         else:
-            vocabulary, start_is_known = load_pretrained(options)
+            vocabulary, start_is_known = load_pretrained(options, cache.notes)
             if not start_is_known and options.decoder_start_id is None:
                 layout_type(settings.batching).check_unknown_start(vocabulary)
     except MissingInputError as error:
-        state = cache.notes.recall(note) if noted else None
-        if state is None:
+        copy = cache.notes.recall(note) if noted else None
+        if copy is None:
             raise
         log.warning("Using the cached copy of %s. %s", name, error)
-        return Vocabulary(**state)
+        return Vocabulary(**copy)
     if noted:
         cache.notes.remember(note, vocabulary.state())
     return vocabulary

@@ -24,7 +24,7 @@ class Wording:
     source: Parts = (SOURCE,)  # under a chat template, the user's message
     chat: Chat | None = None
     continued: bool = False  # whether the target is encoded as the rest of the source's text
-    handed_over: str = ""  # the white space at the prompt's end, which is the answer's
+    answer_space: str = ""  # the white space at the prompt's end, which is the answer's
     room: tuple[tuple[str, int], ...] = ()  # the most tokens of each side that is cut in its text
 
     @property
@@ -49,7 +49,9 @@ class Wording:
 
         Such a side can be cut as it is served, and its text can be told from its ids.
         """
-        return self.key.keys() == {"prefix"}
+        *before, last = self.source
+        is_prefixed = last == SOURCE and not fields_in(tuple(before))
+        return is_prefixed and replace(self, source=(SOURCE,)).is_plain
 
     @property
     def columns(self) -> list[Field]:
@@ -62,14 +64,14 @@ class Wording:
             opening, closing = (
                 (self.chat.turns.opening, self.chat.turns.closing) if self.chat else ("", "")
             )
-            return merged([self.handed_over, opening, TARGET, closing])
+            return merged([self.answer_space, opening, TARGET, closing])
         parts = list(self.source)
         if self.chat:
             first, *others = self.chat.turns.prompt.split(QUESTION)
             parts = [first, *(part for literal in others for part in (*self.source, literal))]
         *start, last = merged(parts)
         return merged(
-            [*start, last.removesuffix(self.handed_over) if isinstance(last, str) else last]
+            [*start, last.removesuffix(self.answer_space) if isinstance(last, str) else last]
         )
 
     def render(self, columns: Columns, encoder: Encoder) -> dict[str, pa.Array]:
@@ -82,7 +84,7 @@ class Wording:
     def _render_chat(self, chat: Chat, columns: Columns, encoder: Encoder) -> dict[str, pa.Array]:
         """Jinja renders each pair, since a template may trim or search a message."""
         questions = _guarded_texts(self.source, columns, encoder)
-        cut_off = self.handed_over + chat.turns.unused
+        cut_off = self.answer_space + chat.turns.generation_only
         prompts = [chat.render(question).removesuffix(cut_off) for question in questions]
         if "target" not in columns:
             return {"source": _marked(prompts, encoder)}
@@ -90,7 +92,9 @@ class Wording:
         for question, prompt, target in zip(questions, prompts, targets, strict=True):
             whole = chat.render(question, target)
             if not whole.startswith(prompt):  # the prompt must not depend on the answer
-                whole = prompt + self.handed_over + chat.turns.opening + target + chat.turns.closing
+                whole = (
+                    prompt + self.answer_space + chat.turns.opening + target + chat.turns.closing
+                )
             answers.append(whole[len(prompt) :])
         return {"source": _marked(prompts, encoder), "target": _marked(answers, encoder)}
 

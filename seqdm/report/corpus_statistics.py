@@ -71,7 +71,7 @@ def corpus_statistics(
 
 
 def _lengths(corpus: PreparedCorpus, side: str, block: slice) -> np.ndarray:
-    return corpus.columns(side, block)[corpus.kept(block)]
+    return corpus.widths(side, block)[corpus.kept(block)]
 
 
 def _count_unknown(corpus: PreparedCorpus, side: str, block: slice, unk_id: int | None) -> int:

@@ -31,5 +31,5 @@ def _bars(histogram: list[int]) -> list[tuple[int, int, int]]:
 
 
 def _shade(count: int, most: int) -> str:
-    """On a log scale, so that a few misaligned pairs still show."""
+    """A cell's shade, on a log scale so that a few misaligned pairs still show."""
     return f"{0.12 + 0.88 * math.log(count) / math.log(max(most, 2)):.2f}"

@@ -31,25 +31,29 @@ class WindowsAhead:
             self._next = None
 
     def _take(self, epoch: int, number: int) -> Window:
-        if self._next and self._next.place == (epoch, number):
-            making, self._next = self._next, None
-            return making.result()
+        # The window stays in `_next` while it is awaited, so that `close` stops it after Ctrl-C.
+        is_next = self._next and self._next.epoch_and_number == (epoch, number)
+        window = self._next.result() if self._next and is_next else None
         self.close()
-        return self._epochs.window(epoch, number, self._changer)
+        return window or self._epochs.window(epoch, number, self._changer)
 
 
 class _Making:
     """One window under way. An error in it is raised only when the window is asked for."""
 
-    def __init__(self, epochs: Epochs, changer: Changer, place: tuple[int, int]) -> None:
-        self.place, self._epochs, self._changer = place, epochs, changer
+    def __init__(self, epochs: Epochs, changer: Changer, wanted: tuple[int, int]) -> None:
+        self.epoch_and_number, self._epochs, self._changer = wanted, epochs, changer
         self._window: Future[Window] = Future()
         self._cancelled = False
         self._thread = threading.Thread(target=self._make, name="seqdm window")
         self._thread.start()
 
-    def result(self) -> Window:
-        return self._window.result()
+    def result(self) -> Window | None:
+        """The window, or None if it was given up because the main thread has ended."""
+        try:
+            return self._window.result()
+        except CancelledError:
+            return None
 
     def cancel(self) -> None:
         self._cancelled = True
@@ -57,7 +61,7 @@ class _Making:
 
     def _make(self) -> None:
         try:
-            self._window.set_result(self._epochs.window(*self.place, self._change))
+            self._window.set_result(self._epochs.window(*self.epoch_and_number, self._change))
         except BaseException as error:
             self._window.set_exception(error)
 

@@ -13,7 +13,7 @@ from seqdm.augmentation.augmenter import Changed
 from seqdm.batches.collator import RowSource
 from seqdm.batches.rows import Rows
 from seqdm.planning.plan import Plan
-from seqdm.planning.planner import Planner, raise_overflow
+from seqdm.planning.planner import Planner, overflow_error
 from seqdm.planning.sorting import Lengths
 from seqdm.planning.windows import Allotment, Deal, InOrder
 from seqdm.serving.split import PlannedSplit
@@ -42,7 +42,7 @@ class RowsInMemory:
 
 @dataclass(frozen=True)
 class Window:
-    """Its plan numbers the pairs as `rows` and `lengths` do."""
+    """Some of an epoch's updates. The plan's pair numbers index `rows` and `lengths`."""
 
     first_update: int
     plan: Plan
@@ -86,7 +86,7 @@ class Epochs:
         chosen = changed.usable & split.shapes.fits(
             grown.source, grown.target, self.planner.recipe.tokens
         )
-        plan = self._fitted_plan(grown, plain, chosen, allotment, epoch)
+        plan, chosen = self._fitted_plan(grown, plain, chosen, allotment, epoch)
         # The plan must not depend on this device's budget, so these rows keep their places in it.
         fits_here = split.shapes.fits(
             grown.source, grown.target, split.settings.batching.max_tokens
@@ -110,15 +110,16 @@ class Epochs:
 
     def _fitted_plan(
         self, grown: Lengths, plain: Lengths, chosen: np.ndarray, allotment: Allotment, epoch: int
-    ) -> Plan:
-        """While the window overflows, the pairs that grew most are struck from `chosen`."""
+    ) -> tuple[Plan, np.ndarray]:
+        """A plan that fits the window, and `chosen` without the most grown pairs if need be."""
+        chosen = chosen.copy()
         growth = np.maximum(grown.source, grown.target) - np.maximum(plain.source, plain.target)
         count = 1 + len(chosen) // 200
         while (
             plan := self.planner.plan_window(grown.where(chosen, plain), allotment, epoch)
         ) is None:
             if not chosen.any():
-                raise_overflow(epoch)
+                raise overflow_error(epoch)
             chosen[np.lexsort((-growth, ~chosen))[:count]] = False
             count *= 2
-        return plan
+        return plan, chosen

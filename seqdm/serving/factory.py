@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
+from seqdm.cache.entries import Cache
 from seqdm.checkpoint import upgrading
 from seqdm.checkpoint.inheriting import Inheritance, buckets_in, check_unseen, held_out_seed_in
 from seqdm.checkpoint.reading import load_module_state
@@ -18,11 +19,13 @@ from seqdm.prepared.writer import Spread, in_threads
 from seqdm.serving.fingerprint import fingerprint
 from seqdm.serving.loader import Loader
 from seqdm.serving.options import Loading
+from seqdm.serving.origin import Origin
 from seqdm.serving.ranks import Place
 from seqdm.serving.split import PlannedSplit
 from seqdm.serving.workers import Builder
 from seqdm.settings import Settings
 from seqdm.tokenization.assembly import with_options
+from seqdm.tokenization.vocabulary import Vocabulary
 from seqdm.validation import check_count
 
 # Several evaluation corpora get a loader each, by name.
@@ -37,7 +40,9 @@ class LoaderFactory:
         on_mismatch: str,
         loader_type: type[Loader],
         inherited: Inheritance | None = None,
+        origin: Origin | None = None,
     ) -> None:
+        self._origin = origin or Origin()
         self.settings, self.loading, self.on_mismatch = settings, loading, on_mismatch
         self._loader_type, self._inherited = loader_type, inherited or Inheritance()
         self._data: PreparedData | None = None
@@ -48,7 +53,7 @@ class LoaderFactory:
     def __reduce__(self) -> tuple[Any, ...]:
         # A spawned rank opens the prepared data for itself.
         options = self.settings, self.loading, self.on_mismatch
-        return LoaderFactory, (*options, self._loader_type, self._inherited)
+        return LoaderFactory, (*options, self._loader_type, self._inherited, self._origin)
 
     @property
     def data(self) -> PreparedData:
@@ -56,11 +61,42 @@ class LoaderFactory:
             self._data = self._open(())
         return self._data
 
+    def keep_vocabulary(self) -> Vocabulary:
+        """A model may depend on the vocabulary from now on, so it stays whatever the text does."""
+        if self._inherited.vocabulary is None:
+            self._inherited = replace(self._inherited, vocabulary=self.data.vocabulary)
+            self._origin.tell(self.data.vocabulary, self.data.cache.notes)
+        return self.data.vocabulary
+
+    def refresh(self) -> None:
+        """Forget the prepared data if any of its text has changed. Existing loaders keep theirs."""
+        if not (self._data and (changed := self._data.changed_texts())):
+            return
+        self._data, self._splits = None, {}
+        if trained := [text for text in changed if text.corpus.split == "train"]:
+            latest = self._inherited.latest or self._inherited.loaded
+            self._inherited = replace(self._inherited, loaded=latest)
+            if self._inherited.vocabulary:
+                message = "%s has changed. The module keeps its tokenizer, which may be in use"
+                log.warning(message, trained[0].names[0])
+
+    def check_unchanged(self, place: Place) -> None:
+        """Refuse to reload during a fit whose text has changed. All ranks must call this."""
+        error = None
+        if changed := self.data.changed_texts():
+            error = SeqdmError(
+                f"{changed[0].names[0]} has changed during fit, whose updates are planned for one "
+                "text. Remove reload_dataloaders_every_n_epochs, and call fit once for each text: "
+                "the module then reads it afresh and keeps its tokenizer."
+            )
+        place.fail_together(error)
+
     def prepare(
         self, splits: Sequence[str], *, warns: bool = True, spread: Spread = in_threads
     ) -> None:
         """Look at the inputs afresh, and encode and check these splits."""
         self.close()
+        self.refresh()
         self._data, self._splits = None, {}
         self._data = self._open(splits, spread)
         for split in filter(self.settings.has, splits if warns else ()):
@@ -128,10 +164,11 @@ class LoaderFactory:
             loader.close()
 
     def state(self, run: RunState | None) -> ModuleState:
-        return ModuleState(self.data.vocabulary, self._inherited.latest, run)
+        return ModuleState(self.keep_vocabulary(), self._inherited.latest, run)
 
     def inherit(self, state: ModuleState) -> None:
         """Take a checkpoint's vocabulary, since its weights fit no other, and its buckets."""
+        upgrading.check_weights(state)
         vocabulary = with_options(state.vocabulary, self.settings.tokenization)
         self._inherited = replace(self._inherited, vocabulary=vocabulary)
         self._note_training(state.training)
@@ -142,7 +179,7 @@ class LoaderFactory:
 
     def inherit_for_resume(self, state: ModuleState) -> None:
         """Take only what a checkpoint decides even though the settings are the same."""
-        if upgrading.keeps_saved_vocabulary(state.vocabulary, self.data.vocabulary, self.settings):
+        if upgrading.keeps_saved_vocabulary(state, self.data.vocabulary, self.settings):
             self.inherit(state)
         else:
             self._inherit_held_out(state)
@@ -165,7 +202,8 @@ class LoaderFactory:
         return self.settings.seed if saved is None else saved
 
     def _open(self, splits: Iterable[str], spread: Spread = in_threads) -> PreparedData:
-        vocabulary, seed = self._inherited.vocabulary, self._held_out_seed()
+        notes, seed = Cache(self.settings.cache_dir).notes, self._held_out_seed()
+        vocabulary = self._inherited.vocabulary or self._origin.recall(notes)
         return PreparedData(self.settings, splits, vocabulary, seed, spread)
 
     def _note_training(self, training: Fingerprint) -> None:
@@ -176,6 +214,7 @@ class LoaderFactory:
     def _loader(
         self, split: PlannedSplit, place: Place, keeps_workers: bool = True, **options: Any
     ) -> Loader:
+        self.keep_vocabulary()
         builder = Builder(split, self.loading, place.on_cuda, keeps_workers=keeps_workers)
         loader = self._loader_type(split, place, builder, on_mismatch=self.on_mismatch, **options)
         self._loaders.add(loader)

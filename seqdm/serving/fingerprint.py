@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from seqdm.augmentation.options import Augmentation
 from seqdm.checkpoint import state
 from seqdm.checkpoint.resuming import batching_keys
 from seqdm.checkpoint.state import Fingerprint
@@ -37,14 +38,20 @@ def fingerprint(split: PlannedSplit, recipe: Recipe) -> Fingerprint:
 
 
 def _augmentation_keys(split: PlannedSplit, recipe: Recipe) -> Fingerprint:
-    """A transform is known by what it does to the lengths of a sample."""
+    """The augmentation's part. A transform is identified by its effect on a sample's lengths."""
     if (growth := split.growth(recipe)) is None:
         return {}
-    options = changed_fields(split.settings.augmentation).items()
-    rates = {f"augmentation.{name}": rate for name, rate in options if name != "transform"}
+    rates = {
+        f"augmentation.{name}": rate for name, rate in _rates(split.settings.augmentation).items()
+    }
+    own = [corpus.options.augment for corpus in split.corpora]
     forms = [form for sample in growth.samples for form in (sample.plain, sample.changed)]
     sizes = np.concatenate([[form.source, form.target] for form in forms], axis=1)
     return rates | {
-        "augmented corpora": [corpus.options.augment for corpus in split.corpora],
+        "augmented corpora": [one if isinstance(one, bool) else _rates(one) for one in own],
         state.AUGMENTED_SAMPLE: digest_array(sizes.astype(np.uint32))[:16],
     }
+
+
+def _rates(options: Augmentation) -> dict[str, float]:
+    return {name: rate for name, rate in changed_fields(options).items() if name != "transform"}

@@ -16,7 +16,7 @@ from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.options import SplitCorpus
 from seqdm.errors import SeqdmError
 from seqdm.planning.dealing import BatchSpec
-from seqdm.prepared.compiling import compile_template
+from seqdm.prepared.compiling import compile_template, language_code
 from seqdm.prepared.data import PreparedData
 from seqdm.prepared.stored_rows import StoredRows
 from seqdm.settings import Settings
@@ -24,6 +24,7 @@ from seqdm.tokenization import export
 from seqdm.validation import check_names
 
 _LANGS = ("source_lang", "target_lang")
+_LIKE_INPUT = ("predict", "test", "val", "train")
 _FRAMING = (*_LANGS, "tag", "prompt")
 
 
@@ -43,20 +44,25 @@ def collate(data: PreparedData, inputs: Any, options: dict[str, Any]) -> Batch:
 def save_tokenizer(data: PreparedData, folder: Path) -> None:
     """The export frames a text as a source is framed. A tag, prefix or suffix is the caller's."""
     vocabulary = data.vocabulary
-    head, tail = vocabulary.source_head, vocabulary.tail
+    framing = export.Framing(vocabulary.source_head, vocabulary.tail, {})
     if _listed(data.settings) or vocabulary.code_position:
         corpus = input_corpus(data.settings, {"tag": None})
         suffix = None if vocabulary.source_suffix is None else ""
-        bare = replace(vocabulary, source_suffix=suffix)
-        frame = compile_template(corpus, bare, data.settings).frame
-        side = next(iter(corpus.langs))
-        head, tail = frame.heads[side], frame.tails[side]
-    export.save(vocabulary, folder.expanduser(), head, tail)
+        template = compile_template(
+            corpus, replace(vocabulary, source_suffix=suffix), data.settings
+        )
+        side, codes = next(iter(corpus.langs)), {}
+        if vocabulary.code_position:
+            langs = {"src_lang": str(corpus.source_lang), "tgt_lang": corpus.target_lang}
+            codes = {name: language_code(vocabulary, lang) for name, lang in langs.items()}
+        head, tail = template.frame.heads[side], template.frame.tails[side]
+        framing = export.Framing(head, tail, codes, template.wording.answer_space)
+    export.save(vocabulary, folder.expanduser(), framing)
 
 
 def input_corpus(settings: Settings, options: dict[str, Any]) -> SplitCorpus:
     """A predict corpus that is framed as the module's corpora are, as far as they agree."""
-    corpora, defaults = _listed(settings), settings.corpus_defaults or {}
+    corpora, defaults = _in_languages(settings, options), settings.corpus_defaults or {}
     shared = {name: defaults[name] for name in _FRAMING if name in defaults}
     for name in _FRAMING:
         values = {getattr(corpus, name) for corpus in corpora}
@@ -69,9 +75,19 @@ def input_corpus(settings: Settings, options: dict[str, Any]) -> SplitCorpus:
     return replace(settings, **splits, predict=given).corpora("predict")[0]
 
 
+def _in_languages(settings: Settings, options: dict[str, Any]) -> list[SplitCorpus]:
+    """The corpora whose tag and prompt suit the languages in `options`. Without any, all do."""
+    wanted = {name: options[name] for name in _LANGS if name in options}
+    splits = [settings.corpora(split) for split in _LIKE_INPUT]
+    for corpora in splits:
+        if some := [one for one in corpora if wanted.items() <= vars(one).items()]:
+            return some
+    return [corpus for corpora in splits for corpus in corpora]
+
+
 def _listed(settings: Settings) -> list[SplitCorpus]:
     """The corpora of the split that is most like input for prediction."""
-    return next(filter(None, map(settings.corpora, ("predict", "test", "val", "train"))), [])
+    return next(filter(None, map(settings.corpora, _LIKE_INPUT)), [])
 
 
 def _warn_of_guessed_language(
@@ -107,6 +123,12 @@ def _as_chunk(inputs: Any, corpus: SplitCorpus) -> Chunk:
             "collate takes a list of strings, or of dicts with a string under 'source', with at "
             "least one."
         )
+    for name in (name for name in _FRAMING if name not in corpus.prompt_columns.values()):
+        if any(row.get(name) not in (None, getattr(corpus, name)) for row in rows):
+            raise SeqdmError(
+                f"A batch has one {name}. Take it out of the dicts, and give it as "
+                f"collate(..., {name}=...)."
+            )
     names = dict.fromkeys(corpus.langs, "source") | corpus.prompt_columns
     columns = {key: _column(rows, name) for key, name in names.items()}
     return Chunk(columns, np.arange(len(rows)) + 1, file_name="collate's input")
@@ -124,4 +146,10 @@ def _column(rows: list[Mapping[str, Any]], name: str) -> pa.Array:
         cells = [pa.scalar(row[name]).cast(pa.large_string()) for row in rows]
     except (TypeError, ValueError, pa.ArrowException) as error:
         raise SeqdmError(f"collate's {name!r} must be valid text or a number: {error}") from None
+    for row, cell in zip(rows, cells, strict=True):
+        if isinstance(value := row[name], bool | float) and str(value) != cell.as_py():
+            raise SeqdmError(
+                f"collate's {name!r} is {value!r}, which text files spell as {str(value)!r} "
+                f"and typed tables as {cell.as_py()!r}. Give the string that training had."
+            )
     return pa.array(cells, pa.large_string()).fill_null("")

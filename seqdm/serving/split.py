@@ -28,13 +28,15 @@ from seqdm.prepared.stored_rows import StoredRows
 def lengths_of(corpora: list[PreparedCorpus], layout: Layout, dtype: type[np.integer]) -> Lengths:
     """What each stored pair takes in a batch. A dropped pair takes nothing."""
     source, target = np.zeros((2, sum(map(len, corpora))), dtype)
-    labels, first = target if layout.labels_fill_target else np.zeros_like(target), 0
+    labels = target if layout.labels_fill_target else np.zeros_like(target)
+    first = 0
     for corpus in corpora:
         for block in corpus.store.blocks():
-            sizes = layout.extents(*(corpus.columns(side, block) for side in SIDES))
+            sizes = layout.extents(*(corpus.widths(side, block) for side in SIDES))
             rows, kept = slice(first + block.start, first + block.stop), corpus.kept(block)
-            source[rows], target[rows] = sizes.source * kept, sizes.target * kept
-            labels[rows] = sizes.labels * kept
+            source[rows] = np.where(kept, sizes.source, 0)
+            target[rows] = np.where(kept, sizes.target, 0)
+            labels[rows] = np.where(kept, sizes.labels, 0)
         first += len(corpus)
     return Lengths(source, target, labels)
 
@@ -147,10 +149,7 @@ class PlannedSplit:
         if self.augmenter and recipe.version not in self._growths:
             draws = recipe.draw_samples(self.sizes, self.scheduled)
             samples = [self._sample(draw, self.augmenter) for draw in draws]
-            longest = self.layout.extents(
-                *(np.array([self.settings.filters.limit(side)]) for side in SIDES)
-            )
-            widest = int(np.max(self.shapes.pad(longest.source, longest.target)))
+            widest = self._widest_allowed
             self._growths[recipe.version] = Growth(samples, self.sizes, self.scheduled, widest)
         return self._growths.get(recipe.version)
 
@@ -192,6 +191,7 @@ class PlannedSplit:
         recipe = recipe or self.recipe
         if (slots, recipe) not in self._last_planner:
             self._check_budget("max_tokens", self.settings.batching.max_tokens)
+            self._check_positions()
             if recipe.tokens < self.settings.batching.max_tokens:
                 self._check_budget("plan_tokens", recipe.tokens)
             planner = Planner(
@@ -245,6 +245,34 @@ class PlannedSplit:
         # Shared too, since argmax makes a copy of an array that is read-only.
         return self._sharing.array("longest", lambda: np.array([side.argmax() for side in sides]))
 
+    def _check_positions(self) -> None:
+        """Warn of rows that are longer than a pretrained model has positions for."""
+        if (positions := self.vocabulary.positions) is None:
+            return
+        widths = np.maximum(self.lengths.source[self._longest], self.lengths.target[self._longest])
+        if widths.max() > positions:
+            problem = f"{self._place(self._longest[widths.argmax()])} takes {widths.max()} tokens"
+        elif self.augmenter and self._widest_allowed > positions:
+            problem = f"An augmented row may take {self._widest_allowed} tokens"
+        else:
+            return
+        remedy = "" if self.training else " and set truncate_eval_source=True"
+        warnings.warn(
+            f"{problem}, and the pretrained model has {positions} positions. Lower "
+            f"Filters(max_length=...), which counts for each side{remedy}.",
+            stacklevel=2,
+        )
+
+    @property
+    def _widest_allowed(self) -> int:
+        limits = (np.array([self.settings.filters.limit(side)]) for side in SIDES)
+        longest = self.layout.extents(*limits)
+        return int(np.max(self.shapes.pad(longest.source, longest.target)))
+
+    def _place(self, pair: int) -> str:
+        at = int(np.searchsorted(self.firsts, pair, "right")) - 1
+        return self.corpora[at].place(pair - self.firsts[at])
+
     def _check_budget(self, name: str, budget: int) -> None:
         batching, lengths, longest = self.settings.batching, self.lengths, self._longest
         widths = np.maximum(*self.shapes.pad(lengths.source[longest], lengths.target[longest]))
@@ -252,8 +280,7 @@ class PlannedSplit:
         needed = width * (batching.rows_multiple_of if self.training else 1)
         if needed <= budget:
             return
-        at = int(np.searchsorted(self.firsts, pair, "right")) - 1
-        place = self.corpora[at].place(pair - self.firsts[at])
+        place = self._place(pair)
         if self.training:
             raise SeqdmError(
                 f"Batching({name}={budget}) is too small for {place}, which "

@@ -31,7 +31,8 @@ class Builder:
         self._in_workers = bool(loading.num_workers)
         if split.augmenter:
             self._job = _Changing(split.augmenter)
-            self._in_workers &= _reaches_workers(split.settings.augmentation.transform, loading)
+            transforms = (options.transform for options in split.settings.augmentations)
+            self._in_workers &= all(_reaches_workers(one, loading) for one in transforms)
         self._keeps_workers = keeps_workers
         self._idle: _Workers | None = None
         self._under_way: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
@@ -72,7 +73,8 @@ class Builder:
             try:
                 yield from workers.loader
             finally:
-                self._idle, workers.queue.tasks = workers if self._keeps_workers else None, iter(())
+                self._idle = workers if self._keeps_workers else None
+                workers.queue.tasks = iter(())
 
         self._under_way.add(under_way := results())
         return under_way

@@ -145,13 +145,13 @@ def _starting_with(vocabulary: Vocabulary, options: Tokenization) -> Vocabulary:
 
 
 def _chat_fields(vocabulary: Vocabulary, options: Tokenization) -> dict[str, Any]:
-    if options.chat_template is True and not vocabulary.chat_template:
+    given, variables = options.chat_template, options.chat_template_kwargs
+    text = given if isinstance(given, str) and given else vocabulary.chat_template
+    if given is True and not (text := text or vocabulary.own_chat_template):
         raise SeqdmError(
             "The tokenizer has no chat template. Use a chat model's, give its Jinja text as "
             "Tokenization(chat_template=...), or use Corpus(prompt=...) alone."
         )
-    given, variables = options.chat_template, options.chat_template_kwargs
-    text = given if isinstance(given, str) and given else vocabulary.chat_template
     if variables and not text:
         raise SeqdmError("Tokenization(chat_template_kwargs=...) needs a chat_template too.")
     return {

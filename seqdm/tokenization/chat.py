@@ -2,6 +2,7 @@
 
 import json
 import re
+import string
 from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
@@ -19,6 +20,11 @@ _CLOCK = "strftime_now"
 _CLOCK_TEST = re.compile(rf"{_CLOCK}(?=\s+is\s+(not\s+|un)?defined)")
 # These stand for the two messages. Digits come through trimming, casing and quoting unchanged.
 QUESTION, _ANSWER = "7310958264", "4628590137"
+# The template stands twice, since transformers cannot find an answer's tokens in captured text.
+_ENDING_EARLY = string.Template(
+    "{% if add_generation_prompt %}{% set whole_prompt %}\n$template{% endset %}"
+    "{{ whole_prompt.removesuffix($cut_off) }}{% else %}\n$template{% endif %}"
+)
 
 
 class Turns(NamedTuple):
@@ -27,7 +33,7 @@ class Turns(NamedTuple):
     prompt: str  # what the template's prompt for generation and a whole pair have in common
     opening: str  # what a model must generate before its answer, such as an empty think block
     closing: str
-    unused: str  # the rest of the prompt for generation, which no training row holds
+    generation_only: str  # the rest of the prompt for generation, which no training row holds
 
 
 class Chat:
@@ -75,15 +81,19 @@ class Chat:
             tokens = self._added_tokens.findall(longer.rpartition(_ANSWER)[2])[:1]
         return [self._encoder.added[token] for token in tokens]
 
-    @property
-    def exported(self) -> str:
-        """The template with its variables and its date written in, for transformers to run."""
+    def exported(self, answer_space: str) -> str:
+        """The template with its variables and its date written in, for transformers to run.
+
+        Its prompt for generation ends where training's prompts did, before `answer_space`.
+        """
         text, variables = self._text, dict(self._variables)
         if date := variables.pop(_CLOCK, None):
             call = rf"""{_CLOCK}\(\s*(["'])(.*?)\1\s*\)"""
             text = re.sub(call, lambda found: repr(_clock(date)(found[2])), text)
         else:  # the template had no clock in training, and transformers would give it one
             text = _CLOCK_TEST.sub("no_clock", text)
+        if cut_off := answer_space + self.turns.generation_only:
+            text = _ENDING_EARLY.substitute(template=text.removesuffix("\n"), cut_off=repr(cut_off))
         # transformers supplies the special tokens, and a caller's own variables win.
         settings = [
             f"{{% set {name} = {name} if {name} is defined else {value!r} %}}"

@@ -1,6 +1,7 @@
 """Turn a model's ids back into text."""
 
 import re
+from itertools import dropwhile
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ def decode(vocabulary: Vocabulary, rows: Any, side: str) -> list[str]:
 
 
 def decode_answers(vocabulary: Vocabulary, rows: Any) -> list[str]:
-    """The same for what follows a prompt, less all that a template puts around the answer."""
+    """Decode the ids that follow a prompt, without what a template puts around the answer."""
     answers = _until_stop(vocabulary, rows, "target")
     tag_id = vocabulary.encoder("target").specials.get(_opening_tag(vocabulary))
     if tag_id is None:
@@ -72,6 +73,8 @@ def _until_stop(vocabulary: Vocabulary, rows: Any, side: str) -> list[list[int]]
     starts_with_eos = vocabulary.bos_id not in (None, eos) and vocabulary.target_head[0] == eos
     kept = []
     for ids in _as_lists(rows):
+        if side == "source":  # a prompt is padded on the left, perhaps with eos
+            ids = list(dropwhile(vocabulary.pad_id.__eq__, ids))
         if len(ids) > 1 and ids[0] == eos != ids[1] and (starts_with_eos or ids[1] in special):
             ids = [] if ids[1] == vocabulary.pad_id else ids[1:]
         kept.append(ids[: min((ids.index(stop) for stop in stop_ids if stop in ids), default=None)])

@@ -1,13 +1,17 @@
-"""Write a folder that transformers and seqdm both load, and read it back."""
+"""Write a folder that transformers and seqdm both load, and read it back.
+
+A pretrained tokenizer keeps its own class and config. Only what seqdm has changed is changed there.
+"""
 
 import json
+import re
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokenizers import Tokenizer, processors
 
-from seqdm.errors import SeqdmError
+from seqdm.errors import SeqdmError, log
 from seqdm.tokenization.assembly import own_framing
 from seqdm.tokenization.encoders.encoder import Encoder
 from seqdm.tokenization.encoders.sentencepiece import PieceEncoder
@@ -17,6 +21,28 @@ from seqdm.tokenization.options import ROLES
 from seqdm.tokenization.vocabulary import Vocabulary
 
 _OWN_FILE, FORMAT = "seqdm.json", 1
+# Left in a folder by another tokenizer, each of these would override what is saved beside it.
+_OVERRIDING = (
+    "tokenizer.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "additional_chat_templates",
+)
+_GENERIC_CLASS = "PreTrainedTokenizerFast"
+# Most of transformers' classes frame a text in their own way. These do as tokenizer.json says.
+_FRAMES_AS_SAVED = re.compile("Llama|GPT2")
+_FRAMES_WITH_CODES = re.compile("Nllb|MBart")
+
+
+class Framing(NamedTuple):
+    """What transformers is to put around a text."""
+
+    head: list[int]
+    tail: list[int]
+    codes: dict[str, int]  # under `src_lang` and `tgt_lang`, if the tokenizer has language codes
+    answer_space: str = ""  # the white space at a chat prompt's end, which training gave the answer
 
 
 def is_trained_here(vocabulary: Vocabulary) -> bool:
@@ -24,36 +50,23 @@ def is_trained_here(vocabulary: Vocabulary) -> bool:
     return all('{"SpecialToken":{"id":"eos"' in text for text in vocabulary.tokenizers.values())
 
 
-def save(vocabulary: Vocabulary, folder: Path, head: list[int], tail: list[int]) -> None:
-    """`head` and `tail` are what transformers is to put around a text."""
-    encoders = {side: vocabulary.encoder(side) for side in ("source", "target")}
-    files: dict[str, bytes] = {}
-    if isinstance(encoders["source"], PieceEncoder):
-        files = _piece_files(vocabulary, encoders, head)
-        if (
-            not vocabulary.code_position
-            and not vocabulary.chat
-            and (head, tail) != ([], [vocabulary.eos_id])
-        ):
-            warnings.warn(
-                "transformers loads a SentencePiece model as a MarianTokenizer, which frames a "
-                f"text with eos alone. Training's sources had the ids {head} before them and "
-                f"{tail} after: call it with add_special_tokens=False, and add those yourself.",
-                stacklevel=4,
-            )
+def save(vocabulary: Vocabulary, folder: Path, framing: Framing) -> None:
+    if isinstance(vocabulary.encoder("source"), PieceEncoder):
+        folders = {folder: _piece_files(vocabulary, framing)}
+    elif "joint" in vocabulary.tokenizers:
+        folders = {folder: _json_files(vocabulary, "source", framing)}
     else:
-        for key in vocabulary.tokenizers:
-            encoder, inside = (
-                encoders.get(key, encoders["source"]),
-                "" if key == "joint" else f"{key}/",
-            )
-            found = _json_files(vocabulary, encoder, head, tail).items()
-            files |= {inside + name: data for name, data in found}
-    files[_OWN_FILE] = _as_json({"format": FORMAT, "vocabulary": vocabulary.state()})
+        sides = vocabulary.tokenizers
+        folders = {folder / side: _json_files(vocabulary, side, framing) for side in sides}
+    chat = vocabulary.chat
+    template = chat.exported(framing.answer_space) if chat else vocabulary.own_chat_template
+    own = folders.setdefault(folder, {})
+    own[_OWN_FILE] = _as_json({"format": FORMAT, "vocabulary": vocabulary.state()})
+    if template:
+        own["chat_template.jinja"] = template.encode()
     try:
-        for name, data in files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(data)
+        for place, files in folders.items():
+            _write(place, files)
     except OSError as error:
         raise SeqdmError(f"Cannot write to {folder}: {error}. Choose another folder.") from None
 
@@ -76,12 +89,29 @@ def load_exported(files: Files) -> Vocabulary | None:
     return vocabulary
 
 
-def _json_files(
-    vocabulary: Vocabulary, encoder: Encoder, head: list[int], tail: list[int]
-) -> dict[str, bytes]:
+def _write(folder: Path, files: dict[str, bytes]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in (folder / name for name in _OVERRIDING if name not in files):
+        if path.exists():
+            log.warning("%s is another tokenizer's, so it is renamed to %s.old", path, path.name)
+            path.replace(f"{path}.old")
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
+
+
+def _json_files(vocabulary: Vocabulary, side: str, framing: Framing) -> dict[str, bytes]:
+    encoder = vocabulary.encoder(side)
     assert isinstance(encoder, JsonEncoder)
     tokenizer = Tokenizer.from_str(encoder.standard.to_str())
-    if own_framing(tokenizer) != (head, tail):
+    head, tail = framing.head, framing.tail
+    config = _config(vocabulary, encoder, framing)
+    config["added_tokens_decoder"] = {
+        token["id"]: {key: value for key, value in token.items() if key != "id"}
+        for token in encoder.config["added_tokens"]
+    }
+    own_class = config.setdefault("tokenizer_class", _GENERIC_CLASS)
+    reframed = own_framing(tokenizer) != (head, tail)
+    if reframed:
         names = {f"token{at}": at for at in head + tail}
         tokenizer.post_processor = processors.TemplateProcessing(
             single=[*(f"token{at}" for at in head), "$A", *(f"token{at}" for at in tail)],
@@ -90,31 +120,37 @@ def _json_files(
                 for name, at in names.items()
             ],
         )
-    config = _config(vocabulary, encoder) | {"tokenizer_class": "PreTrainedTokenizerFast"}
+        can_frame = _FRAMES_WITH_CODES if framing.codes else _FRAMES_AS_SAVED
+        if not can_frame.match(own_class):
+            config["tokenizer_class"] = _GENERIC_CLASS
+        for name, ids in {"add_bos_token": head, "add_eos_token": tail}.items():
+            if name in config:
+                config[name] = bool(ids)
     return {
         "tokenizer.json": tokenizer.to_str().encode(),
         "tokenizer_config.json": _as_json(config),
     }
 
 
-def _piece_files(
-    vocabulary: Vocabulary, encoders: dict[str, Any], head: list[int]
-) -> dict[str, bytes]:
+def _piece_files(vocabulary: Vocabulary, framing: Framing) -> dict[str, bytes]:
     """The files of a Marian tokenizer, which takes any dictionary, or with codes of an M2M100."""
-    source, target = encoders.values()
-    config = _config(vocabulary, source)
-    if vocabulary.code_position:
-        code = next(token for token, at in source.specials.items() if [at] == head)
+    source, target = vocabulary.encoder("source"), vocabulary.encoder("target")
+    assert isinstance(source, PieceEncoder) and isinstance(target, PieceEncoder)
+    config = _config(vocabulary, source, framing)
+    config["added_tokens_decoder"] = {
+        at: {"content": token, "special": token in source.specials}
+        | source.plain_added.get(token, {})
+        for token, at in source.added.items()
+    }
+    if framing.codes:
         first = min(at for token, at in source.specials.items() if token.startswith("__"))
-        added = {token: at for token, at in source.specials.items() if at >= first}
-        config |= {"tokenizer_class": "M2M100Tokenizer", "src_lang": code.strip("_")}
-        config["language_codes"] = "m2m100" if "__af__" in added else "wmt21"
-        config["added_tokens_decoder"] = {
-            at: {"content": token, "special": True} for token, at in added.items()
-        }
+        config |= {name: config[name].strip("_") for name in framing.codes}
+        config["tokenizer_class"] = "M2M100Tokenizer"
+        config["language_codes"] = "m2m100" if "__af__" in source.specials else "wmt21"
         ids = {token: at for token, at in source.ids.items() if at < first}
         files = {"sentencepiece.bpe.model": source.model, "vocab.json": _as_json(ids)}
     else:
+        _check_marian_framing(vocabulary, framing)
         config |= {
             "tokenizer_class": "MarianTokenizer",
             "separate_vocabs": source.ids != target.ids,
@@ -126,14 +162,25 @@ def _piece_files(
     return files | {"tokenizer_config.json": _as_json(config)}
 
 
-def _config(vocabulary: Vocabulary, encoder: Encoder) -> dict[str, Any]:
+def _check_marian_framing(vocabulary: Vocabulary, framing: Framing) -> None:
+    if not vocabulary.chat and (framing.head, framing.tail) != ([], [vocabulary.eos_id]):
+        warnings.warn(
+            "transformers loads a SentencePiece model as a MarianTokenizer, which frames a text "
+            f"with eos alone. Training's sources had the ids {framing.head} before them and "
+            f"{framing.tail} after: call it with add_special_tokens=False, and add those yourself.",
+            stacklevel=6,
+        )
+
+
+def _config(vocabulary: Vocabulary, encoder: Encoder, framing: Framing) -> dict[str, Any]:
     names = {number: token for token, number in encoder.specials.items()}
-    roles = {f"{role}_token": names.get(getattr(vocabulary, f"{role}_id")) for role in ROLES}
-    config = roles | {"chat_template": vocabulary.chat and vocabulary.chat.exported}
-    return {key: value for key, value in config.items() if value} | {
+    numbers = {f"{role}_token": getattr(vocabulary, f"{role}_id") for role in ROLES} | framing.codes
+    usual = {
         "clean_up_tokenization_spaces": False,
         "model_input_names": ["input_ids", "attention_mask"],
     }
+    tokens = {key: names[at] for key, at in numbers.items() if at in names}
+    return usual | vocabulary.own_config | tokens
 
 
 def _as_json(value: Any) -> bytes:

@@ -10,6 +10,7 @@ from seqdm.errors import SeqdmError
 from seqdm.validation import changed_fields, check_fields, check_names
 
 ROLES = ("bos", "eos", "pad", "unk")
+SHARDED_STATE = "meta.pt"  # in the folder of a sharded checkpoint, all that is not a tensor
 _TRAINING = {
     "vocab_size",
     "min_frequency",
@@ -138,8 +139,9 @@ class Tokenization:
         """The path in `pretrained`, if that is a checkpoint."""
         if not isinstance(name := self.pretrained, str):
             return None
-        saved_by_torch = name.endswith((".ckpt", ".pt", ".pth"))
-        return name if saved_by_torch or zipfile.is_zipfile(Path(name).expanduser()) else None
+        path = Path(name).expanduser()
+        saved_by_torch = name.endswith((".ckpt", ".pt", ".pth")) or zipfile.is_zipfile(path)
+        return name if saved_by_torch or (path / SHARDED_STATE).is_file() else None
 
     def _refuse(self, names: set[str], reason: str) -> None:
         if given := sorted(names & changed_fields(self).keys()):

@@ -18,10 +18,17 @@ _USUAL_NAMES = {
     "pad": ("<pad>", "[pad]"),
     "unk": ("<unk>", "[unk]"),
 }
-# A state leaves these out while they are empty, so that adding a field alters no fingerprint.
-_OPTIONAL = ("chat_template", "chat_template_kwargs", "cues", "thinned", "generation_stop_ids")
 # These alter no id that a model is given, so they are no part of the fingerprint.
-_REMARKS = ("cues", "thinned", "generation_stop_ids")
+_REMARKS = (
+    "cues",
+    "thinned",
+    "generation_stop_ids",
+    "positions",
+    "own_config",
+    "own_chat_template",
+)
+# A state leaves these out while they are empty, so that adding a field alters no fingerprint.
+_OPTIONAL = ("chat_template", "chat_template_kwargs", *_REMARKS)
 
 
 def make_encoder(stored: str) -> Encoder:
@@ -40,7 +47,7 @@ def find_roles(tokens: Iterable[str], chosen: dict[str, str] | None) -> dict[str
 
 @dataclass(kw_only=True)
 class Vocabulary:
-    """Plain values only: `state()` is stored as JSON and loaded with `weights_only`."""
+    """All that maps text to ids and back, in plain values that JSON and `weights_only` take."""
 
     # The text of a tokenizer.json or of a SentencePiece model, under "joint" or under each side.
     tokenizers: dict[str, str]
@@ -65,6 +72,10 @@ class Vocabulary:
     # Training's tags under "tag" and its prompts under "prompt", if every corpus had one.
     cues: dict[str, list[str]] = field(default_factory=dict)
     thinned: bool = False  # whether it was trained on less text, for want of spaces
+    positions: int | None = None  # the longest row that a pretrained model takes
+    # What a pretrained tokenizer came with, which an export keeps.
+    own_config: dict[str, Any] = field(default_factory=dict)
+    own_chat_template: str | None = None
 
     def state(self) -> dict[str, Any]:
         values = {item.name: getattr(self, item.name) for item in fields(self)}

@@ -1,9 +1,11 @@
 """A small pre-norm Transformer with tied embeddings, as an example of consuming a Batch."""
 
 import math
+from itertools import count
 
 import torch
 from torch import Tensor, nn
+from torch.distributed.fsdp import FSDPModule
 
 from seqdm import Batch
 
@@ -49,19 +51,27 @@ class TinyTransformer(nn.Module):
         start, ended = ids.size(1), batch.indices < 0
         # A limit for each row, so that no output depends on the other rows of its batch.
         limits = 2 * batch.source_lengths + 10
-        for step in range(int(limits.max())):
+        for step in count():
             ended = ended | (step >= limits)
-            rows = (~ended).nonzero()[:, 0]
-            if step and not len(rows):
+            if step and self._all_have_ended(ended):
                 break
+            # A rank whose rows have all ended still runs one, so that it stays in step.
+            rows = (~ended).nonzero()[:, 0] if not ended.all() else ids.new_zeros(1)
+            states = self._decode(ids[rows], padding[rows], memory, batch, rows)
             tokens = ids.new_full((len(ids),), eos_id)
-            if len(rows):
-                states = self._decode(ids[rows], padding[rows], memory, batch, rows)
-                tokens[rows] = self.logits(states[:, -1]).argmax(dim=-1)
+            tokens[rows] = self.logits(states[:, -1]).argmax(dim=-1)
+            tokens[ended] = eos_id
             ended = ended | (tokens == eos_id)
             ids = torch.cat([ids, tokens[:, None]], dim=1)
             padding = nn.functional.pad(padding, (0, 1), value=False)
         return ids[:, start:]
+
+    def _all_have_ended(self, ended: Tensor) -> bool:
+        """With sharded layers each step is a collective, so all ranks must stop together."""
+        running = (~ended).sum()
+        if any(isinstance(layer, FSDPModule) for layer in self.decoder):
+            torch.distributed.all_reduce(running)
+        return not running
 
     def _embed(self, ids: Tensor, padding: Tensor) -> Tensor:
         width = self.embedding.embedding_dim

@@ -9,6 +9,7 @@ from lightning.pytorch import Callback, Trainer
 from torch.optim import Optimizer
 
 from seqdm.batches.batch import Batch
+from seqdm.checkpoint.inheriting import check_new_tokens
 from seqdm.checkpoint.reading import find_module_state
 from seqdm.checkpoint.resuming import Verdict, refuse_or_warn
 from seqdm.checkpoint.state import ModuleState, RunState
@@ -32,7 +33,7 @@ def place_of(trainer: Trainer | None) -> Place:
 
 
 def prepare_for(trainer: Trainer, factory: LoaderFactory) -> SeqdmError | None:
-    """Among several ranks an error is returned, for `setup` to raise on all of them."""
+    """Prepare a fit's data. With several ranks, return any error for `setup` to raise on all."""
     if not counters.is_fitting(trainer):
         return None  # The tokenizer may yet come from a checkpoint, so the loaders prepare instead.
     try:
@@ -77,8 +78,15 @@ class Driver(Callback):
         goes_on = self._fitted is factory and self.trainer.global_step
         earlier = self.loader.run_state() if goes_on else None
         self._plan()
-        if earlier and not self.loader.judge(earlier).problem:
+        if earlier is None:
+            return
+        if not (problem := self.loader.judge(earlier).problem):
             self._go_on_from(earlier)
+        elif self._progress.batches:
+            raise SeqdmError(
+                f"This Trainer stopped within an epoch, which cannot go on: {problem}. Use a new "
+                "Trainer for the changed text."
+            )
 
     def run_state(self) -> RunState | None:
         if self._fitted is not self._factory:
@@ -121,6 +129,8 @@ class Driver(Callback):
     def _resume(self, checkpoint: dict[str, Any], state: ModuleState | None) -> Progress:
         """Move the loader to where the run goes on from, and give that place."""
         if state is not None:
+            weights = checkpoint.get("state_dict", {}).values()
+            check_new_tokens(state.vocabulary, self._factory.settings, weights)
             self._factory.inherit_for_resume(state)
         self._plan()
         run = state.run if state else None

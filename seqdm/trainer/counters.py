@@ -41,7 +41,7 @@ def epoch_to_serve(trainer: Trainer) -> int:
 
 
 def calling_trainer() -> Trainer | None:
-    """The one whose fit loop has called, since it tells a loader nothing of itself."""
+    """Find on the call stack the Trainer whose fit loop is calling, as no loader is told."""
     owners: Iterator[Any] = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None))
     return next((owner.trainer for owner in owners if type(owner).__name__ == "_FitLoop"), None)
 
@@ -56,17 +56,17 @@ def validates_by_time(trainer: Trainer) -> bool:
 
 
 def logged_metrics(trainer: Trainer) -> dict[str, Any]:
-    """As last computed. Computing them afresh could wait for ranks that are not saving."""
+    """The metrics as last computed. Computing them again could wait for ranks that do not save."""
     return trainer._logger_connector._callback_metrics
 
 
 def reload_train_loader(trainer: Trainer) -> None:
-    """Lightning keeps the length that it read, and under FSDP it may read it before restoring."""
+    """Make Lightning ask for the loader again. Under FSDP it caches the length too early."""
     trainer.fit_loop._combined_loader = None
 
 
 def count_step(checkpoint: dict[str, Any]) -> None:
-    """For an optimizer step that is in the weights and not yet in the counters."""
+    """Add to a checkpoint's counters an optimizer step that its weights already hold."""
     checkpoint["global_step"] += 1
     for counts in _fit_loop_state(checkpoint)[_OPTIMIZER]["optimizer"]["step"].values():
         counts["completed"] += 1
@@ -137,5 +137,5 @@ def settle_restart(trainer: Trainer, at: Progress) -> None:
 
 
 def end_restart(trainer: Trainer) -> None:
-    """Until then, Lightning skips the epoch's ReduceLROnPlateau step."""
+    """Clear the restart flag, under which Lightning skips the epoch's ReduceLROnPlateau step."""
     trainer.fit_loop._restarting = False

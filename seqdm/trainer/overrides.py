@@ -16,7 +16,7 @@ class TrainerOptions:
         self._changed: dict[str, tuple[Any, Any]] = {}  # the user's value, and the one set here
 
     def restore(self) -> None:
-        """The user's own values, and not those that an earlier plan left."""
+        """Put back the user's Trainer settings that an earlier plan overrode."""
         for name, (own, ours) in self._changed.items():
             if getattr(self._trainer, name) == ours:
                 setattr(self._trainer, name, own)
@@ -40,7 +40,7 @@ class TrainerOptions:
         self._set("check_val_every_n_epoch", None)
 
     def warn(self, settings: Settings) -> None:
-        """When training starts, of what will not follow the updates."""
+        """When training starts, warn of Trainer settings that will not follow the updates."""
         trainer, accumulation = self._trainer, self._trainer.accumulate_grad_batches
         if trainer.fast_dev_run:  # type: ignore[attr-defined]
             return

@@ -10,7 +10,7 @@ _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 
 
 class Signals:
-    """Only those with a Python handler, which may save a checkpoint between any two lines."""
+    """Holds back signals that have a Python handler, which could save between any two lines."""
 
     def __init__(self, requeue: int | None = None) -> None:
         usual = {getattr(signal, name) for name in _NAMES if hasattr(signal, name)}

@@ -41,7 +41,7 @@ class StepWatch:
             self._hook = optimizer.register_step_post_hook(self._note_move)
 
     def end_batch(self) -> None:
-        """Signals that were held back are handled here."""
+        """Stop watching, and deliver the signals that were held back."""
         self._step_before, self._moved = None, False
         self.stop(deliver=True)
 

@@ -1,7 +1,10 @@
 """An augmented epoch's windows: their size, their order, and making the next one ahead."""
 
+import multiprocessing
 import os
+import signal
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -116,3 +119,22 @@ def test_a_corpus_listed_twice_is_changed_in_two_ways():
         for at, index, ids in zip(batch.corpus_ids, batch.indices, batch.source_ids, strict=True):
             rows[at][int(index)] = ids[ids != batch.pad_id].tolist()
     assert sum(rows[0][index] != rows[1][index] for index in range(50)) > 40
+
+
+def test_an_interrupt_while_a_window_is_awaited_leaves_a_loader_that_closes():
+    module = module_of(
+        random_pairs(20), augmentation={"transform": slow_in_workers}, loading={"num_workers": 1}
+    )
+    list(loader := module.loader())
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.2)
+    with pytest.raises(KeyboardInterrupt):
+        list(loader)
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    module.on_exception(KeyboardInterrupt())
+    assert "seqdm window" not in [thread.name for thread in threading.enumerate()]
+
+
+def slow_in_workers(source, target, _):
+    time.sleep(0.05 if multiprocessing.parent_process() else 0)
+    return source, target

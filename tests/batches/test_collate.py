@@ -2,11 +2,13 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 import torch
+from torch.nn.functional import cross_entropy
 
 from seqdm import Corpus, SeqdmError, TranslationDataModule
-from tests.support import make_module, module_of, prepared, random_pairs, write_pairs
+from tests.support import SMOL, make_module, module_of, prepared, random_pairs, write_pairs
 
 # bos=0, eos=1, pad=2, unk=3, then a=4, b=5, x=6, y=7.
 PAIRS = [("a a b", "x"), ("b", "x y")]
@@ -164,3 +166,38 @@ def test_every_row_of_mixed_corpora_holds_its_own_pair(layout, tags):
             assert batch.source_ids[row][~batch.source_padding_mask[row]].tolist() == wanted[0]
             assert batch.target_ids[row][~batch.target_padding_mask[row]].tolist() == wanted[1]
             assert batch.labels[row][batch.labels[row] != -100].tolist() == [*target, eos]
+
+
+@pytest.mark.parametrize("layout", ["encoder_decoder", "decoder_only"])
+def test_a_batch_gives_its_scaled_loss_and_each_rows(layout):
+    batching = {"layout": layout, "rows_multiple_of": 8, "max_tokens": 800}
+    module = module_of(random_pairs(5), batching=batching)
+    [batch] = module.loader()
+    logits = torch.randn(*batch.labels.shape, module.vocab_size, dtype=torch.float64)
+    for smoothing in (0.0, 0.1):
+        mean = cross_entropy(logits.mT, batch.labels, label_smoothing=smoothing)
+        assert batch.loss(logits, smoothing).item() == pytest.approx(mean.item(), abs=1e-12)
+    rows = zip(logits, batch.labels, strict=True)
+    expected = [cross_entropy(*row, reduction="sum").item() for row in rows]
+    assert batch.row_losses(logits).tolist() == pytest.approx(expected) and expected[5:] == [0] * 3
+    large = (logits * 1000).half()
+    assert batch.loss(large).dtype == torch.float32 and batch.loss(large).isfinite()
+    with pytest.raises(SeqdmError, match=r"shape \(8, \d+, vocabulary\)"):
+        batch.loss(logits[:, :-1])
+
+
+def test_collate_refuses_what_it_would_ignore_or_spell_otherwise():
+    table = pa.table({"de": ["a"], "en": ["x"], "level": [0.5]})
+    module = make_module(Corpus(table, prompt="{level} {source}"))
+    assert module.decode(module.collate([{"source": "a", "level": 0.5}]).source_ids) == ["0.5 a"]
+    with pytest.raises(SeqdmError, match="Give the string that training had"):
+        module.collate([{"source": "a", "level": 5.0}])
+    with pytest.raises(SeqdmError, match=r"collate\(\.\.\., target_lang="):
+        module.collate([{"source": "a", "level": 1, "target_lang": "fr"}])
+
+
+def test_a_prompt_that_is_padded_with_eos_decodes():
+    options = {"tokenization": {"pretrained": SMOL}, "batching": {"layout": "decoder_only"}}
+    module = make_module(None, **options)
+    texts = ["Ja", "Ein viel längerer Satz"]
+    assert module.decode(module.collate(texts).source_ids, side="source") == texts

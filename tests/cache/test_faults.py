@@ -1,5 +1,7 @@
 """Preparation in real processes that are killed, raced and run out of space."""
 
+import errno
+import os
 import signal
 import sys
 from pathlib import Path
@@ -7,8 +9,17 @@ from pathlib import Path
 import pytest
 
 from seqdm import SeqdmError
+from seqdm.cache import entries
 from seqdm.prepared import writer
-from tests.support import finish, make_module, random_pairs, run_python, start_python, write_pairs
+from tests.support import (
+    finish,
+    make_module,
+    random_pairs,
+    run_python,
+    served,
+    start_python,
+    write_pairs,
+)
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 PREPARE = """
@@ -99,3 +110,33 @@ def test_text_that_changes_while_it_is_read_is_not_published(small_shards, monke
     with pytest.raises(SeqdmError, match=r"train\.de changed while it was being read"):
         make_module().prepare_data()
     assert not stored("cache")
+
+
+@pytest.mark.parametrize("looks", [2, 1000])
+def test_a_whole_entry_survives_a_node_that_cannot_see_its_manifest(looks, clean, monkeypatch):
+    """As on NFS, which remembers "not found" from before another node finished."""
+
+    def inodes():
+        files = Path("clean").glob("corpora/*/*.*")
+        return {path: path.stat().st_ino for path in files if path.name != "manifest.json"}
+
+    before, hidden, read_record = inodes(), iter(range(looks)), entries.read_record
+
+    def stale(path):
+        is_hidden = "corpora" in path.parts and next(hidden, None) is not None
+        return None if is_hidden else read_record(path)
+
+    monkeypatch.setattr(entries, "read_record", stale)
+    assert len(served(make_module(cache_dir="clean"))) == 2000
+    assert inodes() == before and stored("clean") == clean
+
+
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP])
+def test_a_file_system_without_locks_is_named(code, clean, monkeypatch):
+    def fail(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr("fcntl.flock", fail)
+    with pytest.raises(SeqdmError, match="no working file locks"):
+        make_module(cache_dir="cache").prepare_data()
+    assert len(served(make_module(cache_dir="clean"))) == 2000

@@ -4,8 +4,10 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from seqdm.cli import main
+from seqdm.cli.config import read_config
 from tests.support import ROOT, cache_entries, make_module, random_pairs, run_python, write_pairs
 
 FLAGS = "--source_lang de --target-lang en --train train --tokenization.vocab_size=330"
@@ -109,3 +111,10 @@ def test_help_imports_nothing_heavy():
     output = run_python("-X", "importtime", "-m", "seqdm.cli", "--help")
     assert "usage: seqdm" in output
     assert not [name for name in ("torch", "numpy", "pyarrow") if f" {name}\n" in output]
+
+
+@pytest.mark.parametrize("prefix", ["🙂 ", "1e-3", "no", "a\u2028b\x85: "])
+def test_a_config_keeps_any_text(prefix):
+    data = {"source_lang": "de", "target_lang": "en", "tokenization": {"source_prefix": prefix}}
+    Path("c.yaml").write_text(yaml.safe_dump({"data": data}, default_style='"'), "utf-8")
+    assert read_config(["c.yaml"], [])[0].hparams["tokenization"] == data["tokenization"]

@@ -144,3 +144,38 @@ def test_one_file_as_both_sides():
         make_module(name).prepare_data()
     Path("copy.txt").write_text("a b\n")
     assert pairs(make_module(Corpus(source="copy.txt", target="copy.txt"))) == [("a b", "a b")]
+
+
+def test_a_header_is_no_pair_when_columns_are_chosen_by_number():
+    corpus = Corpus(INPUTS / "numbered_header.csv", source_column=1, target_column=2)
+    module = make_module(corpus, predict=corpus, source_lang="en", target_lang="de")
+    assert served(module)[0] == ("Save the file", "Datei speichern")
+    assert len(served(module)) == len(served(module, "predict")) == 2
+    numbers = {"source_column": 1, "target_column": 2}
+    assert served(table("t.tsv", "1\ta b\tx\n2\tc\ty z\n", **numbers)) == CLEAN
+    assert len(served(table("t.tsv", "n\tDeutsch\tGerman\nv\tgehen\tgo\n", **numbers))) == 2
+    with pytest.raises(SeqdmError, match=r"'Nr' above a column of numbers.*header=True"):
+        table("t.tsv", "Nr\tAlt\tNeu\n1\ta b\tx\n", **numbers).prepare_data()
+
+
+def test_source_and_target_columns_must_be_in_the_direction_that_the_table_states():
+    path, pair = INPUTS / "direction.jsonl", ("See you soon!", "Bis bald!")
+    assert served(make_module(path, source_lang="en", target_lang="deu_Latn"))[1] == pair
+    for splits in ({"train": path}, {"train": write_pairs("t", [pair]), "predict": path}):
+        with pytest.raises(SeqdmError, match="line 1 has the pair 'en-de_DE', but it is read from"):
+            make_module(**splits).prepare_data()
+    reverse = Corpus(path, source_column="target", target_column="source")
+    assert served(make_module(reverse))[1] == pair[::-1]
+
+
+@pytest.mark.parametrize("suffix", ["tsv", "parquet"])
+@pytest.mark.parametrize(
+    ("column", "right", "wrong"),
+    [("src_lang", "German", "fr"), ("langpair", "deu_Latn-eng_Latn", "de_DE-zh-TW")],
+)
+def test_every_rows_direction_is_checked(column, right, wrong, suffix):
+    rows = [[column, "src", "tgt"], [right, "a", "x"], [wrong, "b", "y"]]
+    Path("t.tsv").write_text("\n".join(map("\t".join, rows)))
+    pq.write_table(pa.table({name: cells for name, *cells in zip(*rows, strict=True)}), "t.parquet")
+    with pytest.raises(SeqdmError, match=f"line {3 if suffix == 'tsv' else 2} has the .*{wrong}"):
+        make_module(f"t.{suffix}").prepare_data()

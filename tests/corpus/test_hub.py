@@ -127,3 +127,20 @@ def test_streaming_data_sets_are_refused():
     stream = datasets.Dataset.from_list(records(PAIRS)).to_iterable_dataset()
     with pytest.raises(SeqdmError, match="without streaming"):
         make_module(stream).prepare_data()
+
+
+def test_a_config_for_each_side_and_a_config_that_names_the_direction(repository):
+    configs = {
+        "deu_Latn": [{"text": source} for source, _ in PAIRS],
+        "eng_Latn": [{"text": target} for _, target in PAIRS],
+        "de-en_GB": [{"source": source, "target": target} for source, target in PAIRS],
+    }
+    for name, rows in configs.items():
+        Path(f"owner/name/{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    listed = (f"- {{config_name: {name}, data_files: {name}.jsonl}}\n" for name in configs)
+    Path("owner/name/README.md").write_text(f"---\nconfigs:\n{''.join(listed)}---\n")
+    sides = {"source": "hf://owner/name/deu_Latn", "target": "hf://owner/name/eng_Latn:train"}
+    for corpus in (sides, "hf://owner/name/de-en_GB"):
+        assert list(served(make_module(corpus)).values()) == PAIRS
+    with pytest.raises(SeqdmError, match="config 'de-en_GB', but it is read from en to de"):
+        make_module("hf://owner/name/de-en_GB", source_lang="en", target_lang="de").prepare_data()

@@ -58,6 +58,7 @@ FOREIGN = {
     "an XML file": '<?xml version="1.0"?>\n<doc>a</doc>'.encode("utf-16"),
     "XLIFF file.*TMX": b'<?xml version="1.0"?>\n<xliff version="1.2"></xliff>',
     r"\.po file": b'# title\n\nmsgid ""\nmsgstr ""\n',
+    "gettext": b'msgid "a file"\nmsgid_plural "files"\nmsgstr[0] "Datei"\n',
     "tar archive.*Unpack": archive("tar"),
     "zip archive": archive("zip"),
     "spreadsheet.*CSV": archive("xlsx"),

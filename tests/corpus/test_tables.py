@@ -6,6 +6,7 @@ from pathlib import Path
 from xml.sax.saxutils import escape
 
 import datasets
+import pandas
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -15,10 +16,18 @@ from hypothesis import strategies as st
 from seqdm import Corpus, SeqdmError
 from seqdm.corpus.locating import locate
 from seqdm.corpus.options import SplitCorpus
-from tests.support import damaged, dropped_lines, make_module, served, train_report, write_pairs
+from tests.support import (
+    INPUTS,
+    damaged,
+    dropped_lines,
+    make_module,
+    served,
+    train_report,
+    write_pairs,
+)
 
 CLEAN = {0: ("a b", "x"), 1: ("c", "y z")}
-pytestmark = pytest.mark.filterwarnings("ignore:.*are dropped")
+pytestmark = pytest.mark.filterwarnings("ignore:.*are dropped", "ignore:.*inline codes")
 
 
 def table(name, text, **options):
@@ -128,6 +137,37 @@ def test_broken_json_names_its_line(line, before):
         table("t.jsonl", '{"de": "a", "en": "x"}\n' * before + line).prepare_data()
 
 
+@pytest.mark.parametrize("line", ['{"de": "b", "en"', '["b"]', "null", '{"de": 7, "en": "y"}'])
+@pytest.mark.parametrize("at", [0, 1])
+def test_a_bad_line_of_json_can_be_dropped(line, at):
+    lines = ['{"de": "a b", "en": "x"}', '{"de": "c", "en": "y z"}']
+    lines.insert(at, line)
+    module = table("t.jsonl", "\n".join(lines), bad_rows="drop")
+    assert list(served(module).values()) == list(CLEAN.values())
+    assert dropped_lines(module) == {"malformed": [at + 1]}
+
+
+def test_a_json_array_may_hold_what_python_writes():
+    assert served(make_module(INPUTS / "nan.json")) == {0: ("Tür", "Door"), 1: ("Wand", "Wall")}
+
+
+def test_line_breaks_in_a_quoted_tsv_lead_to_the_quoting_option():
+    path = INPUTS / "pandas_newline.tsv"
+    with pytest.raises(SeqdmError, match=r"line 3 has 1 cells.*quoting=True"):
+        make_module(path).prepare_data()
+    with pytest.warns(UserWarning, match="quoting=True"):
+        make_module(Corpus(path, bad_rows="drop")).prepare_data()
+    assert served(make_module(Corpus(path, quoting=True)))[1] == ("Eins\nzwei", "One\ntwo")
+
+
+def test_a_data_frame_is_a_table():
+    columns = {"en": ["x", None, "y z"], 7: [1, "mixed", {}], "de": ["a b", "e", "c"]}
+    frame = pandas.DataFrame(columns, index=[9, 5, 1])
+    assert served(make_module(frame)) == {0: CLEAN[0], 2: CLEAN[1]}
+    with pytest.raises(SeqdmError, match="Column '7' of the train DataFrame is not all text"):
+        make_module(Corpus(frame, source_column="7")).prepare_data()
+
+
 def test_bad_parquet_is_named():
     pq.write_table(pa.table({"de": ["a"], "en": [1]}), "t.parquet")
     with pytest.raises(SeqdmError, match=r"'en' of t\.parquet holds int64"):
@@ -172,7 +212,7 @@ def test_bad_tmx_names_its_line(prologue, text, message):
 
 @pytest.mark.parametrize("item", ['{"de": "b", "en"', '{"de": "\\ud800 "}', '{"de": "\\udc00"}'])
 def test_a_broken_json_array_names_the_object(item):
-    with pytest.raises(SeqdmError, match=r"t\.json, object 3 is not valid JSON"):
+    with pytest.raises(SeqdmError, match=r"t\.json, (object|line) 3.* is not (valid|text)"):
         table("t.json", "[" + '{"de": "a", "en": "\\\\ud800"},' * 2 + item + "]").prepare_data()
 
 

@@ -1,9 +1,10 @@
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 from seqdm import Scorer, SeqdmError
-from tests.support import module_of, random_pairs
+from tests.support import make_module, module_of, random_pairs
 
 PAIRS = random_pairs(40)
 FILLED = {"max_tokens": 120, "rows_multiple_of": 4}
@@ -26,3 +27,19 @@ def test_a_loader_that_cannot_be_scored_is_refused():
             Scorer(loader)
     with pytest.raises(SeqdmError, match="only in a process group"):
         Scorer(module.loader("val", rank=0, world_size=2)).compute()
+
+
+@pytest.mark.parametrize(
+    ("lang", "text", "tokenizer"),
+    [
+        *((lang, "今天的天气真的很好", "zh") for lang in ("cn", "tgt", "wuu")),
+        ("dzo_Tibt", "ང་བཅས་ཀྱི་རྒྱལ་ཁབ་འདི", "char"),
+        ("tgt", "It is called 北京 over there", "13a"),
+    ],
+)
+def test_bleus_tokenizer_follows_the_references_script(lang, text, tokenizer):
+    table = pa.table({"de": ["ja"], lang: [text]})
+    loader = make_module(table, val=table, target_lang=lang).loader("val")
+    scorer = Scorer(loader)
+    scorer.add(next(iter(loader)), [text[:-1]])
+    assert scorer.compute()["bleu"] > 50 and f"tok:{tokenizer}|" in scorer.signatures["bleu"]

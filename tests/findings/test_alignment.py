@@ -6,7 +6,15 @@ import pytest
 
 from seqdm import ToyArithmeticDataModule
 from seqdm.findings.alignment import survey
-from tests.support import dropped_lines, make_module, module_of, random_pairs, served, train_report
+from tests.support import (
+    dropped_lines,
+    make_module,
+    module_of,
+    prepared,
+    random_pairs,
+    served,
+    train_report,
+)
 
 PAIRS = [(source, f"{target}.") for source, target in random_pairs(1500, longest=20)]
 TRIALS, LAGS = 100, (1, 2, 3, -1, -2, -3)
@@ -113,3 +121,25 @@ def test_seeded_shifts_in_public_corpora(prefix, public_data, public_cache):
                 case [(a, b, theirs)] if theirs == lag:
                     hits += abs(a - start) <= 10 and abs(b - start - size) <= 10
         assert hits >= 0.95 * TRIALS
+
+
+def test_no_language_of_ntrex_raises_a_false_alarm_as_it_is_or_sorted(public_data):
+    paths = sorted(public_data.glob("ntrex100/news.*.gz"))
+    lines = {
+        path.name.split(".")[1]: gzip.decompress(path.read_bytes()).decode().split("\n")[:1997]
+        for path in paths
+    }
+    sizes = {lang: np.array([len(one.encode()) for one in texts]) for lang, texts in lines.items()}
+    english = sizes.pop("eng")
+    for lang, own in sizes.items():
+        characters = [list(map(len, lines[one])) for one in ("eng", lang)]
+        for key in (*characters, -english, english + own):
+            order = np.argsort(key, kind="stable")
+            assert not survey([(english[order], own[order])], 1997).stretches, lang
+    train = [{"data": public_data / "ntrex100/news", "target_lang": lang} for lang in sizes]
+    options = {"vocab_size": 259, "sample_bytes": 100_000, "keep_marks": True}
+    module = make_module(
+        train, source_lang="eng", tokenization=options, filters={"max_length": 9999}
+    )
+    findings = prepared(module).findings("train")
+    assert not [item.message(corpus) for corpus, item in findings if item.serious]

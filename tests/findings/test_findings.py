@@ -2,6 +2,7 @@ import gzip
 import sys
 import warnings
 
+import pyarrow as pa
 import pytest
 from lightning.pytorch import Trainer
 
@@ -152,3 +153,56 @@ def test_the_language_check_names_its_extra(monkeypatch):
     languages._identifier.cache_clear()
     with pytest.raises(SeqdmError, match=r"pip install 'seqdm\[language\]'"):
         module_of(PAIRS, filters={"check_language": True}).prepare_data()
+
+
+def test_dialogue_is_not_taken_for_csv_quoting():
+    module = make_module(INPUTS / "dialogue.tsv", source_lang="en", target_lang="zh")
+    assert module.report()["findings"] == []
+
+
+def test_entities_and_east_asian_mojibake_are_found():
+    findings = make_module(INPUTS / "entities.tsv").report()["findings"]
+    assert {(item["kind"], item["serious"]) for item in findings} == {
+        ("html_entities", True),
+        ("mojibake", True),
+    }
+    assert not module_of([("R&D; AT&T", "Q&A; &c.")]).report()["findings"]
+
+
+@pytest.mark.parametrize(
+    ("text", "written", "read"),
+    [
+        ("안녕하세요 여러분", "euc-kr", "latin-1"),
+        ("今天天气很好", "gbk", "cp1252"),
+        ("これはねこです", "shift-jis", "cp1252"),
+        ("It\u2019s here", "utf-8", "gbk"),
+        ("これはねこです", "utf-8", "cp932"),
+    ],
+)
+def test_each_east_asian_code_page_is_recognized(text, written, read):
+    assert found(module_of([("ja", text.encode(written).decode(read, "ignore"))]), "mojibake")
+
+
+def test_a_column_of_numbers_under_a_languages_name_is_found():
+    table = pa.table({"de": [f"{at / 7:.2f}" for at in range(50)], "en": ["some text"] * 50})
+    [finding] = found(make_module(table), "numbers")
+    assert finding["serious"] and "source_column" in finding["message"]
+
+
+def test_mojibake_is_found_before_a_normal_form_hides_it():
+    module = module_of([("f\u00c3\u00bcr", "for")], tokenization={"normalize": "NFKC"})
+    assert found(module, "mojibake")
+
+
+def test_an_expected_finding_is_listed_and_never_serious():
+    pairs = [(source, source) for source, _ in random_pairs(30)]
+    corpus = {"data": write_pairs("train", pairs), "expected_findings": ["copies"]}
+    with warnings.catch_warnings(action="error"):
+        module = make_module(corpus)
+        module.prepare_data()
+    assert [(one["kind"], one["serious"]) for one in module.report()["findings"]] == [
+        ("copies", False)
+    ]
+    assert found(make_module(), "copies")[0]["serious"]
+    with pytest.raises(SeqdmError, match="Did you mean 'copies'"):
+        make_module(corpus | {"expected_findings": ["copys"]}).prepare_data()

@@ -69,7 +69,11 @@ def build(family, work, sources, targets):
     langs = dict(zip(("src_lang", "tgt_lang"), CODES[family].values(), strict=True))
     if family == "m2m100":
         vocab = write_vocab(work / "vocab.json", ["<s>", "<pad>", "</s>", "<unk>"], model)
-        return transformers.M2M100Tokenizer(vocab, str(path), **langs), transformers.M2M100Config()
+        bare = transformers.M2M100Tokenizer(vocab, str(path), **langs)
+        bare.save_pretrained(work / "bare")
+        listed = {"additional_special_tokens": list(bare.lang_token_to_id)}  # as published
+        tokenizer = transformers.M2M100Tokenizer(vocab, str(path), **langs, **listed)
+        return tokenizer, transformers.M2M100Config()
     name = {"nllb": "Nllb", "mbart25": "MBart", "mbart50": "MBart50"}[family]
     codes = {"extra_special_tokens": list(CODES[family].values())} if family == "nllb" else {}
     tokenizer = getattr(transformers, f"{name}Tokenizer").from_pretrained(work, **langs, **codes)

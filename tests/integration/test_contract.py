@@ -10,6 +10,7 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from seqdm import Augmentation
+from tests.corpus.test_tables import tmx
 from tests.harness import Model, assert_goes_on, fit, result, run_on
 from tests.support import WORDS, make_module, random_pairs, write_pairs
 
@@ -56,6 +57,17 @@ MODES = {
         {"tokenization": CHAT, "batching": DECODER, "augmentation": {"subword_dropout": 0.3}},
         [90],
     ),
+    "own_augmentation": (
+        {
+            "train": ["train", REVERSE | {"augment": {"upper_case": 0.5, "subword_dropout": 0.3}}],
+            "augmentation": {"typos": 0.3},
+        },
+        [90, 90],
+    ),
+    "translation_memory": (
+        {"train": {"data": "t.tmx", "inline_codes": "keep", "expected_findings": ["copies"]}},
+        [90],
+    ),
     "workers": ({"loading": {"num_workers": 2}}, [90]),
     "schedule": ({"train": ["train", {"data": "small", "weight": {0: 3, 1: 0}}]}, [25, 75]),
 }
@@ -82,6 +94,7 @@ def folder(tmp_path_factory):
     with contextlib.chdir(folder := tmp_path_factory.mktemp("contract")):
         write_pairs("train", PAIRS)
         write_pairs("small", random_pairs(10, seed=1, longest=8))
+        Path("t.tmx").write_text(tmx(PAIRS).replace(".</seg>", "<ph>%s</ph></seg>"), "utf-8")
         Path("words.txt").write_text("\n".join(WORDS))
         ids = {token: at for at, token in enumerate(["</s>", "<unk>", *WORDS])}
         given = Tokenizer(models.WordLevel(ids, "<unk>"))

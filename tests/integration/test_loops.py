@@ -3,6 +3,7 @@
 import os
 import shutil
 import warnings
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -17,8 +18,11 @@ from tests.processes import Forked, on_ranks
 from tests.support import ROOT, make_module, run_python
 
 SHARED, *_LOOPS = blocks_of(ROOT / "docs/loops.md")
-LOOPS = dict(zip(["plain", "fabric", "accelerate", "transformers"], _LOOPS, strict=True))
+LOOPS = dict(
+    zip(["plain", "fabric", "accelerate", "deepspeed", "transformers"], _LOOPS, strict=True)
+)
 FLOAT64 = "import torch; torch.set_default_dtype(torch.float64)\n"
+FLOAT32_MODEL = "Model().float(); torch.set_default_dtype(torch.float32)"
 SAVE = """
 torch.save(model.state_dict(), f"weights-{os.environ.get('RANK', 0)}.pt")
 if torch.distributed.is_initialized():
@@ -27,18 +31,21 @@ if torch.distributed.is_initialized():
 pytestmark = pytest.mark.xdist_group("loops")
 
 
-def with_the_trainer():
+def with_the_trainer(decays):
     names = run_blocks([FLOAT64, SHARED])
 
     class Lit(LightningModule):
         def training_step(self, batch, _):
-            return self.net(batch) * batch.loss_scale
+            return self.net(batch)
 
         def validation_step(self, batch, _):
             return self.net.greedy(batch, names["dm"].eos_id)
 
         def configure_optimizers(self):
-            return torch.optim.SGD(self.parameters(), lr=0.1)
+            optimizer = torch.optim.SGD(self.parameters(), lr=0.1)
+            steps, last = self.trainer.estimated_stepping_batches, 0.0 if decays else 1.0
+            scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, last, steps)
+            return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
 
     lit, evaluator = Lit(), Evaluator(metrics=["bleu", "chrf"])
     lit.net = names["Model"]()
@@ -53,15 +60,15 @@ def corpus():
     write_data()
 
 
-def assert_ends_as_the_trainer(ranks):
+def assert_ends_as_the_trainer(ranks, decays=False, within=1e-9):
     if not Path("expected.pt").exists():
-        status, output = Forked(with_the_trainer).wait()
+        status, output = Forked(with_the_trainer, decays).wait()
         assert not status, output
     expected, scores, outputs = torch.load("expected.pt")
     for rank in range(ranks):
         weights = torch.load(path := Path(f"weights-{rank}.pt"))
         path.unlink()
-        assert max((weights[name] - expected[name]).abs().max() for name in expected) < 1e-9
+        assert max((weights[name] - expected[name]).abs().max() for name in expected) < within
     return scores, outputs
 
 
@@ -92,7 +99,19 @@ def test_a_plain_loop_under_torchrun_and_its_state_on_three_ranks():
 @pytest.mark.parametrize("name", ["fabric", "accelerate"])
 def test_other_launchers_end_with_the_trainers_weights(name):
     on_ranks(2, run_loop, name)
-    assert_ends_as_the_trainer(2)
+    assert_ends_as_the_trainer(2, decays=name == "accelerate")
+
+
+def run_deepspeed():
+    """Its engine has no float64, so the weights start as those of the others and are then cast."""
+    os.environ["DS_ACCELERATOR"] = "cpu"
+    run_blocks([FLOAT64, SHARED, LOOPS["deepspeed"].replace("Model()", FLOAT32_MODEL), SAVE])
+
+
+@pytest.mark.skipif(not find_spec("deepspeed"), reason="needs deepspeed, which compiles its ops")
+def test_deepspeeds_engine_ends_with_the_trainers_weights():
+    on_ranks(2, run_deepspeed)
+    assert_ends_as_the_trainer(2, within=1e-5)
 
 
 def test_the_transformers_trainer_gets_the_same_updates_and_resumes():

@@ -268,3 +268,58 @@ def test_another_prompt_or_limit_is_never_served_from_the_cache():
             filters={"max_length": limit, "truncate": True},
         )
         assert list(served(module).values()) == [(expected, "x")]
+
+
+def test_truncation_spares_a_label():
+    table = pa.table({"de": ["a b " * 30], "en": ["x"], "domain": ["law"], "before": ["c d"]})
+    module = make_module(
+        Corpus(table, prompt="<{domain}>{before}|{domain}: {source}"),
+        tokenization={"vocab_size": 259, "add_tokens": ["<law>"]},
+        filters={"max_length": 14, "truncate": True},
+    )
+    assert spelled(module, field=0) == ["<bos><law>|law: a b a<eos>"]
+
+
+def test_a_prompt_that_the_tokenizer_cannot_spell_gives_a_warning():
+    val = Corpus(write_pairs("train", random_pairs(9)), prompt="Please translate {source}")
+    with pytest.warns(UserWarning, match="val corpus de-en, 'Please translate  ', has 2 unk"):
+        make_module(val=val, tokenization={"kind": "word"}).loader("val")
+
+
+def test_a_generated_name_is_never_another_corpuss():
+    prefix = write_pairs("train", [("a", "x")])
+    corpora = [Corpus(prefix, tag="<a>"), Corpus(prefix, tag="<b>")]
+    module = make_module(val=[*corpora, Corpus(prefix, tag="<c>", name="de-en-2")])
+    module = make_module(module.hparams["val"], val=module.hparams["val"])
+    loaders = module.loader("val")
+    assert list(loaders) == ["de-en", "de-en-3", "de-en-2"]
+    assert len({rows_of(loader)[0][0][1] for loader in loaders.values()}) == 3
+
+
+def test_a_checkpoints_chat_template_does_not_cancel_a_prefix():
+    state = module_of([("a", "x")], tokenization=CHATTING, batching=DECODER).state_dict()
+    module = make_module(tokenization={"source_prefix": "do: "}, batching=DECODER)
+    module.load_state_dict(state)
+    with pytest.raises(SeqdmError, match="chat template, which takes no source_prefix"):
+        module.loader()
+
+
+def test_a_source_in_doubled_braces_is_no_field():
+    with pytest.raises(SeqdmError, match="in single braces"):
+        Corpus("train", prompt="Translate {{source}}")
+
+
+def test_collate_takes_the_tag_of_the_corpora_in_its_languages():
+    prefix = write_pairs("train", [("a", "x")])
+    forward = Corpus(prefix, tag="<2en>")
+    backward = Corpus(prefix, source_lang="en", target_lang="de", tag="<2de>")
+    module = make_module([forward, backward], val=forward)
+    ids = module.collate(["x"], source_lang="en", target_lang="de").source_ids[0].tolist()
+    assert ids[1] == prepared(module).vocabulary.encoder("source").ids["<2de>"]
+
+
+def test_dropout_leaves_the_text_between_two_sources_whole():
+    corpus = Corpus(write_pairs("train", [("kan kan", "x")]), prompt="{source} kan kan | {source}")
+    [(plain, _, _)] = rows_of(make_module(corpus).loader())
+    [(split, _, _)] = rows_of(make_module(corpus, augmentation={"subword_dropout": 1}).loader())
+    assert len(split) == len(plain) + len("kan kan") - 2 and split[8:] == plain[3:]

@@ -6,6 +6,7 @@ Every public option must appear in a choice of AXES, or in NO_EFFECT_ON_ROWS.
 import json
 import random
 from pathlib import Path
+from xml.sax.saxutils import escape
 
 import pyarrow.compute as pc
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
@@ -115,6 +116,10 @@ AXES = {
             "more": {"data": "{}.tsv", "name": "asked", "prompt": "{source}?\n"}
         },
         "one_exempt": {"more": {"data": "{}.tsv", "target_lang": "fr", "augment": False}},
+        "one_in_capitals": {
+            "more": {"data": "{}.tsv", "target_lang": "fr"},
+            "further training corpus": {"augment": {"upper_case": 1.0}},
+        },
         "held_out": {"val": None, "val_share": 0.2},
     },
     "reading": {
@@ -127,6 +132,9 @@ AXES = {
         "bad_row": {"first training corpus": {"data": "bad.tsv", "bad_rows": "drop"}},
         "lines": corpus(data="{}"),
         "named_files": corpus(data=None, source="{}.fr", target="{}.en"),
+        "two_tables": corpus(data=None, source="{}.de.jsonl", target="{}.en.jsonl"),
+        "memory": corpus(data="{}.tmx"),
+        "memory_with_codes": corpus(data="{}.tmx", inline_codes="keep"),
         "extras": {"corpus_defaults": {"extra_columns": ["score", "year"]}},
         "extras_reordered": {"corpus_defaults": {"extra_columns": ["year", "score"]}},
         "factors": {
@@ -166,7 +174,7 @@ AXES = {
 BY_CHANCE = ["Augmentation.typos", "Filters.drop_misaligned", "Filters.check_language"]
 NO_EFFECT_ON_ROWS = {
     "Module": ["val_every_n_updates", "loading", "cache_dir", "on_mismatch"],
-    "Corpus": ["max_line_bytes", "references", "weight"],
+    "Corpus": ["max_line_bytes", "references", "weight", "expected_findings"],
     "Tokenization": ["pad_vocab_to_multiple_of"],
     "Batching": ["plan_tokens", "bucket_scaling", "temperature", "epoch_size"],
     "Loading": ["num_workers", "pin_memory", "start_method"],
@@ -187,10 +195,10 @@ def is_possible(case):
         chats and (not joins or case["tag"] != "untagged" or corpora == "listed_with_tag"),
         layout == "one_sided" and (affixes or prompts or case["filters"] == "ratio"),
         layout == "one_sided" and corpora in ("two_directions", "listed_with_prompt"),
-        layout == "one_sided" and reading == "named_files",
+        layout == "one_sided" and reading in ("named_files", "two_tables"),
         affixes and corpora == "listed_with_prompt",
         corpora == "listed_twice" and case["filters"] == "no_repeats",  # which leaves it empty
-        columns and reading in ("no_header", "lines", "named_files"),
+        columns and reading in ("no_header", "lines", "named_files", "memory", "memory_with_codes"),
         reading == "factors"
         and (joins or prompts or augmented != "plain" or corpora != "one_corpus"),
         reading == "factors" and (tokenizer == "char" or wording == "marked_prefix"),
@@ -220,9 +228,14 @@ def arguments_of(case):
         for key, value in AXES[axis][name].items():
             merged[key] = merged.get(key, {}) | value if isinstance(value, dict) else value
     first = {"data": "{}.tsv"} | merged.pop("every corpus", {})
-    more, in_training = merged.pop("more", None), merged.pop("first training corpus", {})
+    more = merged.pop("more", None)
+    in_training = [merged.pop(f"{which} training corpus", {}) for which in ("first", "further")]
     for split, name in {"train": "train", "val": "val", "test": "test", "predict": "test"}.items():
-        listed = [first | in_training if split == "train" else first, *([more] if more else [])]
+        listed = [first, *([more] if more else [])]
+        if split == "train":
+            listed = [
+                fields | changes for fields, changes in zip(listed, in_training, strict=False)
+            ]
         merged.setdefault(split, [_with_files(fields, name) for fields in listed])
     return merged
 
@@ -257,11 +270,26 @@ def write_files():
             Path(f"{name}.{ending}").write_text("".join(lines), "utf-8")
         for at, lang in enumerate(COLUMNS[:3]):
             Path(f"{name}.{lang}").write_text("".join(f"{row[at]}\n" for row in rows), "utf-8")
+        _write_other_formats(name, rows)
     Path("bad.tsv").write_text(Path("train.tsv").read_text("utf-8") + "one cell\n", "utf-8")
     for name, words in {"words": WORDS, "other": [word.upper() for word in WORDS]}.items():
         tokens = ["<bos>", "<eos>", "<unk>", *words]
         Path(f"{name}.json").write_text(json.dumps({token: at for at, token in enumerate(tokens)}))
     _write_tokenizer()
+
+
+def _write_other_formats(name, rows):
+    for at, lang in enumerate(COLUMNS[:2]):
+        records = ({"text": row[at], "topic": row[3], "before": row[4]} for row in rows)
+        Path(f"{name}.{lang}.jsonl").write_text("\n".join(map(json.dumps, records)))
+    units = [
+        "".join(
+            f'<tuv xml:lang="{lang}"><seg>{escape(text)}{text and "<ph>{0}</ph>"}</seg></tuv>'
+            for lang, text in zip(COLUMNS[:3], row, strict=False)
+        )
+        for row in rows
+    ]
+    Path(f"{name}.tmx").write_text(f"<tmx><tu>{'</tu><tu>'.join(units)}</tu></tmx>", "utf-8")
 
 
 def _write_tokenizer():

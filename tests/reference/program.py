@@ -7,8 +7,10 @@ of each side. A new option that alters rows needs its rule here, and its values 
 import csv
 import json
 import re
+from collections import ChainMap
 from pathlib import Path
 from typing import NamedTuple
+from xml.etree import ElementTree
 
 import jinja2
 from tokenizers import Tokenizer
@@ -16,8 +18,16 @@ from tokenizers import Tokenizer
 LANGUAGES = {"de": "German", "en": "English", "fr": "French"}
 # A text that is cut inside a prompt may fall short of its room by so many tokens.
 SLACK = 4
+# A column that holds one short word is never cut.
+LABEL = r"[\w-]{1,24}"
 # Put before a corpus's own special token, so that it stays text.
 AS_TEXT = "\uf000"
+ADDED_MASK = "\3"
+CASINGS = {
+    "upper_case": str.upper,
+    "lower_case": str.lower,
+    "title_case": lambda text: " ".join(word[:1].title() + word[1:] for word in text.split(" ")),
+}
 
 
 class Allowed(NamedTuple):
@@ -82,7 +92,6 @@ class Reference:
         self.words = {side: Words(path) for side, path in tokenizer_files.items()}
         self.tokenization = options.get("tokenization", {})
         self.filters = options.get("filters", {})
-        self.augmentation = options.get("augmentation", {})
         self.decoder_only = options.get("batching", {}).get("layout") == "decoder_only"
         self.roles = {"bos": "<bos>", "eos": "<eos>"}
         if self.tokenization.get("kind") == "char":
@@ -106,8 +115,8 @@ class Reference:
         return found
 
     def row(self, corpus, pair, split):
-        if split == "train" and self.augmentation and corpus.get("augment", True):
-            changed = self._row(corpus, self._rewritten(pair), split, changed=True)
+        if split == "train" and (augmentation := self._augmentation(corpus)):
+            changed = self._row(corpus, self._rewritten(pair, augmentation), split, changed=True)
             if changed:
                 return changed
         return self._row(corpus, self._guarded(pair), split)
@@ -151,7 +160,8 @@ class Reference:
             name for name in re.findall(r"\{(\w+)\}", corpus.get("prompt") or "") if name in pair
         ]
         shorter, rest = [], dict(pair)
-        for name in [name for name in names if name != "source"] if side == "source" else []:
+        cuttable = [one for one in names if one != "source" and not re.fullmatch(LABEL, pair[one])]
+        for name in cuttable if side == "source" else []:
             shorter += [
                 rest | {name: rest[name][at:].lstrip()} for at in range(1, len(rest[name]) + 1)
             ]
@@ -183,7 +193,7 @@ class Reference:
         for number, start, end in words.tokens(text)[skipped:]:
             is_own = first <= start and end <= stop and number not in words.specials.values()
             # With a rate of 1, each of the text's own tokens falls into its bytes.
-            splits = split_up and is_own and self.augmentation.get("subword_dropout")
+            splits = split_up and is_own and self._augmentation(corpus).get("subword_dropout")
             ids += words.in_bytes(number) if splits else [number]
         return ids
 
@@ -294,33 +304,27 @@ class Reference:
     def _guarded(self, pair):
         return {name: self.words["source"].as_text(text) for name, text in pair.items()}
 
-    def _rewritten(self, pair):
+    def _augmentation(self, corpus):
+        own = corpus.get("augment", True)
+        return self.options.get("augmentation", {}) if own is True else own or {}
+
+    def _rewritten(self, pair, options):
         """Every rate is 0 or 1 here. A transform only appends, and only what it appends counts."""
-        options, texts = (
-            self.augmentation,
-            {"source": pair.get("source", ""), "target": pair["target"]},
-        )
-        appended = {"source": "", "target": ""}
+        texts = {"source": pair.get("source", ""), "target": pair["target"]}
         if transform := options.get("transform"):
             for side, text in zip(texts, transform(*texts.values(), None), strict=True):
                 kept = texts[side] if text.startswith(texts[side]) else ""
-                texts[side], appended[side] = kept, text[len(kept) :]
-        whole = {side: texts[side] + re.sub("<mask>", "\3", appended[side]) for side in texts}
-        if options.get("drop_end_punctuation") and all(
-            re.search(r"\w.*[.!?]\s*$", one) for one in whole.values() if one
-        ):
-            whole = {side: text.rstrip().rstrip(".!?").rstrip() for side, text in whole.items()}
-        if options.get("upper_case"):
-            whole = {side: text.upper() for side, text in whole.items()}
-        if options.get("lower_case"):
-            whole = {side: text.lower() for side, text in whole.items()}
-        if options.get("title_case"):
-            whole = {
-                side: " ".join(w[:1].title() + w[1:] for w in text.split(" "))
-                for side, text in whole.items()
-            }
-        guarded = self._guarded(pair | whole)
-        return guarded | {side: guarded[side].replace("\3", "<mask>") for side in whole}
+                texts[side] = kept + text[len(kept) :].replace("<mask>", ADDED_MASK)
+        endings = [re.search(r"\s*[.!?]+\s*$", text) for text in texts.values() if text]
+        marks = {found and found.start() > 0 and found[0].strip() for found in endings}
+        if options.get("drop_end_punctuation") and len(marks) == 1 and all(marks):
+            texts = {side: text.rstrip().rstrip(".!?").rstrip() for side, text in texts.items()}
+        for name, change in CASINGS.items():
+            cased = {side: outside_markup(change, text) for side, text in texts.items()}
+            if options.get(name) and (cased["source"] != texts["source"] or not texts["source"]):
+                texts = cased
+        guarded = self._guarded(pair | texts)
+        return guarded | {side: guarded[side].replace(ADDED_MASK, "<mask>") for side in texts}
 
     # Small questions
 
@@ -351,20 +355,48 @@ class Reference:
         return text
 
 
+def outside_markup(change, text):
+    """None of the CASINGS alters a length here, so each tag can be put back in its place."""
+    changed = change(text)
+    for tag in re.finditer(r"<\w+>", text):
+        changed = changed[: tag.start()] + tag[0] + changed[tag.end() :]
+    return changed
+
+
 def read(corpus):
     """Each pair's cells by name, its sides among them. A row of the wrong width gives None."""
     encoding = corpus.get("encoding", "utf-8")
     langs = {
         side: corpus[f"{side}_lang"] for side in ("source", "target") if corpus[f"{side}_lang"]
     }
-    if not corpus.get("data", "").endswith(".tsv"):
-        files = {
-            side: corpus.get(side) or f"{corpus['data']}.{lang}" for side, lang in langs.items()
-        }
-        lines = [
-            Path(name).read_bytes().decode(encoding).split("\n")[:-1] for name in files.values()
-        ]
-        return [dict(zip(files, texts, strict=True)) for texts in zip(*lines, strict=True)]
+    if corpus.get("data", "").endswith(".tmx"):
+        return read_memory(corpus, langs)
+    if corpus.get("data", "").endswith(".tsv"):
+        return read_table(corpus, langs, encoding)
+    sides = []
+    for side, lang in langs.items():
+        path = Path(corpus.get(side) or f"{corpus['data']}.{lang}")
+        lines = path.read_bytes().decode(encoding).removesuffix("\n").split("\n")
+        records = (
+            map(json.loads, lines) if path.suffix == ".jsonl" else ({"text": one} for one in lines)
+        )
+        sides.append([record | {side: record["text"]} for record in records])
+    return [dict(ChainMap(*records)) for records in zip(*sides, strict=True)]
+
+
+def read_memory(corpus, langs):
+    pairs = []
+    for unit in ElementTree.parse(corpus["data"]).iter("tu"):
+        texts = {}
+        for variant in unit:
+            [lang], [segment] = variant.attrib.values(), variant
+            kept = corpus.get("inline_codes") == "keep"
+            texts[lang] = "".join(segment.itertext()) if kept else segment.text or ""
+        pairs.append({side: texts[lang] for side, lang in langs.items()})
+    return pairs
+
+
+def read_table(corpus, langs, encoding):
     with Path(corpus["data"]).open(encoding=encoding, newline="") as file:
         quoting = csv.QUOTE_MINIMAL if corpus.get("quoting") else csv.QUOTE_NONE
         header, *rows = csv.reader(file, delimiter=corpus.get("delimiter", "\t"), quoting=quoting)

@@ -1,11 +1,11 @@
-"""Read line-aligned files in step."""
+"""Read several files in step, so that the same row of each makes one pair."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from seqdm.corpus import lines
 from seqdm.corpus.chunk import Chunk, is_blank
@@ -13,34 +13,49 @@ from seqdm.corpus.options import SplitCorpus
 from seqdm.errors import SeqdmError
 
 
-def read_aligned(paths: dict[str, Path], corpus: SplitCorpus) -> Iterator[Chunk]:
-    limit = corpus.max_line_bytes
-    readers = {
-        key: lines.read_lines(path, corpus.encoding_of(key), limit) for key, path in paths.items()
-    }
-    waiting = {key: pa.array([], pa.large_string()) for key in paths}
+def read_whole_lines(path: Path, key: str, corpus: SplitCorpus) -> Iterator[Chunk]:
+    """Each line is one text of the column `key`."""
+    line = 1
+    for block in lines.read_lines(path, corpus.encoding_of(key), corpus.max_line_bytes):
+        yield Chunk({key: block}, np.arange(line, line + len(block)))
+        line += len(block)
+
+
+def read_aligned(names: list[str], readers: list[Iterator[Chunk]]) -> Iterator[Chunk]:
+    """Each reader gives some of the columns. A pair has its line in the first reader's file."""
+    waiting: list[list[Chunk]] = [[] for _ in readers]
     done = 0
     while True:
-        for key, reader in readers.items():
-            if waiting[key].nbytes < lines.BLOCK_BYTES or not len(waiting[key]):
-                block = next(reader, None)
-                if block is not None:
-                    waiting[key] = pa.concat_arrays([waiting[key], block])
-        count = min(map(len, waiting.values()))
+        for held, reader in zip(waiting, readers, strict=True):
+            _top_up(held, reader)
+        count = min(sum(map(len, held)) for held in waiting)
         if not count:
             break
-        columns = {key: texts[:count] for key, texts in waiting.items()}
-        yield Chunk(columns, np.arange(done + 1, done + count + 1))
-        waiting = {key: texts[count:] for key, texts in waiting.items()}
+        parts = [Chunk.concatenate(held) for held in waiting]
+        yield Chunk.side_by_side([part[:count] for part in parts])
+        waiting = [[part[count:]] for part in parts]
         done += count
 
-    counts, only_blanks = dict.fromkeys(paths, done), True
-    for key, reader in readers.items():
-        for block in chain([waiting[key]], reader):
-            counts[key] += len(block)
-            only_blanks &= bool(is_blank(block).all())
+    counts, only_blanks, no_pairs = [done] * len(readers), True, []
+    for at, reader in enumerate(readers):
+        for chunk in chain(waiting[at], reader):
+            counts[at] += len(chunk)
+            only_blanks &= all(is_blank(one.fill_null("")).all() for one in chunk.columns.values())
+        no_pairs += [chunk[:0] for chunk in waiting[at][:1]]
     if not only_blanks:
-        sizes = ", ".join(f"{paths[key]} has {count} lines" for key, count in counts.items())
-        raise SeqdmError(f"The files are not aligned: {sizes}. Each needs one line for each pair.")
-    if surplus := max(counts.values()) - done:
-        yield Chunk({key: texts[:0] for key, texts in waiting.items()}, np.arange(0), None, surplus)
+        sizes = (f"{name} has {count} lines" for name, count in zip(names, counts, strict=True))
+        raise SeqdmError(
+            f"The files are not aligned: {', '.join(sizes)}. Each needs one line for each pair."
+        )
+    if done and (surplus := max(counts) - done):
+        yield replace(Chunk.side_by_side(no_pairs), skipped=surplus)
+
+
+def _top_up(held: list[Chunk], reader: Iterator[Chunk]) -> None:
+    """Read on until there are some more rows, unless a block's worth is waiting already."""
+    if any(map(len, held)) and sum(chunk.nbytes for chunk in held) >= lines.BLOCK_BYTES:
+        return
+    for chunk in reader:
+        held.append(chunk)
+        if len(chunk):
+            return

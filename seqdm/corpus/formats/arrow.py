@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,8 +26,9 @@ def read_parquet(path: Path, corpus: SplitCorpus) -> Iterator[Chunk]:
     try:
         with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
             names = file.schema_arrow.empty_table().flatten().column_names
-            used = [names[at] for at in choose_columns(names, corpus, str(path)).values()]
-            batches = file.iter_batches(_PARQUET_ROWS, columns=list(set(used)), use_threads=False)
+            used = _used_columns(names, corpus, str(path))
+            wanted = list(set(used.values()))
+            batches = file.iter_batches(_PARQUET_ROWS, columns=wanted, use_threads=False)
             yield from _chunks(_joined(batches), corpus, str(path), names, used)
     except (pa.ArrowException, OSError) as error:
         refuse_binary(path, next(byte_blocks(path, 8192), b"").removeprefix(b"PAR1"))
@@ -51,22 +53,44 @@ def read_tables(
     tables: Iterable[pa.Table], schema: pa.Schema, corpus: SplitCorpus, name: str
 ) -> Iterator[Chunk]:
     names = schema.empty_table().flatten().column_names
-    used = [names[at] for at in choose_columns(names, corpus, name).values()]
-    return _chunks(tables, corpus, name, names, used)
+    return _chunks(tables, corpus, name, names, _used_columns(names, corpus, name))
+
+
+def table_of_frame(frame: Any, corpus: SplitCorpus, name: str) -> pa.Table:
+    """A pandas DataFrame as a table. A column that Arrow cannot hold matters only if it is read."""
+    labels, columns = list(map(str, frame.columns)), []
+    for at, label in enumerate(labels):
+        try:
+            columns.append(pa.array(frame.iloc[:, at], from_pandas=True))
+        except (pa.ArrowException, UnicodeError) as error:
+            if at in choose_columns(labels, corpus, name).values():
+                raise SeqdmError(
+                    f"Column {label!r} of {name} is not all text: {error}. Make it strings."
+                ) from None
+            columns.append(pa.nulls(len(frame)))
+    return pa.table(columns, labels)
+
+
+def _used_columns(names: list[str], corpus: SplitCorpus, place: str) -> dict[str, str]:
+    return {key: names[at] for key, at in choose_columns(names, corpus, place).items()}
 
 
 def _chunks(
-    tables: Iterable[pa.Table], corpus: SplitCorpus, name: str, names: list[str], used: list[str]
+    tables: Iterable[pa.Table],
+    corpus: SplitCorpus,
+    name: str,
+    names: list[str],
+    used: dict[str, str],
 ) -> Iterator[Chunk]:
     done = 0
     for table in tables:
         table = table.flatten()
         if not done and len(table):
-            for key, column in zip(corpus.langs, used, strict=False):
-                check_numbering(key, column, table[column][0].as_py(), corpus, name, names)
+            for side in corpus.langs:
+                check_numbering(side, used[side], table[used[side]][0].as_py(), corpus, name, names)
         columns = {
             key: _text(table[column], column, name, numbers=takes_numbers(key))
-            for key, column in zip([*corpus.langs, *corpus.named], used, strict=True)
+            for key, column in used.items()
         }
         yield Chunk(columns, np.arange(done + 1, done + len(table) + 1))
         done += len(table)

@@ -1,6 +1,7 @@
 """Read tables whose cells stand between delimiters."""
 
 import contextlib
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqdm.corpus.chunk import Chunk, is_blank
+from seqdm.corpus.chunk import Chunk, bad_row_error, is_blank
 from seqdm.corpus.dialects import Dialect, Rows
 from seqdm.corpus.header import Columns, Head, find_columns
 from seqdm.corpus.options import SplitCorpus
@@ -37,12 +38,17 @@ def _read(path: Path, corpus: SplitCorpus, delimiters: str, quoting: bool) -> It
     # In training they stay, as empty pairs that are dropped, so that no pair's number moves.
     if corpus.split != "train" and columns.width > 1:
         blocks = _blanking_the_end(blocks)
-    return (_chunk(*rows, columns, path, corpus) for rows in blocks)
+    checked = False
+    for rows, numbers in blocks:
+        chunk, problem = _chunk(rows, numbers, columns)
+        if problem and not checked:
+            _refuse_or_warn(f"{path}, {problem}", dialect)
+            checked = True
+        yield chunk
 
 
-def _chunk(
-    rows: pa.Array, numbers: np.ndarray, columns: Columns, path: Path, corpus: SplitCorpus
-) -> Chunk:
+def _chunk(rows: pa.Array, numbers: np.ndarray, columns: Columns) -> tuple[Chunk, str]:
+    """The pairs, and what is wrong with the first bad row, if there is one."""
     widths = pc.list_value_length(rows).to_numpy()
     starts, cells = rows.offsets.to_numpy()[:-1], rows.values
     blank = (widths == 1) & is_blank(cells.take(starts))
@@ -51,16 +57,28 @@ def _chunk(
     skipped = int((~keep & (numbers != columns.header_line)).sum())
     widths, starts, numbers = widths[keep], starts[keep], numbers[keep]
     bad = widths != columns.width
-    if bad.any() and corpus.bad_rows == "error":
+    problem = ""
+    if bad.any():
         row = bad.argmax()
-        raise SeqdmError(
-            f"{path}, line {numbers[row]} has {widths[row]} cells where {columns.width} are "
-            "expected. Mend the line, or drop such rows from training with "
-            "Corpus(bad_rows='drop')."
-        )
+        problem = f"line {numbers[row]} has {widths[row]} cells where {columns.width} are expected"
     positions = columns.positions.items()
     texts = {key: cells.take(pa.array(starts + at, mask=bad)) for key, at in positions}
-    return Chunk(texts, numbers, bad, skipped)
+    return Chunk(texts, numbers, bad, skipped), problem
+
+
+def _refuse_or_warn(problem: str, dialect: Dialect) -> None:
+    """Rows of the wrong width may come from cells that stand in quotes and hold line breaks."""
+    corpus = dialect.corpus
+    if corpus.quoting is None and not dialect.quoting and replace(dialect, quoting=True).is_even():
+        message = (
+            f"{problem}, but all rows fit if cells may stand in quotes, as pandas and "
+            "spreadsheets write them. Set Corpus(quoting=True), or False if the quotes are text."
+        )
+        if corpus.bad_rows == "error":
+            raise SeqdmError(message)
+        warnings.warn(message, stacklevel=2)
+    elif corpus.bad_rows == "error":
+        raise bad_row_error(problem, "Mend the line")
 
 
 def _blanking_the_end(blocks: Iterator[Rows]) -> Iterator[Rows]:
@@ -108,7 +126,10 @@ def _fitting(dialects: list[Dialect]) -> tuple[Dialect, Columns]:
 
 
 def _with_spacing(dialect: Dialect) -> tuple[Dialect, Head]:
-    """As in `"Ja.", "Yes."`, if the first delimiter and most others have one, or a quote does."""
+    """Take spaces for part of the delimiter, as in `"Ja.", "Yes."`, where the file shows that.
+
+    It does if the first delimiter and most others have a space, or if one stands before a quote.
+    """
     head = dialect.head()
     later = [cell for row in head.values() for cell in row[1:] if cell]
     if dialect.quoting and dialect.delimiter != " " and any(cell[0] == " " for cell in later):

@@ -3,57 +3,67 @@
 import json
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import ijson
 import numpy as np
 import pyarrow as pa
 from pydantic_core import from_json
 
 from seqdm.corpus import lines
-from seqdm.corpus.chunk import Chunk, is_blank, long_line_error
+from seqdm.corpus.chunk import ROW_LINES, Chunk, bad_row_error, is_blank, long_line_error
 from seqdm.corpus.decoding import utf8_blocks
 from seqdm.corpus.keyed_rows import Records, record_chunks
 from seqdm.corpus.options import SplitCorpus
 from seqdm.errors import SeqdmError
 
-# ijson would turn the first half of a surrogate pair, alone, into a question mark.
-_HALF_PAIR = re.compile(
-    rb"(?<!\\)(\\\\)*\\ud[89ab]..(?=[^\\]|\\[^u]|\\u[^d]|\\ud[^c-f])", re.IGNORECASE
-)
-# So few objects are gone again before the garbage collector or the processor's cache loses by them.
-_LINES_AT_ONCE = 150
+# Parse in small groups: larger ones trigger garbage collections and fall out of the CPU cache.
+_OBJECTS_AT_ONCE = 150
+_NOT_SPACE = re.compile(r"[^ \t\r\n]")
 
 
 def read_json(path: Path, corpus: SplitCorpus) -> Iterator[Chunk]:
-    encoding = corpus.encoding_of(next(iter(corpus.langs)))
-    start = next(filter(None, map(bytes.strip, utf8_blocks(path, encoding, 4096))), b"")
-    read = _array if re.match(rb"\[\s*($|[{\]])", start) else _object_lines
-    return record_chunks(read(path, encoding, corpus.max_line_bytes), path, corpus)
+    read = _array if re.match(rb"\[\s*($|[{\[\]])", _start_of(path, corpus)) else _object_lines
+    return record_chunks(partial(read, path, corpus), path, corpus)
 
 
-def _object_lines(path: Path, encoding: str, limit: int) -> Iterator[Records]:
+def holds_objects(path: Path, corpus: SplitCorpus) -> bool:
+    return bool(re.match(rb'(\[\s*)?\{\s*"', _start_of(path, corpus)))
+
+
+def _start_of(path: Path, corpus: SplitCorpus) -> bytes:
+    return next(filter(None, map(bytes.strip, utf8_blocks(path, _encoding(corpus), 4096))), b"")
+
+
+def _encoding(corpus: SplitCorpus) -> str:
+    return corpus.encoding_of(next(iter(corpus.langs)))
+
+
+def _object_lines(path: Path, corpus: SplitCorpus) -> Iterator[Records]:
     line = 1
-    for block in lines.read_lines(path, encoding, limit):
+    for block in lines.read_lines(path, _encoding(corpus), corpus.max_line_bytes):
         rows = np.flatnonzero(~is_blank(block))
         texts = block.take(rows).cast(pa.large_binary()).to_pylist()
         yield Records([], rows[:0], skipped=len(block) - len(rows))
-        for start in range(0, len(rows), _LINES_AT_ONCE):
-            some = slice(start, start + _LINES_AT_ONCE)
-            yield _parsed(texts[some], rows[some] + line, path)
+        for start in range(0, len(rows), _OBJECTS_AT_ONCE):
+            some = slice(start, start + _OBJECTS_AT_ONCE)
+            yield _parsed(texts[some], rows[some] + line, path, corpus)
         line += len(block)
 
 
-def _parsed(texts: list[bytes], numbers: np.ndarray, path: Path) -> Records:
-    values: list[Any] = []
-    try:
-        values.extend(map(_parse, texts))
-    except (ValueError, RecursionError) as error:
-        raise SeqdmError(
-            f"{path}, line {numbers[len(values)]} is not valid JSON: "
-            f"{getattr(error, 'msg', error)}. Write one whole object a line, or one array."
-        ) from None
+def _parsed(texts: list[bytes], numbers: np.ndarray, path: Path, corpus: SplitCorpus) -> Records:
+    values = []
+    for text in texts:
+        try:
+            values.append(_parse(text))
+        except (ValueError, RecursionError) as error:
+            if corpus.bad_rows == "error":
+                raise bad_row_error(
+                    f"{path}, line {numbers[len(values)]} is not valid JSON: {_problem(error)}",
+                    "Write one whole object a line",
+                ) from None
+            values.append(None)
     return Records(values, numbers)
 
 
@@ -65,28 +75,81 @@ def _parse(line: bytes) -> Any:
         return json.loads(line.decode())
 
 
-def _array(path: Path, encoding: str, limit: int) -> Iterator[Records]:
+def _problem(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply"
+    return str(getattr(error, "msg", error))
+
+
+def _array(path: Path, corpus: SplitCorpus) -> Iterator[Records]:
     """An object's number stands for its line."""
-    values = ijson.sendable_list()
-    parser, done, waiting, tail = ijson.items_coro(values, "item"), 0, 0, b""
+    text, done = _Stream(path, corpus), 0
+    values: list[Any] = []
     try:
-        for block in utf8_blocks(path, encoding, lines.BLOCK_BYTES):
-            text = tail + block
-            escapes = b"\\ud" in text or b"\\uD" in text
-            if escapes and (half := _HALF_PAIR.search(text, max(0, len(tail) - 12))):
-                parser.send(text[len(tail) : half.start()] or b" ")
-                raise ValueError("half of a surrogate pair")
-            parser.send(block)
-            waiting, tail = 0 if values else waiting + len(block), text[-32:]
-            if waiting > 8 * limit:
-                raise long_line_error(f"{path}, object {done + 1}", limit)
-            yield Records(list(values), np.arange(done + 1, done + len(values) + 1))
-            done += len(values)
-            values.clear()
-        parser.close()
-    except (ijson.JSONError, ValueError, ArithmeticError) as error:
-        problem = str(error).partition("\n")[0].rstrip(".")
+        text.take_mark("[")
+        mark = text.take_mark("]") if text.next_character() == "]" else ","
+        group_start = text.position
+        while mark == ",":
+            value = text.take_value(f"{path}, object {done + len(values) + 1}")
+            mark = text.take_mark(",]")
+            values.append(value)
+            is_large = text.position - group_start > lines.BLOCK_BYTES
+            if mark == "]" or len(values) == _OBJECTS_AT_ONCE or is_large:
+                yield Records(values, np.arange(done + 1, done + len(values) + 1))
+                values, done, group_start = [], done + len(values), text.position
+        if text.next_character():
+            raise ValueError("more text follows the array")
+    except (ValueError, RecursionError) as error:
         raise SeqdmError(
-            f"{path}, object {done + len(values) + 1} is not valid JSON: {problem}. Mend it, or "
-            "fetch the file again if it is cut short."
+            f"{path}, object {done + len(values) + 1} is not valid JSON: {_problem(error)}. Mend "
+            "it, or fetch the file again if it is cut short."
         ) from None
+
+
+class _Stream:
+    """A file's text, of which only the part around the next value is in memory."""
+
+    def __init__(self, path: Path, corpus: SplitCorpus) -> None:
+        self._blocks = utf8_blocks(path, _encoding(corpus), lines.BLOCK_BYTES)
+        self._limit, self._decoder = corpus.max_line_bytes, json.JSONDecoder()
+        self._text, self._at, self._dropped = "", 0, 0
+
+    @property
+    def position(self) -> int:
+        return self._dropped + self._at
+
+    def next_character(self) -> str:
+        """Pass over white space. At the file's end, the result is empty."""
+        while not (found := _NOT_SPACE.search(self._text, self._at)):
+            self._at = len(self._text)
+            if not self._read_on():
+                return ""
+        self._at = found.start()
+        return found[0]
+
+    def take_mark(self, allowed: str) -> str:
+        if not (mark := self.next_character()) or mark not in allowed:
+            raise ValueError(f"expected {' or '.join(map(repr, allowed))}")
+        self._at += 1
+        return mark
+
+    def take_value(self, place: str) -> Any:
+        self.next_character()
+        while True:
+            try:
+                value, self._at = self._decoder.raw_decode(self._text, self._at)
+                return value
+            except json.JSONDecodeError as error:
+                # The value may only be cut off by the end of the block.
+                cut_off = error.pos > len(self._text) - 16 or error.msg.startswith("Unterminated")
+                if cut_off and len(self._text) - self._at > ROW_LINES * self._limit:
+                    raise long_line_error(place, self._limit) from None
+                if not (cut_off and self._read_on()):
+                    raise
+
+    def _read_on(self) -> bool:
+        if (block := next(self._blocks, None)) is None:
+            return False
+        self._dropped += self._at
+        self._text, self._at = self._text[self._at :] + block.decode(), 0
+        return True

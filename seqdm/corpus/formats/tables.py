@@ -5,6 +5,7 @@ from pathlib import Path
 
 from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.formats import arrow, delimited, jsonl, tmx
+from seqdm.corpus.globs import uncompressed
 from seqdm.corpus.options import SplitCorpus
 
 READERS: dict[str, Callable[[Path, SplitCorpus], Iterator[Chunk]]] = {
@@ -16,3 +17,9 @@ READERS: dict[str, Callable[[Path, SplitCorpus], Iterator[Chunk]]] = {
     ".parquet": arrow.read_parquet,
     ".tmx": tmx.read_tmx,
 }
+
+
+def table_suffix(name: str) -> str | None:
+    """The suffix of a file that is named as a table, compressed or not."""
+    suffix = uncompressed(Path(name)).suffix.lower()
+    return suffix if suffix in READERS else None

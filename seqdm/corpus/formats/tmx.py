@@ -1,5 +1,8 @@
-"""Read a translation memory. Its languages are its columns."""
+"""Read a translation memory. Each unit is a row, whose languages are its columns."""
 
+import codecs
+import contextlib
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
@@ -8,86 +11,208 @@ from xml.parsers import expat
 import numpy as np
 
 from seqdm.corpus import lines
-from seqdm.corpus.chunk import Chunk, long_line_error
-from seqdm.corpus.decoding import utf8_blocks
-from seqdm.corpus.keyed_rows import Records, record_chunks
-from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.chunk import ROW_LINES, Chunk, bad_row_error, long_line_error
+from seqdm.corpus.columns import MOST_COLUMNS, choose_columns, chosen_columns, find_column
+from seqdm.corpus.decoding import byte_blocks, utf8_blocks
+from seqdm.corpus.formats.segments import Segment
+from seqdm.corpus.options import SIDES, SplitCorpus
 from seqdm.errors import SeqdmError
 
-# These hold the formatting of the original document, and no text.
-_CODES = {"bpt", "ept", "it", "ph", "ut"}
+_DECLARED = re.compile(rb"""<\?xml\s[^>]*encoding\s*=\s*["'](?!utf|ucs|unicode)([\w.-]+)""", re.I)
+_BEFORE_UNIT = re.compile(rb"(?=<tu[\s>])")
+
+
+class _BadUnitError(Exception):
+    """The text cannot be parsed from here on. The arguments are the problem and its remedy."""
 
 
 def read_tmx(path: Path, corpus: SplitCorpus) -> Iterator[Chunk]:
-    return record_chunks(_Units(path, corpus).blocks(), path, corpus)
+    table, waiting, limit = _Table(path, corpus), 0, corpus.max_line_bytes
+    parser, rest = _Parser(table), b""
+    for block in utf8_blocks(path, _encoding(path, corpus), lines.BLOCK_BYTES, markup=True):
+        # The last few bytes wait, since they may be the start of a unit's tag.
+        data = rest + block
+        end = data.rfind(b"<", -4)
+        data, rest = (data[:end], data[end:]) if end >= 0 else (data, b"")
+        parser.feed(data)
+        chunk = table.take()
+        waiting = 0 if len(chunk) else waiting + len(block)
+        if waiting > ROW_LINES * limit:
+            raise long_line_error(f"The unit at {path}, line {parser.unit_line}", limit)
+        yield chunk
+    parser.finish(rest)
+    table.check_languages()
+    yield table.take()
 
 
-class _Units:
+def _encoding(path: Path, corpus: SplitCorpus) -> str:
+    """The encoding that the file declares counts, unless the corpus names one."""
+    given, start = corpus.sole_encoding(path), next(byte_blocks(path, lines.BLOCK_BYTES), b"")
+    if given != "utf-8" or not (declared := _DECLARED.match(start)):
+        return given
+    # An editor that converts a file to UTF-8 leaves its declaration as it was.
+    with contextlib.suppress(UnicodeError):
+        if not codecs.getincrementaldecoder(given)().decode(start).isascii():
+            return given
+    try:
+        "".encode(name := declared[1].decode())
+    except LookupError:
+        return given
+    return name
+
+
+class _Table:
+    """Picks the wanted texts out of each unit, whichever languages that unit has."""
+
     def __init__(self, path: Path, corpus: SplitCorpus) -> None:
-        self._path, self._corpus = path, corpus
-        self._units: list[dict[str, str]] = []
+        self.path, self.corpus, self._wanted = path, corpus, chosen_columns(corpus)
+        self._languages: list[str] = []  # of the whole file, as they first occur
+        self._matches: dict[tuple[str, ...], dict[str, list[int]]] = {}
+        self._missing = set(self._wanted)
+        self._rows: list[dict[str, Segment] | None] = []
         self._lines: list[int] = []
-        self._unit: dict[str, str] = {}
-        self._lang, self._line, self._codes = "", 1, 0
-        self._pieces: list[str] | None = None
+
+    def add(self, unit: list[Segment], line: int) -> None:
+        matches = self._match(tuple(segment.lang for segment in unit))
+        for key, found in matches.items():
+            if len(found) > 1:
+                names = " and ".join(dict.fromkeys(repr(unit[at].lang) for at in found))
+                problem = f"The unit at {self.path}, line {line} has two texts in {names}"
+                remedy = f"Keep one, name one in Corpus({key.partition('.')[0]}_column=...)"
+                return self.add_bad(line, problem, remedy)
+        self._rows.append({key: unit[found[0]] for key, found in matches.items() if found})
+        self._lines.append(line)
+
+    def add_bad(self, line: int, problem: str, remedy: str) -> None:
+        if self.corpus.bad_rows == "error":
+            raise bad_row_error(problem, remedy)
+        self._rows.append(None)
+        self._lines.append(line)
+
+    def take(self) -> Chunk:
+        """The units that were added since the last call."""
+        rows = [row or {} for row in self._rows]
+        texts = {key: [row[key].text if key in row else "" for row in rows] for key in self._wanted}
+        lost = [sum(row[side].lost_codes for side in SIDES if side in row) for row in rows]
+        chunk = Chunk(
+            Chunk.of_texts(texts).columns,
+            np.array(self._lines, np.int64),
+            malformed=np.array([row is None for row in self._rows], bool),
+            lost_codes=np.array(lost, np.int64),
+        )
+        self._rows, self._lines = [], []
+        return chunk
+
+    def check_languages(self) -> None:
+        """Refuse a file in which no unit has one of the wanted languages."""
+        if self._missing and self._languages:
+            choose_columns(self._languages, self.corpus, str(self.path))
+
+    def _match(self, langs: tuple[str, ...]) -> dict[str, list[int]]:
+        """For each wanted column, the places of the languages that fit it best."""
+        if langs not in self._matches:
+            new = [lang for lang in dict.fromkeys(langs) if lang not in self._languages]
+            self._languages = [*self._languages, *new][:MOST_COLUMNS]
+            if len(self._matches) > MOST_COLUMNS:
+                self._matches.clear()
+            matches = {key: self._places(key, langs) for key in self._wanted}
+            if matches.get("source") == matches.get("target"):  # as `en` fits en-US and en-GB
+                matches |= {side: [] for side in SIDES}
+            self._matches[langs] = matches
+            self._missing -= {key for key, found in matches.items() if found}
+        return self._matches[langs]
+
+    def _places(self, key: str, langs: tuple[str, ...]) -> list[int]:
+        if not isinstance(self._wanted[key], int):
+            return find_column(langs, key, self.corpus)
+        names = [self._languages[at] for at in find_column(self._languages, key, self.corpus)]
+        return [at for at, lang in enumerate(langs) if lang in names]
+
+
+class _Parser:
+    """Gives each unit to the table. After a unit that is no valid XML, it starts afresh."""
+
+    def __init__(self, table: _Table) -> None:
+        self._table, self.unit_line = table, 1
+        self._lines_fed = 0
+        self._start_afresh(b"")
+
+    def feed(self, data: bytes) -> None:
+        drops = self._table.corpus.bad_rows == "drop"
+        for piece in _BEFORE_UNIT.split(data) if drops else [data]:
+            if self._broken and _BEFORE_UNIT.match(piece):
+                self._start_afresh(b"<tmx><body>")
+            if not self._broken:
+                self._parse(piece, is_last=False)
+            self._lines_fed += piece.count(b"\n")
+
+    def finish(self, data: bytes) -> None:
+        self.feed(data)
+        if not self._broken:
+            self._parse(b"", is_last=True)
+
+    def _start_afresh(self, opening: bytes) -> None:
+        self._unit: list[Segment] | None = None
+        self._segment: Segment | None = None
+        self._lang, self._broken, self._lines_before = "", False, self._lines_fed
         # Without a handler for external entities, expat fetches nothing, not even the DTD.
-        self._parser = parser = expat.ParserCreate("utf-8")
+        self._expat = parser = expat.ParserCreate("utf-8")
         parser.buffer_text = True
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
         parser.CharacterDataHandler = self._text
         parser.EntityDeclHandler = parser.SkippedEntityHandler = self._refuse_entity
+        parser.Parse(opening, False)
 
-    def blocks(self) -> Iterator[Records]:
-        path, limit, waiting = self._path, self._corpus.max_line_bytes, 0
-        encoding = self._corpus.sole_encoding(path)
+    def _parse(self, data: bytes, *, is_last: bool) -> None:
         try:
-            for block in utf8_blocks(path, encoding, lines.BLOCK_BYTES, markup=True):
-                self._parser.Parse(block, False)
-                waiting = 0 if self._units else waiting + len(block)
-                if waiting > 8 * limit:
-                    raise long_line_error(f"The unit at {path}, line {self._line}", limit)
-                yield self._take()
-            self._parser.Parse(b"", True)
-            yield self._take()
+            self._expat.Parse(data, is_last)
+            return
         except expat.ExpatError as error:
-            raise SeqdmError(
-                f"{path}, line {error.lineno} is not valid XML: {expat.ErrorString(error.code)}. "
-                "Mend it, or fetch the file again if it is cut short."
-            ) from None
+            problem = f"{self._place} is not valid XML: {expat.ErrorString(error.code)}"
+            remedy = "Mend it"
+        except _BadUnitError as error:
+            problem, remedy = error.args
+        if self._unit is None or is_last:
+            raise SeqdmError(f"{problem}. {remedy}, or fetch the file again if it is cut short.")
+        self._table.add_bad(self.unit_line, problem, remedy)
+        self._broken = True
 
-    def _take(self) -> Records:
-        records = Records(self._units, np.array(self._lines, np.int64))
-        self._units, self._lines = [], []
-        return records
+    @property
+    def _line(self) -> int:
+        return self._lines_before + self._expat.CurrentLineNumber
+
+    @property
+    def _place(self) -> str:
+        return f"{self._table.path}, line {self._line}"
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
-        if tag == "tu":
-            self._unit, self._line = {}, self._parser.CurrentLineNumber
+        if self._segment:
+            self._segment.open(tag)
+        elif tag == "tu":
+            if self._unit is not None:
+                problem = f"The unit at {self._table.path}, line {self.unit_line} has no end"
+                self._table.add_bad(self.unit_line, problem, "Close it with </tu>")
+            self._unit, self.unit_line = [], self._line
         elif tag == "tuv":
             self._lang = attributes.get("xml:lang", attributes.get("lang", "")).lower()
         elif tag == "seg":
-            self._pieces = []
-        self._codes += tag in _CODES
+            self._segment = Segment(self._lang, self._table.corpus.inline_codes == "keep")
 
     def _text(self, text: str) -> None:
-        if self._pieces is not None and not self._codes:
-            self._pieces.append(text)
+        if self._segment:
+            self._segment.write(text)
 
     def _end(self, tag: str) -> None:
-        self._codes -= tag in _CODES
-        if tag == "seg":
-            if self._lang in self._unit:
-                raise SeqdmError(
-                    f"The unit at {self._path}, line {self._line} has two texts in "
-                    f"{self._lang!r}. Keep one, or give each its own unit."
-                )
-            self._unit[self._lang], self._pieces = "".join(self._pieces or []), None
-        elif tag == "tu":
-            self._units.append(self._unit)
-            self._lines.append(self._line)
+        if self._segment and tag != "seg":
+            self._segment.close(tag)
+        elif self._segment:
+            if self._unit is not None:
+                self._unit.append(self._segment)
+            self._segment = None
+        elif tag == "tu" and self._unit is not None:
+            unit, self._unit = self._unit, None
+            self._table.add(unit, self.unit_line)
 
     def _refuse_entity(self, name: str, *_: Any) -> NoReturn:
-        raise SeqdmError(
-            f"{self._path}, line {self._parser.CurrentLineNumber} has the entity {name!r}, and "
-            "none is expanded. Write its text in its place."
-        )
+        problem = f"{self._place} has the entity {name!r}, and none is expanded"
+        raise _BadUnitError(problem, "Write its text in its place")

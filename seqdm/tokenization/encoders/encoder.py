@@ -50,6 +50,11 @@ class Encoder(ABC):
         """Whether a token is a word."""
         return False
 
+    @property
+    def normalizes(self) -> bool:
+        """Whether it may change a text before splitting it, so that decoding gives another."""
+        return True
+
     @cached_property
     def single_characters(self) -> bool:
         """Whether no token joins two characters or two bytes."""

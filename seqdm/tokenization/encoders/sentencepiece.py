@@ -17,7 +17,7 @@ _MARIAN_CODE = re.compile(r">>.*?<<")
 
 
 def stored_form(model: bytes, ids: dict[str, int], specials: list[str], **more: Any) -> str:
-    """`more` has the `unk` token and, for Marian's `>>fr<<` before a text, `leading_codes`."""
+    """`more` has `unk`, and perhaps `plain_added`, and `leading_codes` for Marian's `>>fr<<`."""
     encoded = base64.b64encode(model).decode()
     return json.dumps({"sentencepiece": encoded, "ids": ids, "specials": specials, **more})
 
@@ -50,6 +50,29 @@ class PieceEncoder(Encoder):
     def specials(self) -> dict[str, int]:
         return {token: self.ids[token] for token in self._config["specials"]}
 
+    @property
+    def plain_added(self) -> dict[str, dict[str, bool]]:
+        """The added tokens that count wherever a text spells them, each with its options."""
+        return self._config.get("plain_added", {})
+
+    @property
+    def added(self) -> dict[str, int]:
+        return self.specials | {token: self.ids[token] for token in self.plain_added}
+
+    @cached_property
+    def _plain_pattern(self) -> re.Pattern[str]:
+        patterns = (
+            rf"(?<![^ ]){re.escape(token)}(?![^ ])" if options["single_word"] else re.escape(token)
+            for token, options in sorted(self.plain_added.items(), key=lambda item: -len(item[0]))
+        )
+        return re.compile("|".join([_HIDDEN.pattern, *patterns]))
+
+    def _hide_plain(self, text: str) -> str:
+        """Spell the plain added tokens as control tokens are, so that they are taken whole."""
+        return self._plain_pattern.sub(
+            lambda found: found[0] if found[1] else hidden_name(self.ids[found[0]]), text
+        )
+
     @cached_property
     def library(self) -> Any:
         return processor(self.model)
@@ -67,7 +90,7 @@ class PieceEncoder(Encoder):
         """Whether any text gets other ids than the library's."""
         control = self.library.is_control
         same = all(new == old or control(old) for old, new in enumerate(self._id_of_piece))
-        return not same or bool(self.ids.keys() - self.pieces - self.specials.keys())
+        return not same or bool(self.ids.keys() - self.pieces - self.added.keys())
 
     def _id_as_text(self, piece: str) -> int:
         return self._unk if piece in self.specials else self.ids.get(piece, self._unk)
@@ -78,6 +101,7 @@ class PieceEncoder(Encoder):
 
     def encode_list(self, texts: list[str]) -> list[list[int]]:
         try:
+            texts = list(map(self._hide_plain, texts)) if self.plain_added else texts
             rows = self.library.encode(texts)
         except (TypeError, RuntimeError):
             raise SeqdmError("Only strings of valid Unicode can be encoded.") from None
@@ -118,7 +142,11 @@ class PieceEncoder(Encoder):
             spelled = ("".join(self._tokens.get(token, "") for token in row) for row in rows)
             return [text.replace("▁", " ") for text in spelled]
         known = ([self._tokens[at] for at in row if at in self._tokens] for row in rows)
-        pieces = ([token for token in row if token not in self.specials] for row in known)
+        # No id tells whether a space stood before an added word, and mostly one did.
+        spaced = {token: f"▁{token}" for token in self.plain_added}
+        pieces = (
+            [spaced.get(one, one) for one in row if one not in self.specials] for row in known
+        )
         # The library leaves the spaces of a piece that only the other side's model has.
         return [self.library.decode_pieces(row).replace("▁", " ").lstrip(" ") for row in pieces]
 

@@ -46,6 +46,10 @@ class JsonEncoder(Encoder):
     def whole_words(self) -> bool:
         return self.config["model"]["type"] == "WordLevel"
 
+    @property
+    def normalizes(self) -> bool:
+        return self.config["normalizer"] is not None
+
     def decode(self, rows: list[list[int]], *, keep_specials: bool = False) -> list[str]:
         tokenizer = self.standard if keep_specials else self.literal  # which spares loading both
         return tokenizer.decode_batch(rows, skip_special_tokens=not keep_specials)

@@ -1,5 +1,7 @@
 """The tokenizers that come without a tokenizer.json: SentencePiece, Marian, M2M100 and ByT5."""
 
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +28,12 @@ _M2M100_LANGUAGES = {
 
 
 def token_name(entry: Any) -> Any:
-    """transformers saves a token as its text, or as a record."""
+    """A token's text, which transformers saves either bare or inside a record."""
     return entry.get("content") if isinstance(entry, dict) else entry
 
 
 def load_sentencepiece(options: Tokenization) -> Vocabulary:
-    """A source is text and eos, as in every toolkit that takes such a model."""
+    """Load a SentencePiece model. A source is framed as its text and then eos."""
     path = Path(options.pretrained).expanduser()
     if not path.is_file():
         raise MissingInputError(f"Found no model at {path}. Check Tokenization(pretrained=...).")
@@ -58,7 +60,8 @@ def load_marian(files: Files, options: Tokenization) -> Vocabulary:
     paths = {side: files.get(f"{side}.spm") for side in vocabs}
     if not separate and len({path.read_bytes() for path in paths.values()}) == 1:
         paths, vocabs = {"joint": paths["source"]}, {"joint": vocabs["source"]}
-    return _assemble(paths, vocabs, _roles(files, source, options), [*added], leading_codes=True)
+    roles, kinds = _roles(files, source, options), _kinds(files, added)
+    return _assemble(paths, vocabs, roles, leading_codes=True, **kinds)
 
 
 def load_m2m100(files: Files, options: Tokenization) -> Vocabulary:
@@ -66,8 +69,15 @@ def load_m2m100(files: Files, options: Tokenization) -> Vocabulary:
     languages = _M2M100_LANGUAGES.get(config.get("language_codes", "m2m100"), "")
     codes = [f"__{lang}__" for lang in languages.split()]
     added = _added_tokens(files) | {code: at for at, code in enumerate(codes, len(ids))}
+    for token, at in added.items():
+        if token not in codes and 0 <= at - len(ids) < len(codes):
+            raise SeqdmError(
+                f"In {files.name}, the added token {token!r} has the id of the language code "
+                f"{codes[at - len(ids)]}. List the codes in the tokenizer's "
+                "additional_special_tokens, as the published M2M100 does, and then add the token."
+            )
     paths, roles = {"joint": files.get("sentencepiece.bpe.model")}, _roles(files, ids, options)
-    return _assemble(paths, {"joint": added | ids}, roles, [*added])
+    return _assemble(paths, {"joint": added | ids}, roles, **_kinds(files, added, codes))
 
 
 def load_byt5(files: Files, options: Tokenization) -> Vocabulary:
@@ -89,6 +99,22 @@ def load_byt5(files: Files, options: Tokenization) -> Vocabulary:
 def _added_tokens(files: Files) -> dict[str, int]:
     listed = files.config.get("added_tokens_decoder", {}).items()
     return files.read_json("added_tokens.json") | {token_name(one): int(at) for at, one in listed}
+
+
+def _kinds(files: Files, added: dict[str, int], codes: Sequence[str] = ()) -> dict[str, Any]:
+    """Part the added tokens into control tokens and plain ones, which the text itself may spell."""
+    config = files.config
+    records = {token_name(one): one for one in config.get("added_tokens_decoder", {}).values()}
+    lists = (config.get(f"{kind}_special_tokens") or [] for kind in ("additional", "extra"))
+    named = {*codes, *map(token_name, chain(*lists))}
+    named |= {token_name(value) for key, value in config.items() if key.endswith("_token")}
+    plain = {
+        token: {"single_word": bool(records.get(token, {}).get("single_word"))}
+        for token in added
+        if token not in named and not records.get(token, {}).get("special")
+    }
+    controls = [token for token in added if token not in plain]
+    return {"controls": controls, "plain_added": plain} if plain else {"controls": controls}
 
 
 def _roles(files: Files, ids: dict[str, int], options: Tokenization) -> dict[str, str]:

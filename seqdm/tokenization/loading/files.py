@@ -9,7 +9,9 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from seqdm.cache.notes import Notes
 from seqdm.errors import MissingInputError, SeqdmError
+from seqdm.tokenization.loading.hub_files import HubFiles
 
 # The later ones count for more.
 _CONFIGS = ("config.json", "special_tokens_map.json", "tokenizer_config.json")
@@ -41,9 +43,9 @@ class Files:
 
 
 @contextlib.contextmanager
-def open_files(pretrained: Any) -> Iterator[Files]:
+def open_files(pretrained: Any, notes: Notes) -> Iterator[Files]:
     if isinstance(pretrained, str):
-        yield _named(pretrained)
+        yield _named(pretrained, notes)
         return
     with tempfile.TemporaryDirectory() as folder:
         if hasattr(pretrained, "save_pretrained"):
@@ -71,7 +73,7 @@ def _beside_model(origin: str, file: str) -> Path | None:
     return None
 
 
-def _named(name: str) -> Files:
+def _named(name: str, notes: Notes) -> Files:
     path = Path(name).expanduser()
     if path.is_dir():
         return Files(name, partial(_local, path))
@@ -83,24 +85,8 @@ def _named(name: str) -> Files:
         raise MissingInputError(
             f"Found no tokenizer at {path}. Check Tokenization(pretrained=...)."
         )
-    return Files(name, partial(_download, name))
+    return Files(name, HubFiles(name, notes).find)
 
 
 def _local(folder: Path, file: str) -> Path | None:
     return folder / file if (folder / file).is_file() else None
-
-
-def _download(name: str, file: str) -> Path | None:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
-
-    repo, _, revision = name.removeprefix("hf://").partition("@")
-    try:
-        return Path(hf_hub_download(repo, file, revision=revision or None))
-    except EntryNotFoundError:
-        return None
-    except Exception as error:  # the hub client and its HTTP library share no base type
-        raise MissingInputError(
-            f"{name} is no local path, and its {file} cannot be had from the hub: {error} "
-            "Check the name, or save the tokenizer to a folder and name that."
-        ) from None

@@ -4,8 +4,9 @@ import re
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, pre_tokenizers
 
+from seqdm.cache.notes import Notes
 from seqdm.errors import MissingInputError, SeqdmError
 from seqdm.tokenization import export
 from seqdm.tokenization.assembly import assemble, own_framing
@@ -20,6 +21,13 @@ _STARTS |= dict.fromkeys(("bart", "led"), "eos")
 _CODE_POSITIONS = dict.fromkeys(("nllb", "nllbmoe", "m2m100", "mbart50"), "first")
 _CODE_POSITIONS |= {"mbart": "last"}
 _LANGUAGE_CODE = re.compile(r"[a-z]{2}_[A-Z]{2}|[a-z]{3}_[A-Z][a-z]{3}")
+_NOT_EXPORTED = (
+    "added_tokens_decoder",
+    "chat_template",
+    "auto_map",
+    "is_local",
+    "local_files_only",
+)
 
 
 class Loaded(NamedTuple):
@@ -27,16 +35,20 @@ class Loaded(NamedTuple):
     start_is_known: bool = True
 
 
-def load_pretrained(options: Tokenization) -> Loaded:
+def load_pretrained(options: Tokenization, notes: Notes) -> Loaded:
     if options.is_sentencepiece:
         return Loaded(families.load_sentencepiece(options), options.vocab_file is not None)
-    with open_files(options.pretrained) as files:
+    with open_files(options.pretrained, notes) as files:
         if exported := export.load_exported(files):
             return Loaded(exported)
         vocabulary = _load(files, options)
-        vocabulary = replace(vocabulary, generation_stop_ids=_stop_ids(vocabulary, files))
-        if options.chat_template is True:
-            vocabulary = replace(vocabulary, chat_template=_chat_template(files))
+        vocabulary = replace(
+            vocabulary,
+            generation_stop_ids=_stop_ids(vocabulary, files),
+            positions=_positions(files),
+            own_config=_own_config(files),
+            own_chat_template=_chat_template(files),
+        )
         return _with_start(vocabulary, files, options)
 
 
@@ -61,6 +73,27 @@ def _stop_ids(vocabulary: Vocabulary, files: Files) -> list[int]:
     known = range(vocabulary.size("target"))
     listed = stated if isinstance(stated, list) else [stated]
     return [at for at in listed if isinstance(at, int) and at in known and at != vocabulary.eos_id]
+
+
+def _positions(files: Files) -> int | None:
+    """How many positions the model has embeddings for. T5's are relative, and have no limit."""
+    if _family(files).endswith("t5"):
+        return None
+    for name in ("max_position_embeddings", "n_positions", "model_max_length"):
+        # transformers writes a huge number for "no limit".
+        if isinstance(value := files.config.get(name), int) and 0 < value < 1 << 30:
+            return value
+    return None
+
+
+def _own_config(files: Files) -> dict[str, Any]:
+    """The tokenizer's settings, without those that an export writes afresh or that name paths."""
+    config = files.read_json("special_tokens_map.json") | files.read_json("tokenizer_config.json")
+    return {
+        key: value
+        for key, value in config.items()
+        if key not in _NOT_EXPORTED and not key.endswith(("_file", "_path"))
+    }
 
 
 def _family(files: Files) -> str:
@@ -129,9 +162,25 @@ def _load_json(files: Files, options: Tokenization) -> Vocabulary:
             f"{path} has BPE dropout, which has no seed. Set its dropout to null, and use "
             "Augmentation(subword_dropout=...)."
         )
+    _rebuild_old_llama(tokenizer, files.config)
     roles = _roles(tokenizer, files.config) | (options.special_roles or {})
     tokenizer.add_special_tokens(_not_yet_special(tokenizer, roles))
     return assemble({"joint": tokenizer}, roles, options)
+
+
+def _rebuild_old_llama(tokenizer: Tokenizer, config: dict[str, Any]) -> None:
+    """Mark spaces as transformers' LlamaTokenizer does, whatever an older tokenizer.json says.
+
+    The older form puts a space after every special token, and so into every chat row.
+    """
+    is_llama = str(config.get("tokenizer_class")).startswith("LlamaTokenizer")
+    if not is_llama or tokenizer.pre_tokenizer is not None or tokenizer.normalizer is None:
+        return
+    scheme = "always" if config.get("legacy") else "first"
+    if config.get("add_prefix_space") is False:
+        scheme = "never"
+    tokenizer.normalizer = None
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
 
 
 def _roles(tokenizer: Tokenizer, config: dict[str, Any]) -> dict[str, str]:

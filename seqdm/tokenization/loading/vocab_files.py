@@ -97,7 +97,7 @@ def _mapping(text: str, path: Path) -> dict[str, int]:
 
 
 def _numbered(before: list[str], tokens: list[tuple[int, str, bool]], path: Path) -> dict[str, int]:
-    """Each token comes with its line, and whether it may replace an earlier one."""
+    """Number the tokens after `before`. Each comes with its line, and whether it may repeat."""
     ids = {token: at for at, token in enumerate(before)}
     for number, (line, token, replaces) in enumerate(tokens, len(before)):
         if token in ids and not replaces:

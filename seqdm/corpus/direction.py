@@ -1,0 +1,73 @@
+"""Check a table whose columns are named `source` and `target` against the direction it states."""
+
+import re
+from collections.abc import Sequence
+
+import pyarrow.compute as pc
+
+from seqdm.corpus.chunk import Chunk
+from seqdm.corpus.languages import code_of, is_common_language, language_of
+from seqdm.corpus.options import SIDES, SplitCorpus
+from seqdm.errors import SeqdmError
+
+# The columns that state each row's direction, by their keys in a Chunk.
+STATED = {
+    "direction.pair": re.compile(r"lp|lang(uage)?_?pair|direction"),
+    "direction.source": re.compile(r"(source|src)_?lang(uage)?"),
+    "direction.target": re.compile(r"(target|tgt|trg)_?lang(uage)?"),
+}
+
+
+def stating_columns(names: Sequence[str]) -> dict[str, int]:
+    folded = [name.strip().casefold() for name in names]
+    return {
+        key: at
+        for key, pattern in STATED.items()
+        for at, name in enumerate(folded)
+        if pattern.fullmatch(name)
+    }
+
+
+def check_rows(chunk: Chunk, corpus: SplitCorpus) -> None:
+    """Check the columns that state the direction, and take them out of the chunk."""
+    for key in STATED.keys() & chunk.columns.keys():
+        column, side = chunk.columns.pop(key), key.removeprefix("direction.")
+        for value in pc.unique(column).drop_null().to_pylist():
+            readings = _readings(value) if side == "pair" else [{side: value}]
+            if _contradict(readings, corpus):
+                place = chunk.place(pc.index(column, value).as_py())
+                raise _error(f"{place} has the {side} {value[:40]!r}", corpus)
+
+
+def check_name(config: str, place: str, corpus: SplitCorpus) -> None:
+    if _contradict(_readings(config), corpus):
+        raise _error(f"{place} is the config {config!r}", corpus)
+
+
+def _readings(pair: str) -> list[dict[str, str]]:
+    """Each way to read a name such as `en-de_DE` as two languages."""
+    halves = ((pair[: at.start()], pair[at.end() :]) for at in re.finditer("->|[-_2]", pair[:40]))
+    return [dict(zip(SIDES, two, strict=True)) for two in halves if all(map(language_of, two))]
+
+
+def _contradict(readings: list[dict[str, str]], corpus: SplitCorpus) -> bool:
+    """Whether there are readings, and each has another language on a side that is read."""
+    ours = {side: code_of(getattr(corpus, f"{side}_lang")) for side in SIDES}
+
+    def differs(side: str, stated: str) -> bool:
+        # Many short words are three-letter codes too, so a rare one counts only if it is ours.
+        certain = is_common_language(stated) or code_of(stated) in ours.values()
+        return bool(certain and ours[side] and code_of(stated) not in (None, ours[side]))
+
+    return bool(readings) and all(
+        any(differs(side, lang) for side, lang in reading.items() if side in corpus.langs)
+        for reading in readings
+    )
+
+
+def _error(statement: str, corpus: SplitCorpus) -> SeqdmError:
+    return SeqdmError(
+        f"{statement}, but it is read from {corpus.source_lang} to {corpus.target_lang}. Correct "
+        "the languages, or name the columns. For the reverse of its direction, that is "
+        "Corpus(source_column='target', target_column='source')."
+    )

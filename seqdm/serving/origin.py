@@ -1,0 +1,24 @@
+"""Let a module learn which vocabulary its copies have used, as under `ddp_spawn` or `ddp_fork`."""
+
+import os
+import uuid
+from dataclasses import dataclass, field
+
+from seqdm.cache.notes import Notes
+from seqdm.tokenization.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Origin:
+    """One module, in the process that made it. Lightning brings back the weights and not it."""
+
+    name: str = field(default_factory=lambda: uuid.uuid4().hex)
+    process: int = field(default_factory=os.getpid)
+
+    def tell(self, vocabulary: Vocabulary, notes: Notes) -> None:
+        if os.getpid() != self.process:
+            notes.remember(["module", self.name], vocabulary.state())
+
+    def recall(self, notes: Notes) -> Vocabulary | None:
+        state = notes.recall(["module", self.name])
+        return state and Vocabulary(**state)

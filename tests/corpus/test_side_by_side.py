@@ -1,0 +1,92 @@
+"""A file or a data set for each side."""
+
+import json
+from pathlib import Path
+
+import datasets
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from seqdm import Corpus, Scorer, SeqdmError
+from tests.support import dropped_lines, make_module, random_pairs, served
+
+PAIRS = random_pairs(40)
+SOURCES, TARGETS = map(list, zip(*PAIRS, strict=True))
+
+
+def write(name, texts, column="text"):
+    records = [{"id": at, column: text, "topic": "news"} for at, text in enumerate(texts)]
+    form = name.partition(".")[2]
+    if form == "parquet":
+        pq.write_table(pa.Table.from_pylist(records), name)
+    elif form == "saved":
+        datasets.Dataset.from_list(records).save_to_disk(name)
+    elif form == "json":
+        Path(name).write_text(json.dumps(records, indent=1))
+    else:
+        rows = [records[0], *(record.values() for record in records)]
+        lines = {
+            "jsonl": map(json.dumps, records),
+            "tsv": ("\t".join(map(str, row)) for row in rows),
+            "csv": (";".join(map(str, row)) for row in rows),
+        }.get(form, texts)
+        Path(name).write_text("".join(f"{line}\n" for line in lines), "utf-8")
+    return name
+
+
+FORMS = ["jsonl", "json", "parquet", "tsv", "csv", "saved", "txt"]
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("step", [0, 1])
+def test_each_sides_text_column_is_aligned_by_row(form, step, small_shards):
+    other = FORMS[FORMS.index(form) - step]
+    corpus = Corpus(source=write(f"deu.{form}", SOURCES), target=write(f"eng.{other}", TARGETS))
+    module = make_module(corpus, predict=Corpus(source=corpus.source))
+    assert list(served(module).values()) == PAIRS
+    assert [source for source, _ in served(module, "predict").values()] == SOURCES
+
+
+def test_unequal_tables_and_unknown_columns_are_errors():
+    source = write("deu.jsonl", SOURCES)
+    with pytest.raises(SeqdmError, match=r"deu\.jsonl has 40 lines, eng\.parquet has 39"):
+        make_module(Corpus(source=source, target=write("eng.parquet", TARGETS[1:]))).prepare_data()
+    files = {"source": source, "target": write("eng.jsonl", TARGETS, "body")}
+    with pytest.raises(SeqdmError, match=r"eng\.jsonl has no column.*'id', 'body', 'topic'"):
+        make_module(Corpus(**files)).prepare_data()
+    assert list(served(make_module(Corpus(**files, target_column="body"))).values()) == PAIRS
+    Path("eng.tsv").write_text("".join(f"{at}\t{text}\n" for at, text in enumerate(TARGETS)))
+    with pytest.raises(SeqdmError, match=r"eng\.tsv has no header.*Its columns are \['0'"):
+        make_module(Corpus(source=source, target="eng.tsv")).prepare_data()
+
+
+def test_whole_lines_stay_whole_whatever_the_suffix():
+    Path("a.csv").write_text("Ja, gut\nNein\n")
+    Path("b.jsonl").write_text('{"intent": "yes"}\n{"intent": "no"}\n')
+    Path("b.json").write_text("[Music] Yes\nNo\n")
+    assert served(make_module(Corpus(source="a.csv", target="b.json")))[0] == (
+        "Ja, gut",
+        "[Music] Yes",
+    )
+    Path("a.csv").rename("a.txt")
+    with pytest.warns(UserWarning, match=r"b\.jsonl is read as one text, with its JSON"):
+        pairs = served(make_module(Corpus(source="a.txt", target="b.jsonl")))
+    assert pairs[1] == ("Nein", '{"intent": "no"}')
+
+
+@pytest.mark.filterwarnings("ignore:.*also occur")
+def test_columns_references_and_bad_rows_go_with_two_tables():
+    files = {"source": write("deu.jsonl", SOURCES), "target": write("eng.jsonl", TARGETS)}
+    val = Corpus(**files, references=[write("other.parquet", SOURCES)])
+    lines = Path("eng.jsonl").read_text().splitlines()
+    Path("bad.jsonl").write_text("\n".join([lines[0], "{", *lines[2:]]))
+    train = Corpus(source="deu.jsonl", target="bad.jsonl", bad_rows="drop", extra_columns=["id"])
+    module = make_module(train, val=val, corpus_defaults={"prompt": "{topic}: {source}"})
+    assert served(module)[2] == (f"news: {SOURCES[2]}", TARGETS[2])
+    assert dropped_lines(module) == {"malformed": [2]}
+    assert all((batch.extras["id"] == batch.indices).all() for batch in module.loader())
+    scorer = Scorer(loader := module.loader("val"), metrics=["exact_match"])
+    for batch in loader:
+        scorer.add(batch, [SOURCES[at] for at in batch.indices])
+    assert scorer.compute() == {"exact_match": 100}
