@@ -93,8 +93,8 @@ def test_corpus_defaults_reach_every_split_and_a_corpuss_own_value_wins():
             ("<t>", False, 2),
             (None, True, 2),
             ("<t>", False, 3),
-            ("<t>", False, None),
-            ("<p>", False, None),
+            ("<t>", True, None),
+            ("<p>", True, None),
         ]
 
 

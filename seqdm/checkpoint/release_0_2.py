@@ -214,7 +214,10 @@ def _faults_in_augmentation(corpora: list[PreparedCorpus], settings: Settings) -
             "spelled out a transform's special tokens and served the sides that it emptied"
         )
     if changed_fields(settings.augmentation).keys() - {"subword_dropout", "transform"}:
-        yield _Fault("put noise into placeholders and knew no language's own casing")
+        yield _Fault(
+            "put noise into placeholders, knew no language's own casing and cased some targets "
+            "without their sources"
+        )
     if not all(corpus.template.wording.is_plain for corpus in corpora):
         yield _Fault("augmented some of the text around a pair")
 

@@ -9,7 +9,7 @@ import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tokenizers import Tokenizer, processors
+from tokenizers import Tokenizer, pre_tokenizers, processors
 
 from seqdm.errors import SeqdmError, log
 from seqdm.tokenization.assembly import own_framing
@@ -110,8 +110,11 @@ def _json_files(vocabulary: Vocabulary, side: str, framing: Framing) -> dict[str
         for token in encoder.config["added_tokens"]
     }
     own_class = config.setdefault("tokenizer_class", _GENERIC_CLASS)
-    reframed = own_framing(tokenizer) != (head, tail)
-    if reframed:
+    # GPT-2's class splits words as GPT-2 does, whatever further steps tokenizer.json has.
+    splits_plainly = isinstance(tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel)
+    if own_class.startswith("GPT2") and not splits_plainly:
+        config["tokenizer_class"] = _GENERIC_CLASS
+    if own_framing(tokenizer) != (head, tail):
         names = {f"token{at}": at for at in head + tail}
         tokenizer.post_processor = processors.TemplateProcessing(
             single=[*(f"token{at}" for at in head), "$A", *(f"token{at}" for at in tail)],

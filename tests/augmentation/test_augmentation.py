@@ -53,13 +53,13 @@ def test_the_rate_of_dropout_is_the_chance_of_each_split():
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("upper_case", [("STRASSE IST'S.", "THE ROAD!"), ("猫です。", "A CAT.")]),
+        ("upper_case", [("STRASSE IST'S.", "THE ROAD!"), ("猫です。", "a cat.")]),
         ("lower_case", [("straße ist's.", "the road!"), ("猫です。", "a cat.")]),
-        ("title_case", [("Straße Ist's.", "The ROAD!"), ("猫です。", "A Cat.")]),
-        ("drop_end_punctuation", [("Straße ist's", "the ROAD"), ("猫です", "a cat")]),
+        ("title_case", [("Straße Ist's.", "The ROAD!"), ("猫です。", "a cat.")]),
+        ("drop_end_punctuation", [("Straße ist's.", "the ROAD!"), ("猫です", "a cat")]),
     ],
 )
-def test_casing_and_punctuation_change_both_sides(name, expected):
+def test_casing_and_punctuation_change_both_sides_or_neither(name, expected):
     pairs = [("Straße ist's.", "the ROAD!"), ("猫です。", "a cat."), ("1.", "2")]
     assert list(served(module_of(pairs, augmentation={name: 1})).values()) == [*expected, pairs[2]]
 
@@ -275,5 +275,6 @@ def test_a_special_token_counts_only_where_a_transform_adds_it(noise):
     for (source, _, labels), pair in zip(rows_of(module.loader()), pairs, strict=True):
         assert (source[:2], source[-2:]) == ([0, 3], [3, 1]) and 3 not in source[2:-2] + labels
         assert module.decode([source, labels]) == [
-            text.upper() if "upper_case" in noise else text for text in pair
+            text.upper().replace("<MASK>", "<mask>") if "upper_case" in noise else text
+            for text in pair
         ]

@@ -102,7 +102,8 @@ def test_every_way_to_give_a_tokenizer(family, made, text):
     assert ours.decode([labels for _, _, labels in expected[:3]]) == text["en"][:3]
     ours.save_tokenizer("saved")
     assert rows_of(module("saved").loader("val")) == expected
-    padded = transformers.AutoTokenizer.from_pretrained("saved")(text["de"][:50], padding=True)
+    theirs = transformers.AutoTokenizer.from_pretrained("saved")
+    padded = theirs(text["de"][:50], padding=True, padding_side="right")
     assert padded["input_ids"] == ours.collate(text["de"][:50]).source_ids.tolist()
 
 

@@ -82,7 +82,7 @@ def test_evaluation_sources_are_cut_only_on_request_and_references_never():
 @pytest.mark.filterwarnings("ignore:.*are dropped")
 def test_a_source_is_never_cut_away_whole():
     filters = {"max_length": 6, "truncate": True}
-    with pytest.raises(SeqdmError, match=r"9 too_long.*counts any prompt"):
+    with pytest.raises(SeqdmError, match=r"9 too_long.*count a prompt"):
         module_of(
             random_pairs(9),
             tokenization={"kind": "word", "source_prefix": "a b c d "},

@@ -78,7 +78,7 @@ def sides_of(batch, at, module, split):
     if split == "predict":
         assert (source, labels) == (inputs, [])
         return None, inputs
-    assert source == inputs[: len(source)] and labels == inputs[-len(labels) :]
+    assert source == inputs[: len(source)] and labels == inputs[len(inputs) - len(labels) :]
     if module.hparams["batching"].get("loss_on") == "all" or not module.hparams["source_lang"]:
         assert len(labels) == len(inputs) - 1
         return None, inputs

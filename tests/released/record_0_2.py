@@ -53,7 +53,7 @@ def table(**options):
 RIGHT = {
     "plain": {},
     "dropout": {"augmentation": DROPOUT, "batching": WIDE},
-    "noise": {"augmentation": NOISE, "batching": WIDE},
+    "capitals": {"augmentation": NOISE | {"title_case": 0.0}, "batching": WIDE},
     "transform": {
         "train": ["train", {"data": "val", "augment": False}],
         "val": "pairs.tsv",
@@ -105,6 +105,8 @@ WRONG = {
         "augmentation": {"transform": mask_a_word},
         "batching": WIDE,
     },
+    # Some sources are in title case already, so only their targets changed.
+    "noise": {"augmentation": NOISE, "batching": WIDE},
     "tag_field": splits(tag="<2{target_lang}>"),
     # Its rows came from a cache that was prepared with another eos.
     "stale_eos": {

@@ -60,7 +60,7 @@ def test_an_exported_tokenizer_gives_the_same_ids(mode):
     assert digest(module.loader("predict")) == EXPECTED[mode]["predict"]
 
 
-@pytest.mark.parametrize("mode", ["dropout", "noise", "transform", "chat_dropout"])
+@pytest.mark.parametrize("mode", ["dropout", "capitals", "transform", "chat_dropout"])
 def test_its_windows_are_kept_whatever_todays_size(mode, monkeypatch):
     monkeypatch.setattr("seqdm.planning.windows.WINDOW_TOKENS", 500)
     restore("text")
@@ -79,6 +79,7 @@ CORRECTIONS = {
     "ratio": ("count in max_ratio", 2),
     "duplicates": ("under different prompts for duplicates", 2),
     "mask": ("a transform's special tokens", 2),
+    "noise": ("cased some targets without their sources", 2),
     "stale_eos": ("an earlier eos.*at its position", 1),
     "tag_field": ("tells no languages apart", 1),
 }
