@@ -13,7 +13,6 @@ import torch
 from lightning.pytorch import LightningModule, Trainer, seed_everything
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from torch import Tensor
-from torchmetrics import MeanMetric
 
 from seqdm import (
     Batch,
@@ -49,7 +48,6 @@ class Translator(LightningModule):
         self.net = TinyTransformer(
             vocab_size, width, heads, encoder_layers, decoder_layers, dropout
         )
-        self.mean_loss = MeanMetric()
 
     def forward(self, batch: Batch) -> Tensor:
         return self.net.logits(self.net(batch))
@@ -60,24 +58,15 @@ class Translator(LightningModule):
         self.log("train_loss", summed / max(batch.num_labels, 1), prog_bar=True)
         return loss
 
-    def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
-        # Weighted by labels, so that the mean is over tokens however the batches fall.
-        summed = batch.row_losses(self(batch)).sum()
-        self.mean_loss.update(summed / max(batch.num_labels, 1), batch.num_labels)
-        return self.predict_step(batch, batch_idx)  # the Evaluator callback scores these
+    def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Any:
+        # The Evaluator callback scores these, and logs val_loss as the mean over all labels.
+        losses = batch.row_losses(self(batch))
+        return {"outputs": self.predict_step(batch, batch_idx), "losses": losses}
 
     test_step = validation_step
 
     def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         return self.net.greedy(batch, self.eos_id)
-
-    def on_validation_epoch_end(self) -> None:
-        self.log("val_loss", self.mean_loss.compute(), prog_bar=True, sync_dist=True)
-        self.mean_loss.reset()
-
-    def on_test_epoch_end(self) -> None:
-        self.log("test_loss", self.mean_loss.compute(), sync_dist=True)
-        self.mean_loss.reset()
 
     def configure_optimizers(self) -> Any:
         # Under mixed precision, Lightning cannot clip a fused optimizer's gradients.

@@ -1,5 +1,6 @@
 """The rows of the table, part by part."""
 
+import gzip
 import shutil
 from collections.abc import Iterator
 from functools import cache
@@ -10,7 +11,7 @@ from typing import Any
 
 from huggingface_hub import hf_hub_download
 
-from benchmarks import augmenting, long_texts, planning, preparing, serving, texts
+from benchmarks import augmenting, directions, long_texts, planning, preparing, serving, texts
 from benchmarks.measuring import isolated
 
 Row = tuple[str, str, str, str]
@@ -25,6 +26,7 @@ PARTS = (
     "augmenting",
     "paragraphs",
     "windows",
+    "directions",
 )
 T5, XLMR = "google-t5/t5-small", "FacebookAI/xlm-roberta-base"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -299,6 +301,43 @@ class Table:
         )
         title = "`heaviest_first`, 280,000 pairs with `typos`: the heaviest batches have come by"
         yield title, f"update {found['update']} of {found['updates']}", "", ""
+
+    def directions(self) -> Iterator[Row]:
+        held_out = islice(texts.pairs_of(self._files(self.corpus)), self.pairs - 6000, None)
+        scored = {
+            split: texts.write_aligned(self.work / split, self.langs, islice(held_out, 3000))
+            for split in ("val", "test")
+        }
+        for title, options in {"given": {"pretrained": self.tokenizer}, "trained": {}}.items():
+            arguments = self._arguments(self.some, f"leaks {title}", tokenization=options, **scored)
+            cold, warm = (isolated(directions.search_for_leaks, arguments=arguments) for _ in "12")
+            rest = cold["seconds"] - cold["search"]
+            yield (
+                f"Searching {cold['pairs']:,} pairs for leaks, with a {title} tokenizer",
+                f"{cold['search']:.2f} s, and {warm['search']:.2f} s at a warm start",
+                f"the rest of preparing: {rest:.2f} s",
+                f"{cold['search'] / rest:+.0%}",
+            )
+        if not self.data:
+            return
+        files = sorted((self.data / "ntrex100").glob("news.*.gz"))
+        langs = [path.name.split(".")[1] for path in files]
+        text_mb = sum(len(gzip.decompress(path.read_bytes())) for path in files) / 1e6
+        arguments = self._arguments(self.data / "ntrex100/news", "directions")
+        arguments |= {"source_lang": langs, "target_lang": langs}
+        arguments["corpus_defaults"] = {"tag": "<2{target_lang}>"}
+        mixed = arguments | {"batching": {"temperature": 5}}
+        runs = {"from raw text": arguments, "warm": arguments, "warm, with a temperature": mixed}
+        for name, given in runs.items():
+            run = isolated(directions.serve, arguments=given)
+            yield (
+                f"{len(langs) * (len(langs) - 1):,} directions, {run['pairs']:,} pairs, {name}",
+                f"{run['first']:.1f} s to the first batch, then {run['ms']:.2f} ms a batch",
+                "",
+                f"{run['mb']:,.0f} MB private at the peak",
+            )
+        sizes = f"{run['cache_mb']:.0f} MB", f"the text: {text_mb:.0f} MB"
+        yield "Their cache", *sizes, f"{run['cache_mb'] / text_mb:.2f}x the size"
 
     def _joined(self, count: int, lines: tuple[int, int]) -> Path:
         pairs = texts.joined(texts.pairs_of(self._files(self.corpus)), count, lines)

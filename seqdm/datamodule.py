@@ -1,6 +1,7 @@
 """The front door: the arguments, and Lightning's hooks."""
 
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -18,12 +19,12 @@ from seqdm.filters.options import Filters
 from seqdm.planning.options import Batching
 from seqdm.report.build import Report, build_report
 from seqdm.report.summary import announce
-from seqdm.serving import outside_splits
+from seqdm.serving import collating, exporting
 from seqdm.serving.factory import LoaderFactory, Loaders
 from seqdm.serving.loader import Loader
 from seqdm.serving.options import Loading
 from seqdm.serving.ranks import Place
-from seqdm.settings import SPLITS, Settings
+from seqdm.settings import GROUPS, SPLITS, Settings
 from seqdm.tokenization.detokenizing import decode
 from seqdm.tokenization.factors import factor_keys
 from seqdm.tokenization.options import Tokenization
@@ -55,7 +56,8 @@ class TranslationDataModule(LightningDataModule):
 
     Args:
         source_lang: The source's file suffix or column name. None for one-sided text.
-        target_lang: The target's file suffix or column name.
+        target_lang: The target's file suffix or column name. With a list on either side, each
+            corpus stands for one corpus for each pair of different languages.
         train: A prefix of line-aligned files, a table, a data set, a Corpus, or a list of them.
         val: The validation split, in the same forms. Each corpus of a list gets its own loader.
         test: The test split.
@@ -78,8 +80,8 @@ class TranslationDataModule(LightningDataModule):
     def __init__(
         self,
         *,
-        source_lang: str | None = None,
-        target_lang: str | None = None,
+        source_lang: str | list[str] | None = None,
+        target_lang: str | list[str] | None = None,
         train: SplitSpec = None,
         val: SplitSpec = None,
         test: SplitSpec = None,
@@ -135,6 +137,9 @@ class TranslationDataModule(LightningDataModule):
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "trainer":
             check_package(value)
+        elif (name in SPLITS or name in GROUPS) and "_factory" in vars(self):
+            message = f"Setting dm.{name} changes nothing that is served. Make a new module."
+            warnings.warn(message, stacklevel=2)
         super().__setattr__(name, value)
 
     def __iter__(self) -> NoReturn:
@@ -230,21 +235,21 @@ class TranslationDataModule(LightningDataModule):
             )
         return output_texts(rows, prompts, self._vocabulary)
 
-    def collate(self, texts: Iterable[str | Mapping[str, Any]], **framing: str | None) -> Batch:
+    def collate(self, texts: Iterable[str | Mapping[str, Any]], **framing: Any) -> Batch:
         """One predict batch of these sources, in order and of any size. Nothing is cached.
 
         Args:
             texts: The sources. For a prompt with columns, dicts of "source" and those columns.
-            framing: `source_lang`, `target_lang`, `tag` or `prompt`, where the module's corpora
-                do not agree on it.
+            framing: `source_lang`, `target_lang`, `tag`, `target_tag` or `prompt`, where the
+                module's corpora do not agree on it.
         """
         self._factory.keep_vocabulary()
-        return outside_splits.collate(self._factory.data, texts, framing)
+        return collating.collate(self._factory.data, texts, framing)
 
     def save_tokenizer(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder that AutoTokenizer and Tokenization(pretrained=...) both load."""
         self._factory.keep_vocabulary()
-        outside_splits.save_tokenizer(self._factory.data, Path(folder))
+        exporting.save_tokenizer(self._factory.data, Path(folder))
 
     def report(self, world_size: int = 1, *, accumulation: int = 1) -> Report:
         """Statistics, drops and the plan, as a JSON-ready dict that prints as tables."""

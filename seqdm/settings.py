@@ -1,13 +1,13 @@
 """A DataModule's arguments, checked against each other."""
 
-from collections import Counter
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
 from seqdm.augmentation.options import Augmentation
 from seqdm.batches.layout import layout_of
-from seqdm.corpus.options import Corpus, SplitCorpus, as_corpora
+from seqdm.corpus.declarations import list_corpora
+from seqdm.corpus.options import Corpus, Langs, SplitCorpus, as_corpora, check_languages
 from seqdm.errors import SeqdmError
 from seqdm.filters.options import Filters
 from seqdm.functions import import_path
@@ -28,6 +28,7 @@ _SPLITS_OF_FIELD = {
     "bad_rows": ["train"],
     "augment": ["train"],
     "references": ["val", "test"],
+    "both_directions": ["train", "val", "test"],
     "extra_columns": ["train", "val", "test"],
 }
 _NO_AUGMENTATION = Augmentation()
@@ -37,8 +38,8 @@ _NO_AUGMENTATION = Augmentation()
 class Settings:
     """All that decides the batches. TranslationDataModule documents the fields."""
 
-    source_lang: str | None = None
-    target_lang: str | None = None
+    source_lang: Langs = None
+    target_lang: Langs = None
     train: Any = None
     val: Any = None
     test: Any = None
@@ -59,6 +60,7 @@ class Settings:
         for split in SPLITS:
             object.__setattr__(self, split, as_corpora(getattr(self, split)))
         check_fields(self, positive=["val_every_n_updates"], owner="TranslationDataModule")
+        check_languages(self, "TranslationDataModule")
         if self.seed < 0:
             raise SeqdmError(f"seed={self.seed} must be 0 or more.")
         if self.val_share is not None and not 0 < self.val_share < 1:
@@ -72,12 +74,12 @@ class Settings:
         self._check_prompts(corpora)
         self._check_mixing()
 
-    @property
+    @cached_property
     def mixed(self) -> bool:
         """Whether epochs are drawn by quota instead of holding each pair once."""
         return self._weighted or bool(self.batching.temperature or self.batching.epoch_size)
 
-    @property
+    @cached_property
     def augments(self) -> bool:
         return any(options.is_on for options in self.augmentations)
 
@@ -113,30 +115,10 @@ class Settings:
     def _placed(self, split: str) -> list[SplitCorpus]:
         given = (self.corpus_defaults or {}).items()
         defaults = {name: one for name, one in given if split in _SPLITS_OF_FIELD.get(name, SPLITS)}
-        corpora, seen = [], Counter[str]()
-        given_names = {listed.name for listed in getattr(self, split)}
-        for listed in getattr(self, split):
-            corpus = Corpus(**defaults | listed.own_values(defaults))
-            source = corpus.source_lang or self.source_lang
-            target = corpus.target_lang or self.target_lang
-            if not target:
-                raise SeqdmError(f"Give target_lang, to the module or to each {split} Corpus.")
-            name = corpus.name or (f"{source}-{target}" if source else target)
-            seen[name] += 1
-            if seen[name] > 1 and corpus.name:
-                raise SeqdmError(f"Two {split} corpora are named {name!r}. Rename one.")
-            if seen[name] > 1:
-                while f"{name}-{seen[name]}" in given_names:
-                    seen[name] += 1
-                name = f"{name}-{seen[name]}"
-            place: dict[str, Any] = {
-                "split": split,
-                "name": name,
-                "source_lang": source,
-                "target_lang": target,
-            }
-            corpora.append(SplitCorpus(**changed_fields(corpus) | place))
-        return corpora
+        declared = [
+            Corpus(**defaults | corpus.own_values(defaults)) for corpus in getattr(self, split)
+        ]
+        return list_corpora(split, declared, self.source_lang, self.target_lang)
 
     def arguments(self) -> dict[str, Any]:
         """The settings as plain values. What is held in memory has no such form and is left out."""
@@ -204,8 +186,6 @@ class Settings:
                 raise SeqdmError("Corpus(prompt=...) needs a source_lang, and takes no factors.")
 
     def _check_mixing(self) -> None:
-        if self.batching.temperature and self._weighted:
-            raise SeqdmError("Give the corpora weights or Batching(temperature=...), not both.")
         if self.mixed and not self.batching.shuffle:
             raise SeqdmError(
                 "Weights, temperature and epoch_size draw pairs at random, which "

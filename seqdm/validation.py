@@ -14,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from seqdm.errors import SeqdmError
 
 Group = TypeVar("Group")
-_adapter = functools.cache(TypeAdapter)
+_adapter, _hints = functools.cache(TypeAdapter), functools.cache(get_type_hints)
 
 
 def as_group(kind: type[Group], value: Any) -> Group:
@@ -103,7 +103,7 @@ def plain(value: Any) -> Any:
 
 
 def _types(kind: Any) -> dict[str, Any]:
-    hints = get_type_hints(kind)
+    hints = _hints(kind)
     return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
 
 

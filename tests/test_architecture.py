@@ -12,10 +12,18 @@ from tests.support import ROOT, run_python
 
 # A module may import from its own layer and from earlier ones. The longest matching name counts.
 LAYERS = [
-    *("errors", "functions", "hashing", "validation", "ragged", "cache"),
+    *("errors", "many", "functions", "hashing", "validation", "ragged", "cache"),
     *("filters.options", "augmentation.options", "corpus", "tokenization", "planning", "batches"),
     *("settings", "prepared", "findings", "filters", "augmentation", "checkpoint"),
-    *("prepared.vocabularies", "prepared.data", "serving", "report", "trainer", "datamodule"),
+    *(
+        "prepared.vocabularies",
+        "prepared.storing",
+        "prepared.data",
+        "serving",
+        "report",
+        "trainer",
+        "datamodule",
+    ),
     *("evaluation", "cli", "toy", "__main__"),
 ]
 FILES = [path for path in (ROOT / "seqdm").rglob("*.py") if path != ROOT / "seqdm/__init__.py"]

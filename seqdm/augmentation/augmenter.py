@@ -60,16 +60,15 @@ class Augmenter:
         sides = [(rows[side].lengths, room[rows.corpus_ids]) for side, room in self._rooms.items()]
         usable = np.all([(size > 0) & (size <= room) for size, room in sides], axis=0)
         return Changed(
-            rows.with_columns({name: self._framed(rows, name) for name in rows.columns}), usable
+            rows.with_columns({side: self._framed(rows, side) for side in rows.columns}), usable
         )
 
-    def _framed(self, rows: Rows, name: str) -> Ragged:
-        (values, lengths), starts = rows[name], rows[name].starts
+    def _framed(self, rows: Rows, side: str) -> Ragged:
+        runs = list(by_corpus(rows))
+        parts = rows.split([run.stop - run.start for _, run in runs])
+        frames = (self._corpora[at].frame for at, _ in runs)
         return stack(
-            [
-                self._corpora[at].frame.around(name, values, starts[run], lengths[run])
-                for at, run in by_corpus(rows)
-            ]
+            [one.around(side, part[side]) for one, part in zip(frames, parts, strict=True)]
         )
 
     @cached_property

@@ -43,6 +43,7 @@ class Batch:
     loss_scale: float  # multiply the summed token loss by it
     pad_id: int
     decoder_only: bool = False
+    given_targets: int = 1  # how many columns of target_ids a decoder is given to generate from
     source_factors: Tensor | None = None  # (B, S, factors), in step with source_ids
     target_factors: Tensor | None = None  # (B, T, factors), in step with target_ids
     factor_labels: Tensor | None = None  # (B, T, factors), in step with labels
@@ -102,7 +103,8 @@ class Batch:
             "attention_mask": (~self.source_padding_mask).long(),
         }
         if generate:
-            return inputs
+            start = self.target_ids[:, : self.given_targets]
+            return inputs | {"decoder_input_ids": start} if self.given_targets > 1 else inputs
         return inputs | {"decoder_input_ids": self.target_ids, "labels": self.labels}
 
     def sequence_first(self) -> SequenceFirst:
@@ -132,9 +134,15 @@ class Batch:
             )
         # In half precision, the sum over thousands of labels would overflow or be rounded away.
         precise = logits.flatten(0, 1).to(torch.promote_types(logits.dtype, torch.float32))
-        losses = torch.nn.functional.cross_entropy(
-            precise, self.labels.flatten(), reduction="none", label_smoothing=label_smoothing
-        )
+        try:
+            losses = torch.nn.functional.cross_entropy(
+                precise, self.labels.flatten(), reduction="none", label_smoothing=label_smoothing
+            )
+        except IndexError:
+            raise SeqdmError(
+                f"The labels hold the id {self.labels.max()}, and the logits have only "
+                f"{logits.size(-1)} columns. Size the model by dm.vocab_size."
+            ) from None
         return losses.view(self.labels.shape)
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> "Batch":

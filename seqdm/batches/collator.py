@@ -29,8 +29,11 @@ class RowSource(Protocol):
 class Collator:
     """It holds no plan and nothing for each pair, so workers stay small."""
 
-    def __init__(self, layout: Layout, pad_id: int, extra_names: Sequence[str]) -> None:
+    def __init__(
+        self, layout: Layout, pad_id: int, extra_names: Sequence[str], given_targets: int
+    ) -> None:
         self._layout, self._pad_id, self._extra_names = layout, pad_id, extra_names
+        self._given_targets = given_targets
 
     def collate(self, source: RowSource, specs: Iterable[BatchSpec]) -> Iterator[dict[str, Any]]:
         specs = iter(specs)
@@ -49,6 +52,7 @@ class Collator:
         fields = self._layout.pad(rows, (spec.source, spec.target), self._pad_id)
         fields["indices"], fields["corpus_ids"] = rows.indices.copy(), rows.corpus_ids.copy()
         fields["loss_scale"], fields["pad_id"] = spec.loss_scale, self._pad_id
+        fields["given_targets"] = self._given_targets
         if self._extra_names:
             values = rows.extras.T.astype(np.float32, order="C")
             fields["extras"] = dict(zip(self._extra_names, values, strict=True))

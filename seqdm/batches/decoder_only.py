@@ -1,6 +1,7 @@
 """Source and target joined in one row, with left-padded prompts beside it for generation."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,11 @@ class DecoderOnly(Layout):
         return Frame(
             heads, {"source": [] if prompted else between, "target": end}, continued=prompted
         )
+
+    def with_target_tags(self, frame: Frame, tags: list[int]) -> Frame:
+        if self.one_sided:
+            return replace(frame, heads=frame.heads | {"target": [*frame.heads["target"], *tags]})
+        return replace(frame, tails=frame.tails | {"source": [*frame.tails["source"], *tags]})
 
     def extents(self, source: np.ndarray, target: np.ndarray) -> Lengths:
         row = np.maximum(source + target, 1)

@@ -1,6 +1,7 @@
 """The source in one row, and the target in another as the decoder's input and its labels."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,10 @@ class EncoderDecoder(Layout):
             "target": own.tails["target"] if self.labelled else [],
         }
         return Frame(own.heads, tails, shifted=self.labelled)
+
+    def with_target_tags(self, frame: Frame, tags: list[int]) -> Frame:
+        head = [*frame.heads["target"], *tags]
+        return replace(frame, heads=frame.heads | {"target": head}, given=len(head))
 
     @property
     def labels_fill_target(self) -> bool:

@@ -1,11 +1,14 @@
 """The special ids around each side's tokens. They are not stored, but added as rows are served."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from seqdm.ragged import Ragged
-from seqdm.tokenization.factors import FRAME
+
+# For each position of a head or a tail, one id for all rows, or an array with one for each.
+Ids = Sequence[int | np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -19,30 +22,34 @@ class Frame:
     shifted: bool = False
     # Whether the target goes on from the source within one text, as an answer does from a prompt.
     continued: bool = False
+    given: int = 1  # how many of the target's first ids a decoder is given when it generates
 
     def extra(self, side: str) -> int:
         """How many columns the special ids take."""
         count = len(self.heads[side]) + len(self.tails[side])
         return count - 1 if side == "target" and self.shifted else count
 
-    def around(
-        self, name: str, values: np.ndarray, starts: np.ndarray, lengths: np.ndarray
-    ) -> Ragged:
-        """Copy these stretches of a column's values, each between its side's head and tail."""
-        side = name.removesuffix(".factors")
-        head, tail = self.heads[side], self.tails[side]
-        if name != side:
-            head, tail = [FRAME] * len(head), [FRAME] * len(tail)
-        # Each stretch is copied with some of its neighbours' values, which are then overwritten.
-        rows = Ragged.gather(values, starts - len(head), lengths + len(head) + len(tail))
-        if max([0, *head, *tail]) > np.iinfo(values.dtype).max:
-            rows = Ragged(rows.values.astype(np.uint32), rows.lengths)
-        offsets = rows.offsets
-        for at, token in enumerate(head):
-            rows.values[offsets[:-1] + at] = token
-        for at, token in enumerate(tail):
-            rows.values[offsets[1:] - len(tail) + at] = token
-        return rows
+    def around(self, side: str, rows: Ragged) -> Ragged:
+        return surrounded(
+            rows.values, rows.starts, rows.lengths, self.heads[side], self.tails[side]
+        )
+
+
+def surrounded(
+    values: np.ndarray, starts: np.ndarray, lengths: np.ndarray, head: Ids, tail: Ids
+) -> Ragged:
+    """Copy these stretches of a column's values, each between a head and a tail."""
+    # Each stretch is copied with some of its neighbours' values, which are then overwritten.
+    rows = Ragged.gather(values, starts - len(head), lengths + len(head) + len(tail))
+    largest = (ids if isinstance(ids, int) else ids.max(initial=0) for ids in (0, *head, *tail))
+    if max(largest) > np.iinfo(values.dtype).max:
+        rows = Ragged(rows.values.astype(np.uint32), rows.lengths)
+    offsets = rows.offsets
+    for at, ids in enumerate(head):
+        rows.values[offsets[:-1] + at] = ids
+    for at, ids in enumerate(tail):
+        rows.values[offsets[1:] - len(tail) + at] = ids
+    return rows
 
 
 NO_FRAME = Frame({"source": [], "target": []}, {"source": [], "target": []})

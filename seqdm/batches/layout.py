@@ -1,7 +1,8 @@
 """A layout decides how a pair's two sides stand in a batch: their frame, room and padding."""
 
+import warnings
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
@@ -39,6 +40,10 @@ class Layout(ABC):
     @abstractmethod
     def frame(self, own: Frame, suffix: list[int] | None, *, prompted: bool) -> Frame:
         """The frame of a corpus's rows. `own` is the frame that each side would have by itself."""
+
+    @abstractmethod
+    def with_target_tags(self, frame: Frame, tags: list[int]) -> Frame:
+        """The frame with ids before the target's text, which generation is given."""
 
     @property
     def labels_fill_target(self) -> bool:
@@ -78,3 +83,22 @@ def layout_of(batching: Batching, corpus: SplitCorpus) -> Layout:
         labelled=corpus.split != "predict",
         one_sided=corpus.source_lang is None,
     )
+
+
+def with_layout_noted(vocabulary: Vocabulary, batching: Batching) -> Vocabulary:
+    return replace(vocabulary, layout=batching.layout)
+
+
+def with_trained_layout(batching: Batching, vocabulary: Vocabulary) -> Batching:
+    """The batching under the layout that the vocabulary was used with, if that is known."""
+    trained: Any = vocabulary.layout or ("decoder_only" if vocabulary.chat_template else "")
+    return replace(batching, layout=trained) if trained else batching
+
+
+def check_trained_layout(vocabulary: Vocabulary, batching: Batching) -> None:
+    if vocabulary.layout not in ("", batching.layout):
+        warnings.warn(
+            f"Training with this tokenizer had Batching(layout={vocabulary.layout!r}). Set that "
+            "here too, or the model gets other input than it has learned from.",
+            stacklevel=2,
+        )

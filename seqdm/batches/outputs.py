@@ -25,15 +25,26 @@ def plain_texts(outputs: Any, batch: Batch, vocabulary: Vocabulary) -> list[str]
     return rows if isinstance(rows[0], str) else decode(vocabulary, rows, "target")
 
 
-def _checked_rows(outputs: Any, batch: Batch) -> list[Any]:
+def is_one_for_each_row(outputs: Any, batch: Batch) -> bool:
+    rows = _as_rows(outputs)
+    return isinstance(rows, list) and len(rows) == len(batch) and all(map(_is_output, rows))
+
+
+def _as_rows(outputs: Any) -> Any:
     rows = getattr(outputs, "sequences", outputs)  # as transformers' generate may return them
     rows = rows.tolist() if hasattr(rows, "tolist") else rows
     if isinstance(rows, list | tuple):
-        rows = [row.tolist() if hasattr(row, "tolist") else row for row in rows]
-    if not (isinstance(rows, list) and len(rows) == len(batch) and all(map(_is_output, rows))):
+        return [row.tolist() if hasattr(row, "tolist") else row for row in rows]
+    return rows
+
+
+def _checked_rows(outputs: Any, batch: Batch) -> list[Any]:
+    rows: list[Any] = _as_rows(outputs)
+    if not is_one_for_each_row(rows, batch):
         raise SeqdmError(
             f"Give one output for each of the batch's {len(batch)} rows, filler rows included: ids "
-            "of shape (rows, length), or a list of strings. Of an n-best list, give the best."
+            "of shape (rows, length), or a list of strings. Of an n-best list, give the best, or "
+            "a dict of all as 'outputs' with their 'scores'."
         )
     return rows
 

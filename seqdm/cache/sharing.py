@@ -24,7 +24,7 @@ from seqdm.hashing import digest_value
 if sys.platform != "win32":
     import fcntl
 
-FORMAT = 1  # raise it when any shared array changes
+FORMAT = 2  # raise it when any shared array changes
 FROM_PAIRS = 1 << 20
 Arrays = dict[str, np.ndarray]
 

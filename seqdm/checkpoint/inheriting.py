@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from seqdm.checkpoint.state import BUCKETS, DATA, HELD_OUT, Fingerprint
+from seqdm.checkpoint.state import ACROSS_CORPORA, BUCKETS, DATA, HELD_OUT, Fingerprint
 from seqdm.errors import SeqdmError
 from seqdm.planning.options import Batching
 from seqdm.planning.shapes import Bucket
+from seqdm.prepared.holding_out import HoldOut
 from seqdm.settings import Settings
 from seqdm.tokenization.assembly import with_options
 from seqdm.tokenization.vocabulary import Vocabulary
@@ -21,9 +22,11 @@ class Inheritance:
     latest: Fingerprint = field(default_factory=dict)  # of that training, or of any since
 
 
-def held_out_seed_in(training: Fingerprint) -> int | None:
-    """The seed that chose a training's validation pairs, if any were chosen."""
-    return training[HELD_OUT]["seed"] if training and training[HELD_OUT]["share"] else None
+def hold_out_in(training: Fingerprint) -> HoldOut | None:
+    """What chose a training's validation pairs, if any were chosen."""
+    if not (training and (saved := training[HELD_OUT])["share"]):
+        return None
+    return HoldOut(saved["seed"], saved[ACROSS_CORPORA])
 
 
 def buckets_in(training: Fingerprint, batching: Batching) -> list[Bucket]:
@@ -38,7 +41,7 @@ def check_new_tokens(saved: Vocabulary, settings: Settings, weights: Iterable[An
     """Refuse to resume with tokens for which the saved weights have no embeddings."""
     known, extended = saved.encoder("source").ids, with_options(saved, settings.tokenization)
     corpora = [one for split in ("train", "val") for one in settings.corpora(split)]
-    tags = [one.filled_tag for one in corpora if one.filled_tag and one.tag not in known]
+    tags = [filled for one in corpora for tag, filled in one.all_tags.items() if tag not in known]
     listed = dict.fromkeys([*(settings.tokenization.add_tokens or []), *tags])
     if not (new := [token for token in listed if token not in known]):
         return
@@ -59,17 +62,17 @@ def check_new_tokens(saved: Vocabulary, settings: Settings, weights: Iterable[An
 
 def check_inherited(saved: Fingerprint, now: Fingerprint, problem: str) -> None:
     """Refuse another tokenizer or other held-out pairs, even for a fresh epoch."""
-    seed, other = held_out_seed_in(now), ""
+    rule, other = hold_out_in(now), ""
     if saved["tokenizer"] != now["tokenizer"]:
         other = "another tokenizer"
-    elif seed is not None and held_out_seed_in(saved) != seed:
+    elif rule is not None and hold_out_in(saved) != rule:
         other = "other validation pairs"
     if other:
         raise SeqdmError(
             f"The state is from a run with {other}: {problem}. Save dm.state_dict() with the "
             "weights, and load it before calling dm.loader()."
         )
-    if seed is not None:
+    if rule is not None:
         check_unseen(saved, now)
 
 
@@ -87,7 +90,9 @@ def check_unseen(training: Fingerprint, now: Fingerprint) -> None:
             f"val_share={share} would validate on pairs that the checkpoint was trained on, with "
             f"val_share={saved['share']}. Restore that setting, or give a separate `val`."
         )
-    if not all(known):
+    # Across corpora, which rows a corpus gives depends on the others too.
+    regrouped = saved[ACROSS_CORPORA] and saved["corpora"] != now[HELD_OUT]["corpora"]
+    if regrouped or not all(known):
         warnings.warn(
             "The training data differs from the checkpoint's or the last fit's. If they have text "
             "in common, val_share may hold out pairs that were trained on. A separate `val` avoids "

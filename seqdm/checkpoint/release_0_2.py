@@ -14,6 +14,7 @@ import pyarrow as pa
 from seqdm.cache.entries import Cache
 from seqdm.checkpoint.rereading import Rules
 from seqdm.checkpoint.state import (
+    ACROSS_CORPORA,
     AUGMENTED_SAMPLE,
     BUCKETS,
     DATA,
@@ -56,6 +57,11 @@ def run_state(saved: dict[str, Any]) -> dict[str, Any]:
     return {"rows_version": _ROWS_VERSION} | saved
 
 
+def fingerprint(saved: Fingerprint) -> Fingerprint:
+    """seqdm 0.2 held pairs out of each corpus by itself."""
+    return saved and saved | {HELD_OUT: {ACROSS_CORPORA: False} | saved[HELD_OUT]}
+
+
 def recipe(later: Recipe) -> Recipe:
     """seqdm 0.2 sized its windows and samples in pairs alone."""
     return later._replace(
@@ -78,7 +84,7 @@ def _draw_samples(sizes: list[CorpusSize], scheduled: bool) -> list[Draw]:
 def made_other_vocabulary(saved: ModuleState, own: Vocabulary, settings: Settings) -> bool:
     """seqdm 0.2 took a tag with fields for one token, and trained on text that it got wrong."""
     corpora = [corpus for split in SPLITS for corpus in settings.corpora(split)]
-    unfilled = {corpus.tag for corpus in corpora if corpus.tag != corpus.filled_tag}
+    unfilled = {tag for one in corpora for tag, filled in one.tags().items() if tag != filled}
     if unfilled & saved.vocabulary.encoder("source").specials.keys():
         return True
     if saved.run is None or saved.run.rows_version > _ROWS_VERSION:
@@ -188,7 +194,8 @@ def _faults_in_ids(corpus: PreparedCorpus, settings: Settings) -> Iterator[_Faul
         yield _Fault(
             "may have served a chat template's rows with an earlier eos", keeps_lengths=True
         )
-    if options.tag != options.filled_tag and options.filled_tag in vocabulary.encoder("source").ids:
+    known = vocabulary.encoder("source").ids
+    if any(tag != filled and filled in known for tag, filled in options.tags().items()):
         yield _Fault("did not fill in the tag's fields", keeps_lengths=True)
     around = f"{vocabulary.source_prefix}{vocabulary.source_suffix}"
     bos = vocabulary.source_head

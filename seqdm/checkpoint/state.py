@@ -14,6 +14,7 @@ ROWS_VERSION = 2
 Fingerprint = dict[str, Any]
 DATA, QUOTAS, BUCKETS, PLAN_VERSION = "data", "pairs an epoch", "buckets", "plan version"
 HELD_OUT, STAGES, AUGMENTED_SAMPLE = "held out", "stages of the schedule", "augmented sample"
+ACROSS_CORPORA = "across corpora"  # within HELD_OUT
 
 
 class Position(NamedTuple):

@@ -1,6 +1,5 @@
 """The one door to the files for older releases. No code outside this folder knows of them."""
 
-from collections.abc import Callable
 from typing import Any
 
 from seqdm.cache.entries import Cache
@@ -19,10 +18,10 @@ older_store = release_0_2.older_store
 older_tokenizer_key = release_0_2.older_tokenizer_key
 
 
-def checked_text(text: Text, key_of: Callable[[Text], Any], cache: Cache) -> Text:
+def checked_text(text: Text, key: dict[str, Any], cache: Cache) -> Text:
     """The text, with another digest if an older release's prepared data of it is wrong."""
     for release in (release_0_1, release_0_2):
-        text = rereading.checked_text(text, key_of(text), cache, release.READING)
+        text = rereading.checked_text(text, key | {"text": text.digest}, cache, release.READING)
     return text
 
 
@@ -32,7 +31,7 @@ def run_state(saved: dict[str, Any]) -> dict[str, Any]:
 
 
 def fingerprint(saved: Fingerprint) -> Fingerprint:
-    return release_0_1.fingerprint(saved)
+    return release_0_2.fingerprint(release_0_1.fingerprint(saved))
 
 
 def older_recipe(recipe: Recipe, version: int) -> Recipe:

@@ -89,11 +89,17 @@ def _parser() -> argparse.ArgumentParser:
     inspect.add_argument("--html", metavar="FILE", help="also write a self-contained page")
     inspect.add_argument("--drops", metavar="FILE", help="also list every dropped pair, as JSONL")
 
-    show = data_command("show", "print decoded batches")
+    show = data_command("show", "print decoded batches, or the pairs of one update")
     show.add_argument("--split", choices=("train", "val", "test", "predict"), default="train")
     show.add_argument("--epoch", type=_count, default=0)
     show.add_argument("--batches", type=_count, default=2, help="how many batches")
     show.add_argument("--rows", type=_count, default=4, help="how many rows of each")
+    show.add_argument(
+        "--update", type=_count, help="print all pairs of this update instead, counted from 0"
+    )
+    for flag in ("world_size", "accumulation"):
+        about = "the run's, for --update without tokens_per_update"
+        show.add_argument(*_spellings(flag), type=int, help=about)
 
     cache = commands.add_parser("cache", help="list, verify or remove prepared data")
     actions = cache.add_subparsers(dest="action", required=True)

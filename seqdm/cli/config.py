@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from jsonargparse import ArgumentError, ArgumentParser, get_loader
@@ -11,11 +11,18 @@ from seqdm.datamodule import TranslationDataModule
 from seqdm.errors import SeqdmError
 
 
-def read_config(files: list[str], flags: list[str]) -> tuple[TranslationDataModule, int]:
-    """The module, later sources overriding earlier ones, and the Trainer's accumulation."""
+class Hardware(NamedTuple):
+    """What a config's `trainer` section tells of it."""
+
+    devices: int  # on all nodes. It is 1 a node where they are not counted, as with "auto"
+    accumulation: int
+
+
+def read_config(files: list[str], flags: list[str]) -> tuple[TranslationDataModule, Hardware]:
+    """The module and the Trainer's hardware. Later sources override earlier ones."""
     parser = ArgumentParser(exit_on_error=False)
     parser.add_subclass_arguments(TranslationDataModule, "data", required=True)
-    words, accumulation = [], 1
+    words, of_trainer = [], dict[str, Any]()
     for name in files:
         config = _load(Path(name))
         config = config.get("fit", config)
@@ -25,16 +32,25 @@ def read_config(files: list[str], flags: list[str]) -> tuple[TranslationDataModu
             words.append(f"--data={value}")
         trainer = config.get("trainer") or {}
         trainer = _load(Path(name).parent / trainer) if isinstance(trainer, str) else trainer
-        accumulation = trainer.get("accumulate_grad_batches", accumulation)
+        of_trainer |= trainer
     if not words and not flags:
         raise SeqdmError(
             "Name the data, with --config FILE or --source_lang, --target_lang, --train."
         )
     try:
         parsed = parser.parse_args([*words, *map(_as_lightning_flag, flags)])
-        return parser.instantiate(parsed).data, accumulation
+        return parser.instantiate(parsed).data, _hardware(of_trainer)
     except (ArgumentError, TypeError, ValueError) as error:
         raise SeqdmError(_cause(error)) from None
+
+
+def _hardware(trainer: dict[str, Any]) -> Hardware:
+    devices = trainer.get("devices")
+    count = len(devices) if isinstance(devices, list) else devices
+    on_a_node = count if isinstance(count, int) and count > 0 else 1
+    accumulation = trainer.get("accumulate_grad_batches", 1)
+    nodes = trainer.get("num_nodes") or 1
+    return Hardware(on_a_node * nodes, accumulation)
 
 
 def _as_yaml(value: Any) -> str:

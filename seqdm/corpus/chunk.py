@@ -68,6 +68,9 @@ class Chunk:
         columns = {key: texts[rows] for key, texts in self.columns.items()}
         return self._with_rows(rows, columns, 0 if rows.start else self.skipped)
 
+    def renamed(self, new_key: Callable[[str], str]) -> "Chunk":
+        return replace(self, columns={new_key(key): one for key, one in self.columns.items()})
+
     def place(self, row: int) -> str:
         return f"{self.file_name}, line {self.lines[row]}"
 

@@ -3,12 +3,15 @@
 import re
 from collections.abc import Sequence
 
-from seqdm.corpus import direction
+from seqdm.corpus import stated_direction
 from seqdm.corpus.languages import same_language
-from seqdm.corpus.options import SIDES, SplitCorpus
+from seqdm.corpus.options import SIDES, OneSide, SplitCorpus
 from seqdm.errors import SeqdmError
 
 _ALIASES = {"source": ("source", "src"), "target": ("target", "tgt", "trg")}
+_ENDINGS = ("", "text", "sentence", "segment")  # after an alias, as in `Source Text`
+_LONE_TEXT = ("text", "sentence")
+ROW_ID = "id"  # the key in a Chunk of the ids by which a table for one side is checked
 # Indonesian and Norwegian, but far more often the rows' numbers.
 _NUMBERING = ("id", "no")
 MOST_COLUMNS = 10_000
@@ -25,7 +28,7 @@ def chosen_columns(corpus: SplitCorpus) -> dict[str, str | int | None]:
 
 def takes_numbers(key: str) -> bool:
     """Whether a number in that column is read as its digits."""
-    return ".column." in key or key in direction.STATED
+    return ".column." in key or key in stated_direction.STATED or key == ROW_ID
 
 
 def find_column(
@@ -50,9 +53,26 @@ def find_column(
         for at, name in enumerate(folded)
         if not exact and same_language(name.removeprefix("translation."), lang)
     ]
-    aliases = [*_ALIASES[key], "text"] if len(corpus.langs) == 1 else list(_ALIASES[key])
     ranked = [[at for at in meant if at not in numbering], meant, spelled(lang)]
-    return next(filter(None, [*ranked, *map(spelled, aliases)]), [])
+    if not corpus.by_language:
+        ranked.append(_called_as_side(folded, key))
+        ranked += map(spelled, _LONE_TEXT if len(corpus.langs) == 1 else ())
+    return next(filter(None, ranked), [])
+
+
+def _called_as_side(names: Sequence[str], side: str) -> list[int]:
+    """The columns with a name such as `source` or `src_text`.
+
+    An ending that both sides have goes first, since a lone `source` may say where a pair is from.
+    """
+    bare = [re.sub(r"(?<=\w)[ _-](?=\w)", "", name.strip().casefold()) for name in names]
+
+    def called(side: str, ending: str) -> list[int]:
+        wanted = next((one + ending for one in _ALIASES[side] if one + ending in bare), None)
+        return [at for at, name in enumerate(bare) if name == wanted]
+
+    endings = sorted(_ENDINGS, key=lambda ending: not all(called(one, ending) for one in SIDES))
+    return next(filter(None, (called(side, ending) for ending in endings)), [])
 
 
 def choose_columns(
@@ -74,13 +94,27 @@ def choose_columns(
         [columns[key]] = found
         if first:
             check_numbering(key, names[found[0]], first[found[0]], corpus, place, names)
-    return columns | direction.stating_columns(names) if goes_by_side(names, corpus) else columns
+    if isinstance(corpus, OneSide):
+        columns |= _telling_columns(names, corpus, columns[corpus.side])
+    if goes_by_side(names, corpus):
+        columns |= stated_direction.stating_columns(names)
+    return columns
+
+
+def _telling_columns(names: Sequence[str], corpus: OneSide, text: int) -> dict[str, int]:
+    """The columns that give each row's id and language, in a table with one `text` for a side."""
+    folded = [name.strip().casefold() for name in names]
+    if chosen_columns(corpus)[corpus.side] is not None or folded[text] not in _LONE_TEXT:
+        return {}
+    keys = dict.fromkeys(("iso_639_3", "lang", "language"), f"direction.{corpus.side}")
+    keys["id"] = ROW_ID
+    return {keys[name]: at for at, name in enumerate(folded) if name in keys}
 
 
 def goes_by_side(names: Sequence[str], corpus: SplitCorpus) -> bool:
     """Whether a side is found only by being called `source` or `target`, whatever its language."""
     return corpus.source_lang is not None and any(
-        names[at].strip().casefold() in _ALIASES[side]
+        at in _called_as_side(names, side)
         for side in corpus.langs
         if chosen_columns(corpus)[side] is None
         for at in find_column(names, side, corpus)

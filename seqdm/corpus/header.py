@@ -1,5 +1,6 @@
 """Find a delimited table's header and columns from its first rows, or stop where in doubt."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
@@ -40,13 +41,22 @@ def find_columns(head: Head, path: Path, corpus: SplitCorpus) -> Columns:
     widths = Counter(map(len, head.values()))
     width = max(widths, key=lambda cells: (widths[cells], cells == len(sides)))
     line, first = next(item for item in head.items() if len(item[1]) == width)
+    below = [row for at, row in head.items() if at > line and len(row) == width]
+    has_header = corpus.header or (corpus.header is None and _is_numbered(first, below))
     if any(column is not None for column in chosen.values()):
         positions = choose_columns(first, corpus, str(path))
         if named:
             raise column_error(f"{path} is read without a header, so no name counts", first)
-        below = [row for at, row in head.items() if at > line and len(row) == width]
-        if corpus.header is None and _is_header(first, below, positions, path, corpus):
+        if (
+            corpus.header is None
+            and not has_header
+            and _is_header(first, below, positions, path, corpus)
+        ):
             return Columns(positions, width, line)
+    elif corpus.by_language:
+        remedy = ". For a pair of columns and its reverse, set Corpus(both_directions=True)"
+        langs = list(corpus.langs.values())
+        raise column_error(f"{path} has no header that names {langs}", first, remedy)
     elif width == len(sides) or (sides == ["source"] and width == 2):
         positions = {side: at for at, side in enumerate(sides)}
         _check_unnamed(first, path, corpus)
@@ -54,7 +64,7 @@ def find_columns(head: Head, path: Path, corpus: SplitCorpus) -> Columns:
             _check_first_column([row for at, row in head.items() if at >= line], path, corpus)
     else:
         raise column_error(f"{path} has {width} columns and no header that names {sides}", first)
-    return Columns(positions, width, line if corpus.header else 0)
+    return Columns(positions, width, line if has_header else 0)
 
 
 def _named(head: Head, named: list[str], path: Path, corpus: SplitCorpus) -> Columns | None:
@@ -109,6 +119,15 @@ def _is_header(
     return False
 
 
+def _is_numbered(first: list[str], below: list[list[str]]) -> bool:
+    """Whether it is the header `0,1` that pandas writes for columns of text without names."""
+    cells = first[1:] if first[0] == "" else first
+    is_count = len(cells) > 1 and cells == list(map(str, range(len(cells))))
+    return (
+        is_count and bool(below) and all(any(map(str.isalpha, "".join(row))) for row in below[:5])
+    )
+
+
 def _are_labels(cells: list[str], header: list[str]) -> bool:
     return any(cell in header for cell in cells) and all(map(language_of, cells))
 
@@ -129,10 +148,16 @@ def _check_unnamed(first: list[str], path: Path, corpus: SplitCorpus) -> None:
         # One language's name on both sides is a pair of a word list.
         doubt = not any(same_language(*cells) for cells in pairwise(first)) and (
             all(map(is_common_language, first))
+            or all(_names_side(cell, corpus) for cell in first)
             or any(same_language(cell, lang) for cell in first for lang in langs)
         )
     if doubt:
         raise column_error(f"{path} has no header that names {langs}", first, _NO_HEADER)
+
+
+def _names_side(cell: str, corpus: SplitCorpus) -> bool:
+    """Whether it is a label such as `Source (en-US)`."""
+    return is_label(cell, corpus) and bool(re.match(r"\s*(source|target)\b", cell, re.I))
 
 
 def _check_first_column(rows: list[list[str]], path: Path, corpus: SplitCorpus) -> None:

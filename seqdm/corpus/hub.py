@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from seqdm.corpus import direction
+from seqdm.corpus import stated_direction
 from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.columns import goes_by_side
 from seqdm.corpus.formats.arrow import CHUNK_ROWS, read_tables
@@ -109,7 +109,7 @@ def open_dataset(
         raise SeqdmError(f"{name} has a transform, which would be ignored. Apply it with map().")
 
     if data.config_name and goes_by_side(data.column_names, corpus):
-        direction.check_name(data.config_name, name, corpus)
+        stated_direction.check_name(data.config_name, name, corpus)
 
     def read() -> Iterator[Chunk]:
         tables = data.with_format("arrow").iter(CHUNK_ROWS)

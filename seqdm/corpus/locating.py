@@ -13,7 +13,7 @@ from seqdm.corpus.decoding import COMPRESSIONS, utf8_blocks
 from seqdm.corpus.formats.arrow import CHUNK_ROWS, read_tables, table_of_frame
 from seqdm.corpus.formats.delimited import is_tabbed
 from seqdm.corpus.formats.tables import READERS, table_suffix
-from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.options import OneSide, SplitCorpus
 from seqdm.corpus.side_by_side import is_data_set, side_by_side
 from seqdm.corpus.text import Text
 from seqdm.errors import MissingInputError, SeqdmError
@@ -74,7 +74,7 @@ def _explicit_files(corpus: SplitCorpus) -> Text:
             raise SeqdmError(f"The {corpus.split} split needs Corpus({side}=...) too.")
     found = _find(patterns, corpus)
     [pattern, *others], [first, *_] = patterns.values(), found.values()
-    if isinstance(first, str):
+    if isinstance(first, str) or isinstance(corpus, OneSide):
         return _aligned(found, corpus)
     if not others and corpus.table_options:
         return _table_files(pattern, corpus)
@@ -111,7 +111,7 @@ def _prefix_or_folder(prefix: str, corpus: SplitCorpus) -> Text:
         paths = globs.expand(prefix)
         if paths and corpus.table_options:
             return _table_files(prefix, corpus)
-        if len(langs) == 1:
+        if len(langs) == 1 and not isinstance(corpus, OneSide):
             found = dict.fromkeys(langs, paths)
             tried = {side: [prefix, *names] for side, names in tried.items()}
         elif len(paths) == 1:

@@ -3,7 +3,8 @@
 import codecs
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -21,6 +22,7 @@ from seqdm.validation import (
 
 SIDES = ("source", "target")
 TABLE_OPTIONS = ("source_column", "target_column", "header", "delimiter", "quoting")
+Langs = str | list[str] | None
 
 
 @notes_arguments
@@ -31,7 +33,8 @@ class Corpus:
     Args:
         data: A prefix of line-aligned files, a table, a glob of either, a data set folder,
             `hf://owner/name[/config][@revision][:split]`, a `datasets.Dataset`, an Arrow table
-            or a pandas DataFrame.
+            or a pandas DataFrame. A name may hold {source_lang}, {target_lang} and {pair}, or
+            {lang} if each language has a file or config of its own.
         source: The source's file, glob or data set, with `target`, instead of `data`. A table
             gives its text column.
         target: The same for the target, row by row.
@@ -46,9 +49,12 @@ class Corpus:
         max_line_bytes: The longest line that is read. A longer one is an error.
         source_factors: Files, or a table's columns, with one label for each source word.
         target_factors: The same for the target.
-        source_lang: This corpus's source language, if it differs from the module's.
-        target_lang: This corpus's target language, if it differs from the module's.
-        tag: A special token put before each source, such as `<2de>` or `<2{target_lang}>`.
+        source_lang: This corpus's source language, if it differs from the module's. With a list
+            on either side, it stands for one corpus for each pair of different languages.
+        target_lang: This corpus's target language or languages, if they differ from the module's.
+        both_directions: Whether each direction is followed by its reverse, from the same text.
+        tag: A special token put before each source, such as `<2{target_lang}>`, or a list of them.
+        target_tag: The same, put before each target. Generation is given it, and goes on from it.
         prompt: The text that stands for each source. It holds {source}, and may hold
             {source_language}, {target_language}, {source_lang}, {target_lang} and table columns.
         references: For scoring, further files or columns of translations beside the target.
@@ -75,9 +81,11 @@ class Corpus:
     max_line_bytes: int = 1 << 20
     source_factors: list[str] | None = None
     target_factors: list[str] | None = None
-    source_lang: str | None = None
-    target_lang: str | None = None
-    tag: str | None = None
+    source_lang: Langs = None
+    target_lang: Langs = None
+    both_directions: bool = False
+    tag: str | list[str] | None = None
+    target_tag: str | list[str] | None = None
     prompt: str | None = None
     references: list[str] | None = None
     weight: float | dict[int, float] | None = None
@@ -96,6 +104,7 @@ class Corpus:
             positive=["max_line_bytes"] if self.scheduled else ["max_line_bytes", "weight"],
             unchecked=["augment"] if isinstance(self.augment, Augmentation) else [],
         )
+        check_languages(self, "Corpus")
         if (self.data is None) == (self.source is None and self.target is None):
             raise SeqdmError("Give a Corpus either `data`, or `source` and `target` files.")
         if self.delimiter is not None and not re.fullmatch(r'[^"\r\n]', self.delimiter):
@@ -135,6 +144,18 @@ class Corpus:
         return self.weight or 1.0
 
 
+def as_list(value: str | list[str] | None) -> list[str]:
+    """An option that takes one string or several."""
+    return value if isinstance(value, list) else [value] if value else []
+
+
+def check_languages(group: Any, owner: str) -> None:
+    for name in ("source_lang", "target_lang"):
+        langs = getattr(group, name)
+        if isinstance(langs, list) and not (langs and len({*langs} - {""}) == len(langs)):
+            raise SeqdmError(f"{owner}({name}={langs!r:.200}) must name each language once.")
+
+
 def _schedule(given: Mapping[Any, Any]) -> dict[int, float]:
     try:
         weights = {int(str(epoch)): float(weight) for epoch, weight in given.items()}
@@ -150,11 +171,16 @@ def _schedule(given: Mapping[Any, Any]) -> dict[int, float]:
 
 @dataclass(frozen=True, kw_only=True)
 class SplitCorpus(Corpus):
-    """A Corpus in its split, with the languages and the name that it has there."""
+    """One direction of a Corpus in its split, with the languages and name that it has there."""
 
     split: str
     name: str
+    source_lang: str | None = None
     target_lang: str
+    direction: str  # such as `de-en`, or the language of one-sided text
+    declared: bool = False  # whether lists of languages, fields or `both_directions` gave it
+    is_reverse: bool = False  # whether its text is that of the corpus before it, reversed
+    by_language: bool = False  # whether only a language's name can tell which text is meant
 
     def __post_init__(self) -> None:
         """Skip the checks. The Corpus has passed them, and a generated name need not."""
@@ -167,6 +193,17 @@ class SplitCorpus(Corpus):
         if self.split == "predict":
             return {"source": self.source_lang}
         return {"source": self.source_lang, "target": self.target_lang}
+
+    @contextmanager
+    def naming_direction(self) -> Iterator[None]:
+        """Let an error name the direction, of which a declaration may have thousands."""
+        try:
+            yield
+        except SeqdmError as error:
+            start = f"In the {self.split} direction {self.direction}: "
+            if not self.declared or str(error).startswith(start):
+                raise
+            raise type(error)(start + str(error)) from error.__cause__
 
     @property
     def factors(self) -> dict[str, str]:
@@ -218,16 +255,44 @@ class SplitCorpus(Corpus):
         """The names of the table options that are set."""
         return [name for name in TABLE_OPTIONS if getattr(self, name) is not None]
 
+    def one_side(self, side: str, **changes: Any) -> "OneSide":
+        values: dict[str, Any] = changed_fields(self) | changes | {"side": side}
+        return OneSide(**values)
+
     def fill_languages(self, text: str) -> str:
         return prompts.fill_languages(text, self.source_lang, self.target_lang)
 
+    def tags(self, option: str = "tag") -> dict[str, str]:
+        """Each token of `tag` or of `target_tag` as it is written, and with its fields filled."""
+        return {tag: self.fill_languages(tag) for tag in as_list(getattr(self, option))}
+
     @property
-    def filled_tag(self) -> str | None:
-        return self.tag and self.fill_languages(self.tag)
+    def all_tags(self) -> dict[str, str]:
+        return self.tags() | self.tags("target_tag")
 
     @cached_property
     def prompt_parts(self) -> prompts.Parts:
         return prompts.parse_prompt(self.prompt or "{source}", self.source_lang, self.target_lang)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OneSide(SplitCorpus):
+    """The share of a corpus that is read or stored for one of its sides."""
+
+    side: str
+    has_columns: bool = True  # whether the prompt's columns or the extra ones belong to it
+
+    @property
+    def langs(self) -> dict[str, str]:
+        return {self.side: getattr(self, f"{self.side}_lang")}
+
+    @property
+    def named(self) -> dict[str, str]:
+        columns = self.prompt_columns if self.side == "source" else self.extras
+        return columns if self.has_columns else {}
+
+    def sole_encoding(self, path: object) -> str:
+        return self.encoding_of(self.side)
 
 
 def as_corpora(split: Any) -> list[Corpus]:

@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -15,30 +15,9 @@ from seqdm.corpus.dialects import Dialect
 from seqdm.corpus.formats import jsonl
 from seqdm.corpus.formats.aligned import read_aligned, read_whole_lines
 from seqdm.corpus.formats.tables import READERS, table_suffix
-from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.options import OneSide, SplitCorpus
 from seqdm.corpus.text import Text
 from seqdm.errors import SeqdmError
-from seqdm.validation import changed_fields
-
-
-@dataclass(frozen=True, kw_only=True)
-class _OneSide(SplitCorpus):
-    """The share of a corpus that one side's table holds."""
-
-    side: str
-    has_columns: bool = True  # whether the prompt's columns or the extra ones are read from it
-
-    @property
-    def langs(self) -> dict[str, str]:
-        return {self.side: getattr(self, f"{self.side}_lang")}
-
-    @property
-    def named(self) -> dict[str, str]:
-        columns = self.prompt_columns if self.side == "source" else self.extras
-        return columns if self.has_columns else {}
-
-    def sole_encoding(self, path: object) -> str:
-        return self.encoding_of(self.side)
 
 
 def is_data_set(pattern: str) -> bool:
@@ -78,7 +57,7 @@ def side_by_side(found: dict[str, list[Path] | str], corpus: SplitCorpus) -> Tex
 def _part(key: str, origin: list[Path] | str, corpus: SplitCorpus) -> Text:
     """The text of one side, factor or reference. Its `form` is None if it is whole lines."""
     side = key.partition(".")[0]
-    own = _OneSide(**changed_fields(corpus), side=side, has_columns=key == side)
+    own = corpus.one_side(side, has_columns=key == side)
     if isinstance(origin, str):
         text = hub.open_hub(origin, own) if "://" in origin else hub.open_local(origin, own)
         assert text is not None
@@ -99,7 +78,7 @@ def _renamed(read: Callable[[], Iterator[Chunk]], old: str, new: str) -> Iterato
         yield chunk
 
 
-def _is_table(path: Path, corpus: _OneSide) -> bool:
+def _is_table(path: Path, corpus: OneSide) -> bool:
     """A file's name does not decide this alone: plain sentences are often saved as .csv."""
     suffix = table_suffix(str(path))
     if suffix in (".tsv", ".csv"):
@@ -109,20 +88,21 @@ def _is_table(path: Path, corpus: _OneSide) -> bool:
     return suffix is not None
 
 
-def _has_columns(path: Path, corpus: _OneSide) -> bool:
+def _has_columns(path: Path, corpus: OneSide) -> bool:
     if corpus.header or chosen_columns(corpus)[corpus.side] is not None:
         return True
     rows = list(Dialect(path, corpus, "\t", quoting=False).head().values()) or [[""]]
     names = [cell.strip(' "') for cell in re.split("[\t,;|]", "\t".join(rows[0]))]
     if corpus.header is None and find_column(names, corpus.side, corpus, exact=True):
         return True
-    if all(len(row) > 1 for row in rows):
+    is_numbered = len(rows) > 3 and all(re.match(r'"?\d+"?[,;|]\D', row[0]) for row in rows[1:])
+    if is_numbered or all(len(row) > 1 for row in rows):
         remedy = ", or name the file .txt if each line is one text"
         raise column_error(f"{path} has no header that names its text", rows[0], remedy)
     return False
 
 
-def _is_json_as_text(path: Path, corpus: _OneSide) -> bool:
+def _is_json_as_text(path: Path, corpus: OneSide) -> bool:
     """Whether the JSON itself is to be learned, as it may be opposite a file of plain text."""
     opposite = corpus.target if corpus.side == "source" else corpus.source
     if not opposite or table_suffix(opposite) or is_data_set(opposite):

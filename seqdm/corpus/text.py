@@ -3,13 +3,15 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqdm.corpus import direction
+from seqdm.corpus import stated_direction
 from seqdm.corpus.chunk import Chunk, long_line_error
+from seqdm.corpus.columns import ROW_ID
 from seqdm.corpus.options import SplitCorpus
 from seqdm.errors import MissingInputError, SeqdmError
 
@@ -30,9 +32,15 @@ class Text:
     # Filled in by `open_text`.
     digest: str = ""
     stamps: dict[Path, list[int]] = field(default_factory=dict)
+    # Where each side comes from, if other directions use that text too. See `opening.py`.
+    parts: dict[str, "TextPart"] = field(default_factory=dict)
 
     def chunks(self) -> Iterator[Chunk]:
         """Stream the text that `digest` stands for, through the checks that suit every format."""
+        with self.corpus.naming_direction():
+            yield from self._chunks()
+
+    def _chunks(self) -> Iterator[Chunk]:
         if not self.readers:
             raise MissingInputError(
                 f"{self.names[0]} is absent, and cache_dir holds no data prepared from it with "
@@ -44,7 +52,8 @@ class Text:
                 chunk.file, chunk.file_name = number, name
                 for key, texts in chunk.columns.items():
                     chunk.columns[key] = self._checked(texts, chunk)
-                direction.check_rows(chunk, self.corpus)
+                stated_direction.check_rows(chunk, self.corpus)
+                chunk.columns.pop(ROW_ID, None)
                 self._check_unchanged(number)
                 pairs += len(chunk)
                 yield chunk
@@ -64,6 +73,11 @@ class Text:
         for path in self.files[reader * each : (reader + 1) * each]:
             if path in self.stamps and stamp(path) != self.stamps[path]:
                 raise SeqdmError(f"{path} changed while it was being read. Run again.")
+
+
+class TextPart(NamedTuple):
+    text: Text
+    side: str
 
 
 def stamp(path: Path) -> list[int]:

@@ -1,7 +1,9 @@
 """The callback that feeds a Scorer for each corpus."""
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -9,24 +11,32 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from seqdm.batches.batch import Batch
 from seqdm.datamodule import TranslationDataModule, factory_of
 from seqdm.errors import SeqdmError
+from seqdm.evaluation.best import BestOutputs
 from seqdm.evaluation.metrics import Metrics, MetricSpecs
 from seqdm.evaluation.scorer import Scorer
-from seqdm.trainer.callback import place_of
+from seqdm.trainer.callback import Driver, place_of
+from seqdm.trainer.counters import is_fitting, logging_apart
+
+_MOST_ON_BAR = 3  # with more corpora, the progress bar shows only the means
 
 
 class Evaluator(Callback):
     """Scores what `validation_step`, `test_step` and `predict_step` return, on any number of ranks.
 
-    A step returns one output for each row of its batch, as token ids or as strings, or a dict that
-    holds them under "outputs". Scores are logged as `val_bleu`, or as
-    `val_bleu/NAME` where a split has several corpora. After each epoch `scores` holds them,
-    `signatures` sacrebleu's, and `outputs` the texts in input order, under `val` or `val/NAME`.
+    A step returns one output for each row of its batch, as token ids or as strings, or a dict.
+    The dict may hold them as "outputs", or n-best lists as "outputs" and "scores". It may also hold
+    the "losses" that `batch.row_losses` gives.
+
+    Scores are logged as `val_bleu`. Where a split has several corpora, that is the mean of their
+    `val_bleu/NAME`. After each epoch `scores` holds them, and `signatures` sacrebleu's. `outputs`
+    and `losses` hold each pair's result in input order, under `val` or `val/NAME`.
 
     Args:
         output_dir: A folder for `SPLIT.NAME.txt`, with one line for each input line, and for the
-            scores in `SPLIT.NAME.scores.json`.
+            scores in `SPLIT.NAME.scores.json`. Its `best/` keeps those of the best checkpoint.
         metrics: Any of "bleu", "chrf", "chrf++", "ter" and "exact_match", torchmetrics objects, and
             functions of (outputs, references) or their import paths. A dict gives them names.
+            A function with a parameter `sources` is given those too.
         bleu_tokenizer: sacrebleu's tokenizer for BLEU. Default: by the language or its script.
         postprocess: Changes each output before it is scored and written, as a detokenizer does.
     """
@@ -46,10 +56,19 @@ class Evaluator(Callback):
             "bleu_tokenizer": bleu_tokenizer,
             "postprocess": postprocess,
         }
-        self._scorers: dict[str, Scorer] = {}
+        self._scorers: dict[str, Scorer] = {}  # by the suffix of their scores' names
+        self._in_order: list[Scorer] = []
         self.scores: dict[str, float] = {}
         self.signatures: dict[str, str] = {}
         self.outputs: dict[str, list[str]] = {}
+        self.losses: dict[str, list[float]] = {}
+        self._best = BestOutputs(Path(output_dir, "best")) if output_dir is not None else None
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        # Go before the user's callbacks, so that the scores are logged when their hooks run.
+        callbacks: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
+        in_order = sorted(callbacks, key=lambda one: not isinstance(one, Driver | Evaluator))
+        trainer.callbacks = in_order  # type: ignore[attr-defined]
 
     def _begin(self, trainer: Trainer, split: str) -> None:
         module = getattr(trainer, "datamodule", None)
@@ -64,6 +83,7 @@ class Evaluator(Callback):
             }
         else:
             self._scorers = {"": Scorer(loaders, **self._options)}
+        self._in_order = list(self._scorers.values())
 
     def _collect(
         self,
@@ -74,26 +94,32 @@ class Evaluator(Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        rows = (
-            outputs.get("outputs", outputs.get("sequences"))
-            if isinstance(outputs, Mapping)
-            else outputs
-        )
-        if rows is not None:
-            list(self._scorers.values())[dataloader_idx].add(batch, rows)
+        if outputs is not None:
+            self._in_order[dataloader_idx].add(batch, outputs)
 
     def _finish(self, model: LightningModule, split: str) -> None:
-        scorers, self._scorers = self._scorers, {}
+        scorers, self._scorers, self._in_order = self._scorers, {}, []
+        by_metric = defaultdict(list)
         for suffix, scorer in scorers.items():
             for metric, score in scorer.compute().items():
                 name = f"{split}_{metric}{suffix}"
-                self.scores[name] = score
+                self._log(model, name, score, on_bar=len(scorers) <= _MOST_ON_BAR)
+                by_metric[metric].append((score, scorer))
                 if metric in scorer.signatures:
                     self.signatures[name] = scorer.signatures[metric]
-                # Every rank has the same score, which a mean could round.
-                model.log(name, score, prog_bar=True, sync_dist=True, reduce_fx="max")
             if scorer.outputs:
                 self.outputs[split + suffix] = scorer.outputs
+            if scorer.losses:
+                self.losses[split + suffix] = scorer.losses
+        if len(scorers) > 1:
+            for metric, scored in by_metric.items():
+                self._log(model, f"{split}_{metric}", _overall(metric, scored), on_bar=True)
+
+    def _log(self, model: LightningModule, name: str, score: float, *, on_bar: bool) -> None:
+        self.scores[name] = score
+        with logging_apart(model):
+            # Every rank has the same score, which a mean could round.
+            model.log(name, score, prog_bar=on_bar, sync_dist=True, reduce_fx="max")
 
     def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._begin(trainer, "val")
@@ -107,11 +133,32 @@ class Evaluator(Callback):
     on_validation_batch_end = on_test_batch_end = on_predict_batch_end = _collect
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not trainer.sanity_checking:
-            self._finish(pl_module, "val")
+        if trainer.sanity_checking:
+            return
+        if self._best and is_fitting(trainer):
+            self._best.note_validation(trainer, self._in_order)
+        self._finish(pl_module, "val")
+
+    def _keep_best(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        if self._best and is_fitting(trainer):
+            self._best.keep_if_best(trainer)
+
+    # A checkpoint of the weights alone is saved without the first of these hooks.
+    on_save_checkpoint = on_train_batch_start = on_train_end = _keep_best
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if self._best:
+            self._best.forget()
 
     def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._finish(pl_module, "test")
 
     def on_predict_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._finish(pl_module, "predict")
+
+
+def _overall(metric: str, scored: list[tuple[float, Scorer]]) -> float:
+    """Each corpus counts alike, except in the loss, which is that of a label."""
+    is_loss = metric == "loss" and all(scorer.labels for _, scorer in scored)
+    weights = [scorer.labels for _, scorer in scored] if is_loss else None
+    return fmean([score for score, _ in scored], weights)

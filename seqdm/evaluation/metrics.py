@@ -1,5 +1,6 @@
 """Score texts against references."""
 
+import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -42,7 +43,9 @@ class Metrics:
         }
         self.signatures: dict[str, str] = {}
 
-    def score(self, texts: list[str], references: list[list[str]]) -> dict[str, float]:
+    def score(
+        self, texts: list[str], references: list[list[str]], sources: list[str] | None = None
+    ) -> dict[str, float]:
         """Score the texts. `references` has a list for each set of them, in step with `texts`."""
         scores = {}
         each = (
@@ -57,8 +60,17 @@ class Metrics:
                 continue
             # Calling a torchmetrics object scores these texts alone, and asks no other rank.
             fresh = metric.clone() if isinstance(metric, torchmetrics.Metric) else metric
-            scores |= _as_scores(name, fresh(list(texts), each))
+            more = {"sources": list(sources)} if sources and _takes_sources(metric) else {}
+            scores |= _as_scores(name, fresh(list(texts), each, **more))
         return scores
+
+
+def _takes_sources(metric: Any) -> bool:
+    function = metric.update if isinstance(metric, torchmetrics.Metric) else metric
+    try:
+        return "sources" in inspect.signature(function).parameters
+    except ValueError:  # a function in C may have no signature
+        return False
 
 
 def usual_tokenizer(lang: str, references: list[str]) -> str:

@@ -1,6 +1,6 @@
 """Gather one corpus's outputs from every rank in input order, score them and write them out."""
 
-import json
+import math
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -11,10 +11,11 @@ import numpy as np
 from seqdm.batches.batch import Batch
 from seqdm.batches.outputs import output_texts, plain_texts
 from seqdm.errors import SeqdmError, log
+from seqdm.evaluation.files import contents_of, write_files
 from seqdm.evaluation.metrics import Metrics, MetricSpecs, usual_tokenizer
+from seqdm.evaluation.results import Result, results_of
+from seqdm.many import MOST_LISTED
 from seqdm.serving.loader import Loader
-
-FORMAT = 1  # of the scores' file
 
 
 class Scorer:
@@ -24,6 +25,8 @@ class Scorer:
 
     Attributes:
         outputs: After `compute`, the texts in input order.
+        losses: After `compute`, each pair's summed loss in input order, if the steps gave any.
+        labels: After `compute`, the number of labels that those losses are summed over.
         signatures: After `compute`, sacrebleu's for each of its metrics.
     """
 
@@ -43,6 +46,7 @@ class Scorer:
             )
         self._split, self._place = loader.split, loader.place
         [self._corpus] = loader.split.corpora
+        self._name = f"{self._split.name}.{self._corpus.name}"
         self._folder = None if output_dir is None else Path(output_dir).expanduser()
         if self._split.name == "predict":
             self._metrics = Metrics((), bleu_tokenizer)
@@ -53,17 +57,31 @@ class Scorer:
             self._metrics = Metrics(metrics, bleu_tokenizer, usual)
         self._postprocess = postprocess
         self.signatures = self._metrics.signatures
-        self._seen: dict[int, str] = {}
+        self._seen: dict[int, Result] = {}
         self.outputs: list[str] = []
+        self.losses: list[float] = []
+        self.labels = 0
+        self._files: dict[str, str] = {}
+        settings, split = loader.split.settings, loader.split.name
+        listed = settings.corpora("train" if settings.holds_out(split) else split)
+        is_one_of_many = len(listed) > MOST_LISTED
+        self._logs = self._place.rank == 0 and not is_one_of_many
 
     def add(self, batch: Batch, outputs: Any) -> None:
-        """`outputs` has token ids or a string for each row of the batch, filler rows included."""
+        """`outputs` is what a step returns to the Evaluator. Filler rows count among the rows."""
         # One-sided text is scored whole, since its start is no prompt that an answer follows.
         as_texts = output_texts if self._corpus.options.source_lang else plain_texts
-        texts = as_texts(outputs, batch, self._split.vocabulary)
-        for index, text in zip(batch.indices.tolist(), texts, strict=True):
-            if index >= 0:
-                self._seen[index] = self._postprocess(text) if self._postprocess else text
+        results = results_of(
+            outputs, batch, lambda rows: as_texts(rows, batch, self._split.vocabulary)
+        )
+        for index, result in zip(batch.indices.tolist(), results, strict=True):
+            if index >= 0 and (result.texts or result.loss is not None):
+                texts = (
+                    list(map(self._postprocess, result.texts))
+                    if self._postprocess
+                    else result.texts
+                )
+                self._seen[index] = result._replace(texts=texts)
 
     def compute(self) -> dict[str, float]:
         """Each metric's score, the same on every rank. It then starts afresh."""
@@ -73,24 +91,39 @@ class Scorer:
                 "group of that size. Start one, or score with a loader for one device."
             )
         shares, self._seen = self._place.gather(self._seen), {}
-        found = {index: text for share in shares for index, text in share.items()}
+        found = {index: result for share in shares for index, result in share.items()}
         store = self._corpus.store
-        numbers = store.numbers(np.arange(len(store))).tolist()
-        rows = [row for row, number in enumerate(numbers) if number in found]
-        self.outputs = [found[numbers[row]] for row in rows]
-        if not rows:
-            return {}
-        scores = {}
-        if self._split.name != "predict":
-            references = [[texts[row] for row in rows] for texts in self._references()]
-            scores = self._metrics.score(self.outputs, references)
-        if self._place.rank == 0:
-            name = f"{self._split.name}.{self._corpus.name}"
-            for metric, signature in self.signatures.items():
-                log.info("%s: %s = %.2f (%s)", name, metric, scores[metric], signature)
-            if self._folder is not None:
-                self._write(self._folder / f"{name}.txt", scores)
+        numbers = enumerate(store.numbers(np.arange(len(store))).tolist())
+        results = {row: found[number] for row, number in numbers if number in found}
+        self._files = {}
+        scores = self._score_outputs(results) | self._score_losses(results)
+        if self._place.rank == 0 and self._folder is not None and results:
+            self._write(self._folder, results, scores)
         return scores
+
+    def save(self, folder: str | Path) -> None:
+        """Write the files that the last `compute` wrote into another folder too."""
+        if self._files:
+            write_files(Path(folder).expanduser(), self._name, self._files)
+
+    def _score_outputs(self, results: dict[int, Result]) -> dict[str, float]:
+        rows = [row for row, result in results.items() if result.texts]
+        self.outputs = [results[row].texts[0] for row in rows]
+        if not rows or self._split.name == "predict":
+            return {}
+        store = self._corpus.store
+        references = [[texts[row] for row in rows] for texts in self._references()]
+        sources = store.texts("source", np.array(rows)) if "source" in store.sides else None
+        scores = self._metrics.score(self.outputs, references, sources)
+        for metric, signature in self.signatures.items() if self._logs else ():
+            log.info("%s: %s = %.2f (%s)", self._name, metric, scores[metric], signature)
+        return scores
+
+    def _score_losses(self, results: dict[int, Result]) -> dict[str, float]:
+        """The mean loss of a label."""
+        self.losses = [one.loss for one in results.values() if one.loss is not None]
+        self.labels = sum(one.labels for one in results.values() if one.loss is not None)
+        return {"loss": math.fsum(self.losses) / self.labels} if self.labels else {}
 
     def _references(self) -> list[list[str]]:
         """The target counts once, even if it is listed among the further ones."""
@@ -98,22 +131,16 @@ class Scorer:
         target, *further = map(store.texts, ["target", *self._corpus.options.further_references])
         return [target, *(texts for texts in further if texts != target)]
 
-    def _write(self, path: Path, scores: dict[str, float]) -> None:
-        if len(self.outputs) < len(self._corpus):
+    def _write(self, folder: Path, results: dict[int, Result], scores: dict[str, float]) -> None:
+        done = min(len(given) for given in (self.outputs, self.losses) if given)
+        if done < len(self._corpus):
             warnings.warn(
-                f"{path} is not written: only {len(self.outputs)} of {len(self._corpus)} inputs "
-                "were run, so its lines would not match them. Remove any limit on the batches.",
+                f"{folder / self._name}.txt is not written: only {done} of "
+                f"{len(self._corpus)} inputs were run, so its lines would not match them. Remove "
+                "any limit on the batches.",
                 stacklevel=3,
             )
             return
-        lines = [text.replace("\n", " ").replace("\r", " ") for text in self.outputs]
-        if changed := sum(map(str.__ne__, lines, self.outputs)):
-            log.info("%s: line breaks in %d outputs are written as spaces", path, changed)
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes("".join(f"{line}\n" for line in lines).encode())
-            if scores:
-                record = {"format": FORMAT, "scores": scores, "signatures": self.signatures}
-                path.with_suffix(".scores.json").write_text(json.dumps(record, indent=1))
-        except OSError as error:
-            raise SeqdmError(f"Cannot write {path}: {error}. Choose another output_dir.") from None
+        indices = self._corpus.store.numbers(np.array(list(results))).tolist()
+        self._files = contents_of(list(results.values()), indices, scores, self.signatures)
+        write_files(folder, self._name, self._files)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from seqdm.filters.rule import Rule
+from seqdm.filters.rule import Rule, mask_of
 from seqdm.hashing import digest_value
 from seqdm.prepared.corpus import KEPT, PreparedCorpus
 from seqdm.prepared.pair_hashes import pair_keys, side_hashes
@@ -20,7 +20,7 @@ class Duplicates(Rule):
         return list(map(_context, self.corpora))
 
     def drops(self, at: int, block: slice) -> np.ndarray:
-        return np.isin(np.arange(block.start, block.stop), self._repeats[at], kind="table")
+        return mask_of(self._repeats[at], block)
 
     @cached_property
     def _repeats(self) -> dict[int, np.ndarray]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from seqdm.filters.rule import Rule
+from seqdm.filters.rule import Rule, mask_of
 from seqdm.hashing import digest_array
 
 
@@ -17,5 +17,4 @@ class HeldOut(Rule):
         return list(map(digest_array, self.candidates.held_out))
 
     def drops(self, at: int, block: slice) -> np.ndarray:
-        rows = np.arange(block.start, block.stop)
-        return np.isin(rows, self.candidates.held_out[at], kind="table")
+        return mask_of(self.candidates.held_out[at], block)

@@ -21,6 +21,7 @@ class Filters:
             Only the pair's own text counts.
         deduplicate: Keep only the first of identical pairs.
         drop_overlap: Drop pairs that are also in val or test. They are counted either way.
+        drop_leaks: Drop pairs that share a sentence with val or test, on either side of either.
         drop_copies: Drop pairs whose target equals their source.
         drop_misaligned: Drop the stretches in which the two sides are out of step.
         check_language: Identify every text's language, and drop the pairs in another.
@@ -35,6 +36,7 @@ class Filters:
     max_ratio: float | None = None
     deduplicate: bool = False
     drop_overlap: bool = False
+    drop_leaks: bool = False
     drop_copies: bool = False
     drop_misaligned: bool = False
     check_language: bool = False

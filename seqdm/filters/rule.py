@@ -8,22 +8,23 @@ from typing import Any, ClassVar
 import numpy as np
 
 from seqdm.findings.examination import Examination
-from seqdm.prepared.corpus import PreparedCorpus
+from seqdm.findings.shared_sentences import SharedSentences
 from seqdm.prepared.pair_hashes import PairSet
 
 
 @dataclass
 class Candidates:
-    """The training corpora while they are filtered. Each list but `scored` has an item for each."""
+    """The training corpora while they are filtered. Each list has an item for each."""
 
     examined: list[Examination]
     held_out: list[np.ndarray]  # the rows that `val_share` chose
-    scored: list[PreparedCorpus]  # the corpora of val and test
+    shared: SharedSentences  # with the corpora of val and test
+    guards_val: bool  # whether no sentence of val may be trained on, whatever the filters say
     reasons: list[np.ndarray] = field(default_factory=list)  # what the earlier rules have decided
 
     @cached_property
     def scored_pairs(self) -> PairSet:
-        return PairSet([(corpus.store, slice(None)) for corpus in self.scored])
+        return PairSet([(corpus.store, slice(None)) for corpus in self.shared.scored])
 
 
 class Rule(ABC):
@@ -48,3 +49,10 @@ class Rule(ABC):
     @abstractmethod
     def drops(self, at: int, block: slice) -> np.ndarray:
         """True for each pair to drop, of these consecutive rows of corpus number `at`."""
+
+
+def mask_of(rows: np.ndarray, block: slice) -> np.ndarray:
+    """True for each row of the block that is among `rows`."""
+    mask = np.zeros(block.stop - block.start, bool)
+    mask[rows[(block.start <= rows) & (rows < block.stop)] - block.start] = True
+    return mask

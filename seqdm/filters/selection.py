@@ -1,6 +1,5 @@
 """Apply the rules in order, and count why each pair that is not kept is dropped."""
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +11,7 @@ from seqdm.filters import (
     duplicates,
     held_out,
     keep,
+    leaking,
     misaligned,
     overlapping,
     ratio,
@@ -21,7 +21,7 @@ from seqdm.filters import (
 )
 from seqdm.filters.options import Filters
 from seqdm.filters.rule import Candidates, Rule
-from seqdm.findings.examination import Examination
+from seqdm.many import warn_of_each
 from seqdm.prepared.corpus import KEPT, PreparedCorpus, Selection
 
 # A pair that fails several rules counts under the first.
@@ -36,46 +36,51 @@ RULES: list[type[Rule]] = [
     ratio.Ratio,
     keep.Keep,
     overlapping.Overlapping,
+    leaking.Leaking,
     duplicates.Duplicates,
 ]
 REASONS = ("kept", *(rule.reason for rule in RULES))
 _LARGE_SHARE = 0.1
 
 
-def select(
-    examined: list[Examination], held: list[np.ndarray], scored: list[PreparedCorpus]
-) -> list[PreparedCorpus]:
+def select(candidates: Candidates) -> list[PreparedCorpus]:
     """The corpora with their selections. Large drops give a warning, and total ones an error."""
-    candidates, filters = Candidates(examined, held, scored), examined[0].settings.filters
-    corpora = [one.corpus for one in examined]
+    corpora = [one.corpus for one in candidates.examined]
+    filters = candidates.examined[0].settings.filters
     rules = [rule for rule in (kind(candidates) for kind in RULES) if rule.is_on]
     key = [
         [[corpus.store.checksum, corpus.identity, corpus.frame.shifted] for corpus in corpora],
         [[rule.reason, rule.key()] for rule in rules],
         repr(replace(filters, keep=None)),
-        [corpus.store.checksum for corpus in scored],
+        [corpus.store.checksum for corpus in candidates.shared.scored],
     ]
     sharing = Sharing(key, sum(map(len, corpora)))
     arrays = sharing.arrays("selection", lambda: _apply(rules, candidates))
-    return [
-        _selected(corpus, filters, arrays[f"reasons {at}"], arrays[f"overlap {at}"])
-        for at, corpus in enumerate(corpora)
-    ]
+    reasons = _by_corpus(arrays["reasons"], corpora)
+    overlaps = np.split(arrays["overlap"], arrays["overlap ends"][:-1])
+    selected = list(map(_selected, corpora, reasons, overlaps))
+    warn_of_each([text for corpus in selected if (text := _large_drop(corpus, filters))])
+    return selected
+
+
+def _by_corpus(values: np.ndarray, corpora: list[PreparedCorpus]) -> list[np.ndarray]:
+    """Views of an array that has a value for each pair of all the corpora."""
+    return np.split(values, np.cumsum(list(map(len, corpora)))[:-1])
 
 
 def _apply(rules: list[Rule], candidates: Candidates) -> Arrays:
-    """Each corpus's reasons, and its rows that are also in val or test."""
-    stores = [one.corpus.store for one in candidates.examined]
-    candidates.reasons = [np.full(len(store), KEPT, np.uint8) for store in stores]
+    """Every pair's reason, and each corpus's rows that are also in val or test."""
+    corpora = [one.corpus for one in candidates.examined]
+    everything = np.full(sum(map(len, corpora)), KEPT, np.uint8)
+    candidates.reasons = _by_corpus(everything, corpora)
+    blocks = [(at, block) for at, corpus in enumerate(corpora) for block in corpus.store.blocks()]
     for rule in rules:
-        for at, store in enumerate(stores):
-            for block in store.blocks():
-                reasons = candidates.reasons[at][block]
-                reasons[rule.drops(at, block) & (reasons == KEPT)] = REASONS.index(rule.reason)
-    arrays: Arrays = {}
-    for at, reasons in enumerate(candidates.reasons):
-        arrays |= {f"reasons {at}": reasons, f"overlap {at}": _overlapping_rows(candidates, at)}
-    return arrays
+        for at, block in blocks:
+            reasons = candidates.reasons[at][block]
+            reasons[rule.drops(at, block) & (reasons == KEPT)] = REASONS.index(rule.reason)
+    overlaps = [_overlapping_rows(candidates, at) for at in range(len(corpora))]
+    ends = np.cumsum(list(map(len, overlaps)))
+    return {"reasons": everything, "overlap": np.concatenate(overlaps), "overlap ends": ends}
 
 
 def _overlapping_rows(candidates: Candidates, at: int) -> np.ndarray:
@@ -89,24 +94,24 @@ def _overlapping_rows(candidates: Candidates, at: int) -> np.ndarray:
     return np.concatenate(found)
 
 
-def _selected(
-    corpus: PreparedCorpus, filters: Filters, reasons: np.ndarray, overlap: np.ndarray
-) -> PreparedCorpus:
+def _selected(corpus: PreparedCorpus, reasons: np.ndarray, overlap: np.ndarray) -> PreparedCorpus:
     totals = np.zeros(len(REASONS), np.int64)
     for block in corpus.store.blocks():
         totals += np.bincount(reasons[block], minlength=len(REASONS))
     counts = dict(zip(REASONS, totals.tolist(), strict=True))
-    _check_drops(corpus, counts, filters)
     return replace(corpus, selection=Selection(reasons, counts, overlap))
 
 
-def _check_drops(corpus: PreparedCorpus, counts: dict[str, int], filters: Filters) -> None:
+def _large_drop(corpus: PreparedCorpus, filters: Filters) -> str:
+    """The warning to give, if any. A corpus that has no pair left is an error."""
+    assert corpus.selection is not None
+    counts = corpus.selection.counts
     drops = {reason: counts[reason] for reason in REASONS[1:] if counts[reason]}
     if counts["kept"]:
         drops.pop("held_out", None)
     read, dropped = len(corpus), sum(drops.values())
     if dropped <= _LARGE_SHARE * read:
-        return
+        return ""
     causes = ", ".join(f"{count:,} {reason}" for reason, count in drops.items())
     remedies = " ".join(
         rule.remedy.format(**vars(filters))
@@ -117,4 +122,4 @@ def _check_drops(corpus: PreparedCorpus, counts: dict[str, int], filters: Filter
     message = f"{dropped:,} of the {read:,} pairs in {corpus.files[0]} are dropped ({causes})."
     if not counts["kept"]:
         raise SeqdmError(f"{message} None is left. {remedies}")
-    warnings.warn(f"{message} {remedies} `seqdm inspect` shows them.", stacklevel=2)
+    return f"{message} {remedies} `seqdm inspect` shows them."

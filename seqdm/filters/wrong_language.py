@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from seqdm.filters.rule import Rule
-from seqdm.findings.languages import FINE, is_mislabelled, verdicts_of
+from seqdm.findings.languages import FINE, is_mislabelled, verdicts_by_language
 
 
 class WrongLanguage(Rule):
@@ -20,5 +20,5 @@ class WrongLanguage(Rule):
 
     @cached_property
     def _verdicts(self) -> list[np.ndarray]:
-        found = map(verdicts_of, self.examined)
+        found = map(verdicts_by_language, self.examined)
         return [np.full_like(one, FINE) if is_mislabelled(one) else one for one in found]

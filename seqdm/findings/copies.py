@@ -7,17 +7,28 @@ import numpy as np
 from seqdm.findings.examination import Examination, Sample
 from seqdm.findings.finding import Finding, share
 from seqdm.prepared.pair_hashes import is_copy
+from seqdm.prepared.store import Store
+
+_SERIOUS_SHARE = 0.02
+
+
+def are_many(store: Store) -> bool:
+    return len(_copied_rows(store)) > _SERIOUS_SHARE * len(store)
+
+
+def _copied_rows(store: Store) -> np.ndarray:
+    found = [np.flatnonzero(is_copy(store, block)) + block.start for block in store.blocks()]
+    return np.concatenate(found)
 
 
 def find(examined: Examination, _: Sample) -> Iterator[Finding]:
     store = examined.corpus.store
-    found = [np.flatnonzero(is_copy(store, block)) + block.start for block in store.blocks()]
-    if len(rows := np.concatenate(found)):
+    if len(rows := _copied_rows(store)):
         yield Finding.of_rows(
             rows,
             kind="copies",
             what=f"{share(len(rows), len(store))} have a target that copies the source.",
             remedy="Filters(drop_copies=True) drops them from training.",
-            serious=len(rows) > 0.02 * len(store),
+            serious=len(rows) > _SERIOUS_SHARE * len(store),
             dropped_by="drop_copies",
         )

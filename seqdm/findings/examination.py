@@ -53,8 +53,7 @@ class Examination:
 
     @property
     def key(self) -> str:
-        """The name of the corpus's entry in the cache."""
-        return self.corpus.store.entry.folder.name
+        return self.corpus.store.key
 
     def noted(self, name: list[Any], compute: Callable[[], Any]) -> Any:
         """A plain value that is computed once for this prepared data, and kept in the cache."""
@@ -75,17 +74,20 @@ class Examination:
         texts = {side: pa.concat_arrays([one.columns[side] for one in chunks]) for side in sides}
         return Sample(rows, texts, whole=step == 1)
 
-    def chunks(self, rows: np.ndarray | None = None) -> Iterator[Chunk]:
+    def chunks(
+        self, rows: np.ndarray | None = None, sides: list[str] | None = None
+    ) -> Iterator[Chunk]:
         """The texts of these rows, which must be in rising order, or of all rows.
 
         They come from the store if it keeps them, or else from the files. They are decoded from
         the ids if the files are absent, or if a few rows are wanted and the ids have lost nothing.
         """
         store = self.corpus.store
+        sides, is_few = sides or store.sides, rows is not None and len(rows) <= _WHOLE_PAIRS
         kept = f"{store.sides[0]}.text" in store
         normalizes = any(self.vocabulary.encoder(side).normalizes for side in store.sides)
         lossless = self.vocabulary.unk_id is None and not normalizes
-        if not kept and self.text.readers and (rows is None or not lossless):
+        if not kept and self.text.readers and not (is_few and lossless):
             chunks = self.text.chunks() if rows is None else picked(self.text.chunks(), rows)
             yield from filter(len, chunks)
             return
@@ -93,13 +95,15 @@ class Examination:
         read = store.texts if kept else self._decoded
         for start in range(0, len(rows), self._rows_at_once):
             some = rows[start : start + self._rows_at_once]
-            yield Chunk.of_texts({side: read(side, some) for side in store.sides})
+            yield Chunk.of_texts({side: read(side, some) for side in sides})
 
-    def pairs(self, rows: np.ndarray | None = None) -> Iterator[tuple[str, ...]]:
+    def pairs(
+        self, rows: np.ndarray | None = None, sides: list[str] | None = None
+    ) -> Iterator[tuple[str, ...]]:
         """Yield the texts that `chunks` gives, one pair at a time."""
-        for chunk in self.chunks(rows):
-            sides = (chunk.columns[side].to_pylist() for side in self.corpus.store.sides)
-            yield from zip(*sides, strict=True)
+        sides = sides or self.corpus.store.sides
+        for chunk in self.chunks(rows, sides):
+            yield from zip(*(chunk.columns[side].to_pylist() for side in sides), strict=True)
 
     def sizes(self, side: str, block: slice) -> np.ndarray:
         """Each text's characters or bytes, which unlike tokens do not depend on a vocabulary."""
@@ -110,17 +114,19 @@ class Examination:
         else:
             token_sizes = self.vocabulary.encoder(side).token_sizes
             prefix = template.literal_ids(side)[: template.margins(side)[0].item()]
-            sizes = self._sums(token_sizes, side, block) - int(token_sizes[prefix].sum())
+            sizes = self.sums(token_sizes, side, block) - int(token_sizes[prefix].sum())
         return np.where(store["flags"][block] == 0, sizes, 0)
 
-    def _sums(self, value_of_id: np.ndarray, side: str, block: slice) -> np.ndarray:
+    def sums(self, value_of_id: np.ndarray, side: str, block: slice) -> np.ndarray:
+        """For each row, the sum of its stored ids' values. An empty row's is arbitrary."""
+        kind = np.promote_types(value_of_id.dtype, np.int32)
         store, sums = self.corpus.store, []
         ids, offsets = store[f"{side}.ids"], store[f"{side}.offsets"]
         for start in range(block.start, block.stop, self._rows_at_once):
             bounds = offsets[start : min(start + self._rows_at_once, block.stop) + 1]
             # One more value, since reduceat takes no index at the end.
             each = np.append(value_of_id.take(ids[bounds[0] : bounds[-1]]), np.uint8(0))
-            sums.append(np.add.reduceat(each, bounds[:-1] - bounds[0], dtype=np.int32))
+            sums.append(np.add.reduceat(each, bounds[:-1] - bounds[0], dtype=kind))
         return np.concatenate(sums)
 
     def _decoded(self, side: str, rows: np.ndarray) -> list[str]:

@@ -14,6 +14,7 @@ from seqdm.corpus.languages import code_of
 from seqdm.errors import SeqdmError
 from seqdm.findings.examination import Examination
 from seqdm.findings.finding import Finding, share
+from seqdm.prepared.joined_store import JoinedStore
 
 FORMAT = 1  # of the cache's `languages` entries
 FINE, WRONG, SWAPPED = range(3)
@@ -66,16 +67,30 @@ def verdicts(pairs: Iterable[tuple[str, ...]], langs: list[str]) -> np.ndarray:
 
 
 def verdicts_of(examined: Examination) -> np.ndarray:
-    """The verdict on each pair of a corpus, which is worked out once and kept in the cache."""
-    corpus, langs = examined.corpus, list(examined.corpus.options.langs.values())
+    """The verdict on each pair of a corpus."""
+    return _cached_verdicts(examined, examined.key, examined.corpus.store.sides)
+
+
+def verdicts_by_language(examined: Examination) -> np.ndarray:
+    """Verdicts for which a shared text is identified once. They do not tell SWAPPED from WRONG."""
+    store = examined.corpus.store
+    if not isinstance(store, JoinedStore):
+        return verdicts_of(examined)
+    found = [_cached_verdicts(examined, store.text_id(side), [side]) for side in store.sides]
+    return np.maximum(*found)
+
+
+def _cached_verdicts(examined: Examination, key: str, sides: list[str]) -> np.ndarray:
+    corpus = examined.corpus
+    langs = [corpus.options.langs[side] for side in sides]
 
     def build(folder: Path) -> dict[str, Any]:
         title = f"Checking the languages of {corpus.options.split} {corpus.name}"
-        pairs = tqdm(examined.pairs(), title, len(corpus), delay=0.5)
+        pairs = tqdm(examined.pairs(None, sides), title, len(corpus), delay=0.5)
         write_durably(folder / "verdicts", verdicts(pairs, langs).tobytes())
         return {"about": f"languages of {corpus.files[0]}"}
 
-    entry = examined.cache.entry("languages", [FORMAT, examined.key, langs], build)
+    entry = examined.cache.entry("languages", [FORMAT, key, langs], build)
     return np.fromfile(entry.folder / "verdicts", np.uint8)
 
 

@@ -1,11 +1,13 @@
 """Run every check on a corpus, and warn of what is serious."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 from itertools import chain, groupby
 from typing import Any
 
+from seqdm.corpus.languages import code_of
 from seqdm.corpus.options import SplitCorpus
 from seqdm.findings import (
     copies,
@@ -22,7 +24,10 @@ from seqdm.findings import (
 )
 from seqdm.findings.examination import Examination, Sample
 from seqdm.findings.finding import Finding, Found
+from seqdm.many import first_few
 from seqdm.prepared.corpus import PreparedCorpus
+from seqdm.prepared.joined_store import JoinedStore
+from seqdm.prepared.linking import Links
 from seqdm.validation import changed_fields, check_names
 
 FORMAT = 3  # raise it when any check changes
@@ -39,7 +44,27 @@ CHECKS: dict[Callable[[Examination, Sample], Iterable[Finding]], list[str]] = {
     unknown_tokens.find: ["unknown_tokens"],
     split_marks.find: ["split_marks"],
 }
-_OTHER_KINDS = ["overlap", "swapped_sides", "wrong_language", "unchecked_language"]
+_OTHER_KINDS = ["overlap", "leak", "swapped_sides", "wrong_language", "unchecked_language"]
+
+
+def to_review(examined: list[Examination]) -> list[Examination]:
+    """The corpora to check. Of directions that share their texts, enough to link all of those.
+
+    A hundred languages need 99 directions, and not 9,900: a text that is out of step with one of
+    the others is out of step with all. Directions with English go first, as it is mostly the
+    original. Copies are a fault of one direction alone, so a direction with many is checked too.
+    """
+    links, chosen = Links(), set()
+    for one in sorted(examined, key=_lacks_english):
+        store = one.corpus.store
+        is_new = links.join((part.store.key, part.side) for part in map(store.part, store.sides))
+        if is_new or not isinstance(store, JoinedStore) or copies.are_many(store):
+            chosen.add(id(one))
+    return [one for one in examined if id(one) in chosen]
+
+
+def _lacks_english(examined: Examination) -> bool:
+    return "en" not in map(code_of, examined.corpus.options.langs.values())
 
 
 def review(examined: Examination) -> list[Finding]:
@@ -70,11 +95,14 @@ def excused(corpus: PreparedCorpus, finding: Finding) -> Finding:
 
 def warn(found: Found, given: set[str]) -> None:
     """Warn of each corpus's first serious finding of a kind, unless that warning is in `given`."""
+    by_kind: dict[str, list[str]] = defaultdict(list)
     serious = (item for item in found if item[1].serious)
     for _, group in groupby(serious, lambda item: (id(item[0]), item[1].kind)):
         (corpus, finding), *others = group
         more = f"this and {len(others):,} more" if others else "examples"
-        if (message := f"{finding.message(corpus)} `seqdm inspect` shows {more}.") not in given:
+        by_kind[finding.kind].append(f"{finding.message(corpus)} `seqdm inspect` shows {more}.")
+    for message in chain(*map(first_few, by_kind.values())):
+        if message not in given:
             given.add(message)
             warnings.warn(message, stacklevel=2)
 

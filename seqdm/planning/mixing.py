@@ -7,10 +7,11 @@ import numpy as np
 from seqdm.planning.cutting import Histogram
 from seqdm.planning.randomness import PASSES, generator
 from seqdm.planning.shapes import Shapes
-from seqdm.planning.sorting import Lengths, sort_pairs
+from seqdm.planning.sorting import Lengths, blocks_of
 
 # Each of `upper_bound`'s counts is exceeded with a probability below e ** -_CONFIDENCE.
 _CONFIDENCE = 30
+_WIDTH_SHIFT = 32
 
 
 def quotas(weights: list[float], epoch_size: int) -> list[int]:
@@ -59,21 +60,16 @@ class Mixture:
         inequality bounds how many fall in each bucket or, without buckets, at or above each width.
         Under a schedule it allows for any mix, so that later stages may still be changed.
         """
-        corpus_runs = [sort_pairs(lengths, pairs, shapes) for pairs in self.corpora]
-        keys = [
-            np.stack([runs.widths, runs.source - runs.target], 1) * [1, bool(shapes.buckets)]
-            for runs in corpus_runs
-        ]
-        classes, class_of = np.unique(np.concatenate(keys), axis=0, return_inverse=True)
-        certain, mean, most = np.zeros((3, len(classes)))
-        for runs, quota in zip(corpus_runs, self.quotas, strict=True):
-            own, class_of = np.split(class_of.ravel(), [len(runs.counts)])
-            counts = np.bincount(own, runs.counts, len(classes))
+        tallies = [_tally(lengths, pairs, shapes) for pairs in self.corpora]
+        classes = np.unique(np.concatenate([keys for keys, _ in tallies]))
+        (certain, mean, most), total = np.zeros((3, len(classes))), sum(self.quotas)
+        for (keys, tally), pairs, quota in zip(tallies, self.corpora, self.quotas, strict=True):
+            counts = np.bincount(classes.searchsorted(keys), tally, len(classes))
             if not shapes.buckets:
                 counts = np.cumsum(counts[::-1])[::-1]
-            size = len(runs.order)
+            size = len(pairs)
             if self.later is not None:
-                most[:] = sum(self.quotas)
+                most[:] = total
                 mean = np.maximum(mean, counts * most / size)
                 continue
             # Unless it is aligned with them, an epoch holds parts of two passes, and `rest`
@@ -85,4 +81,18 @@ class Mixture:
             most += np.minimum((2 + (rest > size)) * counts, rest)
         likely = mean + np.sqrt(2 * _CONFIDENCE * mean) + 2 * _CONFIDENCE / 3
         bound = np.ceil(certain + np.minimum(likely, most)).astype(np.int64)
-        return Histogram(classes[:, 0], bound if shapes.buckets else -np.diff(bound, append=0))
+        widths = classes >> _WIDTH_SHIFT
+        return Histogram(widths, bound if shapes.buckets else -np.diff(bound, append=0))
+
+
+def _tally(lengths: Lengths, pairs: np.ndarray, shapes: Shapes) -> tuple[np.ndarray, np.ndarray]:
+    """Keys that sort by width and then by bucket, and the pairs of each. Keys may repeat."""
+    found = []
+    for block in blocks_of(pairs):
+        sides = (side.take(block).astype(np.int64) for side in (lengths.source, lengths.target))
+        source, target = shapes.pad(*sides)
+        widths = np.maximum(source, target).astype(np.int64)
+        slants = widths + source - target if shapes.buckets else 0
+        found.append(np.unique((widths << _WIDTH_SHIFT) + slants, return_counts=True))
+    keys, counts = map(np.concatenate, zip(*found, strict=True))
+    return keys, counts

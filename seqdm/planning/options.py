@@ -26,7 +26,8 @@ class Batching:
         heaviest_first: Start epoch 0 with the batches that need the most memory.
         layout: Source and target in separate rows, or joined in one for a decoder-only model.
         loss_on: Which tokens of a decoder-only row have labels.
-        temperature: Give each training corpus a share in proportion to size ** (1 / temperature).
+        temperature: Give each training corpus a share in proportion to size ** (1 / temperature),
+            times its weight if it has one.
         epoch_size: Pairs in an epoch drawn from weighted corpora. Default: all their pairs' count.
     """
 

@@ -29,7 +29,7 @@ class Lengths:
         return Lengths(*(np.where(chosen, ours, theirs) for ours, theirs in both))
 
     def total_labels(self, pairs: np.ndarray) -> int:
-        return sum(int(self.labels.take(block).sum(dtype=np.int64)) for block in _blocks(pairs))
+        return sum(int(self.labels.take(block).sum(dtype=np.int64)) for block in blocks_of(pairs))
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def sort_pairs(lengths: Lengths, pairs: np.ndarray, shapes: Shapes) -> SortedPai
 
     if dense:
         tally = np.zeros(size, np.int64)
-        for block in _blocks(pairs):
+        for block in blocks_of(pairs):
             tally += np.bincount(cells_of(block), minlength=size)
         cells = np.flatnonzero(tally)
         tally = tally[cells]
@@ -90,7 +90,7 @@ def sort_pairs(lengths: Lengths, pairs: np.ndarray, shapes: Shapes) -> SortedPai
         table[cells] = run_of_cell
 
     order, cursors = np.empty_like(pairs), np.cumsum(counts) - counts
-    for block in _blocks(pairs):
+    for block in blocks_of(pairs):
         found = cells_of(block)
         runs = table.take(found) if dense else run_of_cell[np.searchsorted(cells, found)]
         here = np.bincount(runs, minlength=len(counts))
@@ -105,6 +105,6 @@ def keep_order(lengths: Lengths, pairs: np.ndarray, shapes: Shapes) -> SortedPai
     return SortedPairs(pairs, source, target, np.broadcast_to(np.int64(1), len(pairs)))
 
 
-def _blocks(pairs: np.ndarray) -> Iterator[np.ndarray]:
+def blocks_of(pairs: np.ndarray) -> Iterator[np.ndarray]:
     for start in range(0, len(pairs), _BLOCK):
         yield pairs[start : start + _BLOCK].astype(np.intp)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from seqdm.batches.frames import Frame
 from seqdm.batches.layout import layout_of
-from seqdm.corpus.options import SIDES, SplitCorpus
+from seqdm.corpus.options import SIDES, SplitCorpus, as_list
 from seqdm.corpus.prompts import SOURCE, merged, shared_length, with_text
 from seqdm.errors import SeqdmError
 from seqdm.filters.options import Filters
@@ -22,8 +22,8 @@ _SOME_TEXT = "A"  # stands in the fields while a template's own tokens are looke
 def compile_template(corpus: SplitCorpus, vocabulary: Vocabulary, settings: Settings) -> Template:
     layout = layout_of(settings.batching, corpus)
     layout.check_vocabulary(corpus, vocabulary)
-    if vocabulary.chat and (corpus.tag or not corpus.source_lang):
-        raise SeqdmError("A chat template needs a source_lang and no tag.")
+    if vocabulary.chat and (corpus.all_tags or not corpus.source_lang):
+        raise SeqdmError("A chat template needs a source_lang, and no tag or target_tag.")
     if vocabulary.chat and (vocabulary.source_prefix or vocabulary.source_suffix is not None):
         raise SeqdmError(
             "The tokenizer has a chat template, which takes no source_prefix or source_suffix. "
@@ -36,6 +36,8 @@ def compile_template(corpus: SplitCorpus, vocabulary: Vocabulary, settings: Sett
         wording = Wording(source=merged([corpus.fill_languages(vocabulary.source_prefix), SOURCE]))
         suffix = _suffix_ids(corpus, vocabulary)
     frame = layout.frame(_own_frame(corpus, vocabulary, wording), suffix, prompted=prompted)
+    if corpus.target_tag:
+        frame = layout.with_target_tags(frame, _target_tag_ids(corpus, vocabulary))
     if frame.continued:
         wording = replace(wording, continued=True, answer_space=_answers_space(wording, vocabulary))
     room = _room_of_cut_sides(corpus, Template(vocabulary, wording, frame, {}), settings.filters)
@@ -80,7 +82,7 @@ def _own_frame(corpus: SplitCorpus, vocabulary: Vocabulary, wording: Wording) ->
     ):
         heads["source"] = []  # the text has the bos already
     if corpus.tag:
-        heads["source"] = [*heads["source"], _tag_id(corpus, vocabulary)]
+        heads["source"] = [*heads["source"], *_tag_ids(corpus, vocabulary)]
     return Frame(heads, tails)
 
 
@@ -96,11 +98,25 @@ def language_code(vocabulary: Vocabulary, lang: str) -> int:
     return found
 
 
-def _tag_id(corpus: SplitCorpus, vocabulary: Vocabulary) -> int:
-    known, tag = vocabulary.encoder("source").ids, str(corpus.filled_tag)
-    if tag not in known and corpus.tag in known:  # `check_tags` warns of this
-        return known[corpus.tag]
-    return vocabulary.token_id(tag, "source", f"the tag of {corpus.name}")
+def _tag_ids(corpus: SplitCorpus, vocabulary: Vocabulary) -> list[int]:
+    known, tags = vocabulary.encoder("source").ids, corpus.tags()
+    return [
+        known[tag]  # `check_tags` warns of this
+        if tags[tag] not in known and tag in known
+        else vocabulary.token_id(tags[tag], "source", f"the tag of {corpus.name}")
+        for tag in as_list(corpus.tag)
+    ]
+
+
+def _target_tag_ids(corpus: SplitCorpus, vocabulary: Vocabulary) -> list[int]:
+    tags = list(map(corpus.fill_languages, as_list(corpus.target_tag)))
+    ids = [vocabulary.token_id(tag, "target", f"the target_tag of {corpus.name}") for tag in tags]
+    if plain := [tag for tag in tags if tag not in vocabulary.encoder("target").specials]:
+        raise SeqdmError(
+            f"The target_tag {plain[0]!r} is an ordinary token, so it would stay in decoded "
+            "outputs. Use a special token, such as one from Tokenization(add_tokens=...)."
+        )
+    return ids
 
 
 def _suffix_ids(corpus: SplitCorpus, vocabulary: Vocabulary) -> list[int] | None:

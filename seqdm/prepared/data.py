@@ -4,40 +4,44 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
-from pathlib import Path
-from typing import Any
+from operator import is_not
 
 import numpy as np
 
+from seqdm.batches.layout import check_trained_layout, with_layout_noted
 from seqdm.cache.entries import Cache
-from seqdm.checkpoint import upgrading
 from seqdm.corpus.chunk import Chunk
-from seqdm.corpus.digests import has_changed, open_text
+from seqdm.corpus.digests import has_changed
+from seqdm.corpus.opening import distinct_origins, open_texts
 from seqdm.corpus.options import SplitCorpus
 from seqdm.corpus.text import Text
 from seqdm.errors import SeqdmError, log
+from seqdm.filters.rule import Candidates
 from seqdm.filters.selection import select
 from seqdm.filters.unusable import Empty
 from seqdm.findings.examination import Examination
 from seqdm.findings.finding import Found
+from seqdm.findings.leaks import find_leaks
 from seqdm.findings.overlap import find_overlap
-from seqdm.findings.review import check_expected, excused, review
-from seqdm.hashing import digest_array
+from seqdm.findings.review import check_expected, excused, review, to_review
+from seqdm.findings.shared_sentences import SharedSentences
+from seqdm.many import first_few
 from seqdm.prepared.compiling import compile_template
 from seqdm.prepared.corpus import PreparedCorpus
+from seqdm.prepared.holding_out import HoldOut, hold_out
+from seqdm.prepared.mislabelled import check_languages_differ
 from seqdm.prepared.missing_cues import (
     check_chat,
     check_cues,
     check_literal_text,
     check_tags,
+    check_targets_told_apart,
     cues_of,
 )
-from seqdm.prepared.pair_hashes import hold_out
 from seqdm.prepared.shards import Contents
-from seqdm.prepared.store import Store
-from seqdm.prepared.template import Template
+from seqdm.prepared.storing import Stores
 from seqdm.prepared.vocabularies import obtain_vocabulary
-from seqdm.prepared.writer import Spread, in_threads, store_in_memory, write_store
+from seqdm.prepared.writer import Spread, in_threads, store_in_memory
 from seqdm.settings import SPLITS, Settings
 from seqdm.tokenization.vocabulary import Vocabulary
 
@@ -50,19 +54,20 @@ class PreparedData:
         settings: Settings,
         splits: Iterable[str] = (),
         vocabulary: Vocabulary | None = None,
-        held_out_seed: int | None = None,
+        held_out: HoldOut | None = None,
         spread: Spread = in_threads,
     ) -> None:
         """Encodes `splits` now, and the others when they are asked for.
 
-        A checkpoint's `vocabulary` and `held_out_seed` take the place of the settings' own.
+        A checkpoint's `vocabulary` and `held_out` take the place of the settings' own.
         """
         self.settings, self.cache, self._spread = settings, Cache(settings.cache_dir), spread
-        self.held_out_seed = settings.seed if held_out_seed is None else held_out_seed
+        self.held_out = held_out or HoldOut(settings.seed)
         self._texts: dict[str, list[Text]] = {}
         self._as_opened: dict[str, list[Text]] = {}  # before any digest was upgraded
         self._encoded: dict[str, list[PreparedCorpus]] = {}
         self._examinations: dict[str, list[Examination]] = {}
+        self._findings: dict[str, Found] = {}
         wanted = list(filter(settings.has, splits))
         # A missing test file should not come to light only after hours of encoding.
         for split in wanted:
@@ -81,20 +86,14 @@ class PreparedData:
             corpora = self.settings.corpora(split)
             for corpus in corpora:
                 check_expected(corpus)
-            self._texts[split] = [open_text(corpus, self.cache.notes) for corpus in corpora]
+            self._texts[split] = open_texts(corpora, self.cache.notes)
             self._as_opened[split] = self._texts[split]
         return self._texts[split]
 
     def changed_texts(self) -> list[Text]:
         """The texts that were opened, and that are different now."""
-        opened = chain(*self._as_opened.values())
+        opened = distinct_origins(chain(*self._as_opened.values()))
         return [text for text in opened if has_changed(text, self.cache.notes)]
-
-    def _template(self, corpus: SplitCorpus) -> Template:
-        key = corpus.split, corpus.name
-        if key not in self._templates:
-            self._templates[key] = compile_template(corpus, self.vocabulary, self.settings)
-        return self._templates[key]
 
     def encoded(self, split: str) -> list[PreparedCorpus]:
         """The split's corpora before any filter."""
@@ -106,11 +105,16 @@ class PreparedData:
         if self.settings.holds_out(split):
             corpora = [
                 self._encode(text, replace(text.corpus, split=split), rows)
-                for text, rows in zip(self.texts("train"), self._held_out, strict=True)
+                for text, rows in zip(self.texts("train"), self._held_rows, strict=True)
             ]
         else:
             self._upgrade_texts(split)
             corpora = [self._encode(text, text.corpus) for text in self.texts(split)]
+        self._check(corpora)
+        if not self.settings.holds_out(split):
+            check_languages_differ(corpora, self.texts(split))
+        if split == "train":
+            check_targets_told_apart(corpora)
         return self._encoded.setdefault(split, corpora)
 
     def corpora(self, split: str) -> list[PreparedCorpus]:
@@ -129,38 +133,48 @@ class PreparedData:
 
     def findings(self, split: str) -> Found:
         """Training's findings include the evaluation pairs that occur in it."""
-        found = [(one.corpus, item) for one in self.examinations(split) for item in review(one)]
-        if split == "train":
-            found += find_overlap(self._train, self._scored)
-        return [(corpus, excused(corpus, item)) for corpus, item in found]
+        if split not in self._findings:
+            examined = to_review(self.examinations(split))
+            found = [(one.corpus, item) for one in examined for item in review(one)]
+            if split == "train":
+                found += find_overlap(self._train, self._scored)
+                found += find_leaks(self._train, self._shared_sentences)
+            self._findings[split] = [(corpus, excused(corpus, item)) for corpus, item in found]
+        return self._findings[split]
 
     def in_memory(self, chunk: Chunk, corpus: SplitCorpus) -> PreparedCorpus:
         """Encode some pairs without the cache."""
         template = compile_template(corpus, self.vocabulary, self.settings)
         store = store_in_memory(chunk, Contents(corpus, template, keeps_text=False))
-        return self._checked(PreparedCorpus(corpus, [chunk.file_name], store, template))
+        self._check([prepared := PreparedCorpus(corpus, [chunk.file_name], store, template)])
+        return prepared
 
     def _own_vocabulary(self) -> Vocabulary:
         return obtain_vocabulary(self.settings, lambda: self.texts("train"), self.cache)
 
     def _use(self, vocabulary: Vocabulary) -> None:
         train = self.settings.corpora("train")
-        self.vocabulary = replace(vocabulary, cues=cues_of(train)) if train else vocabulary
-        self._templates: dict[tuple[str, str], Template] = {}
+        self.vocabulary = vocabulary
+        if train:
+            cued = replace(vocabulary, cues=cues_of(train))
+            self.vocabulary = with_layout_noted(cued, self.settings.batching)
+        self._stores = Stores(self.settings, self.vocabulary, self.cache, self._spread)
 
     def _upgrade_texts(self, split: str) -> bool:
         """Give another digest to each text whose prepared data is wrong. Tells if there was one."""
         before = self.texts(split)
-
-        def key_of(text: Text) -> dict[str, Any]:
-            return self._key(text, self._contents(text.corpus))
-
-        self._texts[split] = [upgrading.checked_text(text, key_of, self.cache) for text in before]
-        return self._texts[split] != before
+        self._texts[split] = list(map(self._stores.checked, before))
+        return any(map(is_not, self._texts[split], before))
 
     @cached_property
     def _train(self) -> list[PreparedCorpus]:
-        return select(self.examinations("train"), self._held_out, self._scored)
+        guards_val = self.settings.holds_out("val") and self.held_out.across_corpora
+        examined = self.examinations("train")
+        return select(Candidates(examined, self._held_rows, self._shared_sentences, guards_val))
+
+    @cached_property
+    def _shared_sentences(self) -> SharedSentences:
+        return SharedSentences(self.examinations("train"), self._scored)
 
     @property
     def _scored(self) -> list[PreparedCorpus]:
@@ -168,11 +182,11 @@ class PreparedData:
         return [corpus for split in splits for corpus in self.encoded(split)]
 
     @cached_property
-    def _held_out(self) -> list[np.ndarray]:
+    def _held_rows(self) -> list[np.ndarray]:
         share, corpora = self.settings.val_share, self.encoded("train")
         if share is None:
             return [np.zeros(0, np.int64) for _ in corpora]
-        picks = [hold_out(corpus.store, share, self.held_out_seed) for corpus in corpora]
+        picks = hold_out(corpora, share, self.held_out)
         for corpus, rows in zip(corpora, picks, strict=True):
             if not len(rows):
                 raise SeqdmError(f"{corpus.files[0]} holds only empty pairs. {Empty.remedy}")
@@ -181,53 +195,23 @@ class PreparedData:
     def _encode(
         self, text: Text, corpus: SplitCorpus, rows: np.ndarray | None = None
     ) -> PreparedCorpus:
-        contents = self._contents(corpus)
-        key = self._key(text, contents, rows)
+        store = self._stores.store(text, corpus, rows)
+        return PreparedCorpus(corpus, text.names, store, self._stores.template(corpus))
 
-        def build(folder: Path) -> dict[str, Any]:
-            manifest = write_store(folder, text.chunks(), contents, rows, self._spread)
-            return {"about": f"{corpus.split}: {text.names[0]}", **manifest}
-
-        store, can_encode = None, text.readers and self.cache.writable
-        if not can_encode and not self.cache.find("corpora", key):
-            store = upgrading.older_store(contents, key, self.settings, self.cache)
-        if store is None:
-            store = Store(self.cache.entry("corpora", key, build))
-        prepared = self._checked(PreparedCorpus(corpus, text.names, store, contents.template))
-        if corpus.split != "train" and prepared.truncated:
-            counts = corpus.split, corpus.name, prepared.truncated, len(prepared)
-            log.warning("%s %s: %d of %d sources are truncated", *counts)
-        return prepared
-
-    def _checked(self, prepared: PreparedCorpus) -> PreparedCorpus:
-        corpus = prepared.options
-        check_cues(self.vocabulary, corpus)
-        check_literal_text(prepared.template, corpus)
-        if corpus.split != "train" and (room := prepared.template.room.get("source")):
-            tokens = prepared.tokens("source", slice(0, len(prepared)))
-            if len(over := np.flatnonzero(tokens > room)):
+    def _check(self, corpora: list[PreparedCorpus]) -> None:
+        check_cues(self.vocabulary, [corpus.options for corpus in corpora])
+        check_trained_layout(self.vocabulary, self.settings.batching)
+        check_literal_text(corpora)
+        if corpora[0].options.split == "train":
+            return
+        cut = (one for one in corpora if one.truncated)
+        counts = [f"{one.options.split} {one.name}: {one.truncated} of {len(one)}" for one in cut]
+        for message in first_few([f"{count} sources are truncated." for count in counts]):
+            log.warning("%s", message)
+        for corpus in (one for one in corpora if "source" in one.template.room):
+            tokens = corpus.tokens("source", slice(0, len(corpus)))
+            if len(over := np.flatnonzero(tokens > corpus.template.room["source"])):
                 raise SeqdmError(
-                    f"{prepared.place(over[0])} cannot be cut to Filters(max_length="
+                    f"{corpus.place(over[0])} cannot be cut to Filters(max_length="
                     f"{self.settings.filters.max_length}) with any of its source left. Raise it."
                 )
-        return prepared
-
-    def _contents(self, corpus: SplitCorpus) -> Contents:
-        """A store keeps the raw text for scoring, for noise, or if the ids cannot give it back."""
-        template = self._template(corpus)
-        rewritten = self.settings.augmentation_of(corpus).changes_text
-        needed = corpus.split != "train" or rewritten or not template.wording.ends_with_text
-        return Contents(corpus, template, keeps_text=needed)
-
-    def _key(
-        self, text: Text, contents: Contents, rows: np.ndarray | None = None
-    ) -> dict[str, Any]:
-        key = contents.template.wording.key | {
-            "text": text.digest,
-            "tokenizers": self.vocabulary.encoding_fingerprint,
-            "keeps_text": contents.keeps_text,
-            "rows": None if rows is None else digest_array(rows),
-        }
-        # The text's digest has the columns' names, and not the order in which they are stored.
-        extras = list(contents.corpus.extras)
-        return key | {"extras": extras} if len(extras) > 1 else key

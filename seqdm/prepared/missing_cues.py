@@ -5,47 +5,53 @@ A cue is a tag or a prompt.
 
 import re
 import warnings
+from collections.abc import Iterator
+from typing import Any
 
 from seqdm.corpus.options import SplitCorpus
 from seqdm.corpus.prompts import with_text
-from seqdm.prepared.template import Template
+from seqdm.many import warn_of_each
+from seqdm.prepared.corpus import PreparedCorpus
 from seqdm.tokenization.chat import Chat
 from seqdm.tokenization.vocabulary import Vocabulary
 
-_CUES = ("tag", "prompt")
+_CUES = ("tag", "target_tag", "prompt")
 
 
-def cues_of(train: list[SplitCorpus]) -> dict[str, list[str]]:
+def cues_of(train: list[SplitCorpus]) -> dict[str, list[Any]]:
     """Training's tags, if every corpus has one, and likewise its prompts."""
     given = {name: [getattr(corpus, name) for corpus in train] for name in _CUES}
-    return {name: sorted(set(values)) for name, values in given.items() if all(values)}
+    distinct = {name: {str(one): one for one in values} for name, values in given.items()}
+    return {name: sorted(distinct[name].values(), key=str) for name in _CUES if all(given[name])}
 
 
-def check_cues(vocabulary: Vocabulary, corpus: SplitCorpus) -> None:
+def check_cues(vocabulary: Vocabulary, corpora: list[SplitCorpus]) -> None:
     for name, values in vocabulary.cues.items():
-        if not getattr(corpus, name):
-            warnings.warn(
-                f"Every training source had a {name}, but the {corpus.split} corpus {corpus.name} "
-                f"has none. Give it one, as in Corpus({name}={values[0]!r}), or give all corpora "
-                "the same in corpus_defaults.",
-                stacklevel=2,
-            )
+        messages = [
+            f"Every training source had a {name}, but the {corpus.split} corpus {corpus.name} has "
+            f"none. Give it one, as in Corpus({name}={values[0]!r}), or give all corpora the same "
+            "in corpus_defaults."
+            for corpus in corpora
+            if not getattr(corpus, name)
+        ]
+        warn_of_each(messages)
 
 
 def check_tags(vocabulary: Vocabulary, corpora: list[SplitCorpus]) -> None:
     """Warn of a tag whose fields are not filled in."""
-    for tag in {corpus.filled_tag for corpus in corpora if corpus.filled_tag}:
+    tags = {pair for corpus in corpora for pair in corpus.all_tags.items()}
+    for _, tag in sorted(tags):
         if field := re.search(r"\{\w+\}", tag):
             warnings.warn(
                 f"The tag {tag!r} is one token for all pairs, since {field[0]} is no language "
                 "field. For a token from a column, use Corpus(prompt='<{topic}>{source}').",
                 stacklevel=2,
             )
-    for corpus in (corpus for corpus in corpora if corpus.tag != corpus.filled_tag):
+    for tag, filled in sorted(pair for pair in tags if pair[0] != pair[1]):
         known = vocabulary.encoder("source").ids
-        if corpus.filled_tag not in known and corpus.tag in known:
+        if filled not in known and tag in known:
             warnings.warn(
-                f"The tokenizer has {corpus.tag!r} itself as a token, and not its filled forms, so "
+                f"The tokenizer has {tag!r} itself as a token, and not its filled forms, so "
                 "the tag tells no languages apart. Add one token for each language with "
                 "Tokenization(add_tokens=...), and grow the model's embeddings.",
                 stacklevel=2,
@@ -53,20 +59,42 @@ def check_tags(vocabulary: Vocabulary, corpora: list[SplitCorpus]) -> None:
             return
 
 
-def check_literal_text(template: Template, corpus: SplitCorpus) -> None:
-    """Warn of a prompt that the tokenizer cannot spell. The findings see only the pairs' text."""
-    for side in corpus.langs:
-        text, unk_id = with_text(template.wording.parts(side), " "), template.vocabulary.unk_id
-        if unk_id is None or not text.strip():
-            continue
-        encoder = template.vocabulary.encoder(side)
-        # An unk that is written as a token is meant, as where it is the eos too.
-        pieces = [piece for piece in encoder.special_pattern.split(text) if piece]
-        if lost := sum(ids.count(unk_id) for ids in encoder.encode_list(pieces)):
+def check_targets_told_apart(train: list[PreparedCorpus]) -> None:
+    """Warn if a model cannot know which language is wanted for a source."""
+    first_of: dict[Any, SplitCorpus] = {}
+    for corpus in train:
+        options, frame = corpus.options, corpus.frame
+        if options.source_lang is None or options.prompt_columns or options.source_factors:
+            continue  # a column or a factor may tell
+        ids = (*frame.heads["source"], *frame.tails["source"], *frame.heads["target"])
+        first = first_of.setdefault((options.source_lang, corpus.template.wording, ids), options)
+        if first.target_lang != options.target_lang:
             warnings.warn(
-                f"The text around each {side} of the {corpus.split} corpus {corpus.name}, "
-                f"{text!r:.200}, has {lost} unk tokens. Word it with what the tokenizer knows.",
+                f"The training corpora {first.name} and {options.name} have different target "
+                "languages, and nothing in a source tells the model which is wanted. Set "
+                "corpus_defaults={'tag': '<2{target_lang}>'}, a target_tag or a prompt that does.",
                 stacklevel=2,
+            )
+            return
+
+
+def check_literal_text(corpora: list[PreparedCorpus]) -> None:
+    """Warn of a prompt that the tokenizer cannot spell. The findings see only the pairs' text."""
+    warn_of_each([message for corpus in corpora for message in _unspelled(corpus)])
+
+
+def _unspelled(corpus: PreparedCorpus) -> Iterator[str]:
+    wording, vocabulary = corpus.template.wording, corpus.template.vocabulary
+    if vocabulary.unk_id is None or wording.is_plain:
+        return
+    for side in corpus.options.langs:
+        text, encoder = with_text(wording.parts(side), " "), vocabulary.encoder(side)
+        # An unk that is written as a token is meant, as where it is the eos too.
+        pieces = [piece for piece in encoder.special_pattern.split(text) if piece and text.strip()]
+        if lost := sum(ids.count(vocabulary.unk_id) for ids in encoder.encode_list(pieces)):
+            yield (
+                f"The text around each {side} of the {corpus.options.split} corpus {corpus.name}, "
+                f"{text!r:.200}, has {lost} unk tokens. Word it with what the tokenizer knows."
             )
 
 

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from seqdm.cache.sharing import Sharing
-from seqdm.hashing import scramble
 from seqdm.prepared.store import Store
 
 Picked = slice | np.ndarray  # some rows of a store
@@ -27,25 +25,6 @@ def is_copy(store: Store, block: slice) -> np.ndarray:
         return np.zeros(block.stop - block.start, bool)
     first, second = side_hashes(store, block)
     return (first == second) & (store["flags"][block] == 0)
-
-
-def hold_out(store: Store, share: float, seed: int) -> np.ndarray:
-    """A seeded share of the usable rows. Copies of a pair, even reversed ones, go with it."""
-    sharing = Sharing([store.checksum, share, seed], len(store))
-    return sharing.array("held out", lambda: _lowest_share(store, share, seed))
-
-
-def _lowest_share(store: Store, share: float, seed: int) -> np.ndarray:
-    usable = store["flags"] == 0
-    if not usable.any():
-        return np.zeros(0, np.int64)
-    priority = np.empty(len(store), np.uint64)
-    for block in store.blocks():
-        first, second = side_hashes(store, block)
-        priority[block] = scramble(first + second, seed)
-    count = max(1, round(share * usable.sum()))
-    highest = np.partition(priority[usable], count - 1)[count - 1]
-    return np.flatnonzero(usable & (priority <= highest))
 
 
 class PairSet:

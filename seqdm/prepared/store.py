@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,13 @@ EMPTY, MALFORMED = 1, 2
 READER = 3
 # How many pairs are examined at a time, so that temporary arrays stay small.
 BLOCK_PAIRS = 1 << 18
+
+
+class StorePart(NamedTuple):
+    """One side of a store."""
+
+    store: "Store"
+    side: str
 
 
 class Store:
@@ -38,6 +45,34 @@ class Store:
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self._arrays[name]
+
+    @property
+    def key(self) -> str:
+        """A name for it that is unique in the cache."""
+        return self.entry.folder.name
+
+    def part(self, side: str) -> StorePart:
+        """Where a side's arrays are stored."""
+        return StorePart(self, side)
+
+    def names_of(self, side: str | None) -> list[str]:
+        """The names of a side's arrays, or for None of those that belong to the pairs."""
+        sides = {name: name.partition(".")[0] for name in self._arrays}
+        return [name for name, own in sides.items() if (own if own in self.sides else None) == side]
+
+    def text_id(self, side: str) -> str:
+        """A digest of a side's texts, whatever file they are from and however they are encoded."""
+        return self.entry.manifest["files"][f"{side}.hashes"]["xxh3_128"]
+
+    @cached_property
+    def has_flags(self) -> bool:
+        return bool(self["flags"].any())
+
+    @cached_property
+    def file_sizes(self) -> list[int]:
+        """How many of its pairs are from each file."""
+        first_rows, files, _ = self["places"].reshape(-1, 3).T
+        return np.bincount(files, np.diff(first_rows, append=len(self))).astype(int).tolist()
 
     def with_arrays(self, arrays: dict[str, np.ndarray]) -> "Store":
         """A store that holds these arrays in memory, in place of any files of their names."""

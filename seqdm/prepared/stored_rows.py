@@ -1,12 +1,16 @@
 """Take Rows out of the stores of a split."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+
 import numpy as np
 
-from seqdm.batches.frames import NO_FRAME
+from seqdm.batches.frames import NO_FRAME, Frame, surrounded
 from seqdm.batches.rows import Rows
 from seqdm.corpus.options import SIDES
 from seqdm.prepared.corpus import PreparedCorpus
-from seqdm.tokenization.factors import factor_keys
+from seqdm.ragged import Ragged, stack
+from seqdm.tokenization.factors import FRAME, factor_keys
 
 
 class StoredRows:
@@ -16,39 +20,93 @@ class StoredRows:
     """
 
     def __init__(self, corpora: list[PreparedCorpus], *, framed: bool = True) -> None:
-        self._frames = [corpus.frame if framed else NO_FRAME for corpus in corpora]
+        frames = [corpus.frame if framed else NO_FRAME for corpus in corpora]
+        self._sides = {side: _Side(side, corpora, frames) for side in SIDES}
         self._stores = [corpus.store for corpus in corpora]
-        self._rooms = [corpus.room for corpus in corpora]
-        vocabulary = corpora[0].template.vocabulary
-        self._factor_counts = {side: len(factor_keys(vocabulary, side)) for side in SIDES}
         self.firsts = np.cumsum([0, *map(len, corpora)])  # each corpus's first pair, then the total
 
     def take(self, pairs: np.ndarray) -> Rows:
-        if len(self._stores) == 1 or not len(pairs):
-            return self._take_from(0, pairs)
-        owners = self.firsts.searchsorted(pairs, "right") - 1
-        order = owners.astype(np.min_scalar_type(len(self._stores))).argsort(kind="stable")
-        shares = np.split(pairs[order], np.bincount(owners).cumsum()[:-1])
-        parts = [
-            self._take_from(at, share - self.firsts[at])
-            for at, share in enumerate(shares)
-            if len(share)
-        ]
-        places = np.empty_like(order)
-        places[order] = np.arange(len(order))
-        return Rows.concatenate(parts).take(places)
+        if len(self._stores) == 1:
+            owners, rows = np.zeros(len(pairs), np.int64), pairs
+        else:
+            owners = self.firsts.searchsorted(pairs, "right") - 1
+            rows = pairs - self.firsts.take(owners)
+        columns: dict[str, Ragged] = {}
+        for side in self._sides.values():
+            columns |= side.take(owners, rows)
+        first, numbers, extras = self._stores[0], rows, np.zeros((len(rows), 0))
+        if "numbers" in first:  # a held-out split, whose corpora are served one at a time
+            numbers = first.numbers(rows)
+        if "extras" in first:
+            extras = np.empty((len(rows), first.extras.shape[1]))
+            for at, places in _groups(owners):
+                extras[places] = self._stores[at].extras[rows[places]]
+        return Rows(columns, owners, numbers, extras)
 
-    def _take_from(self, at: int, rows: np.ndarray) -> Rows:
-        store, room, frame, columns = self._stores[at], self._rooms[at], self._frames[at], {}
-        for side in SIDES:
-            starts, lengths = store.spans(side, rows)
-            if side in room:
-                lengths = np.minimum(lengths, room[side])
-            columns[side] = frame.around(side, store.values(f"{side}.ids"), starts, lengths)
-            if count := self._factor_counts[side]:
-                labels = store.values(f"{side}.factors").reshape(-1, count)
-                columns[f"{side}.factors"] = frame.around(
-                    f"{side}.factors", labels, starts, lengths
-                )
-        extras = store.extras[rows] if "extras" in store else np.zeros((len(rows), 0))
-        return Rows(columns, np.full(len(rows), at), store.numbers(rows), extras)
+
+class _Side:
+    """One side of all the corpora. Those that share its stored ids are served together."""
+
+    def __init__(self, side: str, corpora: list[PreparedCorpus], frames: list[Frame]) -> None:
+        alike = defaultdict(list)
+        for at, (corpus, frame) in enumerate(zip(corpora, frames, strict=True)):
+            sizes = corpus.room.get(side), len(frame.heads[side]), len(frame.tails[side])
+            alike[corpus.store.part(side), sizes].append(at)
+        self._shelves = []
+        # For each corpus, the number of its shelf and its place among that shelf's corpora.
+        self._shelf_of, self._place_of = np.zeros((2, len(corpora)), np.int64)
+        for number, members in enumerate(alike.values()):
+            self._shelves.append(_Shelf(side, corpora[members[0]], [frames[at] for at in members]))
+            self._shelf_of[members], self._place_of[members] = number, range(len(members))
+
+    def take(self, owners: np.ndarray, rows: np.ndarray) -> dict[str, Ragged]:
+        if len(self._shelves) == 1 or not len(rows):
+            return self._shelves[0].take(owners, rows)
+        parts, places, done = [], np.empty(len(rows), np.int64), 0
+        for number, some in _groups(self._shelf_of.take(owners)):
+            parts.append(self._shelves[number].take(self._place_of[owners[some]], rows[some]))
+            places[some] = np.arange(done, done := done + len(some))
+        return {name: stack([part[name] for part in parts]).take(places) for name in parts[0]}
+
+
+class _Shelf:
+    """One side's stored ids, and the equally long frames of the corpora that serve them."""
+
+    def __init__(self, side: str, corpus: PreparedCorpus, frames: list[Frame]) -> None:
+        self._side, self._store, self._room = side, corpus.store, corpus.room.get(side)
+        self._factors = len(factor_keys(corpus.template.vocabulary, side))
+        self._head = _by_position([frame.heads[side] for frame in frames])
+        self._tail = _by_position([frame.tails[side] for frame in frames])
+
+    def take(self, frames: np.ndarray, rows: np.ndarray) -> dict[str, Ragged]:
+        """The side's columns of these rows. `frames` has the number of each row's frame."""
+        side, store = self._side, self._store
+        starts, lengths = store.spans(side, rows)
+        if self._room is not None:
+            lengths = np.minimum(lengths, self._room)
+        head, tail = (
+            [ids if isinstance(ids, int) else ids.take(frames) for ids in end]
+            for end in (self._head, self._tail)
+        )
+        columns = {side: surrounded(store.values(f"{side}.ids"), starts, lengths, head, tail)}
+        if self._factors:
+            labels = store.values(f"{side}.factors").reshape(-1, self._factors)
+            ends = [FRAME] * len(head), [FRAME] * len(tail)
+            columns[f"{side}.factors"] = surrounded(labels, starts, lengths, *ends)
+        return columns
+
+
+def _by_position(ends: list[list[int]]) -> list[int | np.ndarray]:
+    """For each position of these heads or tails, the id that all have there, or each one's."""
+    return [ids[0] if len(set(ids)) == 1 else np.array(ids) for ids in zip(*ends, strict=True)]
+
+
+def _groups(numbers: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each number that occurs, and the places at which it does."""
+    counts = np.bincount(numbers)
+    order = numbers.astype(np.min_scalar_type(len(counts))).argsort(kind="stable")
+    found, ends = np.flatnonzero(counts), counts.cumsum()
+    for number, end, count in zip(
+        *(one.tolist() for one in (found, ends[found], counts[found])), strict=True
+    ):
+        yield number, order[end - count : end]

@@ -1,6 +1,7 @@
 """Get the run's Vocabulary: train it once, or load it, and keep it in the cache."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain
@@ -8,11 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from seqdm.augmentation.noise import with_cased_copies
+from seqdm.augmentation.options import Augmentation
 from seqdm.batches.layout import layout_type
 from seqdm.cache.entries import Cache
 from seqdm.cache.records import write_durably
 from seqdm.checkpoint import upgrading
 from seqdm.checkpoint.reading import load_module_state
+from seqdm.corpus.opening import origins_of
+from seqdm.corpus.options import SplitCorpus
 from seqdm.corpus.text import Text
 from seqdm.errors import MissingInputError, SeqdmError, log
 from seqdm.settings import Settings
@@ -21,7 +25,7 @@ from seqdm.tokenization.factors import count_labels
 from seqdm.tokenization.loading.pretrained import load_pretrained
 from seqdm.tokenization.loading.vocab_files import load_vocab_files
 from seqdm.tokenization.options import Tokenization
-from seqdm.tokenization.training.trainers import train_vocabulary
+from seqdm.tokenization.training.trainers import Reading, train_vocabulary
 from seqdm.tokenization.vocabulary import Vocabulary
 from seqdm.validation import changed_fields
 
@@ -75,13 +79,28 @@ def _trained(settings: Settings, texts: list[Text], cache: Cache) -> Vocabulary:
 
     def train() -> Vocabulary:
         log.info("Training a %s tokenizer of up to %d entries", options.kind, options.vocab_size)
-        met = [
-            with_cased_copies(text, augmentation) if any(augmentation.casing) else text
-            for text, augmentation in zip(texts, augmentations, strict=True)
-        ]
-        return train_vocabulary(met, options)
+        corpora = [text.corpus for text in texts]
+        return train_vocabulary(_readings(texts, augmentations), corpora, options)
 
     return _stored(cache, key, train, f"{options.kind}, trained on {texts[0].names[0]}")
+
+
+def _readings(texts: list[Text], augmentations: list[Augmentation]) -> list[Reading]:
+    """The texts to train on. One that several declared directions use comes once."""
+    readings: dict[int, Reading] = {}
+    for text, augmentation in zip(texts, augmentations, strict=True):
+        for side, (origin, its_side) in origins_of(text).items():
+            if id(origin) not in readings:
+                cases = any(augmentation.casing)
+                met = with_cased_copies(origin, augmentation) if cases else origin
+                readings[id(origin)] = Reading(met, defaultdict(set))
+            readings[id(origin)].uses[its_side].add(side)
+    return list(readings.values())
+
+
+def _tags_key(corpus: SplitCorpus) -> str | list[str] | None:
+    tags = list(corpus.all_tags.values())
+    return tags if len(tags) > 1 else next(iter(tags), corpus.tag)
 
 
 def _training_key(options: Tokenization, texts: list[Text]) -> list[Any]:
@@ -91,7 +110,7 @@ def _training_key(options: Tokenization, texts: list[Text]) -> list[Any]:
     given = changed_fields(options).items()
     key: list[Any] = [
         {name: value for name, value in given if name not in applied_later},
-        [[text.digest, text.corpus.filled_tag] for text in texts],
+        [[text.digest, _tags_key(text.corpus)] for text in texts],
     ]
     prompts = [text.corpus.prompt for text in texts]
     return [*key, prompts] if learns_prompts and any(prompts) else key

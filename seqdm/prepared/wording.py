@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ class Wording:
     answer_space: str = ""  # the white space at the prompt's end, which is the answer's
     room: tuple[tuple[str, int], ...] = ()  # the most tokens of each side that is cut in its text
 
-    @property
+    @cached_property
     def key(self) -> dict[str, Any]:
         """The whole record, for the cache. A field at its default is left out."""
         first, *rest = self.source
@@ -41,9 +42,9 @@ class Wording:
 
     @property
     def is_plain(self) -> bool:
-        return self == Wording()
+        return self == PLAIN
 
-    @property
+    @cached_property
     def ends_with_text(self) -> bool:
         """Whether each side is its own text, after at most a literal prefix.
 
@@ -97,6 +98,9 @@ class Wording:
                 )
             answers.append(whole[len(prompt) :])
         return {"source": _marked(prompts, encoder), "target": _marked(answers, encoder)}
+
+
+PLAIN = Wording()
 
 
 def render_parts(parts: Parts, columns: Columns, encoder: Encoder) -> pa.Array:

@@ -1,5 +1,6 @@
 """Assemble the report."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,9 +9,11 @@ import numpy as np
 from seqdm.filters.selection import REASONS
 from seqdm.findings.examination import Examination
 from seqdm.findings.line_shifts import survey_of
+from seqdm.findings.review import to_review
+from seqdm.many import MOST_LISTED
 from seqdm.planning.shapes import Shapes
-from seqdm.prepared.corpus import KEPT, PreparedCorpus
-from seqdm.report.corpus_statistics import corpus_statistics
+from seqdm.prepared.corpus import PreparedCorpus
+from seqdm.report.corpus_statistics import joint_statistics, side_statistics
 from seqdm.report.findings import examples_of, list_findings
 from seqdm.report.plain_text import render_text
 from seqdm.report.plan_statistics import plan_statistics
@@ -38,17 +41,17 @@ def build_report(factory: LoaderFactory, world_size: int, accumulation: int) -> 
     report = Report(format=FORMAT, findings=list_findings(data), splits={}, plan=None)
     shapes = factory.train.shapes if settings.has("train") else Shapes(settings.batching)
     for split in filter(settings.has, SPLITS):
-        report["splits"][split] = [
-            _corpus(corpus, examined, shapes) | {"alignment": survey_of(examined).picture}
-            for corpus, examined in zip(data.corpora(split), data.examinations(split), strict=True)
-        ]
+        report["splits"][split] = list(
+            _entries(data.corpora(split), data.examinations(split), shapes)
+        )
     if settings.has("train"):
         train = factory.train
         for entry, quota in zip(report["splits"]["train"], train.quotas, strict=True):
             entry["pairs_per_epoch"] = quota
         train.check_accumulation(world_size, accumulation, "accumulation={}")
         planner = train.planner(world_size * accumulation)
-        report["plan"] = plan_statistics(planner, world_size, Epochs(train, planner).windows(0))
+        windows = Epochs(train, planner).windows(0)
+        report["plan"] = plan_statistics(planner, world_size, len(train.corpora), windows)
         report["plan"] |= _changes(train)
         for share, corpus in zip(report["plan"]["corpus_shares"], train.corpora, strict=True):
             share["name"] = corpus.name
@@ -76,7 +79,26 @@ def dropped_lines(corpus: PreparedCorpus) -> Iterator[tuple[str, int, str]]:
             yield corpus.files[file], int(line), REASONS[reason]
 
 
-def _corpus(corpus: PreparedCorpus, examined: Examination, shapes: Shapes) -> dict[str, Any]:
+def _entries(
+    corpora: list[PreparedCorpus], examinations: list[Examination], shapes: Shapes
+) -> Iterator[dict[str, Any]]:
+    """Of many declared directions, only the first have all the details that cost time."""
+    reviewed, with_drops = set(map(id, to_review(examinations))), Counter[str]()
+    for corpus, examined in zip(corpora, examinations, strict=True):
+        is_brief = corpus.options.declared and len(corpora) > MOST_LISTED
+        counts = corpus.selection.counts if corpus.selection else {}
+        reasons = [reason for reason in REASONS[1:] if counts.get(reason)]
+        with_drops.update(reasons)
+        shown = [one for one in reasons if not is_brief or with_drops[one] <= MOST_LISTED]
+        entry = _counts(corpus, examined, shown) | side_statistics(corpus)
+        if not is_brief:
+            entry |= joint_statistics(corpus, shapes, entry)
+        is_surveyed = not is_brief or id(examined) in reviewed
+        yield entry | {"alignment": survey_of(examined).picture if is_surveyed else None}
+
+
+def _counts(corpus: PreparedCorpus, examined: Examination, shown: list[str]) -> dict[str, Any]:
+    """`shown` has the reasons whose drops get examples."""
     store, selection = corpus.store, corpus.selection
     entry: dict[str, Any] = {
         "name": corpus.name,
@@ -89,14 +111,14 @@ def _corpus(corpus: PreparedCorpus, examined: Examination, shapes: Shapes) -> di
     }
     if selection is not None:
         entry["overlap"] = len(selection.overlapping)
-        shown = {
-            reason: np.flatnonzero(selection.reasons == code)[:_EXAMPLES].tolist()
-            for code, reason in enumerate(REASONS)
-            if code != KEPT and selection.counts[reason]
+        rows_of = {
+            reason: np.flatnonzero(selection.reasons == REASONS.index(reason))[:_EXAMPLES].tolist()
+            for reason in shown
         }
-        examples = examples_of(examined, sorted(row for rows in shown.values() for row in rows))
+        examples = examples_of(examined, sorted(row for rows in rows_of.values() for row in rows))
         entry["dropped"] = {
-            reason: {"count": selection.counts[reason], "examples": [examples[row] for row in rows]}
-            for reason, rows in shown.items()
+            reason: {"count": count, "examples": [examples[row] for row in rows_of.get(reason, [])]}
+            for reason, count in selection.counts.items()
+            if count and reason != "kept"
         }
-    return entry | corpus_statistics(corpus, examined.vocabulary, shapes)
+    return entry

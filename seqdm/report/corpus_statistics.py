@@ -9,7 +9,6 @@ import numpy as np
 from seqdm.corpus.options import SIDES
 from seqdm.planning.shapes import Shapes, make_buckets
 from seqdm.prepared.corpus import PreparedCorpus
-from seqdm.tokenization.vocabulary import Vocabulary
 
 _BUCKET_WIDTH = 10
 _HEAT_CELLS = 32
@@ -35,11 +34,9 @@ class Moments:
         return {"mean": self.mean, "std": (self.squares / max(self.count, 1)) ** 0.5}
 
 
-def corpus_statistics(
-    corpus: PreparedCorpus, vocabulary: Vocabulary, shapes: Shapes
-) -> dict[str, Any]:
+def side_statistics(corpus: PreparedCorpus) -> dict[str, Any]:
     """A side's length is the columns it takes in a batch, special tokens included."""
-    store = corpus.store
+    store, vocabulary = corpus.store, corpus.template.vocabulary
     histograms = {side: np.zeros(1, np.int64) for side in store.sides}
     unknown = dict.fromkeys(store.sides, 0)
     for block in store.blocks():
@@ -48,7 +45,7 @@ def corpus_statistics(
             counts[: len(histograms[side])] += histograms[side]
             histograms[side] = counts
             unknown[side] += _count_unknown(corpus, side, block, vocabulary.unk_id)
-    statistics: dict[str, Any] = {
+    return {
         side: {
             "lang": corpus.options.langs[side],
             "tokens": int(histogram @ np.arange(len(histogram))),
@@ -59,15 +56,19 @@ def corpus_statistics(
         }
         for side, histogram in histograms.items()
     }
-    if len(store.sides) == 2:
-        longest = [statistics[side]["longest"] for side in SIDES]
-        # A decoder-only row's buckets say nothing about its source.
-        if not shapes.buckets or not shapes.buckets[0][0]:
-            shapes = Shapes(
-                shapes.batching, tuple(make_buckets(longest[0], longest[1], _BUCKET_WIDTH))
-            )
-        statistics |= _joint_statistics(corpus, shapes, max(longest))
-    return statistics
+
+
+def joint_statistics(
+    corpus: PreparedCorpus, shapes: Shapes, sides: dict[str, Any]
+) -> dict[str, Any]:
+    """How the two sides' lengths go together. `sides` is what `side_statistics` gave."""
+    if len(corpus.store.sides) < 2:
+        return {}
+    source, target = (sides[side]["longest"] for side in SIDES)
+    # A decoder-only row's buckets say nothing about its source.
+    if not shapes.buckets or not shapes.buckets[0][0]:
+        shapes = Shapes(shapes.batching, tuple(make_buckets(source, target, _BUCKET_WIDTH)))
+    return _ratios(corpus, shapes, max(source, target))
 
 
 def _lengths(corpus: PreparedCorpus, side: str, block: slice) -> np.ndarray:
@@ -85,7 +86,7 @@ def _count_unknown(corpus: PreparedCorpus, side: str, block: slice, unk_id: int 
     return int((found - offsets[rows] < served[rows]).sum())
 
 
-def _joint_statistics(corpus: PreparedCorpus, shapes: Shapes, longest: int) -> dict[str, Any]:
+def _ratios(corpus: PreparedCorpus, shapes: Shapes, longest: int) -> dict[str, Any]:
     step = longest // _HEAT_CELLS + 1
     size = longest // step + 1
     heat, overall = np.zeros(size * size, np.int64), Moments()

@@ -1,12 +1,13 @@
 """The findings as the report lists them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
 
 from seqdm.findings.examination import Examination
 from seqdm.findings.finding import Finding
+from seqdm.many import MOST_LISTED
 from seqdm.prepared.data import PreparedData
 from seqdm.settings import SPLITS
 
@@ -17,21 +18,31 @@ _EXAMPLE_CHARACTERS = 200
 def list_findings(data: PreparedData) -> list[dict[str, Any]]:
     """Every split's findings, with the serious ones first."""
     splits = list(filter(data.settings.has, SPLITS))
-    found = [item for split in splits for item in data.findings(split)]
-    listed = [
-        entry
-        for split in splits
-        for examined in data.examinations(split)
-        for entry in _entries(examined, [item for of, item in found if of is examined.corpus])
-    ]
+    found = defaultdict(list)
+    everything = (item for split in splits for item in data.findings(split))
+    for corpus, finding in everything:
+        found[corpus.options.split, corpus.name].append(finding)
+    corpora_with = Counter[tuple[str, str, bool]]()
+    listed = []
+    for split in splits:
+        for examined in data.examinations(split):
+            findings = found[split, examined.corpus.name]
+            kinds = {(split, one.kind, one.serious) for one in findings}
+            corpora_with.update(kinds)
+            rare = {kind[1] for kind in kinds if corpora_with[kind] <= MOST_LISTED}
+            listed += _entries(examined, findings, rare)
     return sorted(listed, key=lambda entry: not entry["serious"])
 
 
-def _entries(examined: Examination, findings: list[Finding]) -> list[dict[str, Any]]:
+def _entries(
+    examined: Examination, findings: list[Finding], rare: set[str]
+) -> list[dict[str, Any]]:
+    """Only the `rare` kinds, which few corpora before this one had, get examples."""
     corpus, seen, shown = examined.corpus, Counter[str](), []
     for finding in findings:
         seen[finding.kind] += 1
-        shown.append(finding.examples if seen[finding.kind] <= _WITH_EXAMPLES else [])
+        has_examples = finding.kind in rare and seen[finding.kind] <= _WITH_EXAMPLES
+        shown.append(finding.examples if has_examples else [])
     examples = examples_of(examined, sorted({row for rows in shown for row in rows}))
     entries = []
     for finding, rows in zip(findings, shown, strict=True):

@@ -6,6 +6,8 @@ from typing import Any
 
 import jinja2
 
+from seqdm.many import MOST_LISTED
+from seqdm.report.directions import shares_of
 from seqdm.report.tables import report_tables, shown_findings, visible
 
 _BARS = 64
@@ -18,7 +20,27 @@ def render_html(report: dict[str, Any]) -> str:
     environment.filters.update(visible=visible, bars=_bars, shade=_shade)
     template = environment.from_string((files("seqdm.report") / "page.html").read_text("utf-8"))
     tables, findings = report_tables(report), shown_findings(report)
-    return template.render(report=report, tables=tables, findings=findings)
+    shares = shares_of(report["splits"].get("train", []))
+    charted = {split: one for split, one in report["splits"].items() if len(one) <= MOST_LISTED}
+    return template.render(
+        report=report,
+        tables=tables,
+        findings=findings,
+        shares=shares,
+        charted=charted,
+        aligned=_aligned(report),
+    )
+
+
+def _aligned(report: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    """The splits and corpora whose alignment is drawn: of many, the first that are out of step."""
+    faults = (one for one in report["findings"] if one["kind"] in ("line_shift", "not_parallel"))
+    faulty, drawn = {(one["split"], one["corpus"]) for one in faults}, []
+    for split, corpora in report["splits"].items():
+        if len(corpora) > MOST_LISTED:
+            corpora = [one for one in corpora if (split, one["name"]) in faulty][:MOST_LISTED]
+        drawn += [(split, one) for one in corpora if one["alignment"]]
+    return drawn
 
 
 def _bars(histogram: list[int]) -> list[tuple[int, int, int]]:

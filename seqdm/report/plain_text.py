@@ -1,14 +1,19 @@
 """The report and batches for a terminal."""
 
+import math
 import textwrap
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 from tabulate import tabulate
 
 from seqdm.batches.padding import IGNORE
+from seqdm.report.directions import Shares, shares_of
 from seqdm.report.tables import Table, report_tables, shown_findings, visible
 from seqdm.tokenization.vocabulary import Vocabulary
+
+_MOST_COLUMNS = 12
 
 
 def render_text(report: dict[str, Any]) -> str:
@@ -18,7 +23,31 @@ def render_text(report: dict[str, Any]) -> str:
         for title, message, examples in shown_findings(report)
     ]
     tables = map(render_table, report_tables(report).values())
-    return "\n\n".join([*(findings or ["No findings."]), *tables])
+    shares = shares_of(report["splits"].get("train", []))
+    pictures = [render_shares(shares)] if shares else []
+    return "\n\n".join([*(findings or ["No findings."]), *tables, *pictures])
+
+
+def render_shares(shares: Shares) -> str:
+    """A line for each source language: of percentages if they fit, and else of digits."""
+    title = "Shares of epoch 0's pairs, from each source language (down) to each target (across)"
+    sources, targets = (list(map(visible, langs)) for langs in (shares.sources, shares.targets))
+    values = [[shares.of.get((one, other)) for other in shares.targets] for one in shares.sources]
+    if len(targets) <= _MOST_COLUMNS:
+        rows = [
+            [lang, *("" if share is None else f"{share:.2%}" for share in row)]
+            for lang, row in zip(sources, values, strict=True)
+        ]
+        return render_table(Table(title, ["", *targets], rows, 1))
+    most, margin = max(shares.of.values()), max(map(len, sources)) + 1
+    # The targets' names are written downwards.
+    heading = ["".join(letters) for letters in zip_longest(*targets, fillvalue=" ")]
+    cells = [
+        "".join(str(math.ceil(9 * (one / most))) if one else "." for one in row) for row in values
+    ]
+    lines = zip([""] * len(heading) + sources, heading + cells, strict=True)
+    key = f"A digit is a share in ninths of the largest, {most:.3%}, rounded up. A dot is none."
+    return "\n".join([title, key, *(f"{lang:{margin}}{row}" for lang, row in lines)])
 
 
 def render_table(table: Table) -> str:

@@ -5,6 +5,9 @@ import warnings
 import numpy as np
 
 from seqdm.errors import log
+from seqdm.filters.selection import REASONS
+from seqdm.many import MOST_LISTED
+from seqdm.prepared.corpus import PreparedCorpus
 from seqdm.serving.loader import Loader
 from seqdm.serving.split import PlannedSplit
 
@@ -57,21 +60,33 @@ def _warn_of_later_stages(train: PlannedSplit, mean: float) -> None:
 
 
 def summarize(train: PlannedSplit) -> list[str]:
-    lines = []
-    for corpus, quota in zip(train.corpora, train.quotas, strict=True):
-        selection, store = corpus.selection, corpus.store
-        assert selection is not None
-        drops = {reason: count for reason, count in selection.counts.items() if count}
-        kept = drops.pop("kept")
-        skipped, overlap = store.entry.manifest["skipped_rows"], len(selection.overlapping)
-        causes = ", ".join(f"{count:,} {reason}" for reason, count in drops.items())
-        notes = [
-            f"train {corpus.name}: {kept:,} of {len(store):,} pairs kept",
-            f"dropped: {causes}" if drops else "",
-            f"{corpus.truncated:,} truncated" if corpus.truncated else "",
-            f"{overlap:,} also in val or test" if overlap else "",
-            f"{quota:,} drawn each epoch" if quota != kept else "",
-            f"{skipped:,} blank or title rows passed over" if skipped else "",
-        ]
-        lines.append("; ".join(filter(None, notes)))
-    return lines
+    """A line for each corpus or, if there are many, two for all of them."""
+    if len(train.corpora) <= MOST_LISTED:
+        both = zip(train.corpora, train.quotas, strict=True)
+        return [_counts(f"train {corpus.name}", [corpus], quota) for corpus, quota in both]
+    languages = {lang for corpus in train.corpora for lang in corpus.options.langs.values()}
+    title = f"train, {len(train.corpora):,} corpora in {len(languages):,} languages"
+    ranked = sorted(zip(train.quotas, (corpus.name for corpus in train.corpora), strict=True))
+    fewest, most = (f"{quota:,} of {name}" for quota, name in (ranked[0], ranked[-1]))
+    return [
+        _counts(title, train.corpora, sum(train.quotas)),
+        f"An epoch's pairs range from {fewest} to {most}. `seqdm inspect` shows all shares",
+    ]
+
+
+def _counts(title: str, corpora: list[PreparedCorpus], quota: int) -> str:
+    selections = [corpus.selection for corpus in corpora if corpus.selection]
+    totals = {reason: sum(one.counts[reason] for one in selections) for reason in REASONS}
+    kept, overlap = totals.pop("kept"), sum(len(one.overlapping) for one in selections)
+    truncated = sum(corpus.truncated for corpus in corpora)
+    skipped = sum(corpus.store.entry.manifest["skipped_rows"] for corpus in corpora)
+    causes = ", ".join(f"{count:,} {reason}" for reason, count in totals.items() if count)
+    notes = [
+        f"{title}: {kept:,} of {sum(map(len, corpora)):,} pairs kept",
+        f"dropped: {causes}" if causes else "",
+        f"{truncated:,} truncated" if truncated else "",
+        f"{overlap:,} also in val or test" if overlap else "",
+        f"{quota:,} drawn each epoch" if quota != kept else "",
+        f"{skipped:,} blank or title rows passed over" if skipped else "",
+    ]
+    return "; ".join(filter(None, notes))

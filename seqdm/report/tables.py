@@ -4,6 +4,10 @@ import unicodedata
 from collections import Counter
 from typing import Any, NamedTuple
 
+from seqdm.many import MOST_LISTED
+from seqdm.report.directions import languages_of, summed_up
+
+_MOST_FINDINGS = 10  # of one kind in one split
 _BIDI_CONTROLS = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
 
@@ -29,11 +33,12 @@ def report_tables(report: dict[str, Any]) -> dict[str, Table]:
     corpora = [
         (f"{split} {visible(corpus['name'])}", corpus)
         for split, listed in report["splits"].items()
-        for corpus in listed
+        for corpus in (listed if len(listed) <= MOST_LISTED else [summed_up(listed)])
     ]
     tables = {
         "pairs": _pairs(corpora),
         "tokens": _tokens(corpora),
+        "languages": _languages(report["splits"].get("train", [])),
         "drops": _drops(corpora),
         "buckets": _buckets(corpora),
     }
@@ -44,11 +49,12 @@ def report_tables(report: dict[str, Any]) -> dict[str, Table]:
 
 def shown_findings(report: dict[str, Any]) -> list[tuple[str, str, Table]]:
     """Each one's title, message and examples. A long series of one kind is cut short."""
-    shown, left = [], Counter[str]()
+    shown, seen = [], Counter[str]()
     for finding in report["findings"]:
-        name = f"{finding['kind'].replace('_', ' ')} in {finding['split']} {finding['corpus']}"
-        if "first_line" in finding and not finding["examples"]:
-            left[name] += 1
+        kind = f"{finding['kind'].replace('_', ' ')} in {finding['split']}"
+        name = f"{kind} {finding['corpus']}"
+        seen[kind] += 1
+        if seen[kind] > _MOST_FINDINGS:
             continue
         sides = [
             side for side in ("source", "target") if any(side in one for one in finding["examples"])
@@ -61,8 +67,9 @@ def shown_findings(report: dict[str, Any]) -> list[tuple[str, str, Table]]:
         shown.append((title, visible(finding["message"]), Table("", ["line", *sides], rows, 3)))
     nothing = Table("", [], [], 0)
     return shown + [
-        (f"{count:,} more: {visible(name)}", "The JSON report lists them all.", nothing)
-        for name, count in left.items()
+        (f"{count - _MOST_FINDINGS:,} more: {kind}", "The JSON report lists them all.", nothing)
+        for kind, count in seen.items()
+        if count > _MOST_FINDINGS
     ]
 
 
@@ -100,6 +107,22 @@ def _tokens(corpora: Corpora) -> Table:
     return Table(
         "Tokens", ["corpus", "side", "tokens", "unknown", "longest", "vocabulary"], rows, 2
     )
+
+
+def _languages(train: list[dict[str, Any]]) -> Table:
+    languages = languages_of(train) if len(train) > MOST_LISTED else {}
+    rows = [
+        [
+            visible(lang),
+            f"{one.as_source:.2%}",
+            f"{one.as_target:.2%}",
+            f"{one.mean_tokens:.1f}",
+            f"{one.unknown:.2%}",
+        ]
+        for lang, one in languages.items()
+    ]
+    header = ["language", "as source", "as target", "tokens a text", "unknown"]
+    return Table("Languages in training", header, rows, 1)
 
 
 def _drops(corpora: Corpora) -> Table:
@@ -147,14 +170,19 @@ def _plan(plan: dict[str, Any]) -> Table:
         "distinct batch shapes": f"{len(plan['shapes']):,}",
         "heaviest batch": "{rows} rows x ({source} + {target})".format(**heaviest),
     }
-    for share in plan["corpus_shares"] if len(plan["corpus_shares"]) > 1 else ():
+    for share in plan["corpus_shares"] if 1 < len(plan["corpus_shares"]) <= MOST_LISTED else ():
         spread = "{mean:.1%} ± {std:.1%} ({min:.1%} to {max:.1%})".format(**share)
         values[f"share of {visible(share['name'])} in an update"] = spread
     if plan["growth"]:
         values["target tokens after augmentation"] = f"{plan['growth'] - 1:+.1%}"
         values["pairs served plain"] = f"{plan['served_plain']:,}"
     for stage in plan["stages"] if len(plan["stages"]) > 1 else ():
-        mix = (f"{count:,} {visible(name)}" for name, count in stage["pairs"].items())
+        pairs = stage["pairs"]
+        is_long = len(pairs) > MOST_LISTED
+        shown = Counter(pairs).most_common(3) if is_long else pairs.items()
+        mix = [f"{count:,} {visible(name)}" for name, count in shown]
+        if is_long:
+            mix.append(f"and {sum(map(bool, pairs.values())):,} corpora in all")
         values[f"pairs from epoch {stage['epoch']} on"] = ", ".join(mix)
     return Table("Plan for epoch 0", ["measure", "value"], [*map(list, values.items())], 1)
 

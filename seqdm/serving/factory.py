@@ -1,6 +1,7 @@
 """All that a module does, apart from Lightning: prepare on demand, and make loaders."""
 
 import contextlib
+import warnings
 import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -8,13 +9,14 @@ from typing import Any, TypeAlias
 
 from seqdm.cache.entries import Cache
 from seqdm.checkpoint import upgrading
-from seqdm.checkpoint.inheriting import Inheritance, buckets_in, check_unseen, held_out_seed_in
+from seqdm.checkpoint.inheriting import Inheritance, buckets_in, check_unseen, hold_out_in
 from seqdm.checkpoint.reading import load_module_state
 from seqdm.checkpoint.state import Fingerprint, ModuleState, RunState
 from seqdm.errors import MissingInputError, SeqdmError, log
 from seqdm.findings.review import warn
 from seqdm.planning.shapes import Bucket
 from seqdm.prepared.data import PreparedData
+from seqdm.prepared.holding_out import HoldOut
 from seqdm.prepared.writer import Spread, in_threads
 from seqdm.serving.fingerprint import fingerprint
 from seqdm.serving.loader import Loader
@@ -122,7 +124,12 @@ class LoaderFactory:
     def train_loader(
         self, place: Place, accumulation: int = 1, *, advances: bool = False
     ) -> Loader:
-        loader = self._loader(self.train, place, accumulation=accumulation, advances=advances)
+        options: dict[str, Any] = {
+            "accumulation": accumulation,
+            "advances": advances,
+            "split_for": self.split_for,
+        }
+        loader = self._loader(self.train, place, **options)
         self._note_training(loader.fingerprint)
         self._warn_of_findings("train", place)
         return loader
@@ -175,36 +182,49 @@ class LoaderFactory:
         if self._data and self._data.vocabulary.fingerprint != vocabulary.fingerprint:
             log.warning("Using the checkpoint's tokenizer, which differs from the module's own")
             self._data, self._splits = None, {}
-        self._inherit_held_out(state)
+        self._inherit_held_out(state.training)
 
     def inherit_for_resume(self, state: ModuleState) -> None:
         """Take only what a checkpoint decides even though the settings are the same."""
         if upgrading.keeps_saved_vocabulary(state, self.data.vocabulary, self.settings):
             self.inherit(state)
         else:
-            self._inherit_held_out(state)
+            self._inherit_held_out(state.training)
 
-    def _inherit_held_out(self, state: ModuleState) -> None:
+    def split_for(self, saved: Fingerprint) -> PlannedSplit | None:
+        """Another training split, if a loader's state held out its pairs by the other rule."""
+        theirs, ours = hold_out_in(saved), self._hold_out()
+        if not self.settings.val_share or theirs in (None, ours) or theirs.seed != ours.seed:
+            return None
+        if "val" in self._splits and len(self.train.corpora) > 1:
+            warnings.warn(
+                "The state's run held out other pairs. Call dm.loader('val') again.", stacklevel=2
+            )
+        self._inherit_held_out(saved)
+        self._note_training(saved)
+        return self.train
+
+    def _inherit_held_out(self, training: Fingerprint) -> None:
         """Hold out the pairs that a checkpoint's training did, whatever the seed is now."""
-        before = self._held_out_seed()
-        self._inherited = replace(self._inherited, loaded=state.training)
+        before = self._hold_out()
+        self._inherited = replace(self._inherited, loaded=training)
         self._splits.pop("val", None)
-        if self._held_out_seed() != before:
-            log.warning("Holding out the checkpoint's pairs, by seed=%d", self._held_out_seed())
+        if self._hold_out() != before:
+            log.warning("Holding out the checkpoint's pairs, by seed=%d", self._hold_out().seed)
             self._data, self._splits = None, {}
 
     def _warn_of_findings(self, split: str, place: Place) -> None:
         if place.rank == 0:
             warn(self.data.findings(split), self._warned)
 
-    def _held_out_seed(self) -> int:
-        saved = held_out_seed_in(self._inherited.loaded) if self.settings.val_share else None
-        return self.settings.seed if saved is None else saved
+    def _hold_out(self) -> HoldOut:
+        saved = hold_out_in(self._inherited.loaded) if self.settings.val_share else None
+        return saved or HoldOut(self.settings.seed)
 
     def _open(self, splits: Iterable[str], spread: Spread = in_threads) -> PreparedData:
-        notes, seed = Cache(self.settings.cache_dir).notes, self._held_out_seed()
+        notes = Cache(self.settings.cache_dir).notes
         vocabulary = self._inherited.vocabulary or self._origin.recall(notes)
-        return PreparedData(self.settings, splits, vocabulary, seed, spread)
+        return PreparedData(self.settings, splits, vocabulary, self._hold_out(), spread)
 
     def _note_training(self, training: Fingerprint) -> None:
         if training != self._inherited.latest:

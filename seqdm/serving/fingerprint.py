@@ -26,7 +26,8 @@ def fingerprint(split: PlannedSplit, recipe: Recipe) -> Fingerprint:
         state.PLAN_VERSION: recipe.version,
         # This seed outlives a change of the module's own.
         state.HELD_OUT: {
-            "seed": split.held_out_seed,
+            "seed": split.held_out.seed,
+            state.ACROSS_CORPORA: split.held_out.across_corpora,
             "share": settings.val_share,
             "corpora": stores,
         },

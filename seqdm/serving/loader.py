@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from seqdm.batches.batch import Batch
@@ -10,7 +10,7 @@ from seqdm.checkpoint import upgrading
 from seqdm.checkpoint.inheriting import check_inherited
 from seqdm.checkpoint.reading import read_run_state
 from seqdm.checkpoint.resuming import Verdict, judge, recipe_in, refuse_or_warn
-from seqdm.checkpoint.state import Position, RunState
+from seqdm.checkpoint.state import Fingerprint, Position, RunState
 from seqdm.errors import SeqdmError, log
 from seqdm.planning.dealing import Dealer
 from seqdm.planning.recipe import Recipe
@@ -40,8 +40,13 @@ class Loader:
         accumulation: int = 1,
         on_mismatch: str = "error",
         advances: bool = False,
+        split_for: Callable[[Fingerprint], PlannedSplit | None] | None = None,
     ) -> None:
-        """A loader that `advances` moves on to the next epoch when one is used up."""
+        """A loader that `advances` moves on to the next epoch when one is used up.
+
+        `split_for` gives another selection of the same corpora, if a loaded state needs one.
+        """
+        self._split_for = split_for
         self.split, self.place, self._builder = split, place, builder
         self._on_mismatch, self._advances = on_mismatch, advances
         self._slots = place.world_size * accumulation
@@ -106,7 +111,11 @@ class Loader:
             self._go_on_by(upgrading.older_recipe(self.split.recipe, version))
             self._move_to(epoch)
         elif state:
-            self.resume(read_run_state(state))
+            saved = read_run_state(state)
+            if split := self._split_for and self._split_for(saved.fingerprint):
+                self.split = split
+                self._go_on_by(split.recipe)
+            self.resume(saved)
 
     def run_state(self) -> RunState:
         at = Position(self.epoch, self._served // self.accumulation, self._served == len(self))

@@ -49,10 +49,11 @@ class PlannedSplit:
     ) -> None:
         """If `buckets` are given, they take the place of the split's own."""
         self.corpora, self.settings, self.vocabulary = corpora, data.settings, data.vocabulary
-        self.name, self.held_out_seed = corpora[0].options.split, data.held_out_seed
+        self.name, self.held_out = corpora[0].options.split, data.held_out
         self.layout = layout_of(self.settings.batching, corpora[0].options)
         extras = list(corpora[0].options.extras.values())
-        self.collator = Collator(self.layout, self.vocabulary.pad_id, extras)
+        given = min(corpus.frame.given for corpus in corpora)
+        self.collator = Collator(self.layout, self.vocabulary.pad_id, extras, given)
         self.stored = StoredRows(corpora)
         # Each corpus's first pair number, and then the total.
         self.firsts: list[int] = self.stored.firsts.tolist()
@@ -129,10 +130,12 @@ class PlannedSplit:
         sizes, batching = [corpus.kept_count for corpus in self.corpora], self.settings.batching
         if not (self.training and self.settings.mixed):
             return sizes
-        if any(corpus.options.weight for corpus in self.corpora):
-            shares = [corpus.options.weight_in(epoch) for corpus in self.corpora]
-        else:
-            shares = [(size / max(sizes)) ** (1 / (batching.temperature or 1)) for size in sizes]
+        shares = [corpus.options.weight_in(epoch) for corpus in self.corpora]
+        if batching.temperature or not any(corpus.options.weight for corpus in self.corpora):
+            largest, power = max(sizes), 1 / (batching.temperature or 1)
+            shares = [
+                one * (size / largest) ** power for one, size in zip(shares, sizes, strict=True)
+            ]
         if not any(shares):
             raise SeqdmError(f"Every corpus has weight 0 from epoch {epoch} on. Raise one.")
         counts = quotas(shares, batching.epoch_size or sum(sizes))

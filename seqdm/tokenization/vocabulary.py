@@ -21,6 +21,7 @@ _USUAL_NAMES = {
 # These alter no id that a model is given, so they are no part of the fingerprint.
 _REMARKS = (
     "cues",
+    "layout",
     "thinned",
     "generation_stop_ids",
     "positions",
@@ -69,8 +70,9 @@ class Vocabulary:
     chat_template: str | None = None
     chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
     generation_stop_ids: list[int] = field(default_factory=list)  # from generation_config.json
-    # Training's tags under "tag" and its prompts under "prompt", if every corpus had one.
-    cues: dict[str, list[str]] = field(default_factory=dict)
+    # Training's values of `tag`, `target_tag` and `prompt`, for each that every corpus had.
+    cues: dict[str, list[Any]] = field(default_factory=dict)
+    layout: str = ""  # training's, once there has been a training split
     thinned: bool = False  # whether it was trained on less text, for want of spaces
     positions: int | None = None  # the longest row that a pretrained model takes
     # What a pretrained tokenizer came with, which an export keeps.

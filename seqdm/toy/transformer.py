@@ -47,7 +47,8 @@ class TinyTransformer(nn.Module):
         if batch.decoder_only:
             ids, padding = batch.source_ids, batch.source_padding_mask
         else:
-            ids, padding = batch.target_ids[:, :1], batch.target_padding_mask[:, :1]
+            given = batch.given_targets
+            ids, padding = batch.target_ids[:, :given], batch.target_padding_mask[:, :given]
         start, ended = ids.size(1), batch.indices < 0
         # A limit for each row, so that no output depends on the other rows of its batch.
         limits = 2 * batch.source_lengths + 10

@@ -1,15 +1,16 @@
 """Everything that depends on the internals of Lightning's loops.
 
-pyproject.toml bounds the Lightning version for this file's sake, and tests/trainer/test_resume.py
-exercises each private name used here.
+pyproject.toml bounds the Lightning version for this file's sake, and the tests
+exercise each private name used here.
 """
 
 import traceback
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import lightning
-from lightning.pytorch import Trainer
+from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.trainer.states import TrainerFn, TrainerStatus
 
@@ -30,6 +31,20 @@ def is_running(trainer: Trainer) -> bool:
 
 def is_fitting(trainer: Trainer) -> bool:
     return trainer.state.fn == TrainerFn.FITTING
+
+
+@contextmanager
+def logging_apart(model: LightningModule) -> Iterator[None]:
+    """Log at an evaluation's end, so that the model may still log its own value under that name.
+
+    Lightning refuses a name that is logged twice from one hook with other arguments.
+    """
+    hook = model._current_fx_name
+    model._current_fx_name = hook and hook.replace("_epoch_end", "_epoch_start")
+    try:
+        yield
+    finally:
+        model._current_fx_name = hook
 
 
 def next_batch(trainer: Trainer) -> tuple[int, int]:

@@ -49,6 +49,7 @@ VERBATIM = [
     *("https://example.org/aBc?q=Xy", "www.Example.org", "example.org/aBc", "Ann.Lee@example.org"),
     *("@aBc", "%s", "%1$d", "%(nAme)s", "{nAme}", "{{nAme}}", "${nAme}", "$nAme", "%nAme%"),
     *('<a href="aB">', "</b>", "&amp;", "`aB c`", "\\n"),
+    *("{n, plural, one {aB} other {cD}}", ":nAme", "[[aB]]", "$(cC)", "/usr/Lib/aB", "C:\\aB\\cD"),
 ]
 
 

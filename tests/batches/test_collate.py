@@ -201,3 +201,9 @@ def test_a_prompt_that_is_padded_with_eos_decodes():
     module = make_module(None, **options)
     texts = ["Ja", "Ein viel längerer Satz"]
     assert module.decode(module.collate(texts).source_ids, side="source") == texts
+
+
+def test_too_few_logits_are_explained():
+    batch = next(iter(module_of(random_pairs(20)).loader()))
+    with pytest.raises(SeqdmError, match=r"only 5 columns.*dm\.vocab_size"):
+        batch.loss(torch.zeros(*batch.labels.shape, 5))

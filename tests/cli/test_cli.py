@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -118,3 +119,14 @@ def test_a_config_keeps_any_text(prefix):
     data = {"source_lang": "de", "target_lang": "en", "tokenization": {"source_prefix": prefix}}
     Path("c.yaml").write_text(yaml.safe_dump({"data": data}, default_style='"'), "utf-8")
     assert read_config(["c.yaml"], [])[0].hparams["tokenization"] == data["tokenization"]
+
+
+@pytest.mark.parametrize("more", ["", "--augmentation.subword_dropout 0.3"])
+def test_show_prints_an_updates_pairs_with_their_lines(seqdm, more):
+    flags = f"{FLAGS} --batching.max_tokens 80 --batching.tokens_per_update 60 {more}"
+    loader = read_config([], flags.replace("-lang", "_lang").split())[0].loader()
+    updates = [*loader.updates(), *loader.updates()]
+    for number in (1, len(updates) - 1):
+        lines = re.findall(r"train\.en, line (\d+)", seqdm(f"show {flags} --update {number}"))
+        indices = [at for batch in updates[number] for at in batch.indices.tolist() if at >= 0]
+        assert [int(line) - 1 for line in lines] == sorted(indices)

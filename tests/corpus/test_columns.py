@@ -111,13 +111,19 @@ def test_regions_must_not_be_guessed():
     [
         ("words.tsv", {"header": False}, ["Datei", "Bearbeiten", "Text", "Hilfe"]),
         ("commas.csv", {"delimiter": "\t"}, ["Ja, gern.", "Nein, danke."]),
-        ("ids.tsv", {"source_column": "sentence"}, ["Ja, gern.", "Nein, danke."]),
     ],
 )
 def test_predict_gets_whole_sentences_or_stops(name, options, sentences):
     with pytest.raises(SeqdmError, match="Its columns are"):
         predicted(INPUTS / f"predict_{name}")
     assert predicted(Corpus(INPUTS / f"predict_{name}", **options)) == sentences
+
+
+def test_predict_takes_the_sentences_beside_ids_or_stops():
+    assert predicted(INPUTS / "predict_ids.tsv") == ["Ja, gern.", "Nein, danke."]
+    Path("t.tsv").write_text((INPUTS / "predict_ids.tsv").read_text().replace("sentence", "Satz"))
+    with pytest.raises(SeqdmError, match="Its columns are"):
+        predicted("t.tsv")
 
 
 def test_quoting_and_spaces():
@@ -162,7 +168,7 @@ def test_source_and_target_columns_must_be_in_the_direction_that_the_table_state
     path, pair = INPUTS / "direction.jsonl", ("See you soon!", "Bis bald!")
     assert served(make_module(path, source_lang="en", target_lang="deu_Latn"))[1] == pair
     for splits in ({"train": path}, {"train": write_pairs("t", [pair]), "predict": path}):
-        with pytest.raises(SeqdmError, match="line 1 has the pair 'en-de_DE', but it is read from"):
+        with pytest.raises(SeqdmError, match="line 1 has the pair 'en-de_DE', but it is read as"):
             make_module(**splits).prepare_data()
     reverse = Corpus(path, source_column="target", target_column="source")
     assert served(make_module(reverse))[1] == pair[::-1]
@@ -179,3 +185,26 @@ def test_every_rows_direction_is_checked(column, right, wrong, suffix):
     pq.write_table(pa.table({name: cells for name, *cells in zip(*rows, strict=True)}), "t.parquet")
     with pytest.raises(SeqdmError, match=f"line {3 if suffix == 'tsv' else 2} has the .*{wrong}"):
         make_module(f"t.{suffix}").prepare_data()
+
+
+@pytest.mark.parametrize(
+    "header", ["Source Text,Target Text", "src_sentence,tgt_sentence", "0,1", "source,target"]
+)
+def test_usual_headers_are_no_pairs(header):
+    assert served(table("t.csv", f"{header}\na b,x\nc,y z\n")) == CLEAN
+
+
+def test_a_lone_source_column_may_tell_where_a_pair_is_from():
+    text = "source,source_text,target_text\nweb,a b,x\nbook,c,y z\n"
+    assert served(table("t.csv", text)) == CLEAN
+
+
+def test_labels_with_languages_are_in_doubt():
+    with pytest.raises(SeqdmError, match="Its columns are"):
+        table("t.csv", "Source (en-US),Target (de-DE)\na b,x\nc,y z\n").prepare_data()
+
+
+@pytest.mark.parametrize("stated", ["ende", "en to de", "en→de", "en|de", "en_US->de_DE"])
+def test_a_direction_may_be_stated_in_many_ways(stated):
+    with pytest.raises(SeqdmError, match="line 2 has the pair"):
+        table("t.tsv", f"Language Pair\tsource\ttarget\n{stated}\ta\tb\n").prepare_data()

@@ -142,5 +142,5 @@ def test_a_config_for_each_side_and_a_config_that_names_the_direction(repository
     sides = {"source": "hf://owner/name/deu_Latn", "target": "hf://owner/name/eng_Latn:train"}
     for corpus in (sides, "hf://owner/name/de-en_GB"):
         assert list(served(make_module(corpus)).values()) == PAIRS
-    with pytest.raises(SeqdmError, match="config 'de-en_GB', but it is read from en to de"):
+    with pytest.raises(SeqdmError, match="config 'de-en_GB', but it is read as en to de"):
         make_module("hf://owner/name/de-en_GB", source_lang="en", target_lang="de").prepare_data()

@@ -90,3 +90,35 @@ def test_columns_references_and_bad_rows_go_with_two_tables():
     for batch in loader:
         scorer.add(batch, [SOURCES[at] for at in batch.indices])
     assert scorer.compute() == {"exact_match": 100}
+
+
+def write_records(name, records):
+    Path(name).write_text("".join(f"{json.dumps(one) if one else ''}\n" for one in records))
+    return name
+
+
+def test_tables_whose_ids_or_languages_disagree_are_refused():
+    german = [{"id": at, "iso_639_3": "deu", "text": text} for at, text in enumerate(SOURCES)]
+    english = [{"id": at, "iso_639_3": "eng", "text": text} for at, text in enumerate(TARGETS)]
+    files = {"source": write_records("a.jsonl", german), "target": "b.jsonl"}
+    write_records("b.jsonl", [*english[:5], english[6], english[5], *english[7:]])
+    with pytest.raises(SeqdmError, match=r"a\.jsonl, line 6 has the id '5', and b\.jsonl"):
+        make_module(Corpus(**files)).prepare_data()
+    assert len(served(make_module(Corpus(**files, target_column="text")))) == 40
+    write_records("b.jsonl", english)
+    with pytest.raises(SeqdmError, match="line 1 has the source 'eng', but it is read as de"):
+        make_module(Corpus(source="b.jsonl", target="a.jsonl")).prepare_data()
+
+
+def test_blank_lines_in_different_places_are_refused():
+    german, english = ([{"text": text} for text in side] for side in (SOURCES, TARGETS))
+    files = {"source": write_records("a.jsonl", [*german[:3], None, *german[4:]])}
+    files["target"] = write_records("b.jsonl", [*english[:9], None, *english[10:]])
+    with pytest.raises(SeqdmError, match="blank lines in different places, from line 4 on"):
+        make_module(Corpus(**files)).prepare_data()
+
+
+def test_a_numbered_table_is_not_read_as_whole_lines():
+    Path("a.csv").write_text("id,foo\n" + "".join(f"{at},{x}\n" for at, x in enumerate(SOURCES)))
+    with pytest.raises(SeqdmError, match=r"a\.csv has no header that names its text"):
+        make_module(Corpus(source="a.csv", target=write("b.txt", ["x", *TARGETS]))).prepare_data()

@@ -231,7 +231,9 @@ def test_parquet_is_unpacked_a_little_at_a_time():
 
 def chunks_of(data, **options):
     langs = {"source_lang": "de", "target_lang": "en"}
-    return locate(SplitCorpus(data, split="val", name="name", **langs, **options)).chunks()
+    return locate(
+        SplitCorpus(data, split="val", name="name", direction="de-en", **langs, **options)
+    ).chunks()
 
 
 SEEDS = {
@@ -296,7 +298,9 @@ def test_any_pairs_read_back_the_same(form, pairs, small_shards):
     for character in unsaid.get(form, ""):
         pairs = [tuple(text.replace(character, "") for text in pair) for pair in pairs]
     langs = {"source_lang": "de", "target_lang": "en"}
-    text = locate(SplitCorpus(write(form, pairs), split="train", name="name", **langs))
+    text = locate(
+        SplitCorpus(write(form, pairs), split="train", name="name", direction="de-en", **langs)
+    )
     read = [
         pair
         for chunk in text.chunks()

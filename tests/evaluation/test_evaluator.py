@@ -40,7 +40,7 @@ def test_each_corpus_is_scored_under_its_name_and_held_out_pairs_have_references
     module = module_of(PAIRS, val=["train", Corpus("train", name="again")])
     evaluator = Evaluator(metrics=["bleu"])
     Trainer(callbacks=[evaluator], **QUIET).validate(Model(), module, verbose=False)
-    assert list(evaluator.scores) == ["val_bleu/de-en", "val_bleu/again"]
+    assert list(evaluator.scores) == ["val_bleu/de-en", "val_bleu/again", "val_bleu"]
 
     evaluator = Evaluator(metrics=["exact_match"])
     module = module_of(PAIRS, val_share=0.5)

@@ -84,7 +84,7 @@ def test_each_corpus_gets_its_languages_tokenizer(caplog):
         Trainer(callbacks=[evaluator], **QUIET).test(
             model, make_module(corpora, test=corpora), verbose=False
         )
-    assert list(evaluator.scores.values()) == pytest.approx([100, 100])
+    assert list(evaluator.scores.values()) == pytest.approx([100, 100, 100])
     assert "tok:zh" in evaluator.signatures["test_bleu/en-zh"]
     assert evaluator.signatures["test_bleu/zh-en"] in caplog.text
 

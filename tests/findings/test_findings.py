@@ -83,7 +83,8 @@ def test_unknown_tokens_come_with_what_is_lost():
 def test_evaluation_pairs_in_training_are_named_by_their_own_lines():
     fresh = random_pairs(30, seed=5, longest=40)[:9]
     test = write_pairs("test", [*fresh[:3], PAIRS[50], *fresh[3:], PAIRS[2]])
-    [finding] = module_of(PAIRS, test=test).report()["findings"]
+    finding, *others = module_of(PAIRS, test=test).report()["findings"]
+    assert not any(other["serious"] for other in others)  # the same pairs, as leaks
     assert (finding["kind"], finding["split"], finding["serious"]) == ("overlap", "test", True)
     assert [example["line"] for example in finding["examples"]] == [4, 11]
     assert not make_module(test=test, filters={"drop_overlap": True}).report()["findings"]
@@ -125,7 +126,7 @@ def test_swapped_and_foreign_pairs_are_found_and_dropped(captions):
     lines = [
         (item["split"], item["kind"], item["first_line"], item["last_line"], item["serious"])
         for item in module.report()["findings"]
-        if item["kind"] != "overlap"
+        if item["kind"] not in ("overlap", "leak")
     ]
     assert lines == [
         ("val", "swapped_sides", 11, 20, True),
@@ -206,3 +207,12 @@ def test_an_expected_finding_is_listed_and_never_serious():
     assert found(make_module(), "copies")[0]["serious"]
     with pytest.raises(SeqdmError, match="Did you mean 'copies'"):
         make_module(corpus | {"expected_findings": ["copys"]}).prepare_data()
+
+
+def test_an_unk_that_is_also_the_eos_is_no_loss(recwarn):
+    tokenization = {"pretrained": "distilbert/distilgpt2"}
+    options = {"corpus_defaults": {"prompt": "{source}<|endoftext|>"}}
+    options["batching"] = {"layout": "decoder_only"}
+    module = make_module(write_pairs("t", random_pairs(30)), tokenization=tokenization, **options)
+    assert not module.report()["findings"]
+    assert not [one for one in recwarn if "unk" in str(one.message)]

@@ -18,6 +18,7 @@ PAIRS = [(f"{source}.", f"{target}.") for source, target in random_pairs(90, lon
 BUDGET = 120
 DECODER = {"layout": "decoder_only"}
 REVERSE = {"data": "train", "source_lang": "en", "target_lang": "de"}
+LANGS = ["de", "en", "fr"]
 CUT = {"max_length": 12, "truncate": True}
 CHAT = {
     "vocab_size": 330,
@@ -43,6 +44,28 @@ MODES = {
     "held_out": ({"val_share": 0.1}, [81]),
     "factors": ({"train": {"data": "train", "source_factors": ["train.de"]}}, [90]),
     "both_directions": ({"train": ["train", REVERSE | {"tag": "<2de>"}]}, [90, 90]),
+    "declared": (
+        {
+            "source_lang": LANGS,
+            "target_lang": LANGS,
+            "train": "three.{lang}",
+            "corpus_defaults": {"tag": ["<{source_lang}>"], "target_tag": "<2{target_lang}>"},
+            "val_share": 0.1,
+        },
+        [27] * 6,
+    ),
+    "reversed_without_leaks": (
+        {
+            "train": {"data": "train", "both_directions": True},
+            "test": "leaking",
+            "filters": {"drop_leaks": True},
+        },
+        [89, 89],
+    ),
+    "weighted_temperature": (
+        {"train": ["train", {"data": "small", "weight": 3}], "batching": {"temperature": 2}},
+        [50, 50],
+    ),
     "weights": ({"train": ["train", {"data": "small", "weight": 3}]}, [25, 75]),
     "temperature": ({"train": ["train", "small"], "batching": {"temperature": 2}}, [75, 25]),
     "defaults": (
@@ -94,6 +117,9 @@ def folder(tmp_path_factory):
     with contextlib.chdir(folder := tmp_path_factory.mktemp("contract")):
         write_pairs("train", PAIRS)
         write_pairs("small", random_pairs(10, seed=1, longest=8))
+        distinct = [(f"{de} {at}", f"{en} {at}") for at, (de, en) in enumerate(PAIRS[:30])]
+        write_pairs("three", [(de, en, f"le {de}") for de, en in distinct], LANGS)
+        write_pairs("leaking", [("kan", max((de for de, _ in PAIRS), key=len).upper())])
         Path("t.tmx").write_text(tmx(PAIRS).replace(".</seg>", "<ph>%s</ph></seg>"), "utf-8")
         Path("words.txt").write_text("\n".join(WORDS))
         ids = {token: at for at, token in enumerate(["</s>", "<unk>", *WORDS])}
@@ -147,7 +173,7 @@ def test_the_guarantees_hold(mode, folder, monkeypatch):
         for corpus, quota in enumerate([100, 0] if later else MODES[mode][1]):
             times = [count for (owner, _), count in seen.items() if owner == corpus]
             assert sum(times) == quota
-            assert set(times) == {1} or mode in ("weights", "temperature", "schedule")
+            assert set(times) == {1} or "weight" in mode or mode in ("temperature", "schedule")
 
     assert_goes_on(two, one, 0)
     assert_goes_on(three, one, 0)

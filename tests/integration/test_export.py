@@ -173,3 +173,29 @@ def test_a_row_beyond_the_models_positions_gives_a_warning(recwarn):
     t5 = {"pretrained": "google-t5/t5-small"}
     make_module(table, filters={"max_length": 4000}, tokenization=t5).loader()
     assert not [one for one in recwarn if "positions" in str(one.message)]
+
+
+@pytest.mark.parametrize("chat", [False, True])
+def test_a_module_without_corpora_exports_the_framing_of_training(chat, text):
+    options = {"tokenization": {"chat_template": chat}, "batching": DECODER}
+    if not chat:
+        options["corpus_defaults"] = {"prompt": "German: {source}\nEnglish:"}
+    tokenization = {"pretrained": SMOL} | options.pop("tokenization")
+    trained = make_module(pa.table(text), tokenization=tokenization, **options)
+    expected = exported(trained)("Ja")["input_ids"]
+    bare = make_module(None, tokenization={"pretrained": "saved"})
+    bare.save_tokenizer("again")
+    assert transformers.AutoTokenizer.from_pretrained("again")("Ja")["input_ids"] == expected
+    if not chat:
+        with pytest.warns(UserWarning) as caught:
+            bare.collate(["Ja"])
+        assert any("layout='decoder_only'" in str(one.message) for one in caught)
+
+
+def test_what_an_export_cannot_frame_gives_a_warning(text):
+    prompted = {"data": pa.table(text), "prompt": "{source} ="}
+    with pytest.warns(UserWarning, match="as the first corpus does"):
+        make_module([prompted, pa.table(text)], batching=DECODER).save_tokenizer("one")
+    suffix = {"kind": "word", "source_suffix": "s"}
+    with pytest.warns(UserWarning, match="source_suffix was encoded by itself"):
+        make_module(pa.table(text), tokenization=suffix).save_tokenizer("two")

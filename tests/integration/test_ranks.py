@@ -109,14 +109,14 @@ def test_nodes_that_disagree_all_stop_with_the_reason(other, message):
 
 
 def prepare_slowly(route):
-    from seqdm.prepared import data
+    from seqdm.prepared import storing
 
     def noted(*arguments):
         Path(f"attempt-{os.environ['RANK']}").touch()
         time.sleep(1.5)  # so that the others are waiting by now
         return write(*arguments)
 
-    write, data.write_store = data.write_store, noted
+    write, storing.write_store = storing.write_store, noted
     bad = {"train": "bad.tsv", "tokenization": {"pretrained": "first.ckpt"}}
     if route == "trainer":
         fit("run", bad, trainer={"devices": 4})

@@ -43,7 +43,7 @@ def updates_of(planner, ranks, epoch=0):
 def statistics(planner, ranks):
     one_corpus = RowsInMemory(None, np.array([0, len(planner.lengths.target)]))
     return plan_statistics(
-        planner, ranks, [Window(0, planner.plan(0), one_corpus, planner.lengths)]
+        planner, ranks, 1, [Window(0, planner.plan(0), one_corpus, planner.lengths)]
     )
 
 

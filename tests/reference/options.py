@@ -14,6 +14,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 from tests.support import WORDS, random_pairs
 
 SPECIALS = ["<sep>", "<mask>", "<user>", "<assistant>", "<2de>", "<2en>", "<2fr>", "<bt>"]
+LANGS = ["de", "en", "fr"]
 CHAT = (
     "{% for m in messages %}<{{ m.role }}>\n{% if m.role == 'user' %}{{ hint }}{% endif %}"
     "{{ m.content }}{{ eos_token }}\n{% endfor %}"
@@ -106,6 +107,9 @@ AXES = {
         "tag": corpus(tag="<bt>"),
         "tag_with_field": {"corpus_defaults": {"tag": "<2{target_lang}>"}},
         "own_tag": {"corpus_defaults": {"tag": "<2{target_lang}>"}} | corpus(tag=None),
+        "two_tags": {"corpus_defaults": {"tag": ["<bt>", "<2{source_lang}>"]}},
+        "target_tag": {"corpus_defaults": {"target_tag": "<2{target_lang}>"}},
+        "tags_on_both_sides": corpus(tag="<bt>", target_tag=["<2{target_lang}>", "<mask>"]),
     },
     "corpora": {
         "one_corpus": {},
@@ -121,6 +125,14 @@ AXES = {
             "further training corpus": {"augment": {"upper_case": 1.0}},
         },
         "held_out": {"val": None, "val_share": 0.2},
+        "all_directions": {"source_lang": LANGS, "target_lang": LANGS},
+        "into_two": corpus(target_lang=["en", "fr"]),
+        "both_directions": {"corpus_defaults": {"both_directions": True}},
+        "two_with_reverses": {
+            "source_lang": ["de", "fr"],
+            "corpus_defaults": {"both_directions": True},
+        },
+        "all_held_out": {"source_lang": LANGS, "target_lang": LANGS, "val": None, "val_share": 0.2},
     },
     "reading": {
         "table": {},
@@ -132,6 +144,12 @@ AXES = {
         "bad_row": {"first training corpus": {"data": "bad.tsv", "bad_rows": "drop"}},
         "lines": corpus(data="{}"),
         "named_files": corpus(data=None, source="{}.fr", target="{}.en"),
+        "file_a_language": corpus(data="{}.{{lang}}"),
+        "table_a_language": corpus(data="{}.{{lang}}.jsonl"),
+        "files_by_fields": corpus(
+            data=None, source="{}.{{source_lang}}", target="{}.{{target_lang}}"
+        ),
+        "table_a_pair": corpus(data="{}.{{pair}}.tsv"),
         "two_tables": corpus(data=None, source="{}.de.jsonl", target="{}.en.jsonl"),
         "memory": corpus(data="{}.tmx"),
         "memory_with_codes": corpus(data="{}.tmx", inline_codes="keep"),
@@ -149,6 +167,7 @@ AXES = {
         "truncated_in_eval": filters(max_length=34, truncate_eval_source=True),
         "ratio": filters(max_ratio=1.4),
         "no_repeats": filters(deduplicate=True, drop_copies=True, drop_overlap=True),
+        "no_leaks": filters(drop_leaks=True),
         "own_rule": filters(keep=keep_short),
     },
     "augmentation": {
@@ -190,7 +209,16 @@ def is_possible(case):
     affixes = wording in ("prefix", "marked_prefix", "no_suffix")
     prompts = not affixes and wording not in ("bare", "no_bos")
     columns = wording in ("context", "two_columns", "chat_with_prompt")
+    has_lists = corpora in ("all_directions", "into_two", "two_with_reverses", "all_held_out")
+    is_declared = has_lists or corpora == "both_directions"
     conflicts = [
+        # These readings name their files or columns without a field for the language.
+        has_lists and reading in ("other_columns", "no_header", "named_files", "two_tables"),
+        layout == "one_sided" and (is_declared or reading == "files_by_fields"),
+        layout == "one_sided" and reading == "table_a_pair",
+        layout == "one_sided" and case["tag"] in ("two_tags", "target_tag", "tags_on_both_sides"),
+        is_declared and reading == "bad_row",
+        columns and reading in ("file_a_language", "files_by_fields"),
         joins and tokenizer in ("word_a_side", "word_lists", "codes"),
         chats and (not joins or case["tag"] != "untagged" or corpora == "listed_with_tag"),
         layout == "one_sided" and (affixes or prompts or case["filters"] == "ratio"),
@@ -250,8 +278,16 @@ def write_files():
     shared = ("kan lost.", "KAN LOST.")  # in every split
     odd = [shared, shared, ("miba", "miba"), ("nuxo <eos> <mask>", "<sep> PEN!"), ("rin", "")]
     odd += [("kan lon", "12 KAN"), ("pen", "猫"), ('"kaü"', " two  spaces "), ("lost!", "=")]
+    leaks = {  # which differ in their side, case, spacing and punctuation
+        "train": [
+            ("kaxo lon mist nuba pest riba", "PEN"),
+            ("lon", "Riba kaxo lost mist pest nuba"),
+        ],
+        "val": [("KAXO lon, mist  nuba pest riba!", "MIN")],
+        "test": [("riba kaxo lost mist pest nuba.", "RIN")],
+    }
     for seed, (name, count) in enumerate({"train": 20, "val": 4, "test": 4}.items()):
-        pairs = [*odd, *random_pairs(count, seed, longest=9)]
+        pairs = [*odd, *leaks[name], *random_pairs(count, seed, longest=9)]
         rows = [
             [
                 de,
@@ -265,7 +301,8 @@ def write_files():
             + [" ".join(str(len(word) % 2) for word in text.split()) for text in (de, en)]
             for at, (de, en) in enumerate(pairs)
         ]
-        for ending, delimiter in {"tsv": "\t", "semicolons.tsv": ";"}.items():
+        tabbed = dict.fromkeys(("tsv", "de-en.tsv", "de-fr.tsv", "en-fr.tsv"), "\t")
+        for ending, delimiter in (tabbed | {"semicolons.tsv": ";"}).items():
             lines = (delimiter.join(row) + "\n" for row in [COLUMNS, *rows])
             Path(f"{name}.{ending}").write_text("".join(lines), "utf-8")
         for at, lang in enumerate(COLUMNS[:3]):
@@ -279,7 +316,7 @@ def write_files():
 
 
 def _write_other_formats(name, rows):
-    for at, lang in enumerate(COLUMNS[:2]):
+    for at, lang in enumerate(COLUMNS[:3]):
         records = ({"text": row[at], "topic": row[3], "before": row[4]} for row in rows)
         Path(f"{name}.{lang}.jsonl").write_text("\n".join(map(json.dumps, records)))
     units = [

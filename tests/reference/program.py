@@ -7,6 +7,7 @@ of each side. A new option that alters rows needs its rule here, and its values 
 import csv
 import json
 import re
+import unicodedata
 from collections import ChainMap
 from pathlib import Path
 from typing import NamedTuple
@@ -103,7 +104,9 @@ class Reference:
         defaults = dict(self.options.get("corpus_defaults", {}))
         if split == "predict":
             defaults.pop("extra_columns", None)
-        return [langs | defaults | corpus for corpus in self.options.get(split) or []]
+            defaults.pop("both_directions", None)
+        declared = [langs | defaults | corpus for corpus in self.options.get(split) or []]
+        return [direction for corpus in declared for direction in directions(corpus)]
 
     def rows(self, split):
         """What is allowed for each pair that is served, by its corpus's place and its index."""
@@ -239,21 +242,27 @@ class Reference:
             heads["source"] == [bos] and start.startswith(self.roles["bos"])
         ):
             heads["source"] = []
-        if corpus.get("tag"):
-            heads["source"] = [*heads["source"], specials[self._filled(corpus, corpus["tag"])]]
+        heads["source"] = heads["source"] + self._tags(corpus, "tag", "source")
+        target_tags = self._tags(corpus, "target_tag", "target")
         suffix = options.get("source_suffix")
         suffix_ids = self.words["source"].ids(self._filled(corpus, suffix or ""))
         if not self.decoder_only:
             tails["source"] = [*suffix_ids, eos]
+            heads["target"] = heads["target"] + target_tags
         elif not corpus["source_lang"]:
             heads["target"] = heads["source"]
         else:
             heads["target"] = []
             if suffix is not None or self._is_prompted(corpus):
                 tails["source"] = suffix_ids
+            tails["source"] = tails["source"] + target_tags
         if options.get("chat_template") or split == "predict":
             tails["target"] = []
         return heads, tails
+
+    def _tags(self, corpus, option, side):
+        tags = listed(corpus.get(option) or [])
+        return [self.words[side].specials[self._filled(corpus, tag)] for tag in tags]
 
     def _factors(self, corpus, pair, side, head, tail, length):
         """Each id's labels. A token that starts with the space before a word is that word's."""
@@ -290,10 +299,14 @@ class Reference:
         ]
         if filters.get("drop_overlap") and texts in [tuple(map(one.get, sides)) for one in scored]:
             return False
+        if filters.get("drop_leaks") and shares_a_sentence(pair, scored):
+            return False
         context = [
             corpus["source_lang"],
             corpus["target_lang"],
-            corpus.get("tag"),
+            *self._tags(corpus, "tag", "source"),
+            "target_tag",
+            *self._tags(corpus, "target_tag", "target"),
             corpus.get("prompt"),
         ]
         row = (*texts, *context, *self._around(corpus, pair, "source"))
@@ -355,6 +368,38 @@ class Reference:
         return text
 
 
+def listed(value):
+    return value if isinstance(value, list) else [value]
+
+
+def directions(corpus):
+    """The corpora that a declaration stands for, each with its own files."""
+    sources, targets = corpus["source_lang"], corpus["target_lang"]
+    pairs = [(one, other) for one in listed(sources) for other in listed(targets) if one != other]
+    for source, target in pairs:
+        own = corpus | {"source_lang": source, "target_lang": target}
+        if "{lang}" in own.get("data", ""):
+            pattern = own.pop("data")
+            own |= {"source": pattern.format(lang=source), "target": pattern.format(lang=target)}
+        fields = {"source_lang": source, "target_lang": target}
+        fields["pair"] = "-".join(sorted([source or "", target]))
+        own |= {
+            key: own[key].format(**fields) for key in ("data", "source", "target") if key in own
+        }
+        yield own
+        if corpus.get("both_directions") and (target, source) not in pairs:
+            yield own | {"source_lang": target, "target_lang": source, "reverse of": own}
+
+
+def shares_a_sentence(pair, others):
+    def sentences(one):
+        texts = (unicodedata.normalize("NFKD", one.get(side, "")) for side in ("source", "target"))
+        letters = ("".join(filter(str.isalnum, text.casefold())) for text in texts)
+        return {text for text in letters if len(text) > 20}
+
+    return any(sentences(pair) & sentences(other) for other in others)
+
+
 def outside_markup(change, text):
     """None of the CASINGS alters a length here, so each tag can be put back in its place."""
     changed = change(text)
@@ -365,6 +410,9 @@ def outside_markup(change, text):
 
 def read(corpus):
     """Each pair's cells by name, its sides among them. A row of the wrong width gives None."""
+    if "reverse of" in corpus:
+        forward = read(corpus["reverse of"])
+        return [pair | {"source": pair["target"], "target": pair["source"]} for pair in forward]
     encoding = corpus.get("encoding", "utf-8")
     langs = {
         side: corpus[f"{side}_lang"] for side in ("source", "target") if corpus[f"{side}_lang"]

@@ -21,7 +21,7 @@ from tests.reference.options import (
     random_case_with,
     write_files,
 )
-from tests.reference.program import Reference, read
+from tests.reference.program import Reference, read, shares_a_sentence
 from tests.support import random_pairs
 
 SPLITS = ("train", "val", "test", "predict")
@@ -111,9 +111,9 @@ def served(module, split):
 
 def assert_allowed(row, allowed, key):
     if row.source is None:
-        assert row.target in [
-            one + other for one in allowed.sources for other in allowed.targets
-        ], key
+        joined = [one + other for one in allowed.sources for other in allowed.targets]
+        is_blank = joined == [[]] and len(row.target) == 1  # a row without ids shows one pad
+        assert row.target in joined or is_blank, key
     else:
         assert row.source in allowed.sources, key
         assert row.target in allowed.targets, key
@@ -125,11 +125,15 @@ def assert_as_reference(module, arguments, folder):
     rows = {split: served(module, split) for split in SPLITS}
     expected = {split: reference.rows(split) for split in SPLITS}
     if "val_share" in arguments:  # chance picks the pairs, and training must lack them
-        [corpus] = reference.corpora("train")
-        assert rows["val"]
-        for key in rows["val"]:
-            expected["val"][key] = reference.row(corpus, read(corpus)[key[1]], "val")
-            expected["train"].pop(key, None)
+        corpora = reference.corpora("train")
+        pairs = list(map(read, corpora))
+        held_out = [pairs[at][index] for at, index in rows["val"]]
+        assert {at for at, _ in rows["val"]} == set(range(len(corpora)))
+        for at, index in rows["val"]:
+            expected["val"][at, index] = reference.row(corpora[at], pairs[at][index], "val")
+        for at, index in list(expected["train"]):
+            if (at, index) in rows["val"] or shares_a_sentence(pairs[at][index], held_out):
+                del expected["train"][at, index]
     for split in SPLITS:
         assert sorted(rows[split]) == sorted(expected[split]), split
         for key, row in rows[split].items():
@@ -143,7 +147,8 @@ def assert_collates(module, reference, corpus):
         return  # strings have no factors
     pairs = read(corpus)
     inputs = [pair | {"source": pair.get("source", pair["target"])} for pair in pairs]
-    framing = {name: corpus.get(name) for name in ("source_lang", "target_lang", "tag", "prompt")}
+    names = ("source_lang", "target_lang", "tag", "target_tag", "prompt")
+    framing = {name: corpus.get(name) for name in names}
     batch = module.collate(inputs, **framing)
     for (key, row), pair in zip(rows_in(batch, module, "predict"), pairs, strict=True):
         assert_allowed(row, reference.row(corpus, pair, "predict"), ("collate", key))

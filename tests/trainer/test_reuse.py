@@ -149,3 +149,9 @@ def test_resuming_with_a_new_tag_gives_the_whole_way_at_once(on_mismatch, added)
     module = make_module(train, tokenization={"pretrained": "old.ckpt", "add_tokens": ["<bt>"]})
     Trainer(max_epochs=1, **QUIET).fit(Model(vocab_size=module.vocab_size), module)
     assert module.vocab_size == size + 1
+
+
+def test_setting_a_split_afterwards_gives_a_warning():
+    module = make_module(write_pairs("train", random_pairs(5)))
+    with pytest.warns(UserWarning, match=r"dm\.train changes nothing"):
+        module.train = "other"

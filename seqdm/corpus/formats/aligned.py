@@ -9,6 +9,7 @@ import numpy as np
 
 from seqdm.corpus import lines
 from seqdm.corpus.chunk import Chunk, is_blank
+from seqdm.corpus.in_step import check_in_step
 from seqdm.corpus.options import SplitCorpus
 from seqdm.errors import SeqdmError
 
@@ -32,7 +33,9 @@ def read_aligned(names: list[str], readers: list[Iterator[Chunk]]) -> Iterator[C
         if not count:
             break
         parts = [Chunk.concatenate(held) for held in waiting]
-        yield Chunk.side_by_side([part[:count] for part in parts])
+        in_step = [part[:count] for part in parts]
+        check_in_step(in_step, names)
+        yield Chunk.side_by_side(in_step)
         waiting = [[part[count:]] for part in parts]
         done += count
 

@@ -5,10 +5,12 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
+from typing import NamedTuple
 
 import pyarrow as pa
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
+from seqdm.corpus.options import SplitCorpus
 from seqdm.corpus.prompts import with_text
 from seqdm.corpus.text import Text
 from seqdm.errors import SeqdmError, log
@@ -27,8 +29,17 @@ _CHAR_SPECIALS = ["[BOS]", "[EOS]", "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"
 _UNSPACED_SHARE = 0.08
 
 
-def train_vocabulary(texts: Sequence[Text], options: Tokenization) -> Vocabulary:
-    tags = sorted({tag for text in texts if (tag := text.corpus.filled_tag)})
+class Reading(NamedTuple):
+    """A text to train on, and for each of its sides the sides of training that it stands on."""
+
+    text: Text
+    uses: dict[str, set[str]]
+
+
+def train_vocabulary(
+    readings: Sequence[Reading], corpora: Sequence[SplitCorpus], options: Tokenization
+) -> Vocabulary:
+    tags = sorted({tag for corpus in corpora for tag in corpus.all_tags.values()})
     specials, roles = _special_tokens(options, tags)
     on_bytes = options.kind in ("bpe", "unigram")
     least = len(specials) + (256 if on_bytes else 1)
@@ -38,29 +49,41 @@ def train_vocabulary(texts: Sequence[Text], options: Tokenization) -> Vocabulary
             f"special tokens and {'all 256 bytes' if on_bytes else 'any text'}. "
             f"Set it to at least {least}."
         )
-    sides = list(texts[0].corpus.langs)
-    groups = {"joint": sides} if options.joint else {side: [side] for side in sides}
-    share = options.sample_bytes // len(texts)
-    samples = [sample_pairs(text.chunks(), sides, share) for text in texts if on_bytes]
+    sides = list(corpora[0].langs)
+    groups = {"joint": set(sides)} if options.joint else {side: {side} for side in sides}
+    samples = list(_samples(readings, options.sample_bytes)) if on_bytes else []
     tokenizers, any_thinned = {}, False
     for key, group in groups.items():
+        wanted = [[side for side, uses in one.uses.items() if uses & group] for one in readings]
         if on_bytes:
-            whole = [one[side] for one in samples for side in group]
+            whole = [one[side] for one, own in zip(samples, wanted, strict=True) for side in own]
             sample = _affordable(whole, options)
             any_thinned |= sample is not whole
             tokenizer = _train_subwords(sample, specials, options)
         else:
-            chunks = (chunk for text in texts for chunk in text.chunks())
-            columns = (chunk.columns[side] for chunk in chunks for side in group)
+            columns = _columns([one.text for one in readings], wanted)
             rank = rank_words if options.kind == "word" else rank_characters
             # A prompt's words come first, so that no size limit turns them into unk.
-            prompts = _prompt_tokens(texts, options) if "source" in group else []
+            prompts = _prompt_tokens(corpora, options) if "source" in group else []
             tokens = list(dict.fromkeys([*specials, *prompts, *rank(columns, options)]))
             ids = {token: at for at, token in enumerate(tokens[: options.vocab_size])}
             tokenizer = _normalizing(lookup_tokenizer(ids, roles["unk"], options), options)
         add_framing(tokenizer, specials, roles)
         tokenizers[key] = tokenizer
     return replace(assemble(tokenizers, roles, options), thinned=any_thinned)
+
+
+def _samples(readings: Sequence[Reading], sample_bytes: int) -> Iterator[pa.Table]:
+    """Each side of each text gets an equal share of the bytes."""
+    sides = sum(len(one.uses) for one in readings)
+    for text, uses in readings:
+        yield sample_pairs(text.chunks(), list(uses), sample_bytes * len(uses) // sides)
+
+
+def _columns(texts: list[Text], sides: list[list[str]]) -> Iterator[pa.Array]:
+    for text, wanted in zip(texts, sides, strict=True):
+        for chunk in text.chunks() if wanted else ():
+            yield from (chunk.columns[side] for side in wanted)
 
 
 def _affordable(samples: list[pa.ChunkedArray], options: Tokenization) -> list[pa.ChunkedArray]:
@@ -136,13 +159,13 @@ def _settled(tokenizer: Tokenizer, specials: int) -> Tokenizer:
     return Tokenizer.from_str(json.dumps(config))
 
 
-def _prompt_tokens(texts: Sequence[Text], options: Tokenization) -> list[str]:
+def _prompt_tokens(corpora: Sequence[SplitCorpus], options: Tokenization) -> list[str]:
     prompts = [
-        text.corpus.fill_languages(prompt)
-        for text in texts
+        corpus.fill_languages(prompt)
+        for corpus in corpora
         for prompt in (options.source_prefix, options.source_suffix or "")
     ]
-    prompts += [with_text(text.corpus.prompt_parts, " ") for text in texts if text.corpus.prompt]
+    prompts += [with_text(corpus.prompt_parts, " ") for corpus in corpora if corpus.prompt]
     if options.kind == "char":
         return list(chain.from_iterable(prompts))
     return [word for prompt in prompts for word in prompt.split(options.delimiter) if word]

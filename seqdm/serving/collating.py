@@ -1,9 +1,8 @@
-"""Use a module's template outside its splits: for `collate`, and for the exported tokenizer."""
+"""Use a module's template for `collate`, whose texts are in no corpus."""
 
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,78 +15,59 @@ from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.options import SplitCorpus
 from seqdm.errors import SeqdmError
 from seqdm.planning.dealing import BatchSpec
-from seqdm.prepared.compiling import compile_template, language_code
+from seqdm.prepared.compiling import compile_template
 from seqdm.prepared.data import PreparedData
 from seqdm.prepared.stored_rows import StoredRows
 from seqdm.settings import Settings
-from seqdm.tokenization import export
 from seqdm.validation import check_names
 
 _LANGS = ("source_lang", "target_lang")
-_LIKE_INPUT = ("predict", "test", "val", "train")
-_FRAMING = (*_LANGS, "tag", "prompt")
+LIKE_INPUT = ("predict", "test", "val", "train")
+_FRAMING = (*_LANGS, "tag", "target_tag", "prompt")
 
 
 def collate(data: PreparedData, inputs: Any, options: dict[str, Any]) -> Batch:
     check_names("collate", options, _FRAMING)
-    corpus = input_corpus(data.settings, options)
+    corpus, *others = input_corpora(data.settings, options)
+    if others:
+        raise SeqdmError("A batch has one direction. Give collate one source_lang and target_lang.")
     _warn_of_guessed_language(data, corpus, options)
     prepared = data.in_memory(_as_chunk(inputs, corpus), corpus)
     layout, count = layout_of(data.settings.batching, corpus), len(prepared)
-    collator = Collator(layout, data.vocabulary.pad_id, [])
+    collator = Collator(layout, data.vocabulary.pad_id, [], prepared.frame.given)
     [fields] = collator.collate(
         StoredRows([prepared]), [BatchSpec(np.arange(count), count, 0, 0, 0.0)]
     )
     return to_batch(fields)
 
 
-def save_tokenizer(data: PreparedData, folder: Path) -> None:
-    """The export frames a text as a source is framed. A tag, prefix or suffix is the caller's."""
-    vocabulary = data.vocabulary
-    framing = export.Framing(vocabulary.source_head, vocabulary.tail, {})
-    if _listed(data.settings) or vocabulary.code_position:
-        corpus = input_corpus(data.settings, {"tag": None})
-        suffix = None if vocabulary.source_suffix is None else ""
-        template = compile_template(
-            corpus, replace(vocabulary, source_suffix=suffix), data.settings
-        )
-        side, codes = next(iter(corpus.langs)), {}
-        if vocabulary.code_position:
-            langs = {"src_lang": str(corpus.source_lang), "tgt_lang": corpus.target_lang}
-            codes = {name: language_code(vocabulary, lang) for name, lang in langs.items()}
-        head, tail = template.frame.heads[side], template.frame.tails[side]
-        framing = export.Framing(head, tail, codes, template.wording.answer_space)
-    export.save(vocabulary, folder.expanduser(), framing)
+def input_corpora(settings: Settings, options: dict[str, Any]) -> list[SplitCorpus]:
+    """A predict corpus that is framed as the module's corpora are, as far as they agree.
 
-
-def input_corpus(settings: Settings, options: dict[str, Any]) -> SplitCorpus:
-    """A predict corpus that is framed as the module's corpora are, as far as they agree."""
+    There are several only if lists of languages leave the direction open.
+    """
     corpora, defaults = _in_languages(settings, options), settings.corpus_defaults or {}
     shared = {name: defaults[name] for name in _FRAMING if name in defaults}
     for name in _FRAMING:
-        values = {getattr(corpus, name) for corpus in corpora}
-        if len(values) == 1:
-            shared[name] = values.pop()
+        values = [getattr(corpus, name) for corpus in corpora]
+        if values and values.count(values[0]) == len(values):
+            shared[name] = values[0]
         elif values and name in _LANGS:
-            shared.setdefault(name, getattr(settings, name) or getattr(corpora[0], name))
+            usual = shared.get(name) or getattr(settings, name)
+            shared[name] = usual if isinstance(usual, str) else values[0]
     given = {"data": "texts", **shared, **options}
     splits: dict[str, Any] = dict.fromkeys(("train", "val", "test", "val_share", "corpus_defaults"))
-    return replace(settings, **splits, predict=given).corpora("predict")[0]
+    return replace(settings, **splits, predict=given).corpora("predict")
 
 
 def _in_languages(settings: Settings, options: dict[str, Any]) -> list[SplitCorpus]:
     """The corpora whose tag and prompt suit the languages in `options`. Without any, all do."""
     wanted = {name: options[name] for name in _LANGS if name in options}
-    splits = [settings.corpora(split) for split in _LIKE_INPUT]
+    splits = [settings.corpora(split) for split in LIKE_INPUT]
     for corpora in splits:
         if some := [one for one in corpora if wanted.items() <= vars(one).items()]:
             return some
     return [corpus for corpora in splits for corpus in corpora]
-
-
-def _listed(settings: Settings) -> list[SplitCorpus]:
-    """The corpora of the split that is most like input for prediction."""
-    return next(filter(None, map(settings.corpora, _LIKE_INPUT)), [])
 
 
 def _warn_of_guessed_language(
@@ -100,9 +80,10 @@ def _warn_of_guessed_language(
         return template.wording, template.frame
 
     for name in _LANGS:
-        others = {getattr(one, name) for one in _listed(data.settings)} - {getattr(corpus, name)}
-        guessed = others and name not in options and not getattr(data.settings, name)
-        if guessed and framing(**{name: min(others)}) != framing():
+        others = {getattr(one, name) for one in _in_languages(data.settings, options)}
+        others -= {getattr(corpus, name)}
+        is_named = name in options or isinstance(getattr(data.settings, name), str)
+        if others and not is_named and framing(**{name: min(others)}) != framing():
             warnings.warn(
                 f"The corpora have several values of {name}, and collate takes the first, "
                 f"{getattr(corpus, name)!r}. Name the one that you mean: collate(..., {name}=...).",

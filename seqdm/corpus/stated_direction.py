@@ -13,13 +13,14 @@ from seqdm.errors import SeqdmError
 # The columns that state each row's direction, by their keys in a Chunk.
 STATED = {
     "direction.pair": re.compile(r"lp|lang(uage)?_?pair|direction"),
-    "direction.source": re.compile(r"(source|src)_?lang(uage)?"),
-    "direction.target": re.compile(r"(target|tgt|trg)_?lang(uage)?"),
+    "direction.source": re.compile(r"(source|src)_?(lang|language|locale)(_?code)?"),
+    "direction.target": re.compile(r"(target|tgt|trg)_?(lang|language|locale)(_?code)?"),
 }
+_BETWEEN = re.compile(r"[ _-]to[ _-]|[-=]?>|[-_2|/:\u2013\u2192]")  # two languages
 
 
 def stating_columns(names: Sequence[str]) -> dict[str, int]:
-    folded = [name.strip().casefold() for name in names]
+    folded = [re.sub("[ -]", "_", name.strip().casefold()) for name in names]
     return {
         key: at
         for key, pattern in STATED.items()
@@ -46,7 +47,8 @@ def check_name(config: str, place: str, corpus: SplitCorpus) -> None:
 
 def _readings(pair: str) -> list[dict[str, str]]:
     """Each way to read a name such as `en-de_DE` as two languages."""
-    halves = ((pair[: at.start()], pair[at.end() :]) for at in re.finditer("->|[-_2]", pair[:40]))
+    halves = [(pair[: at.start()], pair[at.end() :]) for at in _BETWEEN.finditer(pair[:60])]
+    halves += [(pair[:2], pair[2:])] if len(pair) == len("ende") else []
     return [dict(zip(SIDES, two, strict=True)) for two in halves if all(map(language_of, two))]
 
 
@@ -66,8 +68,9 @@ def _contradict(readings: list[dict[str, str]], corpus: SplitCorpus) -> bool:
 
 
 def _error(statement: str, corpus: SplitCorpus) -> SeqdmError:
+    read = " to ".join(corpus.langs.values())
     return SeqdmError(
-        f"{statement}, but it is read from {corpus.source_lang} to {corpus.target_lang}. Correct "
-        "the languages, or name the columns. For the reverse of its direction, that is "
-        "Corpus(source_column='target', target_column='source')."
+        f"{statement}, but it is read as {read}. Correct the languages, or name the columns. For "
+        "the reverse of a table's direction, that is Corpus(source_column='target', "
+        "target_column='source')."
     )

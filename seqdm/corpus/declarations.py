@@ -1,0 +1,138 @@
+"""Turn a split's declarations into the list of corpora that they stand for."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+from seqdm.corpus.options import SIDES, Corpus, Langs, SplitCorpus, as_list
+from seqdm.errors import SeqdmError
+from seqdm.validation import changed_fields
+
+_FIELD = re.compile(r"\{(source_lang|target_lang|pair|lang)\}")
+# The options of a Corpus that name a file or a column, and so may hold those fields.
+_OF_A_SIDE = ("{}", "{}_column", "{}_factors")
+_SIDE_OF_OPTION = {option.format(side): side for side in SIDES for option in _OF_A_SIDE}
+_SIDE_OF_OPTION |= {"references": "target", "data": "target", "name": "target"}
+
+
+def list_corpora(
+    split: str, declared: list[Corpus], source_lang: Langs, target_lang: Langs
+) -> list[SplitCorpus]:
+    """One corpus for each direction, with a name of its own. The languages are the module's."""
+    groups = [list(_directions(split, one, source_lang, target_lang)) for one in declared]
+    listed = {_identity(corpus) for group in groups for corpus in group}
+    corpora: list[SplitCorpus] = []
+    given_names: list[str | None] = []
+    for declaration, group in zip(declared, groups, strict=True):
+        if declaration.both_directions:
+            group = list(_with_reverses(group, listed))
+        corpora += group
+        given_names += [_given_name(corpus, declaration.name, len(group)) for corpus in group]
+    names = _unique_names(corpora, given_names)
+    return [replace(corpus, name=name) for corpus, name in zip(corpora, names, strict=True)]
+
+
+def _directions(
+    split: str, corpus: Corpus, source_lang: Langs, target_lang: Langs
+) -> Iterator[SplitCorpus]:
+    sources, targets = corpus.source_lang or source_lang, corpus.target_lang or target_lang
+    if not targets:
+        raise SeqdmError(f"Give target_lang, to the module or to each {split} Corpus.")
+    pairs: list[Any] = list(product(as_list(sources) if sources else (None,), as_list(targets)))
+    if has_lists := isinstance(sources, list) or isinstance(targets, list):
+        pairs = [(source, target) for source, target in pairs if source != target]
+    if not pairs:
+        raise SeqdmError(
+            f"source_lang={sources!r} and target_lang={targets!r} give the {split} split no pair "
+            "of different languages. Add a language, or give both as plain strings."
+        )
+    values = _one_text_a_language(changed_fields(corpus), has_source=bool(sources))
+    with_fields = [name for name in _SIDE_OF_OPTION if _has_field(values.get(name))]
+    filled = [{name: _fill(name, values[name], *pair) for name in with_fields} for pair in pairs]
+    languages_read = defaultdict(set)
+    for pair, own in zip(pairs, filled, strict=True):
+        languages_read[own.get("data")].add(pair[0] if split == "predict" else pair)
+    values["declared"] = has_lists or bool(with_fields) or corpus.both_directions
+    for (source, target), own in zip(pairs, filled, strict=True):
+        place = {"split": split, "name": "", "source_lang": source, "target_lang": target}
+        place["direction"] = f"{source}-{target}" if source else target
+        shares_data = "data" in values and len(languages_read[own.get("data")]) > 1
+        yield SplitCorpus(**values | own | place, by_language=shares_data)
+
+
+def _one_text_a_language(values: dict[str, Any], *, has_source: bool) -> dict[str, Any]:
+    """`data` with {lang} stands for a source and a target, which are aligned by row."""
+    if not (isinstance(values.get("data"), str) and "{lang}" in values["data"]):
+        return values
+    others = {name: value for name, value in values.items() if name != "data"}
+    return others | dict.fromkeys(SIDES if has_source else ["target"], values["data"])
+
+
+def _has_field(value: Any) -> bool:
+    texts = value if isinstance(value, list) else [value]
+    return any(isinstance(text, str) and _FIELD.search(text) for text in texts)
+
+
+def _fill(option: str, value: Any, source: str | None, target: str) -> Any:
+    """Fill in the fields of an option's value. {lang} is the language of the option's side."""
+    if isinstance(value, list):
+        return [_fill(option, text, source, target) for text in value]
+    fields = {"source_lang": source or "", "target_lang": target}
+    fields["pair"] = "-".join(sorted(filter(None, [source, target])))
+    fields["lang"] = fields[f"{_SIDE_OF_OPTION[option]}_lang"]
+    return _FIELD.sub(lambda found: fields[found[1]], value)
+
+
+def _with_reverses(group: list[SplitCorpus], listed: set[Any]) -> Iterator[SplitCorpus]:
+    """A reverse is listed already if its declaration has that direction, or the split its text."""
+    directions = {(corpus.source_lang, corpus.target_lang) for corpus in group}
+    for corpus in group:
+        yield corpus
+        reverse = _reverse(corpus)
+        is_own = corpus.source_lang == corpus.target_lang  # as in paraphrasing
+        is_listed = (reverse.source_lang, reverse.target_lang) in directions
+        if is_own or not (is_listed or _identity(reverse) in listed):
+            yield reverse
+
+
+def _reverse(corpus: SplitCorpus) -> SplitCorpus:
+    if corpus.source_lang is None or corpus.split == "predict":
+        raise SeqdmError(
+            f"both_directions needs a source and a target, and the {corpus.split} corpus has only "
+            "one of them. Remove it there, and list the languages that are wanted."
+        )
+    swapped = {
+        option.format(side): getattr(corpus, option.format(other))
+        for side, other in zip(SIDES, reversed(SIDES), strict=True)
+        for option in (*_OF_A_SIDE, "{}_lang")
+    }
+    direction = f"{corpus.target_lang}-{corpus.source_lang}"
+    return replace(corpus, **swapped, direction=direction, references=None, is_reverse=True)
+
+
+def _identity(corpus: SplitCorpus) -> tuple[Any, ...]:
+    data = corpus.data if isinstance(corpus.data, str | None) else id(corpus.data)
+    return data, corpus.source, corpus.target, corpus.source_lang, corpus.target_lang
+
+
+def _given_name(corpus: SplitCorpus, name: str | None, directions: int) -> str | None:
+    """A name that stands for several directions is followed by each, unless it has fields."""
+    if _has_field(name):
+        return _fill("name", name, corpus.source_lang, corpus.target_lang)
+    return f"{name}.{corpus.direction}" if name and directions > 1 else name
+
+
+def _unique_names(corpora: list[SplitCorpus], given: list[str | None]) -> Iterator[str]:
+    """A corpus without a given name is named by its direction, with a number if that is taken."""
+    seen, taken = Counter[str](), set(given)
+    for corpus, own in zip(corpora, given, strict=True):
+        name = own or corpus.direction
+        seen[name] += 1
+        if seen[name] > 1 and own:
+            raise SeqdmError(f"Two {corpus.split} corpora are named {name!r}. Rename one.")
+        while seen[name] > 1 and f"{name}-{seen[name]}" in taken:
+            seen[name] += 1
+        yield f"{name}-{seen[name]}" if seen[name] > 1 else name

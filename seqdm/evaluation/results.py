@@ -1,0 +1,116 @@
+"""What a step gives for each row of its batch: an output or an n-best list, and a loss."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from seqdm.batches.batch import Batch
+from seqdm.batches.outputs import is_one_for_each_row
+from seqdm.batches.padding import IGNORE
+from seqdm.errors import SeqdmError
+
+# Turns one output for each row, as ids or strings, into texts.
+Decoder = Callable[[Any], list[str]]
+
+
+class Result(NamedTuple):
+    """One pair's result."""
+
+    texts: list[str]  # with the best first. There are none if the step gave only losses
+    scores: list[float] | None  # one for each text of an n-best list
+    loss: float | None  # summed over its labels
+    labels: int
+
+
+def results_of(given: Any, batch: Batch, decode: Decoder) -> list[Result]:
+    """`given` is the outputs, or a dict of "outputs", "scores" and "losses"."""
+    named = given if isinstance(given, Mapping) else {"outputs": given}
+    outputs, scores = named.get("outputs"), named.get("scores")
+    if outputs is None or isinstance(outputs, Mapping):  # what transformers' `generate` returns
+        generated = named if outputs is None else outputs
+        outputs, scores = generated.get("sequences"), generated.get("sequences_scores")
+    texts, ranked = _texts(outputs, scores, batch, decode)
+    labels = (batch.labels != IGNORE).sum(dim=1).tolist()
+    losses = _losses(named.get("losses"), batch)
+    return list(map(Result, texts, ranked, losses, labels))
+
+
+def _texts(
+    outputs: Any, scores: Any, batch: Batch, decode: Decoder
+) -> tuple[list[list[str]], Sequence[list[float] | None]]:
+    """Each row's texts, and their scores if they are an n-best list."""
+    if outputs is None:
+        return [[]] * len(batch), [None] * len(batch)
+    if _is_n_best(outputs, scores, batch):
+        return _n_best_lists(outputs, scores, batch, decode)
+    return [[text] for text in decode(outputs)], [None] * len(batch)
+
+
+def _is_n_best(outputs: Any, scores: Any, batch: Batch) -> bool:
+    """Beside one output for each row, "scores" may well be something else of the step's own."""
+    if scores is None:
+        return False
+    return _is_number_for_each_row(scores, batch) or not is_one_for_each_row(outputs, batch)
+
+
+def _n_best_lists(
+    outputs: Any, scores: Any, batch: Batch, decode: Decoder
+) -> tuple[list[list[str]], list[list[float]]]:
+    outputs, scores = _as_lists(outputs), _as_lists(scores)
+    if not (isinstance(scores, list) and scores and isinstance(outputs, list)):
+        raise _n_best_error(batch)
+    if not isinstance(scores[0], list):  # one row's hypotheses follow each other
+        outputs, scores = (_in_rows(flat, batch) for flat in (outputs, scores))
+    sizes = [len(row) if isinstance(row, list) else 0 for row in outputs]
+    if len(sizes) != len(batch) or sizes != list(map(len, scores)):
+        raise _n_best_error(batch)
+    if not all(
+        size or index < 0 for size, index in zip(sizes, batch.indices.tolist(), strict=True)
+    ):
+        raise _n_best_error(batch)
+    # Decoding takes one output for each row, so a shorter list is filled up for it.
+    some = next((row for row in outputs if row), [""])
+    ranks = [decode([(row[at:] or row or some)[0] for row in outputs]) for at in range(max(sizes))]
+    texts = [[rank[row] for rank in ranks[:size]] for row, size in enumerate(sizes)]
+    try:
+        return texts, [list(map(float, row)) for row in scores]
+    except (TypeError, ValueError):
+        raise _n_best_error(batch) from None
+
+
+def _in_rows(flat: list[Any], batch: Batch) -> list[list[Any]]:
+    size, rest = divmod(len(flat), len(batch))
+    if rest or not size:
+        raise _n_best_error(batch)
+    return [flat[start : start + size] for start in range(0, len(flat), size)]
+
+
+def _as_lists(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return list(map(_as_lists, value)) if isinstance(value, list | tuple) else value
+
+
+def _is_number_for_each_row(given: Any, batch: Batch) -> bool:
+    values = _as_lists(given)
+    is_list = isinstance(values, list) and len(values) == len(batch)
+    return is_list and all(isinstance(value, int | float) for value in values)
+
+
+def _losses(losses: Any, batch: Batch) -> list[float | None]:
+    if _is_number_for_each_row(losses, batch):
+        return list(_as_lists(losses))
+    if losses is not None:
+        warnings.warn(
+            "The step's 'losses' are not scored. For that, give one number for each row of the "
+            "batch, as batch.row_losses(logits) does.",
+            stacklevel=2,
+        )
+    return [None] * len(batch)
+
+
+def _n_best_error(batch: Batch) -> SeqdmError:
+    return SeqdmError(
+        f"With 'scores', 'outputs' must hold an n-best list for each of the batch's {len(batch)} "
+        "rows, filler rows included, and 'scores' one number for each hypothesis."
+    )
