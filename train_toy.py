@@ -61,6 +61,8 @@ class Translator(LightningModule):
     def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Any:
         # The Evaluator callback scores these, and logs val_loss as the mean over all labels.
         losses = batch.row_losses(self(batch))
+        if not batch.source_ids.size(1):  # monolingual text has no prompt to go on from
+            return {"losses": losses}
         return {"outputs": self.predict_step(batch, batch_idx), "losses": losses}
 
     test_step = validation_step
@@ -88,6 +90,8 @@ def show_samples(model: Translator, data: TranslationDataModule, count: int = 8)
     loader = next(iter(loaders.values())) if isinstance(loaders, dict) else loaders
     batches = list(loader)
     batch = batches[len(batches) // 2].to(model.device)
+    if not batch.source_ids.size(1):
+        return
     outputs = data.decode(model.eval().predict_step(batch, 0))
     for row in range(0, len(batch), max(1, len(batch) // count))[:count]:
         source = batch.source_ids[row][~batch.source_padding_mask[row]]

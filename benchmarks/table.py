@@ -11,8 +11,18 @@ from typing import Any
 
 from huggingface_hub import hf_hub_download
 
-from benchmarks import augmenting, directions, long_texts, planning, preparing, serving, texts
+from benchmarks import (
+    augmenting,
+    denoising,
+    directions,
+    long_texts,
+    planning,
+    preparing,
+    serving,
+    texts,
+)
 from benchmarks.measuring import isolated
+from seqdm.corpus.options import MARKS
 
 Row = tuple[str, str, str, str]
 PARTS = (
@@ -27,6 +37,8 @@ PARTS = (
     "paragraphs",
     "windows",
     "directions",
+    "monolingual",
+    "documents",
 )
 T5, XLMR = "google-t5/t5-small", "FacebookAI/xlm-roberta-base"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -268,6 +280,29 @@ class Table:
             f"{theirs['mb']:,.0f} MB",
             "",
         )
+
+    def monolingual(self) -> Iterator[Row]:
+        text = {"data": self._files(self.some)[1], "lang": self.langs[1]}
+        given = {"pretrained": self.tokenizer, "add_tokens": [*MARKS["bart"], *MARKS["t5"]]}
+        pairs = self._arguments(self.some, "monolingual", tokenization=given)
+        plain = isolated(denoising.serve, arguments=pairs)["rate"]
+        for kind in MARKS:
+            ours = isolated(denoising.serve, arguments=pairs | {"train": text | {"denoise": kind}})
+            yield _rate(f'Serving, `denoise="{kind}"`', ours["rate"], "plain pairs", plain)
+
+    def documents(self) -> Iterator[Row]:
+        ids = self.work / "documents.txt"
+        ids.write_text("".join(f"{line // 20}\n" for line in range(self.some_pairs)))
+        given = {"tokenization": {"pretrained": self.tokenizer}, "filters": {"max_length": 2048}}
+        plain = self._afresh(self.some, **given)["seconds"]
+        forms = {
+            "context=2": {"context": 2, "prompt": "{context} || {source}"},
+            "join=4": {"join": 4},
+        }
+        for name, fields in forms.items():
+            ours = self._afresh({"data": self.some, "documents": str(ids), **fields}, **given)
+            title = f"Preparing {self.some_pairs:,} lines in documents of 20, `{name}`"
+            yield _slower(title, ours["seconds"], "as sentences", plain)
 
     def windows(self) -> Iterator[Row]:
         given = {"tokenization": {"pretrained": self.tokenizer}}

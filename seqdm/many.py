@@ -12,7 +12,7 @@ def first_few(messages: Sequence[str]) -> list[str]:
     """The first of some like messages, each about one corpus. The last tells of the others."""
     few, others = list(messages[:_MOST_WARNINGS]), len(messages) - _MOST_WARNINGS
     if others > 0:
-        few[-1] += f" The like holds for {others:,} more {'corpora' if others > 1 else 'corpus'}."
+        few[-1] += f" The same is true of {others:,} more {'corpora' if others > 1 else 'corpus'}."
     return few
 
 

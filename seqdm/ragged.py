@@ -62,7 +62,9 @@ class Ragged(NamedTuple):
         """A copy in which the rows of `new` take the place of these rows."""
         order = np.arange(len(self.lengths))
         order[rows] = len(order) + np.arange(len(rows))
-        return stack([self, Ragged(new.values.astype(self.values.dtype), new.lengths)]).take(order)
+        if new.values.max(initial=0) <= np.iinfo(self.values.dtype).max:  # which saves memory
+            new = Ragged(new.values.astype(self.values.dtype), new.lengths)
+        return stack([self, new]).take(order)
 
     def count_of(self, wanted: list[int]) -> np.ndarray:
         """(rows,), how many of each row's values are among `wanted`."""
@@ -93,6 +95,11 @@ def join(parts: Sequence[Ragged]) -> Ragged:
     alike = [Ragged(part.values.astype(dtype, copy=False), part.lengths) for part in parts]
     joined = pc.binary_join_element_wise(*map(_as_binary, alike), pa.scalar(b"", pa.large_binary()))
     return _from_binary(joined, alike[0].values, np.sum([part.lengths for part in parts], axis=0))
+
+
+def places_in_rows(lengths: np.ndarray) -> np.ndarray:
+    """For each value of rows with these lengths, its place in its row."""
+    return _ranges(np.zeros_like(lengths), lengths)
 
 
 def columns_before(ends: np.ndarray, width: int) -> np.ndarray:
@@ -137,6 +144,14 @@ def from_offsets(kind: pa.DataType, data: np.ndarray, offsets: np.ndarray) -> pa
     """An array of large strings or large binaries over `data`, which is not copied."""
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
     return pa.Array.from_buffers(kind, len(offsets) - 1, buffers)
+
+
+def concatenated(*pieces: pa.Array | str) -> pa.Array:
+    """Join arrays of texts row by row. A string stands for the same text in every row."""
+    arrays = (
+        pa.scalar(one, pa.large_string()) if isinstance(one, str) else one for one in (*pieces, "")
+    )
+    return pc.binary_join_element_wise(*arrays)
 
 
 def _as_binary(rows: Ragged) -> pa.Array:

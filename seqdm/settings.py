@@ -7,13 +7,15 @@ from typing import Any
 from seqdm.augmentation.options import Augmentation
 from seqdm.batches.layout import layout_of
 from seqdm.corpus.declarations import list_corpora
+from seqdm.corpus.defaults import check_defaults, with_defaults
 from seqdm.corpus.options import Corpus, Langs, SplitCorpus, as_corpora, check_languages
+from seqdm.corpus.prompts import CONTEXT
 from seqdm.errors import SeqdmError
 from seqdm.filters.options import Filters
 from seqdm.functions import import_path
 from seqdm.planning.options import Batching
 from seqdm.tokenization.options import Tokenization
-from seqdm.validation import as_group, changed_fields, check_fields, check_names
+from seqdm.validation import as_group, changed_fields, check_fields
 
 SPLITS = ("train", "val", "test", "predict")
 GROUPS: dict[str, Any] = {
@@ -21,15 +23,6 @@ GROUPS: dict[str, Any] = {
     "filters": Filters,
     "batching": Batching,
     "augmentation": Augmentation,
-}
-# These fields of a Corpus have a meaning in some splits only, so a default reaches only those.
-_SPLITS_OF_FIELD = {
-    "weight": ["train"],
-    "bad_rows": ["train"],
-    "augment": ["train"],
-    "references": ["val", "test"],
-    "both_directions": ["train", "val", "test"],
-    "extra_columns": ["train", "val", "test"],
 }
 _NO_AUGMENTATION = Augmentation()
 
@@ -67,7 +60,7 @@ class Settings:
             raise SeqdmError(f"val_share={self.val_share} must be between 0 and 1, such as 0.01.")
         if self.val_share is not None and self.val:
             raise SeqdmError("val_share holds out part of train. Give it or `val`, not both.")
-        self._check_defaults()
+        check_defaults(self.corpus_defaults or {})
         corpora = [corpus for split in SPLITS for corpus in self.corpora(split)]
         self._check_evaluation([corpus for corpus in corpora if corpus.split != "train"])
         self._check_layout(corpora)
@@ -113,11 +106,8 @@ class Settings:
         return {split: self._placed(split) for split in SPLITS}
 
     def _placed(self, split: str) -> list[SplitCorpus]:
-        given = (self.corpus_defaults or {}).items()
-        defaults = {name: one for name, one in given if split in _SPLITS_OF_FIELD.get(name, SPLITS)}
-        declared = [
-            Corpus(**defaults | corpus.own_values(defaults)) for corpus in getattr(self, split)
-        ]
+        defaults = self.corpus_defaults or {}
+        declared = [with_defaults(corpus, defaults, split) for corpus in getattr(self, split)]
         return list_corpora(split, declared, self.source_lang, self.target_lang)
 
     def arguments(self) -> dict[str, Any]:
@@ -137,12 +127,6 @@ class Settings:
                 ]
         return _as_plain(values)
 
-    def _check_defaults(self) -> None:
-        defaults = self.corpus_defaults or {}
-        check_names("corpus_defaults", defaults, [field.name for field in fields(Corpus)])
-        if own := sorted(defaults.keys() & {"data", "source", "target", "name"}):
-            raise SeqdmError(f"Move `{own[0]}` from corpus_defaults to the corpus that it is for.")
-
     def _check_evaluation(self, corpora: list[SplitCorpus]) -> None:
         for corpus in corpora:
             if corpus.bad_rows == "drop" or corpus.weight is not None:
@@ -160,11 +144,13 @@ class Settings:
         options = self.tokenization
         for corpus in corpora:
             layout_of(self.batching, corpus).check_options(corpus, options)
-        one_sided = [corpus for corpus in corpora if corpus.source_lang is None]
-        if 0 < len(one_sided) < len(corpora):
+            if corpus.denoise_share and not corpus.denoise:
+                raise SeqdmError(f"Give {corpus.name} a `denoise` too, or no `denoise_share`.")
+        one_sided = [corpus for corpus in corpora if not (corpus.source_lang or corpus.lang)]
+        if one_sided and any(corpus.source_lang for corpus in corpora):
             raise SeqdmError(
-                f"Give source_lang to the {one_sided[0].split} corpus {one_sided[0].name} too. For "
-                "one-sided text, give it nowhere."
+                f"Give source_lang to the {one_sided[0].split} corpus {one_sided[0].name} too. If "
+                "it is monolingual text, give it `lang` in place of target_lang."
             )
         if one_sided and (options.source_prefix or options.source_suffix or self.filters.max_ratio):
             raise SeqdmError(
@@ -184,6 +170,11 @@ class Settings:
                 )
             if corpus.prompt and (corpus.factors or corpus.source_lang is None):
                 raise SeqdmError("Corpus(prompt=...) needs a source_lang, and takes no factors.")
+            if corpus.context is not None and CONTEXT not in corpus.prompt_parts:
+                raise SeqdmError(
+                    f"The {corpus.split} corpus {corpus.name} has context={corpus.context}, so its "
+                    "prompt must say where that goes, as in prompt='{context}\\n{source}'."
+                )
 
     def _check_mixing(self) -> None:
         if self.mixed and not self.batching.shuffle:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seqdm.augmentation import dropout, rewriting
-from seqdm.augmentation.change import Change, by_corpus
+from seqdm.augmentation.change import Change, by_corpus, keys_of
+from seqdm.augmentation.denoiser import Denoiser
 from seqdm.batches.rows import Rows
-from seqdm.hashing import scramble
-from seqdm.prepared.compiling import room_of
+from seqdm.corpus.options import SIDES
 from seqdm.prepared.corpus import PreparedCorpus
 from seqdm.prepared.stored_rows import StoredRows
 from seqdm.ragged import Ragged, stack
@@ -36,9 +36,13 @@ class Augmenter:
         # The distinct augmentations, and for each corpus the place of its own among them.
         self._options = [options for at, options in enumerate(own) if own.index(options) == at]
         self._option_of_corpus = np.array(list(map(self._options.index, own)))
-        rooms = [room_of(corpus.frame, settings.filters) for corpus in corpora]
-        sides = corpora[0].store.sides
-        self._rooms = {side: np.array([room[side] for room in rooms]) for side in sides}
+        self._denoiser = Denoiser(corpora, settings.seed)
+        self._is_read = {
+            side: np.array([side in corpus.store.sides for corpus in corpora]) for side in SIDES
+        }
+        self._most_ids = {side: settings.filters.limit(side) for side in SIDES}
+        if corpora[0].frame.shifted:
+            self._most_ids["target"] += 1
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned worker needs neither the corpora's tables in memory nor the changes' own."""
@@ -53,20 +57,23 @@ class Augmenter:
             places = np.flatnonzero(self._option_of_corpus[rows.corpus_ids] == at)
             if changes and len(places):
                 some = rows.take(places)
-                keys = self._keys(some, epoch)
+                keys = keys_of(some, epoch, self._seed)
                 for change in changes:
                     some = change.apply(some, keys)
                 rows = rows.with_rows(places, some.columns)
-        sides = [(rows[side].lengths, room[rows.corpus_ids]) for side, room in self._rooms.items()]
-        usable = np.all([(size > 0) & (size <= room) for size, room in sides], axis=0)
-        return Changed(
-            rows.with_columns({side: self._framed(rows, side) for side in rows.columns}), usable
-        )
+        emptied = [
+            is_read[rows.corpus_ids] & (rows[side].lengths == 0)
+            for side, is_read in self._is_read.items()
+        ]
+        framed = rows.with_columns({side: self._framed(rows, side) for side in SIDES})
+        rows = self._denoiser.apply(framed, epoch)
+        too_long = [rows[side].lengths > most for side, most in self._most_ids.items()]
+        return Changed(rows, ~np.any([*emptied, *too_long], axis=0))
 
     def _framed(self, rows: Rows, side: str) -> Ragged:
         runs = list(by_corpus(rows))
         parts = rows.split([run.stop - run.start for _, run in runs])
-        frames = (self._corpora[at].frame for at, _ in runs)
+        frames = (self._corpora[at].stored_frame for at, _ in runs)
         return stack(
             [one.around(side, part[side]) for one, part in zip(frames, parts, strict=True)]
         )
@@ -78,7 +85,3 @@ class Augmenter:
             [change for kind in CHANGES if (change := kind(options, self._corpora)).is_on]
             for options in self._options
         ]
-
-    def _keys(self, rows: Rows, epoch: int) -> np.ndarray:
-        of_pairs = np.concatenate([scramble(rows.indices[run], at) for at, run in by_corpus(rows)])
-        return scramble(scramble(of_pairs, epoch), self._seed)

@@ -8,10 +8,12 @@ import numpy as np
 
 from seqdm.augmentation.options import Augmentation
 from seqdm.batches.rows import Rows
+from seqdm.hashing import ODD, scramble
 from seqdm.prepared.corpus import PreparedCorpus
 
 # What a pair's key is scrambled for. Saved runs depend on these values, so only add to the end.
 CASING, PUNCTUATION, TYPO, TYPO_PLACE, TRANSFORM, SOURCE_DROPOUT, TARGET_DROPOUT = range(7)
+SPAN_LENGTHS, SPAN_PLACES = range(7, 9)
 
 
 class Change(ABC):
@@ -31,6 +33,12 @@ class Change(ABC):
         `keys` has a uint64 for each pair, made of the seed, the epoch and the pair. All chance must
         come from it, so that neither the hardware nor a resume alters a row.
         """
+
+
+def keys_of(rows: Rows, epoch: int, seed: int) -> np.ndarray:
+    """A uint64 for each row, made of its corpus, its number there, the epoch and the seed."""
+    of_pairs = scramble(rows.indices.astype(np.uint64) + rows.corpus_ids.astype(np.uint64) * ODD)
+    return scramble(scramble(of_pairs, epoch), seed)
 
 
 def by_corpus(rows: Rows) -> Iterator[tuple[int, slice]]:

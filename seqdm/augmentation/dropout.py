@@ -9,7 +9,7 @@ import numpy as np
 from seqdm.augmentation.change import SOURCE_DROPOUT, TARGET_DROPOUT, Change, by_corpus
 from seqdm.batches.rows import Rows
 from seqdm.errors import SeqdmError
-from seqdm.hashing import scramble
+from seqdm.hashing import ODD, scramble
 from seqdm.ragged import Ragged
 from seqdm.tokenization.encoders.encoder import Encoder
 from seqdm.tokenization.encoders.sentencepiece import PieceEncoder
@@ -17,7 +17,6 @@ from seqdm.tokenization.encoders.tokenizer_json import JsonEncoder
 
 _PURPOSES = {"source": SOURCE_DROPOUT, "target": TARGET_DROPOUT}
 _BYTE = re.compile(r"<0x[0-9A-F]{2}>")
-_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 class SubwordDropout(Change):
@@ -41,7 +40,8 @@ class SubwordDropout(Change):
     @cached_property
     def _splitters(self) -> dict[str, "Splitter"]:
         vocabulary, rate = self.corpora[0].template.vocabulary, self.options.subword_dropout
-        encoders = {side: vocabulary.encoder(side) for side in self.corpora[0].store.sides}
+        sides = {side for corpus in self.corpora for side in corpus.store.sides}
+        encoders = {side: vocabulary.encoder(side) for side in sides}
         made = {encoder: Splitter(encoder, rate) for encoder in set(encoders.values())}
         return {side: made[encoder] for side, encoder in encoders.items()}
 
@@ -69,8 +69,8 @@ class Splitter:
         ids, lengths = rows
         starts = np.cumsum(lengths) - lengths
         # A token's draw depends on its row's key and its place in the row.
-        draws = np.repeat(keys - starts.astype(np.uint64) * _ODD, lengths)
-        draws += np.arange(len(ids), dtype=np.uint64) * _ODD
+        draws = np.repeat(keys - starts.astype(np.uint64) * ODD, lengths)
+        draws += np.arange(len(ids), dtype=np.uint64) * ODD
         draws = scramble(draws)
         places = np.flatnonzero(draws < self._below)
         owners = np.searchsorted(starts, places, "right") - 1

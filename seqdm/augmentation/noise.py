@@ -2,10 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
 from seqdm.augmentation import casing, verbatim
 from seqdm.augmentation.change import CASING, PUNCTUATION, TYPO, TYPO_PLACE
@@ -15,14 +13,9 @@ from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.languages import code_of
 from seqdm.corpus.options import SIDES, SplitCorpus
 from seqdm.corpus.text import Text
-from seqdm.hashing import scramble
+from seqdm.hashing import chances, scramble
 
 _CASINGS = [casing.upper, casing.lower, casing.title]
-
-
-def chances(keys: np.ndarray, purpose: int) -> np.ndarray:
-    """A number for each key, evenly distributed in [0, 1)."""
-    return (scramble(keys, purpose) >> np.uint64(11)) * 2.0**-53
 
 
 class Noise:
@@ -81,30 +74,23 @@ def with_typo(text: str, draw: int) -> str:
     return text[:at] + letter + text[at:]
 
 
-def with_cased_copies(text: Text, options: Augmentation) -> Text:
+def with_cased_copies(text: Text, options: Augmentation) -> Iterator[Chunk]:
     """The text with cased copies of some pairs, so that a tokenizer learns what it will meet."""
     only_casing = replace(options, drop_end_punctuation=0.0, typos=0.0)
-
-    def read(chunks: Callable[[], Iterator[Chunk]]) -> Iterator[Chunk]:
-        for chunk in chunks():
-            noise = Noise(only_casing, chunk.lines, text.corpus)
-            rows = np.flatnonzero(noise.touched())
-            plain = {
-                side: chunk.columns[side].cast(pa.large_string()).fill_null("")
-                for side in text.corpus.langs
-            }
-            sources, targets = (
-                plain[side].take(rows).to_pylist() if side in plain else [""] * len(rows)
-                for side in SIDES
-            )
-            pairs = list(map(noise.apply, rows.tolist(), sources, targets))
-            cased = Chunk.of_texts(
-                {side: [pair[SIDES.index(side)] for pair in pairs] for side in plain}
-            )
-            both = Chunk.concatenate(
-                [Chunk(plain, chunk.lines), Chunk(cased.columns, chunk.lines[rows])]
-            )
-            # Each copy follows its pair, so that the result does not depend on the chunks.
-            yield both.take(np.argsort(np.append(np.arange(len(chunk)), rows), kind="stable"))
-
-    return replace(text, readers=[partial(read, reader) for reader in text.readers])
+    for chunk in text.chunks():
+        noise = Noise(only_casing, chunk.lines, text.corpus)
+        rows = np.flatnonzero(noise.touched())
+        plain = {side: chunk.columns[side] for side in text.corpus.langs}
+        sources, targets = (
+            plain[side].take(rows).to_pylist() if side in plain else [""] * len(rows)
+            for side in SIDES
+        )
+        pairs = list(map(noise.apply, rows.tolist(), sources, targets))
+        cased = Chunk.of_texts(
+            {side: [pair[SIDES.index(side)] for pair in pairs] for side in plain}
+        )
+        both = Chunk.concatenate(
+            [Chunk(plain, chunk.lines), Chunk(cased.columns, chunk.lines[rows])]
+        )
+        # Each copy follows its pair, so that the result does not depend on the chunks.
+        yield both.take(np.argsort(np.append(np.arange(len(chunk)), rows), kind="stable"))

@@ -36,17 +36,17 @@ class Rewriting(Change):
             noisy = Noise(self.options, keys[run], corpus.options).touched()
             if len(places := np.flatnonzero(noisy | (self._transform is not None)) + run.start):
                 texts = self._texts(corpus, rows.indices[places], keys[places])
-                groups[corpus.template.wording].append((places, corpus.template, texts))
-        if not groups:
-            return rows
-        rewritten, encoded = [], []
+                groups[corpus.template.wording, *texts].append((places, corpus.template, texts))
+        encoded = defaultdict(list)
         for group in groups.values():
             their_places, templates, columns = zip(*group, strict=True)
             together = {key: pa.concat_arrays([one[key] for one in columns]) for key in columns[0]}
-            rewritten += their_places
-            encoded.append(_encode(templates[0], together))
-        sides = {side: stack([one[side] for one in encoded]) for side in encoded[0]}
-        return rows.with_rows(np.concatenate(rewritten), sides)
+            for side, ids in _encode(templates[0], together).items():
+                encoded[side].append((np.concatenate(their_places), ids))
+        for side, parts in encoded.items():
+            rewritten, new = zip(*parts, strict=True)
+            rows = rows.with_rows(np.concatenate(rewritten), {side: stack(new)})
+        return rows
 
     @cached_property
     def _transform(self) -> Callable[..., Any] | None:

@@ -24,6 +24,11 @@ class DecoderOnly(Layout):
     def check_options(self, corpus: SplitCorpus, tokenization: Tokenization) -> None:
         if not tokenization.joint or tokenization.target_vocab_file:
             raise SeqdmError("A decoder-only row needs one joint vocabulary, not one a side.")
+        if corpus.denoise:
+            raise SeqdmError(
+                "`denoise` needs Batching(layout='encoder_decoder'). Remove it: a decoder-only "
+                "model learns monolingual text as it is."
+            )
         if corpus.factors:
             raise SeqdmError("Factors need Batching(layout='encoder_decoder').")
 

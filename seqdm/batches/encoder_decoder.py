@@ -22,15 +22,28 @@ from seqdm.tokenization.vocabulary import Vocabulary
 
 class EncoderDecoder(Layout):
     def check_options(self, corpus: SplitCorpus, tokenization: Tokenization) -> None:
-        if self.one_sided:
+        if self.one_sided and not corpus.lang:
             raise SeqdmError(
-                "Give source_lang, to the module or to each Corpus. For one-sided text, give it "
-                "nowhere and set Batching(layout='decoder_only')."
+                "Give source_lang, to the module or to each Corpus. For monolingual text, give "
+                "Corpus(lang=...)."
+            )
+        if corpus.lang and not self.labelled:
+            raise SeqdmError(
+                f"Nothing is hidden in predict. Give its corpus {corpus.name} source_lang and "
+                "target_lang in place of `lang`. They may be the same language."
+            )
+        if corpus.lang and not corpus.denoise:
+            raise SeqdmError(
+                f"An encoder needs a source for the monolingual {corpus.split} corpus "
+                f"{corpus.name}. Give it denoise='bart' or denoise='t5', or set "
+                "Batching(layout='decoder_only')."
             )
 
     def check_vocabulary(self, corpus: SplitCorpus, vocabulary: Vocabulary) -> None:
         if vocabulary.chat_template:
             raise SeqdmError("A chat template needs Batching(layout='decoder_only').")
+        if corpus.denoise and ("joint" not in vocabulary.tokenizers or vocabulary.factors):
+            raise SeqdmError("Denoising needs one joint vocabulary for both sides, and no factors.")
 
     @staticmethod
     def check_unknown_start(vocabulary: Vocabulary) -> None:

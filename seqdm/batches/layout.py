@@ -23,7 +23,7 @@ class Layout(ABC):
     batching: Batching
     training: bool
     labelled: bool  # False in predict
-    one_sided: bool
+    one_sided: bool  # whether no corpus has a source to read
 
     @abstractmethod
     def check_options(self, corpus: SplitCorpus, tokenization: Tokenization) -> None:
@@ -76,12 +76,13 @@ def layout_type(batching: Batching) -> type[Layout]:
     return import_module(f"seqdm.batches.{batching.layout}").LAYOUT
 
 
-def layout_of(batching: Batching, corpus: SplitCorpus) -> Layout:
+def layout_of(batching: Batching, *corpora: SplitCorpus) -> Layout:
+    """The layout of one corpus, or of several of one split that share their batches."""
     return layout_type(batching)(
         batching=batching,
-        training=corpus.split == "train",
-        labelled=corpus.split != "predict",
-        one_sided=corpus.source_lang is None,
+        training=corpora[0].split == "train",
+        labelled=corpora[0].split != "predict",
+        one_sided=all(corpus.source_lang is None for corpus in corpora),
     )
 
 

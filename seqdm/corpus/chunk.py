@@ -13,7 +13,7 @@ from seqdm.errors import SeqdmError
 # A row that spans several lines, as in CSV, JSON or TMX, may take this many times a line's limit.
 ROW_LINES = 8
 # The fields that have a value for each pair, or are None where all those values would be 0.
-_MARKS = ("malformed", "lost_codes")
+_MARKS = ("malformed", "lost_codes", "documents", "row_ids")
 
 
 @dataclass
@@ -27,6 +27,8 @@ class Chunk:
     file: int = 0
     file_name: str = ""
     lost_codes: np.ndarray | None = None  # how many of TMX's inline codes are left out of each pair
+    documents: np.ndarray | None = None  # a hash of the id of each pair's document
+    row_ids: np.ndarray | None = None  # a hash of each row's own id, in one language's table
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -46,6 +48,8 @@ class Chunk:
             {key: pa.concat_arrays([one.columns[key] for one in chunks]) for key in keys},
             np.concatenate([one.lines for one in chunks]),
             skipped=sum(one.skipped for one in chunks),
+            file=chunks[0].file,
+            file_name=chunks[0].file_name,
             **_combined_marks(chunks, np.concatenate),
         )
 

@@ -28,7 +28,8 @@ def chosen_columns(corpus: SplitCorpus) -> dict[str, str | int | None]:
 
 def takes_numbers(key: str) -> bool:
     """Whether a number in that column is read as its digits."""
-    return ".column." in key or key in stated_direction.STATED or key == ROW_ID
+    is_id = key == ROW_ID or key.endswith(".document")
+    return is_id or ".column." in key or key in stated_direction.STATED
 
 
 def find_column(
@@ -89,6 +90,11 @@ def choose_columns(
                 raise ColumnError(
                     f"{place} {problem} {wanted!r}, which the prompt has in braces. Its columns "
                     f"are {list(names[:50])}. Correct the field, or double its braces."
+                )
+            if key in corpus.document_ids:
+                raise ColumnError(
+                    f"{place} {problem} {wanted!r}. Its columns are {list(names[:50])}. For a "
+                    "table, Corpus(documents=...) names one of them."
                 )
             raise column_error(f"{place} {problem} {wanted!r}", names)
         [columns[key]] = found

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
+from seqdm.corpus.one_for_all import check_fits_each
 from seqdm.corpus.options import SIDES, Corpus, Langs, SplitCorpus, as_list
 from seqdm.errors import SeqdmError
 from seqdm.validation import changed_fields
@@ -15,7 +16,7 @@ _FIELD = re.compile(r"\{(source_lang|target_lang|pair|lang)\}")
 # The options of a Corpus that name a file or a column, and so may hold those fields.
 _OF_A_SIDE = ("{}", "{}_column", "{}_factors")
 _SIDE_OF_OPTION = {option.format(side): side for side in SIDES for option in _OF_A_SIDE}
-_SIDE_OF_OPTION |= {"references": "target", "data": "target", "name": "target"}
+_SIDE_OF_OPTION |= dict.fromkeys(("references", "data", "documents", "name"), "target")
 
 
 def list_corpora(
@@ -29,6 +30,7 @@ def list_corpora(
     for declaration, group in zip(declared, groups, strict=True):
         if declaration.both_directions:
             group = list(_with_reverses(group, listed))
+        check_fits_each(declaration, group)
         corpora += group
         given_names += [_given_name(corpus, declaration.name, len(group)) for corpus in group]
     names = _unique_names(corpora, given_names)
@@ -38,7 +40,34 @@ def list_corpora(
 def _directions(
     split: str, corpus: Corpus, source_lang: Langs, target_lang: Langs
 ) -> Iterator[SplitCorpus]:
+    pairs, has_lists = _language_pairs(split, corpus, source_lang, target_lang)
+    values = _one_text_a_language(changed_fields(corpus), has_source=bool(pairs[0][0]))
+    with_fields = [name for name in _SIDE_OF_OPTION if _has_field(values.get(name))]
+    filled = [{name: _fill(name, values[name], *pair) for name in with_fields} for pair in pairs]
+    languages_read = defaultdict(set)
+    for pair, own in zip(pairs, filled, strict=True):
+        languages_read[own.get("data")].add(pair[0] if split == "predict" and pair[0] else pair)
+    values["declared"] = has_lists or bool({*with_fields} - {"name"}) or corpus.both_directions
+    for (source, target), own in zip(pairs, filled, strict=True):
+        place: dict[str, Any] = {
+            "split": split,
+            "name": "",
+            "source_lang": source,
+            "target_lang": target,
+        }
+        place["direction"] = f"{source}-{target}" if source else target
+        place["lang"] = target if corpus.lang else None
+        shares_data = "data" in values and len(languages_read[own.get("data")]) > 1
+        yield SplitCorpus(**values | own | place, by_language=shares_data)
+
+
+def _language_pairs(
+    split: str, corpus: Corpus, source_lang: Langs, target_lang: Langs
+) -> tuple[list[Any], bool]:
+    """Each direction's two languages, and whether they were given in lists."""
     sources, targets = corpus.source_lang or source_lang, corpus.target_lang or target_lang
+    if corpus.lang:
+        sources, targets = None, corpus.lang
     if not targets:
         raise SeqdmError(f"Give target_lang, to the module or to each {split} Corpus.")
     pairs: list[Any] = list(product(as_list(sources) if sources else (None,), as_list(targets)))
@@ -49,18 +78,7 @@ def _directions(
             f"source_lang={sources!r} and target_lang={targets!r} give the {split} split no pair "
             "of different languages. Add a language, or give both as plain strings."
         )
-    values = _one_text_a_language(changed_fields(corpus), has_source=bool(sources))
-    with_fields = [name for name in _SIDE_OF_OPTION if _has_field(values.get(name))]
-    filled = [{name: _fill(name, values[name], *pair) for name in with_fields} for pair in pairs]
-    languages_read = defaultdict(set)
-    for pair, own in zip(pairs, filled, strict=True):
-        languages_read[own.get("data")].add(pair[0] if split == "predict" else pair)
-    values["declared"] = has_lists or bool(with_fields) or corpus.both_directions
-    for (source, target), own in zip(pairs, filled, strict=True):
-        place = {"split": split, "name": "", "source_lang": source, "target_lang": target}
-        place["direction"] = f"{source}-{target}" if source else target
-        shares_data = "data" in values and len(languages_read[own.get("data")]) > 1
-        yield SplitCorpus(**values | own | place, by_language=shares_data)
+    return pairs, has_lists
 
 
 def _one_text_a_language(values: dict[str, Any], *, has_source: bool) -> dict[str, Any]:
@@ -87,7 +105,10 @@ def _fill(option: str, value: Any, source: str | None, target: str) -> Any:
 
 
 def _with_reverses(group: list[SplitCorpus], listed: set[Any]) -> Iterator[SplitCorpus]:
-    """A reverse is listed already if its declaration has that direction, or the split its text."""
+    """Follow each direction by its reverse, unless that is there already.
+
+    It is if the declaration has that direction, or if the split lists that text reversed.
+    """
     directions = {(corpus.source_lang, corpus.target_lang) for corpus in group}
     for corpus in group:
         yield corpus
@@ -115,7 +136,12 @@ def _reverse(corpus: SplitCorpus) -> SplitCorpus:
 
 def _identity(corpus: SplitCorpus) -> tuple[Any, ...]:
     data = corpus.data if isinstance(corpus.data, str | None) else id(corpus.data)
-    return data, corpus.source, corpus.target, corpus.source_lang, corpus.target_lang
+    langs = corpus.source_lang, corpus.target_lang
+    given = corpus.source_column, corpus.target_column
+    columns = [
+        lang if column is None else column for lang, column in zip(langs, given, strict=True)
+    ]
+    return data, corpus.source, corpus.target, *langs, *columns, corpus.join, corpus.context
 
 
 def _given_name(corpus: SplitCorpus, name: str | None, directions: int) -> str | None:

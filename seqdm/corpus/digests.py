@@ -67,7 +67,7 @@ def _digest_file(path: Path) -> str:
 
 def _digest_chunks(text: Text) -> str:
     digests = {key: xxhash.xxh3_128() for key in [*text.corpus.langs, *text.corpus.named]}
-    for chunk in text.chunks():
+    for chunk in text.lines():
         for key, texts in chunk.columns.items():
             digests[key].update(hash_texts(texts).data)
     return digest_value({key: digest.hexdigest() for key, digest in digests.items()})

@@ -12,8 +12,8 @@ from seqdm.errors import SeqdmError
 
 
 def check_in_step(parts: list[Chunk], names: list[str]) -> None:
-    """`parts` has the same rows of each file. Their ids are taken out."""
-    ids = {at: part.columns.pop(ROW_ID) for at, part in enumerate(parts) if ROW_ID in part.columns}
+    """`parts` has the same rows of each file."""
+    ids = {at: part.columns[ROW_ID] for at, part in enumerate(parts) if ROW_ID in part.columns}
     # Ids such as `de-1` and `en-1`, which the files do not share, tell nothing.
     comparable = [pair for pair in pairwise(ids) if _mostly_shared(*map(ids.get, pair))]
     for pair in comparable:

@@ -150,4 +150,6 @@ def _aligned(sides: Mapping[str, list[Path] | str], corpus: SplitCorpus) -> Text
         others = _find(corpus.factors | corpus.further_references, corpus)
     except MissingInputError as error:  # the sides are there, so the corpus is not absent
         raise SeqdmError(str(error)) from None
-    return side_by_side({**sides, **others}, corpus)
+    # Where `documents` names no file, it is a column of a side's table.
+    ids = {key: paths for key, name in corpus.document_ids.items() if (paths := globs.expand(name))}
+    return side_by_side({**sides, **others, **ids}, corpus)

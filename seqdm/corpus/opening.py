@@ -35,19 +35,19 @@ def open_texts(corpora: list[SplitCorpus], notes: Notes) -> list[Text]:
     for corpus, own in zip(corpora, keys, strict=True):
         with corpus.naming_direction():
             if corpus.is_reverse:
-                texts.append(_reversed(texts[-1], corpus))
+                texts.append(reverse_of(texts[-1], corpus))
             elif not any(uses[key] > 1 for key in own.values()):
                 texts.append(open_text(corpus, notes))
             elif _is_read_by_language(corpus):
-                texts.append(_joined(corpus, languages.parts(corpus, own)))
+                texts.append(_of_two_languages(corpus, languages.parts(corpus, own)))
             else:
-                texts.append(languages.beside(open_text(corpus, notes), own))
+                texts.append(languages.with_shared_sides(open_text(corpus, notes), own))
     return texts
 
 
 def origins_of(text: Text) -> dict[str, TextPart]:
     """For each side, the text that was opened for it, and the side that it is there."""
-    if text.corpus.declared and text.parts:
+    if text.is_shared:
         return text.parts
     return {side: TextPart(text, side) for side in text.corpus.langs}
 
@@ -59,7 +59,7 @@ def distinct_origins(texts: Iterable[Text]) -> list[Text]:
 
 def _language_keys(corpus: SplitCorpus) -> dict[str, Any]:
     """What decides each side's text, or nothing if the sides cannot be read apart."""
-    if len(corpus.langs) < 2 or corpus.named or corpus.is_reverse:
+    if len(corpus.langs) < 2 or corpus.named or corpus.has_documents or corpus.is_reverse:
         return {}
     if corpus.data is None and corpus.source == corpus.target:  # that is one table
         return {}
@@ -98,7 +98,7 @@ class _Languages:
                 self._texts[key] = open_text(_one_language(corpus, side), self._notes)
         return {side: TextPart(self._texts[key], "target") for side, key in keys.items()}
 
-    def beside(self, text: Text, keys: dict[str, Any]) -> Text:
+    def with_shared_sides(self, text: Text, keys: dict[str, Any]) -> Text:
         """A text that is opened whole keeps its digest, and shares sides that are whole lines."""
         patterns = filter(None, (text.corpus.source, text.corpus.target))
         is_lines = text.form == list(SIDES) or not text.readers
@@ -119,7 +119,7 @@ def _one_language(corpus: SplitCorpus, side: str) -> OneSide:
     )
 
 
-def _joined(corpus: SplitCorpus, parts: dict[str, TextPart]) -> Text:
+def _of_two_languages(corpus: SplitCorpus, parts: dict[str, TextPart]) -> Text:
     """A direction's text, for which no file need be looked at until its pairs are read."""
     source, target = (part.text for part in parts.values())
     is_at_hand = bool(source.readers and target.readers)
@@ -146,7 +146,7 @@ def _read_whole(corpus: SplitCorpus, reader: int) -> Iterator[Chunk]:
     return locate(corpus).readers[reader]()
 
 
-def _reversed(text: Text, corpus: SplitCorpus) -> Text:
+def reverse_of(text: Text, corpus: SplitCorpus) -> Text:
     def read(reader: Callable[[], Iterator[Chunk]]) -> Iterator[Chunk]:
         for chunk in reader():
             stated_direction.check_rows(chunk, text.corpus)

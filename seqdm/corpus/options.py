@@ -15,6 +15,7 @@ from seqdm.errors import SeqdmError
 from seqdm.validation import (
     as_group,
     changed_fields,
+    check_count,
     check_fields,
     given_arguments,
     notes_arguments,
@@ -23,12 +24,20 @@ from seqdm.validation import (
 SIDES = ("source", "target")
 TABLE_OPTIONS = ("source_column", "target_column", "header", "delimiter", "quoting")
 Langs = str | list[str] | None
+# The options of a Corpus that have a meaning only for pairs, or only for monolingual text.
+FOR_PAIRS = (
+    *("source", "source_column", "source_lang", "target_lang", "both_directions"),
+    *("source_factors", "target_factors", "prompt", "references", "context"),
+)
+FOR_MONOLINGUAL = ("denoise", "denoise_share")
+# The tokens that stand for hidden spans, by the kind of denoising.
+MARKS = {"bart": ["<mask>"], "t5": [f"<extra_id_{number}>" for number in range(100)]}
 
 
 @notes_arguments
 @dataclass(frozen=True)
 class Corpus:
-    """One body of parallel text and how to read it.
+    """One body of parallel or monolingual text, and how to read it.
 
     Args:
         data: A prefix of line-aligned files, a table, a glob of either, a data set folder,
@@ -53,6 +62,14 @@ class Corpus:
             on either side, it stands for one corpus for each pair of different languages.
         target_lang: This corpus's target language or languages, if they differ from the module's.
         both_directions: Whether each direction is followed by its reverse, from the same text.
+        lang: The language of monolingual text, or a list for one corpus in each. It is given in
+            place of source_lang and target_lang, and takes no prompt or chat template.
+        denoise: How monolingual text trains an encoder-decoder model. Spans of its source are
+            hidden, and the target is the whole text for "bart", or the spans for "t5".
+        denoise_share: The share of the tokens to hide. Default: 0.3 for "bart", 0.15 for "t5".
+        documents: A file or a column with each line's document id. Default: all is one document.
+        context: How many earlier sources of its document a pair has in the prompt's {context}.
+        join: The most neighbouring lines of a document that become one pair.
         tag: A special token put before each source, such as `<2{target_lang}>`, or a list of them.
         target_tag: The same, put before each target. Generation is given it, and goes on from it.
         prompt: The text that stands for each source. It holds {source}, and may hold
@@ -84,6 +101,12 @@ class Corpus:
     source_lang: Langs = None
     target_lang: Langs = None
     both_directions: bool = False
+    lang: Langs = None
+    denoise: Literal["bart", "t5"] | None = None
+    denoise_share: float | None = None
+    documents: str | None = None
+    context: int | None = None
+    join: int | None = None
     tag: str | list[str] | None = None
     target_tag: str | list[str] | None = None
     prompt: str | None = None
@@ -101,10 +124,13 @@ class Corpus:
             object.__setattr__(self, "augment", as_group(Augmentation, self.augment))
         check_fields(
             self,
-            positive=["max_line_bytes"] if self.scheduled else ["max_line_bytes", "weight"],
+            positive=["max_line_bytes", "join", *([] if self.scheduled else ["weight"])],
             unchecked=["augment"] if isinstance(self.augment, Augmentation) else [],
         )
         check_languages(self, "Corpus")
+        self._check_kind()
+        if self.context is not None:
+            check_count("context", self.context, 0)
         if (self.data is None) == (self.source is None and self.target is None):
             raise SeqdmError("Give a Corpus either `data`, or `source` and `target` files.")
         if self.delimiter is not None and not re.fullmatch(r'[^"\r\n]', self.delimiter):
@@ -129,6 +155,18 @@ class Corpus:
                     f"Corpus(encoding={name!r}) is no text encoding. Try 'cp1252' or 'latin-1'."
                 ) from None
 
+    def _check_kind(self) -> None:
+        given = changed_fields(self)
+        if self.lang and (names := [name for name in FOR_PAIRS if name in given]):
+            raise SeqdmError(
+                f"Corpus(lang=...) is monolingual text, so remove `{names[0]}`. Its file goes into "
+                "`data`, and a table's column into `target_column`."
+            )
+        if not self.lang and (names := [name for name in FOR_MONOLINGUAL if name in given]):
+            raise SeqdmError(f"`{names[0]}` is for monolingual text. Give Corpus(lang=...) too.")
+        if self.denoise_share is not None and not 0 < self.denoise_share < 1:
+            raise SeqdmError(f"Corpus(denoise_share={self.denoise_share}) must be between 0 and 1.")
+
     def own_values(self, defaults: Iterable[str]) -> dict[str, Any]:
         """The fields that differ from the usual values, and those of `defaults` that were given."""
         chosen = given_arguments(self) & set(defaults)
@@ -150,8 +188,8 @@ def as_list(value: str | list[str] | None) -> list[str]:
 
 
 def check_languages(group: Any, owner: str) -> None:
-    for name in ("source_lang", "target_lang"):
-        langs = getattr(group, name)
+    for name in ("source_lang", "target_lang", "lang"):
+        langs = getattr(group, name, None)
         if isinstance(langs, list) and not (langs and len({*langs} - {""}) == len(langs)):
             raise SeqdmError(f"{owner}({name}={langs!r:.200}) must name each language once.")
 
@@ -177,6 +215,7 @@ class SplitCorpus(Corpus):
     name: str
     source_lang: str | None = None
     target_lang: str
+    lang: str | None = None  # monolingual text has it as its target_lang too
     direction: str  # such as `de-en`, or the language of one-sided text
     declared: bool = False  # whether lists of languages, fields or `both_directions` gave it
     is_reverse: bool = False  # whether its text is that of the corpus before it, reversed
@@ -225,18 +264,35 @@ class SplitCorpus(Corpus):
         return {field.key: field.column for field in used if field.column}
 
     @property
+    def table_columns(self) -> dict[str, str]:
+        """The prompt's columns that are read. With `context`, that column is made instead."""
+        made = None if self.context is None else prompts.CONTEXT.key
+        return {key: name for key, name in self.prompt_columns.items() if key != made}
+
+    @property
+    def document_ids(self) -> dict[str, str]:
+        """The file or column of `documents`, by its key in a Chunk."""
+        side = "target" if self.source_lang is None else "source"
+        return {f"{side}.document": self.documents} if self.documents else {}
+
+    @property
+    def has_documents(self) -> bool:
+        return bool(self.documents or self.join) or self.context is not None
+
+    @property
     def extras(self) -> dict[str, str]:
         return {f"target.column.{name}": name for name in self.extra_columns or []}
 
     @property
     def named(self) -> dict[str, str]:
         """Every file or column that is read beside the sides. A key starts with its side."""
-        return self.factors | self.further_references | self.prompt_columns | self.extras
+        columns = self.table_columns | self.extras
+        return self.factors | self.further_references | columns | self.document_ids
 
     @property
     def reading(self) -> dict[str, object]:
         """The settings that decide which text comes out of given bytes."""
-        names = (*TABLE_OPTIONS, "encoding", "bad_rows", "inline_codes")
+        names = (*TABLE_OPTIONS, "encoding", "bad_rows", "inline_codes", "join", "context")
         changed = changed_fields(self)
         return {"langs": self.langs} | {name: changed[name] for name in names if name in changed}
 
@@ -260,7 +316,7 @@ class SplitCorpus(Corpus):
         return OneSide(**values)
 
     def fill_languages(self, text: str) -> str:
-        return prompts.fill_languages(text, self.source_lang, self.target_lang)
+        return prompts.fill_languages(text, self.source_lang or self.lang, self.target_lang)
 
     def tags(self, option: str = "tag") -> dict[str, str]:
         """Each token of `tag` or of `target_tag` as it is written, and with its fields filled."""
@@ -269,6 +325,11 @@ class SplitCorpus(Corpus):
     @property
     def all_tags(self) -> dict[str, str]:
         return self.tags() | self.tags("target_tag")
+
+    @property
+    def marks(self) -> list[str]:
+        """The tokens that its denoising needs."""
+        return MARKS[self.denoise] if self.denoise else []
 
     @cached_property
     def prompt_parts(self) -> prompts.Parts:
@@ -280,7 +341,7 @@ class OneSide(SplitCorpus):
     """The share of a corpus that is read or stored for one of its sides."""
 
     side: str
-    has_columns: bool = True  # whether the prompt's columns or the extra ones belong to it
+    has_columns: bool = True  # whether it is the side's own text, which further columns go with
 
     @property
     def langs(self) -> dict[str, str]:
@@ -288,8 +349,8 @@ class OneSide(SplitCorpus):
 
     @property
     def named(self) -> dict[str, str]:
-        columns = self.prompt_columns if self.side == "source" else self.extras
-        return columns if self.has_columns else {}
+        columns = self.table_columns | self.extras | self.document_ids if self.has_columns else {}
+        return {key: name for key, name in columns.items() if key.startswith(self.side)}
 
     def sole_encoding(self, path: object) -> str:
         return self.encoding_of(self.side)

@@ -24,7 +24,7 @@ class Field:
         return self.key.removeprefix(_COLUMN) if self.key.startswith(_COLUMN) else None
 
 
-SOURCE, TARGET = Field("source"), Field("target")
+SOURCE, TARGET, CONTEXT = Field("source"), Field("target"), Field(f"{_COLUMN}context")
 # Literal text and fields, in order. Special tokens count in the literal text only.
 Parts = tuple[str | Field, ...]
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from seqdm.corpus import globs, hub
 from seqdm.corpus.chunk import Chunk
@@ -29,8 +30,14 @@ def is_data_set(pattern: str) -> bool:
 
 def side_by_side(found: dict[str, list[Path] | str], corpus: SplitCorpus) -> Text:
     """`found` has the files of each side, factor and reference, or the name of its data set."""
-    parts = {key: _part(key, origin, corpus) for key, origin in found.items()}
-    _check_options({key for key, part in parts.items() if part.form}, corpus)
+    in_columns = replace(corpus, documents=None) if found.keys() & corpus.document_ids else corpus
+    parts = {
+        key: _lines(key, origin, corpus)
+        if key in corpus.document_ids
+        else _part(key, origin, in_columns)
+        for key, origin in found.items()
+    }
+    _check_options({key for key, part in parts.items() if part.form}, in_columns)
     if len({len(part.readers) for part in parts.values()}) > 1:
         counts = ", ".join(f"{len(part.names)} like {part.names[0]}" for part in parts.values())
         raise SeqdmError(f"The {corpus.split} split's files do not pair up: {counts}.")
@@ -67,9 +74,13 @@ def _part(key: str, origin: list[Path] | str, corpus: SplitCorpus) -> Text:
         readers = [partial(READERS[suffix], path, own) for path in origin]
         text = Text(own, list(map(str, origin)), [*readers], origin, [suffix, own.named])
     else:
-        readers = [partial(read_whole_lines, path, key, corpus) for path in origin]
-        return Text(own, list(map(str, origin)), [*readers], origin)
+        return _lines(key, origin, own)
     return replace(text, readers=[partial(_renamed, read, side, key) for read in text.readers])
+
+
+def _lines(key: str, paths: Any, corpus: SplitCorpus) -> Text:
+    readers = [partial(read_whole_lines, path, key, corpus) for path in paths]
+    return Text(corpus, list(map(str, paths)), [*readers], paths)
 
 
 def _renamed(read: Callable[[], Iterator[Chunk]], old: str, new: str) -> Iterator[Chunk]:
@@ -127,7 +138,12 @@ def _check_options(tables: set[str], corpus: SplitCorpus) -> None:
         warnings.warn(f"{corpus.name} is read as whole lines, so remove {unused}.", stacklevel=2)
     if corpus.extras and "target" not in tables:
         raise SeqdmError(f"{corpus.name} is line-aligned files, and extra_columns needs a table.")
-    if "source" not in tables and (columns := list(corpus.prompt_columns.values())):
+    if any(key.partition(".")[0] not in tables for key in corpus.document_ids):
+        raise SeqdmError(
+            f"Found no file {corpus.documents} for the documents of the {corpus.split} corpus "
+            f"{corpus.name}, which is line-aligned files. It needs one id for each line."
+        )
+    if "source" not in tables and (columns := list(corpus.table_columns.values())):
         raise SeqdmError(
             f"The prompt of {corpus.name} has {{{columns[0]}}}, but line-aligned files have no "
             "columns. Use a table, or double the braces to keep them as text."

@@ -12,8 +12,12 @@ import pyarrow.compute as pc
 from seqdm.corpus import stated_direction
 from seqdm.corpus.chunk import Chunk, long_line_error
 from seqdm.corpus.columns import ROW_ID
-from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.context import with_context
+from seqdm.corpus.documents import with_documents
+from seqdm.corpus.joining import joined
+from seqdm.corpus.options import OneSide, SplitCorpus
 from seqdm.errors import MissingInputError, SeqdmError
+from seqdm.hashing import hash_texts
 
 
 @dataclass(frozen=True)
@@ -35,12 +39,25 @@ class Text:
     # Where each side comes from, if other directions use that text too. See `opening.py`.
     parts: dict[str, "TextPart"] = field(default_factory=dict)
 
-    def chunks(self) -> Iterator[Chunk]:
-        """Stream the text that `digest` stands for, through the checks that suit every format."""
-        with self.corpus.naming_direction():
-            yield from self._chunks()
+    @property
+    def is_shared(self) -> bool:
+        """Whether its parts alone are read. A text that is listed by hand is also read whole."""
+        return self.corpus.declared and bool(self.parts)
 
-    def _chunks(self) -> Iterator[Chunk]:
+    def chunks(self) -> Iterator[Chunk]:
+        """Stream the pairs that `digest` stands for."""
+        corpus, chunks = self.corpus, self.lines()
+        if corpus.has_documents:
+            chunks = with_documents(chunks, corpus)
+        if corpus.join:
+            chunks = joined(chunks, corpus)
+        if corpus.context is not None:
+            chunks = with_context(chunks, corpus.context)
+        with corpus.naming_direction():
+            yield from chunks
+
+    def lines(self) -> Iterator[Chunk]:
+        """Stream each line or row as it is read, through the checks that suit every format."""
         if not self.readers:
             raise MissingInputError(
                 f"{self.names[0]} is absent, and cache_dir holds no data prepared from it with "
@@ -53,7 +70,9 @@ class Text:
                 for key, texts in chunk.columns.items():
                     chunk.columns[key] = self._checked(texts, chunk)
                 stated_direction.check_rows(chunk, self.corpus)
-                chunk.columns.pop(ROW_ID, None)
+                ids = chunk.columns.pop(ROW_ID, None)
+                if ids is not None and isinstance(self.corpus, OneSide):
+                    chunk.row_ids = hash_texts(ids)
                 self._check_unchanged(number)
                 pairs += len(chunk)
                 yield chunk

@@ -28,7 +28,9 @@ class Evaluator(Callback):
     the "losses" that `batch.row_losses` gives.
 
     Scores are logged as `val_bleu`. Where a split has several corpora, that is the mean of their
-    `val_bleu/NAME`. After each epoch `scores` holds them, and `signatures` sacrebleu's. `outputs`
+    `val_bleu/NAME`, without any monolingual corpora beside pairs.
+
+    After each epoch `scores` holds them, and `signatures` sacrebleu's. `outputs`
     and `losses` hold each pair's result in input order, under `val` or `val/NAME`.
 
     Args:
@@ -58,6 +60,7 @@ class Evaluator(Callback):
         }
         self._scorers: dict[str, Scorer] = {}  # by the suffix of their scores' names
         self._in_order: list[Scorer] = []
+        self._outside_mean: set[str] = set()  # the suffixes of monolingual corpora beside pairs
         self.scores: dict[str, float] = {}
         self.signatures: dict[str, str] = {}
         self.outputs: dict[str, list[str]] = {}
@@ -84,6 +87,9 @@ class Evaluator(Callback):
         else:
             self._scorers = {"": Scorer(loaders, **self._options)}
         self._in_order = list(self._scorers.values())
+        listed = loaders.items() if isinstance(loaders, dict) else ()
+        monolingual = {f"/{name}" for name, one in listed if one.split.corpora[0].options.lang}
+        self._outside_mean = monolingual if len(monolingual) < len(self._scorers) else set()
 
     def _collect(
         self,
@@ -104,7 +110,8 @@ class Evaluator(Callback):
             for metric, score in scorer.compute().items():
                 name = f"{split}_{metric}{suffix}"
                 self._log(model, name, score, on_bar=len(scorers) <= _MOST_ON_BAR)
-                by_metric[metric].append((score, scorer))
+                if suffix not in self._outside_mean:
+                    by_metric[metric].append((score, scorer))
                 if metric in scorer.signatures:
                     self.signatures[name] = scorer.signatures[metric]
             if scorer.outputs:

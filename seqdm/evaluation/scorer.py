@@ -48,7 +48,8 @@ class Scorer:
         [self._corpus] = loader.split.corpora
         self._name = f"{self._split.name}.{self._corpus.name}"
         self._folder = None if output_dir is None else Path(output_dir).expanduser()
-        if self._split.name == "predict":
+        # The outputs for "t5" are the hidden spans, for which the text is no reference.
+        if self._split.name == "predict" or self._corpus.options.denoise == "t5":
             self._metrics = Metrics((), bleu_tokenizer)
         else:
             count = len(self._corpus)

@@ -71,9 +71,8 @@ class Duplicates(Rule):
 def _context(corpus: PreparedCorpus) -> str:
     """Pairs can be duplicates only if their corpora agree in languages and template."""
     langs = corpus.options.source_lang, corpus.options.target_lang
-    return digest_value(
-        [langs, corpus.template.wording.key, corpus.frame.heads, corpus.frame.tails]
-    )
+    frame, denoising = [corpus.frame.heads, corpus.frame.tails], corpus.template.denoising
+    return digest_value([langs, corpus.template.wording.key, frame, repr(denoising)])
 
 
 def _row_hashes(corpus: PreparedCorpus, rows: np.ndarray) -> np.ndarray:

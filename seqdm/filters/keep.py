@@ -54,7 +54,8 @@ def _ask(
             _ask(keep, table[half:], corpus, start + half)
         place = corpus.place(start)
         place = f"the {len(table):,} pairs from {place}" if len(table) > 1 else place
-        raise SeqdmError(f"Filters' keep fails on {place}: {error!r}. Mend it.") from error
+        hint = " Monolingual text has the column `target` alone." if corpus.options.lang else ""
+        raise SeqdmError(f"Filters' keep fails on {place}: {error!r}. Mend it.{hint}") from error
     if mask.shape != (len(table),) or mask.dtype != bool:
         raise SeqdmError(
             f"Filters' keep must give True or False for each of the {len(table):,} pairs from "

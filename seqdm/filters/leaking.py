@@ -6,6 +6,8 @@ import numpy as np
 
 from seqdm.filters.rule import Rule, mask_of
 from seqdm.prepared.corpus import PreparedCorpus
+from seqdm.prepared.holding_out import MOST_REPEATS
+from seqdm.prepared.pair_hashes import PairSet, pair_keys
 
 
 class Leaking(Rule):
@@ -20,7 +22,9 @@ class Leaking(Rule):
         return [corpus.options.split for corpus in self._guarded]
 
     def drops(self, at: int, block: slice) -> np.ndarray:
-        return mask_of(self.candidates.shared.of(self.corpora[at]).among(self._keys).rows, block)
+        corpus = self.corpora[at]
+        shares = mask_of(self.candidates.shared.of(corpus).among(self._keys).rows, block)
+        return shares | self._held_pairs.contains(corpus.store, block)
 
     @cached_property
     def _guarded(self) -> list[PreparedCorpus]:
@@ -32,4 +36,21 @@ class Leaking(Rule):
 
     @cached_property
     def _keys(self) -> np.ndarray:
-        return self.candidates.shared.keys_in(self._guarded)
+        keys = self.candidates.shared.keys_in(self._guarded)
+        if self.filters.drop_leaks or not len(keys):
+            return keys
+        return np.setdiff1d(keys, np.concatenate(list(map(self._common_keys, self.corpora))))
+
+    def _common_keys(self, corpus: PreparedCorpus) -> np.ndarray:
+        """The sentences that stand in so many different pairs that training cannot spare them."""
+        rows, keys = self.candidates.shared.of(corpus, with_context=False)
+        pairs = pair_keys(corpus.store, rows).view(np.int64)
+        distinct, counts = np.unique(np.unique([keys, pairs], axis=1)[0], return_counts=True)
+        return distinct[counts > MOST_REPEATS]
+
+    @cached_property
+    def _held_pairs(self) -> PairSet:
+        """A held-out pair takes its copies along, however short. A document's line does not."""
+        val = [one for one in self._guarded if one.options.split == "val"]
+        held = [one for one in val if self.candidates.guards_val and not one.options.documents]
+        return PairSet([(corpus.store, slice(None)) for corpus in held])

@@ -21,6 +21,8 @@ class Ratio(Rule):
 
     def drops(self, at: int, block: slice) -> np.ndarray:
         store, counted = self.corpora[at].store, self._counted[at]
+        if len(store.sides) < 2:
+            return np.zeros(block.stop - block.start, bool)
         source, target = (
             counted[side][block] if side in counted else store.lengths(side, block)
             for side in SIDES

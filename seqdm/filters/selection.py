@@ -119,7 +119,8 @@ def _large_drop(corpus: PreparedCorpus, filters: Filters) -> str:
         if rule.reason in drops
         and (not counts["kept"] or drops[rule.reason] == max(drops.values()))
     )
-    message = f"{dropped:,} of the {read:,} pairs in {corpus.files[0]} are dropped ({causes})."
+    place = f"{corpus.files[0]} ({corpus.name})" if corpus.options.declared else corpus.files[0]
+    message = f"{dropped:,} of the {read:,} pairs in {place} are dropped ({causes})."
     if not counts["kept"]:
         raise SeqdmError(f"{message} None is left. {remedies}")
     return f"{message} {remedies} `seqdm inspect` shows them."

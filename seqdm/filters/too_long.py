@@ -16,4 +16,4 @@ class TooLong(Rule):
     def drops(self, at: int, block: slice) -> np.ndarray:
         corpus = self.corpora[at]
         room = room_of(corpus.frame, self.filters)
-        return np.any([corpus.tokens(side, block) > room[side] for side in corpus.store.sides], 0)
+        return np.any([corpus.tokens(side, block) > room[side] for side in corpus.sides], 0)

@@ -14,7 +14,7 @@ from seqdm.corpus.languages import code_of
 from seqdm.errors import SeqdmError
 from seqdm.findings.examination import Examination
 from seqdm.findings.finding import Finding, share
-from seqdm.prepared.joined_store import JoinedStore
+from seqdm.prepared.paired_store import PairedStore
 
 FORMAT = 1  # of the cache's `languages` entries
 FINE, WRONG, SWAPPED = range(3)
@@ -74,7 +74,7 @@ def verdicts_of(examined: Examination) -> np.ndarray:
 def verdicts_by_language(examined: Examination) -> np.ndarray:
     """Verdicts for which a shared text is identified once. They do not tell SWAPPED from WRONG."""
     store = examined.corpus.store
-    if not isinstance(store, JoinedStore):
+    if not isinstance(store, PairedStore):
         return verdicts_of(examined)
     found = [_cached_verdicts(examined, store.text_id(side), [side]) for side in store.sides]
     return np.maximum(*found)

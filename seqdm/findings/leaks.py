@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from seqdm.findings.finding import Finding, Found, share
-from seqdm.findings.shared_sentences import Matches, SharedSentences
+from seqdm.findings.shared_sentences import Matches, SharedSentences, columns_of
 from seqdm.prepared.corpus import KEPT, PreparedCorpus
 
 _SERIOUS_SHARE = 0.01  # of a val or test corpus's pairs
@@ -69,7 +69,7 @@ def _first_places(
     places: dict[int, tuple[PreparedCorpus, int]] = {}
     looked_at: set[str] = set()
     for corpus in corpora:
-        texts = set(map(corpus.store.text_id, corpus.store.sides))
+        texts = set(map(corpus.store.text_id, columns_of(corpus)))
         if not texts <= looked_at:
             rows, keys = (one.tolist() for one in shared.of(corpus))
             for row, key in zip(rows, keys, strict=True):

@@ -1,14 +1,22 @@
 """Stretches in which the two sides are out of step, or unrelated."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
+import pyarrow.compute as pc
+
+from seqdm.corpus.joining import LINE_END
 from seqdm.corpus.options import SIDES
 from seqdm.findings.alignment import Stretch, Survey, survey
 from seqdm.findings.examination import Examination, Sample
 from seqdm.findings.finding import Finding
+from seqdm.prepared.store import Store
+from seqdm.ragged import Ragged
 
 FORMAT = 2  # raise it when the survey changes
+_JOINED_AT_ONCE = 1 << 15  # pairs
 
 
 def find(examined: Examination, _: Sample) -> Iterator[Finding]:
@@ -37,11 +45,35 @@ def survey_of(examined: Examination) -> Survey:
         return Survey([], None)
 
     def run() -> Survey:
+        if examined.corpus.options.join:
+            return _survey_of_lines(store)
         sizes = (tuple(examined.sizes(side, block) for side in SIDES) for block in store.blocks())
         return survey(sizes, len(store))
 
     stretches, picture = examined.noted(["alignment", FORMAT], run)
     return Survey([Stretch(*one) for one in stretches], picture)
+
+
+def _survey_of_lines(store: Store) -> Survey:
+    """Joined pairs hide a shift of a line or two, so their lines are surveyed."""
+    bounds = [*range(0, len(store), _JOINED_AT_ONCE), len(store)]
+    blocks = list(pairwise(bounds))
+    counts = np.concatenate([_lines(store, "source", *block).lengths for block in blocks])
+    firsts, total = counts.cumsum() - counts, int(counts.sum())
+    sizes = (tuple(_lines(store, side, *block).values for side in SIDES) for block in blocks)
+    stretches, picture = survey(sizes, total)
+    in_pairs = [
+        Stretch(int(firsts.searchsorted(start, "right")) - 1, int(firsts.searchsorted(stop)), lag)
+        for start, stop, lag in stretches
+    ]
+    return Survey(in_pairs, picture and picture | {"step": picture["step"] * len(store) / total})
+
+
+def _lines(store: Store, side: str, start: int, stop: int) -> Ragged:
+    """The bytes in each line of these joined pairs."""
+    texts = store.text_columns([f"{side}.lines"], np.arange(start, stop))[f"{side}.lines"]
+    lines = pc.split_pattern(texts, LINE_END)
+    return Ragged(*map(np.asarray, (pc.binary_length(lines.flatten()), lines.value_lengths())))
 
 
 def _description(lag: int | None) -> dict[str, Any]:

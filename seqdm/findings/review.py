@@ -26,8 +26,8 @@ from seqdm.findings.examination import Examination, Sample
 from seqdm.findings.finding import Finding, Found
 from seqdm.many import first_few
 from seqdm.prepared.corpus import PreparedCorpus
-from seqdm.prepared.joined_store import JoinedStore
 from seqdm.prepared.linking import Links
+from seqdm.prepared.paired_store import PairedStore
 from seqdm.validation import changed_fields, check_names
 
 FORMAT = 3  # raise it when any check changes
@@ -56,9 +56,15 @@ def to_review(examined: list[Examination]) -> list[Examination]:
     """
     links, chosen = Links(), set()
     for one in sorted(examined, key=_lacks_english):
-        store = one.corpus.store
-        is_new = links.join((part.store.key, part.side) for part in map(store.part, store.sides))
-        if is_new or not isinstance(store, JoinedStore) or copies.are_many(store):
+        store, expected = one.corpus.store, tuple(one.corpus.options.expected_findings or ())
+        texts = [(part.store.key, part.side, expected) for part in map(store.part, store.sides)]
+        if not isinstance(store, PairedStore):
+            links.join(texts)
+            chosen.add(id(one))
+        elif store.has_gap:  # it cannot vouch for the lines that one of its sides lacks
+            if len({links.root(text) for text in texts}) > 1:
+                chosen.add(id(one))
+        elif links.join(texts) or copies.are_many(store):
             chosen.add(id(one))
     return [one for one in examined if id(one) in chosen]
 

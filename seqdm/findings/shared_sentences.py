@@ -2,18 +2,23 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from seqdm.corpus.joining import LINE_END
+from seqdm.corpus.prompts import CONTEXT
 from seqdm.findings import sentences
 from seqdm.findings.examination import Examination
 from seqdm.prepared.corpus import PreparedCorpus
+from seqdm.prepared.store import Store
 from seqdm.tokenization.encoders.encoder import Encoder
 
-FORMAT = 1  # raise it when the rule changes
+FORMAT = 2  # raise it when the rule changes
 _TRIED_SENTENCES = 500
+_JOINED_AT_ONCE = 2_000  # pairs
 _SLOTS = 1 << 22
 
 
@@ -34,19 +39,19 @@ class SharedSentences:
     def __init__(self, train: list[Examination], scored: list[PreparedCorpus]) -> None:
         self.scored = scored
         self._train = {
-            one.corpus.store.text_id(side): (one, side)
+            one.corpus.store.text_id(key): (one, key)
             for one in reversed(train)
-            for side in one.corpus.store.sides
+            for key in columns_of(one.corpus)
         }
         self._scored = {
-            one.store.text_id(side): (one, side) for one in scored for side in one.store.sides
+            one.store.text_id(key): (one, key) for one in scored for key in columns_of(one)
         }
 
-    def of(self, corpus: PreparedCorpus) -> Matches:
-        """The matches of a corpus of any split. A row stands once for each side that has one."""
+    def of(self, corpus: PreparedCorpus, *, with_context: bool = True) -> Matches:
+        """The matches of a corpus of any split. A row stands once for each that it has."""
         found = self._found["train" if corpus.options.split == "train" else "scored"]
-        sides = [found.get(corpus.store.text_id(side), _NONE) for side in corpus.store.sides]
-        return Matches(*np.concatenate(sides, axis=1))
+        keys = [key for key in columns_of(corpus) if with_context or key != CONTEXT.key]
+        return Matches(*np.hstack([found.get(corpus.store.text_id(key), _NONE) for key in keys]))
 
     def keys_in(self, corpora: Iterable[PreparedCorpus]) -> np.ndarray:
         return np.unique(np.concatenate([_NONE[1], *(self.of(one).keys for one in corpora)]))
@@ -68,15 +73,39 @@ class SharedSentences:
         }
 
     def _search(self) -> dict[str, dict[str, list[tuple[int, int]]]]:
-        texts = {name: one.store.texts(side) for name, (one, side) in self._scored.items()}
-        wanted = _Wanted(text for some in texts.values() for text in some)
+        texts = {
+            name: list(zip(*_sentences_in(one.store, key, slice(0, len(one))), strict=True))
+            for name, (one, key) in self._scored.items()
+        }
+        wanted = _Wanted(text for some in texts.values() for _, text in some)
         train = {name: list(wanted.matches(*place)) for name, place in self._train.items()}
         met = {key for found in train.values() for _, key in found}
         scored = {
-            name: [(row, key) for row, key in enumerate(map(wanted.keys.get, some)) if key in met]
+            name: [(row, wanted.keys[text]) for row, text in some if wanted.keys.get(text) in met]
             for name, some in texts.items()
         }
         return {"train": train, "scored": scored}
+
+
+def columns_of(corpus: PreparedCorpus) -> list[str]:
+    """The keys of the texts that a model is trained or scored on."""
+    options = corpus.options
+    keys = [*corpus.store.sides]
+    if options.split != "train":
+        keys += options.further_references
+    if options.join:
+        keys += [f"{key}.lines" for key in keys]
+    return [*keys, CONTEXT.key] if options.context and options.split == "train" else keys
+
+
+def _sentences_in(store: Store, key: str, block: slice) -> tuple[list[int], list[str]]:
+    """The row and the text of each sentence of a stored column. A joined pair has several."""
+    rows = range(block.start, block.stop)
+    texts = store.texts(key, np.array(rows))
+    if not key.endswith(".lines"):
+        return list(rows), texts
+    lines = [text.split(LINE_END) for text in texts]
+    return np.repeat(rows, list(map(len, lines))).tolist(), list(chain.from_iterable(lines))
 
 
 _NONE = np.zeros((2, 0), np.int64)
@@ -98,18 +127,46 @@ class _Wanted:
         self._has_slot[self._sums % _SLOTS] = True
         self._token_sums = cache(self._checked_token_sums)
 
-    def matches(self, examined: Examination, side: str) -> Iterator[tuple[int, int]]:
-        """The row and the key of each text on that side which is one of the sentences."""
-        rows, done = self._suspects(examined, side) if self.keys else _NONE[0], 0
-        for chunk in examined.chunks(rows, [side]) if len(rows) else ():
-            texts = chunk.columns[side].to_pylist()
-            for at in np.flatnonzero(self._has(sentences.sums_of_texts(texts))).tolist():
-                key = self.keys.get(texts[at]) or sentences.sentence_key(
-                    sentences.folded(texts[at])
-                )
-                if key in self._known_keys:
-                    yield int(rows[done + at]), key
-            done += len(texts)
+    def matches(self, examined: Examination, column: str) -> Iterator[tuple[int, int]]:
+        """The row and the key of each text in that column which is one of the sentences."""
+        store = examined.corpus.store
+        if not self.keys:
+            return
+        if column == CONTEXT.key:
+            yield from self._in_contexts(examined)
+        elif column in store.sides:
+            rows, done = self._suspects(examined, column), 0
+            for chunk in examined.chunks(rows, [column]) if len(rows) else ():
+                yield from self._among(rows[done:], chunk.columns[column].to_pylist())
+                done += len(chunk)
+        else:
+            for start in range(0, len(store), _JOINED_AT_ONCE):
+                block = slice(start, min(start + _JOINED_AT_ONCE, len(store)))
+                yield from self._among(*_sentences_in(store, column, block))
+
+    def _among(self, rows: list[int] | np.ndarray, texts: list[str]) -> Iterator[tuple[int, int]]:
+        for at in np.flatnonzero(self._has(sentences.sums_of_texts(texts))).tolist():
+            key = self.keys.get(texts[at]) or sentences.sentence_key(sentences.folded(texts[at]))
+            if key in self._known_keys:
+                yield int(rows[at]), key
+
+    def _in_contexts(self, examined: Examination) -> Iterator[tuple[int, int]]:
+        """A source stands in the contexts of the rows that follow it."""
+        store = examined.corpus.store
+        for column in [
+            key for key in columns_of(examined.corpus) if key in ("source", "source.lines")
+        ]:
+            for row, key in self.matches(examined, column):
+                [source] = store.texts("source", np.array([row]))
+                for later in range(row + 1, len(store)):
+                    own, context = (
+                        store.texts(one, np.array([later]))[0] for one in ("source", CONTEXT.key)
+                    )
+                    if source not in context:
+                        break
+                    yield later, key
+                    if own == source:  # which is a match itself, and goes on from here
+                        break
 
     def _suspects(self, examined: Examination, side: str) -> np.ndarray:
         """The rows whose text must be read, since their ids do not rule them out."""

@@ -13,7 +13,7 @@ _MOST_NAMED = 5
 
 def find(examined: Examination, sample: Sample) -> Iterator[Finding]:
     store, rows, tokens = examined.corpus.store, set(), Counter[str]()
-    columns = [key for key in examined.corpus.options.prompt_columns if f"{key}.text" in store]
+    columns = [key for key in examined.corpus.options.table_columns if f"{key}.text" in store]
     for key, texts in (sample.texts | store.text_columns(columns, sample.rows)).items():
         encoder = examined.vocabulary.encoder(key.partition(".")[0])
         found = encoder.rows_with_specials(texts)

@@ -11,8 +11,9 @@ from seqdm.corpus.options import SIDES, SplitCorpus, as_list
 from seqdm.corpus.prompts import SOURCE, merged, shared_length, with_text
 from seqdm.errors import SeqdmError
 from seqdm.filters.options import Filters
+from seqdm.prepared.denoising import denoising_of
 from seqdm.prepared.template import Template
-from seqdm.prepared.wording import Wording
+from seqdm.prepared.wording import PLAIN, Wording
 from seqdm.settings import Settings
 from seqdm.tokenization.vocabulary import Vocabulary
 
@@ -22,17 +23,12 @@ _SOME_TEXT = "A"  # stands in the fields while a template's own tokens are looke
 def compile_template(corpus: SplitCorpus, vocabulary: Vocabulary, settings: Settings) -> Template:
     layout = layout_of(settings.batching, corpus)
     layout.check_vocabulary(corpus, vocabulary)
-    if vocabulary.chat and (corpus.all_tags or not corpus.source_lang):
-        raise SeqdmError("A chat template needs a source_lang, and no tag or target_tag.")
-    if vocabulary.chat and (vocabulary.source_prefix or vocabulary.source_suffix is not None):
-        raise SeqdmError(
-            "The tokenizer has a chat template, which takes no source_prefix or source_suffix. "
-            "Put that text into Corpus(prompt=...)."
-        )
-    prompted = bool(corpus.prompt or vocabulary.chat)
+    prompted = bool(corpus.prompt or vocabulary.chat) and not corpus.lang
+    wording, suffix = PLAIN, None
     if prompted:
-        wording, suffix = Wording(source=corpus.prompt_parts, chat=vocabulary.chat), None
-    else:
+        _check_chat(corpus, vocabulary)
+        wording = Wording(source=corpus.prompt_parts, chat=vocabulary.chat)
+    elif not corpus.lang:
         wording = Wording(source=merged([corpus.fill_languages(vocabulary.source_prefix), SOURCE]))
         suffix = _suffix_ids(corpus, vocabulary)
     frame = layout.frame(_own_frame(corpus, vocabulary, wording), suffix, prompted=prompted)
@@ -40,10 +36,11 @@ def compile_template(corpus: SplitCorpus, vocabulary: Vocabulary, settings: Sett
         frame = layout.with_target_tags(frame, _target_tag_ids(corpus, vocabulary))
     if frame.continued:
         wording = replace(wording, continued=True, answer_space=_answers_space(wording, vocabulary))
-    room = _room_of_cut_sides(corpus, Template(vocabulary, wording, frame, {}), settings.filters)
+    uncut = Template(vocabulary, wording, frame, {}, denoising_of(corpus, vocabulary))
+    room = _room_of_cut_sides(corpus, uncut, settings.filters)
     if not wording.ends_with_text:
         wording = replace(wording, room=tuple(room.items()))
-    return Template(vocabulary, wording, frame, room)
+    return replace(uncut, wording=wording, room=room)
 
 
 def room_of(frame: Frame, filters: Filters) -> dict[str, int]:
@@ -58,6 +55,20 @@ def room_of(frame: Frame, filters: Filters) -> dict[str, int]:
     return room
 
 
+def _check_chat(corpus: SplitCorpus, vocabulary: Vocabulary) -> None:
+    if vocabulary.chat and not corpus.source_lang:
+        raise SeqdmError(
+            "A chat template needs a source_lang. For text without it, give Corpus(lang=...)."
+        )
+    if vocabulary.chat and corpus.all_tags:
+        raise SeqdmError("A chat template takes no tag or target_tag. Put that into the prompt.")
+    if vocabulary.chat and (vocabulary.source_prefix or vocabulary.source_suffix is not None):
+        raise SeqdmError(
+            "The tokenizer has a chat template, which takes no source_prefix or source_suffix. "
+            "Put that text into Corpus(prompt=...)."
+        )
+
+
 def _own_frame(corpus: SplitCorpus, vocabulary: Vocabulary, wording: Wording) -> Frame:
     """The special ids that each side would have by itself: bos or a language code, tag and eos."""
     heads = {"source": vocabulary.source_head, "target": vocabulary.target_head}
@@ -66,7 +77,7 @@ def _own_frame(corpus: SplitCorpus, vocabulary: Vocabulary, wording: Wording) ->
         eos = vocabulary.eos_id
         source, target = (
             language_code(vocabulary, str(lang))
-            for lang in (corpus.source_lang, corpus.target_lang)
+            for lang in (corpus.source_lang or corpus.lang, corpus.target_lang)
         )
         if vocabulary.code_position == "first":
             heads = {"source": [source], "target": [eos, target]}
@@ -142,9 +153,12 @@ def _answers_space(wording: Wording, vocabulary: Vocabulary) -> str:
 def _room_of_cut_sides(corpus: SplitCorpus, uncut: Template, filters: Filters) -> dict[str, int]:
     """The most tokens of each truncated side. A source is cut only if some of its text can stay."""
     training = corpus.split == "train"
-    if not (filters.truncate if training else filters.truncate_eval_source and corpus.source_lang):
+    has_source = corpus.source_lang or corpus.denoise
+    if not (filters.truncate if training else filters.truncate_eval_source and has_source):
         return {}
     room, literal_tokens = room_of(uncut.frame, filters), uncut.literal_tokens("source")
+    if uncut.denoising:  # its text is stored as a target, and is cut before any of it is hidden
+        return {"target": uncut.denoising.longest_text(room)}
     if training:
         return room if room["source"] > literal_tokens else {"target": room["target"]}
     if room["source"] <= literal_tokens:

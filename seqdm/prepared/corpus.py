@@ -1,13 +1,13 @@
 """One corpus, encoded and ready to serve."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from seqdm.batches.frames import Frame
-from seqdm.corpus.options import SplitCorpus
+from seqdm.batches.frames import NO_FRAME, Frame
+from seqdm.corpus.options import SIDES, SplitCorpus
 from seqdm.hashing import digest_array
 from seqdm.prepared.store import Store
 from seqdm.prepared.template import Template
@@ -51,6 +51,16 @@ class PreparedCorpus:
     def frame(self) -> Frame:
         return self.template.frame
 
+    @property
+    def stored_frame(self) -> Frame:
+        """The frame around its stored ids. A denoised text is framed only once it has two sides."""
+        return NO_FRAME if self.template.denoising else self.frame
+
+    @property
+    def sides(self) -> list[str]:
+        """The sides of its rows that hold text."""
+        return list(SIDES) if self.template.denoising else self.store.sides
+
     @cached_property
     def room(self) -> dict[str, int]:
         """The most tokens of each side that is cut as it is served, and not as it is stored."""
@@ -64,7 +74,9 @@ class PreparedCorpus:
     def identity(self) -> list[Any]:
         """All that decides which rows of ids it serves. Checkpoints hold a digest of this."""
         kept = self.selection and digest_array(self.selection.kept_bits())
-        framing = [self.frame.heads, self.frame.tails, self.room or None]
+        framing: list[Any] = [self.frame.heads, self.frame.tails, self.room or None]
+        if self.template.denoising:
+            framing.append(asdict(self.template.denoising))
         return [self.store.fingerprint, framing, kept]
 
     def kept(self, block: slice) -> np.ndarray:
@@ -73,7 +85,14 @@ class PreparedCorpus:
         return self.selection.reasons[block] == KEPT
 
     def tokens(self, side: str, block: slice) -> np.ndarray:
-        """How many of each pair's stored tokens are served."""
+        """How many tokens each row has on that side, beside its special ids."""
+        if (denoising := self.template.denoising) is None:
+            return self.tokens_left(side, block)
+        lines = self.store.numbers(np.arange(block.start, block.stop))
+        return denoising.lengths(self.tokens_left("target", block), lines)[side]
+
+    def tokens_left(self, side: str, block: slice) -> np.ndarray:
+        """How many of each pair's stored tokens truncation leaves."""
         lengths = self.store.lengths(side, block)
         return np.minimum(lengths, self.room[side]) if side in self.room else lengths
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
-from operator import is_not
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from seqdm.batches.layout import check_trained_layout, with_layout_noted
 from seqdm.cache.entries import Cache
 from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.digests import has_changed
-from seqdm.corpus.opening import distinct_origins, open_texts
+from seqdm.corpus.opening import distinct_origins, open_texts, reverse_of
 from seqdm.corpus.options import SplitCorpus
 from seqdm.corpus.text import Text
 from seqdm.errors import SeqdmError, log
@@ -162,9 +161,14 @@ class PreparedData:
 
     def _upgrade_texts(self, split: str) -> bool:
         """Give another digest to each text whose prepared data is wrong. Tells if there was one."""
-        before = self.texts(split)
-        self._texts[split] = list(map(self._stores.checked, before))
-        return any(map(is_not, self._texts[split], before))
+        before, after = self.texts(split), list[Text]()
+        for text in before:
+            is_reverse = text.corpus.is_reverse
+            after.append(
+                reverse_of(after[-1], text.corpus) if is_reverse else self._stores.checked(text)
+            )
+        self._texts[split] = after
+        return [text.digest for text in after] != [text.digest for text in before]
 
     @cached_property
     def _train(self) -> list[PreparedCorpus]:

@@ -7,10 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from seqdm.cache.sharing import Arrays, Sharing
+from seqdm.errors import SeqdmError
 from seqdm.hashing import scramble
 from seqdm.prepared.corpus import PreparedCorpus
 from seqdm.prepared.linking import Links
 from seqdm.prepared.pair_hashes import side_hashes
+from seqdm.prepared.store import Store
+
+# A sentence that stands in more pairs of a corpus is boilerplate or a label, and is not held out.
+MOST_REPEATS = 10
 
 
 class HoldOut(NamedTuple):
@@ -24,15 +29,34 @@ def hold_out(corpora: list[PreparedCorpus], share: float, rule: HoldOut) -> list
     """A seeded share of each corpus's usable rows. Copies of a pair go with it."""
 
     def choose() -> Arrays:
-        if rule.across_corpora:
-            picks = _across(corpora, share, rule.seed)
-        else:
-            picks = [_across([corpus], share, rule.seed)[0] for corpus in corpora]
+        by_rows = [corpus for corpus in corpora if "documents" not in corpus.store]
+        together = [by_rows] if rule.across_corpora else [[corpus] for corpus in by_rows]
+        rows = chain.from_iterable(_across(some, share, rule.seed) for some in together)
+        picks = [
+            _whole_documents(corpus, share, rule.seed)
+            if "documents" in corpus.store
+            else next(rows)
+            for corpus in corpora
+        ]
         return {"rows": np.concatenate(picks), "ends": np.cumsum(list(map(len, picks)))}
 
     stores = [[corpus.store.checksum, corpus.options.langs] for corpus in corpora]
     arrays = Sharing([stores, share, rule], sum(map(len, corpora))).arrays("held out", choose)
     return np.split(arrays["rows"], arrays["ends"][:-1])
+
+
+def _whole_documents(corpus: PreparedCorpus, share: float, seed: int) -> np.ndarray:
+    """The id alone decides, so corpora with the same documents give the same ones."""
+    documents, usable = corpus.store["documents"], corpus.store["flags"] == 0
+    distinct = np.unique(documents[usable])
+    if len(distinct) == 1:
+        raise SeqdmError(
+            f"val_share holds out whole documents, and {corpus.options.documents} names only one "
+            f"for {corpus.files[0]}. Give the module `val`, or remove `documents`."
+        )
+    count = min(max(1, round(share * len(distinct))), len(distinct) - 1)
+    chosen = distinct[scramble(distinct, seed).argsort()[:count]]
+    return np.flatnonzero(usable & np.isin(documents, chosen))
 
 
 def _across(corpora: list[PreparedCorpus], share: float, seed: int) -> list[np.ndarray]:
@@ -66,16 +90,25 @@ def _priority(aligned: list[PreparedCorpus], languages: Counter[str], seed: int)
     """
     shared = max(_languages_of(aligned), key=languages.__getitem__)
     priority = np.zeros(len(aligned[0]), np.uint64)
-    for corpus in reversed(aligned):  # the first corpus that can use a row decides it
+    # The first corpus with that language decides a row that it can use, or else the last without.
+    for corpus in reversed(aligned):
         store, langs = corpus.store, corpus.options.langs
         sides = [side for side in langs if langs[side] == shared and languages[shared] > 1]
+        common = _common_texts(store, sides[0]) if sides else None
         for block in store.blocks():
-            hashes = (
-                store[f"{sides[0]}.hashes"][block] if sides else np.add(*side_hashes(store, block))
-            )
+            hashes = np.add(*side_hashes(store, block))
+            if common is not None:
+                own = store[f"{sides[0]}.hashes"][block]
+                hashes = np.where(np.isin(own, common), hashes, own)
             decides = (store["flags"][block] == 0) & (bool(sides) | (priority[block] == 0))
             priority[block][decides] = scramble(hashes[decides], seed)
     return priority
+
+
+def _common_texts(store: Store, side: str) -> np.ndarray:
+    """The hashes of the texts that stand in so many rows that they would fill the share alone."""
+    hashes = np.sort(store[f"{side}.hashes"])
+    return np.unique(hashes[MOST_REPEATS:][hashes[MOST_REPEATS:] == hashes[:-MOST_REPEATS]])
 
 
 def _lowest_share(priority: np.ndarray, usable: np.ndarray, share: float) -> np.ndarray:

@@ -19,7 +19,9 @@ _CUES = ("tag", "target_tag", "prompt")
 
 
 def cues_of(train: list[SplitCorpus]) -> dict[str, list[Any]]:
-    """Training's tags, if every corpus has one, and likewise its prompts."""
+    """Training's tags, if every corpus of pairs has one, and likewise its prompts."""
+    if not (train := [corpus for corpus in train if not corpus.lang]):
+        return {}
     given = {name: [getattr(corpus, name) for corpus in train] for name in _CUES}
     distinct = {name: {str(one): one for one in values} for name, values in given.items()}
     return {name: sorted(distinct[name].values(), key=str) for name in _CUES if all(given[name])}
@@ -32,7 +34,7 @@ def check_cues(vocabulary: Vocabulary, corpora: list[SplitCorpus]) -> None:
             f"none. Give it one, as in Corpus({name}={values[0]!r}), or give all corpora the same "
             "in corpus_defaults."
             for corpus in corpora
-            if not getattr(corpus, name)
+            if not (getattr(corpus, name) or corpus.lang)
         ]
         warn_of_each(messages)
 

@@ -54,12 +54,19 @@ def encode_shard(contents: Contents, task: Task) -> Shard:
         shard["apart"] = encoded.apart.astype(np.uint8)
     if corpus.prompt_columns:
         shard["columns.hashes"] = _column_hashes(chunk, list(corpus.prompt_columns))
-    for key in [*fields, *corpus.further_references] if contents.keeps_text else ():
+    texts = [*fields, *corpus.further_references] if contents.keeps_text else []
+    if corpus.join:
+        texts += [f"{key}.lines" for key in [*corpus.langs, *corpus.further_references]]
+    for key in texts:
         shard[f"{key}.text"], offsets = bytes_and_offsets(chunk.columns[key])
         shard[f"{key}.text_ends"] = np.diff(offsets)
     if corpus.extras:
         columns = [_numbers(chunk, key, name, empty) for key, name in corpus.extras.items()]
         shard["extras"] = np.stack(columns, axis=1)
+    if corpus.documents and chunk.documents is not None:
+        shard["documents"] = chunk.documents
+    if chunk.row_ids is not None:
+        shard["row_ids"] = chunk.row_ids
     if chunk.lost_codes is not None:
         shard["lost_codes"] = np.minimum(chunk.lost_codes, 255).astype(np.uint8)
     shard["flags"] = np.where(empty, EMPTY, 0).astype(np.uint8)

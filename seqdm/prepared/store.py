@@ -60,9 +60,14 @@ class Store:
         sides = {name: name.partition(".")[0] for name in self._arrays}
         return [name for name, own in sides.items() if (own if own in self.sides else None) == side]
 
-    def text_id(self, side: str) -> str:
-        """A digest of a side's texts, whatever file they are from and however they are encoded."""
-        return self.entry.manifest["files"][f"{side}.hashes"]["xxh3_128"]
+    def digest_of(self, name: str) -> str:
+        return self.entry.manifest["files"][name]["xxh3_128"]
+
+    def text_id(self, key: str) -> str:
+        """A digest of a column's texts, whatever their file and their tokenizer."""
+        if key in self.sides:
+            return self.digest_of(f"{key}.hashes")
+        return self.digest_of(f"{key}.text") + self.digest_of(f"{key}.text_ends")
 
     @cached_property
     def has_flags(self) -> bool:

@@ -20,7 +20,7 @@ class StoredRows:
     """
 
     def __init__(self, corpora: list[PreparedCorpus], *, framed: bool = True) -> None:
-        frames = [corpus.frame if framed else NO_FRAME for corpus in corpora]
+        frames = [corpus.stored_frame if framed else NO_FRAME for corpus in corpora]
         self._sides = {side: _Side(side, corpora, frames) for side in SIDES}
         self._stores = [corpus.store for corpus in corpora]
         self.firsts = np.cumsum([0, *map(len, corpora)])  # each corpus's first pair, then the total
@@ -52,24 +52,26 @@ class _Side:
         for at, (corpus, frame) in enumerate(zip(corpora, frames, strict=True)):
             sizes = corpus.room.get(side), len(frame.heads[side]), len(frame.tails[side])
             alike[corpus.store.part(side), sizes].append(at)
-        self._shelves = []
-        # For each corpus, the number of its shelf and its place among that shelf's corpora.
-        self._shelf_of, self._place_of = np.zeros((2, len(corpora)), np.int64)
+        self._shared = []
+        # For each corpus, the number of its shared ids and its place among their corpora.
+        self._number_of, self._place_of = np.zeros((2, len(corpora)), np.int64)
         for number, members in enumerate(alike.values()):
-            self._shelves.append(_Shelf(side, corpora[members[0]], [frames[at] for at in members]))
-            self._shelf_of[members], self._place_of[members] = number, range(len(members))
+            self._shared.append(
+                _SharedIds(side, corpora[members[0]], [frames[at] for at in members])
+            )
+            self._number_of[members], self._place_of[members] = number, range(len(members))
 
     def take(self, owners: np.ndarray, rows: np.ndarray) -> dict[str, Ragged]:
-        if len(self._shelves) == 1 or not len(rows):
-            return self._shelves[0].take(owners, rows)
+        if len(self._shared) == 1 or not len(rows):
+            return self._shared[0].take(owners, rows)
         parts, places, done = [], np.empty(len(rows), np.int64), 0
-        for number, some in _groups(self._shelf_of.take(owners)):
-            parts.append(self._shelves[number].take(self._place_of[owners[some]], rows[some]))
+        for number, some in _groups(self._number_of.take(owners)):
+            parts.append(self._shared[number].take(self._place_of[owners[some]], rows[some]))
             places[some] = np.arange(done, done := done + len(some))
         return {name: stack([part[name] for part in parts]).take(places) for name in parts[0]}
 
 
-class _Shelf:
+class _SharedIds:
     """One side's stored ids, and the equally long frames of the corpora that serve them."""
 
     def __init__(self, side: str, corpus: PreparedCorpus, frames: list[Frame]) -> None:

@@ -14,7 +14,7 @@ from seqdm.corpus.options import OneSide, SplitCorpus
 from seqdm.corpus.text import Text, TextPart
 from seqdm.hashing import digest_array
 from seqdm.prepared.compiling import compile_template
-from seqdm.prepared.joined_store import JoinedStore
+from seqdm.prepared.paired_store import PairedStore, are_in_step
 from seqdm.prepared.shards import Contents
 from seqdm.prepared.store import Store, StorePart
 from seqdm.prepared.template import Template
@@ -48,12 +48,12 @@ class Stores:
         contents = self._contents(corpus)
         # A corpus that is listed by hand may be in the cache as a whole, which then serves it.
         may_share = text.parts and (corpus.declared or not self._has_whole(text, contents, rows))
-        joined = self._joined(text, contents, rows) if may_share else None
-        return self._whole(text, contents, rows) if joined is None else joined
+        paired = self._from_parts(text, contents, rows) if may_share else None
+        return self._whole(text, contents, rows) if paired is None else paired
 
     def checked(self, text: Text) -> Text:
         """The text, with another digest if its prepared data is wrong."""
-        if text.corpus.declared and text.parts:
+        if text.is_shared:
             return text
         key = self._key(text, self._contents(text.corpus))
         return upgrading.checked_text(text, key, self._cache)
@@ -69,26 +69,28 @@ class Stores:
                 return older
         return self._written(key, text, text.chunks, contents, rows)
 
-    def _joined(self, text: Text, contents: Contents, rows: Picks) -> Store | None:
+    def _from_parts(self, text: Text, contents: Contents, rows: Picks) -> Store | None:
         """None if a side's ids depend on more than its own text, or if the sides do not line up."""
         wording, source = contents.template.wording, text.parts["source"]
         if wording.continued or wording.room or self._vocabulary.factors:
             return None
+        if text.corpus.has_documents:
+            return None
         # Any text has the ids of a target, unless a wording or a vocabulary of its own alters them.
         is_plain = wording.is_plain and "joint" in self._vocabulary.tokenizers
         if not isinstance(source.text.corpus, OneSide):  # it is the reverse of a whole corpus
-            return self._reversed(source.text, contents, rows) if is_plain else None
+            return self._with_sides_swapped(source.text, contents, rows) if is_plain else None
         parts = {
             "source": self._language(source, "target" if is_plain else "source", contents, rows),
             "target": self._language(text.parts["target"], "target", contents, rows),
         }
-        first, second = (part.store.file_sizes for part in parts.values())
-        return JoinedStore(parts) if first == second else None
+        in_step = are_in_step(parts["source"].store, parts["target"].store)
+        return PairedStore(parts) if in_step else None
 
-    def _reversed(self, text: Text, reverse: Contents, rows: Picks) -> Store:
+    def _with_sides_swapped(self, text: Text, reverse: Contents, rows: Picks) -> Store:
         corpus = text.corpus if rows is None else replace(text.corpus, split=reverse.corpus.split)
         store = self._whole(text, self._contents(corpus), rows)
-        return JoinedStore({"source": store.part("target"), "target": store.part("source")})
+        return PairedStore({"source": store.part("target"), "target": store.part("source")})
 
     def _language(self, part: TextPart, side: str, whole: Contents, rows: Picks) -> StorePart:
         """One language's text, encoded as that side of a direction is."""

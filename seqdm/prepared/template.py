@@ -10,9 +10,10 @@ import pyarrow.compute as pc
 
 from seqdm.batches.frames import Frame
 from seqdm.corpus.prompts import Field, Parts, fields_in, with_text
+from seqdm.prepared.denoising import Denoising
 from seqdm.prepared.truncation import find_labels, shortened
-from seqdm.prepared.wording import Columns, Wording, concatenated, render_parts, with_texts
-from seqdm.ragged import Ragged
+from seqdm.prepared.wording import Columns, Wording, render_parts, with_texts
+from seqdm.ragged import Ragged, concatenated
 from seqdm.tokenization.encoders.encoder import hidden_name
 from seqdm.tokenization.vocabulary import Vocabulary
 
@@ -31,6 +32,7 @@ class Template:
     wording: Wording  # decides the ids that are stored
     frame: Frame  # decides the ids that are put around those as they are served
     room: dict[str, int]  # the most stored tokens of each side that is truncated
+    denoising: Denoising | None = None  # makes both sides of a row from a monolingual text
 
     def encode(self, columns: Columns) -> Encoded:
         """The ids of each side that `columns` has. A side that is too long may stay so."""

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqdm.corpus.prompts import Field
+from seqdm.corpus.prompts import CONTEXT, Field
 from seqdm.prepared.wording import Columns, Wording
 from seqdm.tokenization.encoders.encoder import Encoder
 from seqdm.tokenization.vocabulary import Vocabulary
@@ -13,8 +13,11 @@ _LABEL = r"^[\pL\pN_-]{1,24}$"
 
 
 def find_labels(columns: Columns, wording: Wording) -> dict[str, np.ndarray]:
-    """For each of the prompt's columns, True where it is one short word, such as a domain."""
-    keys = (field.key for field in wording.columns)
+    """For each of the prompt's columns, True where it is one short word, such as a domain.
+
+    The context is running text, however short it is.
+    """
+    keys = (field.key for field in wording.columns if field != CONTEXT)
     return {key: np.asarray(pc.match_substring_regex(columns[key], _LABEL)) for key in keys}
 
 
@@ -40,7 +43,7 @@ def shortened(
         for field in [*wording.columns, Field(side)] if side == "source" else [Field(side)]:
             times = wording.parts(side).count(field)
             counts = -(-to_lose // times)
-            if field.column:
+            if field.key in labels:
                 counts[labels[field.key][rows]] = 0
             lost = _cut(texts[field.key], counts, encoder, from_start=bool(field.column))
             to_lose = np.maximum(to_lose - lost * times, 0)

@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -91,15 +92,15 @@ def _readings(texts: list[Text], augmentations: list[Augmentation]) -> list[Read
     for text, augmentation in zip(texts, augmentations, strict=True):
         for side, (origin, its_side) in origins_of(text).items():
             if id(origin) not in readings:
-                cases = any(augmentation.casing)
-                met = with_cased_copies(origin, augmentation) if cases else origin
-                readings[id(origin)] = Reading(met, defaultdict(set))
+                cased = partial(with_cased_copies, origin, augmentation)
+                chunks = cased if any(augmentation.casing) else origin.chunks
+                readings[id(origin)] = Reading(chunks, defaultdict(set))
             readings[id(origin)].uses[its_side].add(side)
     return list(readings.values())
 
 
 def _tags_key(corpus: SplitCorpus) -> str | list[str] | None:
-    tags = list(corpus.all_tags.values())
+    tags = [*corpus.all_tags.values(), *corpus.marks]
     return tags if len(tags) > 1 else next(iter(tags), corpus.tag)
 
 
@@ -113,7 +114,11 @@ def _training_key(options: Tokenization, texts: list[Text]) -> list[Any]:
         [[text.digest, _tags_key(text.corpus)] for text in texts],
     ]
     prompts = [text.corpus.prompt for text in texts]
-    return [*key, prompts] if learns_prompts and any(prompts) else key
+    if learns_prompts and any(prompts):
+        key.append(prompts)
+    if any(text.is_shared for text in texts):  # which is then sampled once
+        key.append([text.is_shared for text in texts])
+    return key
 
 
 def _loaded(settings: Settings, cache: Cache) -> Vocabulary:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from seqdm.corpus.prompts import SOURCE, TARGET, Field, Parts, fields_in, merged
+from seqdm.ragged import concatenated
 from seqdm.tokenization.chat import QUESTION, Chat
 from seqdm.tokenization.encoders.encoder import Encoder
 
@@ -120,14 +120,6 @@ def render_parts(parts: Parts, columns: Columns, encoder: Encoder) -> pa.Array:
         some = {key: column.take(rows) for key, column in columns.items()}
         texts = with_texts(texts, rows, _marked(_guarded_texts(parts, some, encoder), encoder))
     return texts
-
-
-def concatenated(*pieces: pa.Array | str) -> pa.Array:
-    """Join arrays of texts row by row. A string stands for the same text in every row."""
-    arrays = (
-        pa.scalar(one, pa.large_string()) if isinstance(one, str) else one for one in (*pieces, "")
-    )
-    return pc.binary_join_element_wise(*arrays)
 
 
 def with_texts(texts: pa.Array, rows: np.ndarray, new: pa.Array) -> pa.Array:

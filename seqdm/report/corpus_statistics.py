@@ -37,17 +37,17 @@ class Moments:
 def side_statistics(corpus: PreparedCorpus) -> dict[str, Any]:
     """A side's length is the columns it takes in a batch, special tokens included."""
     store, vocabulary = corpus.store, corpus.template.vocabulary
-    histograms = {side: np.zeros(1, np.int64) for side in store.sides}
-    unknown = dict.fromkeys(store.sides, 0)
+    histograms = {side: np.zeros(1, np.int64) for side in corpus.sides}
+    unknown = dict.fromkeys(corpus.sides, 0)
     for block in store.blocks():
-        for side in store.sides:
+        for side in corpus.sides:
             counts = np.bincount(_lengths(corpus, side, block), minlength=len(histograms[side]))
             counts[: len(histograms[side])] += histograms[side]
             histograms[side] = counts
             unknown[side] += _count_unknown(corpus, side, block, vocabulary.unk_id)
     return {
         side: {
-            "lang": corpus.options.langs[side],
+            "lang": corpus.options.langs.get(side, corpus.options.lang),
             "tokens": int(histogram @ np.arange(len(histogram))),
             "unknown": unknown[side],
             "longest": len(histogram) - 1,
@@ -62,7 +62,7 @@ def joint_statistics(
     corpus: PreparedCorpus, shapes: Shapes, sides: dict[str, Any]
 ) -> dict[str, Any]:
     """How the two sides' lengths go together. `sides` is what `side_statistics` gave."""
-    if len(corpus.store.sides) < 2:
+    if len(corpus.sides) < 2:
         return {}
     source, target = (sides[side]["longest"] for side in SIDES)
     # A decoder-only row's buckets say nothing about its source.
@@ -76,13 +76,13 @@ def _lengths(corpus: PreparedCorpus, side: str, block: slice) -> np.ndarray:
 
 
 def _count_unknown(corpus: PreparedCorpus, side: str, block: slice, unk_id: int | None) -> int:
-    if unk_id is None:
+    if unk_id is None or side not in corpus.store.sides:
         return 0
     store = corpus.store
     offsets = store[f"{side}.offsets"][block.start : block.stop + 1]
     found = np.flatnonzero(store[f"{side}.ids"][offsets[0] : offsets[-1]] == unk_id) + offsets[0]
     rows = np.searchsorted(offsets, found, "right") - 1
-    served = corpus.tokens(side, block) * corpus.kept(block)
+    served = corpus.tokens_left(side, block) * corpus.kept(block)
     return int((found - offsets[rows] < served[rows]).sum())
 
 

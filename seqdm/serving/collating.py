@@ -12,7 +12,7 @@ from seqdm.batches.batch import Batch, to_batch
 from seqdm.batches.collator import Collator
 from seqdm.batches.layout import layout_of
 from seqdm.corpus.chunk import Chunk
-from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.options import FOR_PAIRS, SplitCorpus
 from seqdm.errors import SeqdmError
 from seqdm.planning.dealing import BatchSpec
 from seqdm.prepared.compiling import compile_template
@@ -21,8 +21,8 @@ from seqdm.prepared.stored_rows import StoredRows
 from seqdm.settings import Settings
 from seqdm.validation import check_names
 
-_LANGS = ("source_lang", "target_lang")
-LIKE_INPUT = ("predict", "test", "val", "train")
+_LANGS = ("source_lang", "target_lang", "lang")
+_LIKE_INPUT = ("predict", "test", "val", "train")
 _FRAMING = (*_LANGS, "tag", "target_tag", "prompt")
 
 
@@ -46,28 +46,37 @@ def input_corpora(settings: Settings, options: dict[str, Any]) -> list[SplitCorp
 
     There are several only if lists of languages leave the direction open.
     """
-    corpora, defaults = _in_languages(settings, options), settings.corpus_defaults or {}
+    corpora, defaults = like_input(settings, options), settings.corpus_defaults or {}
     shared = {name: defaults[name] for name in _FRAMING if name in defaults}
     for name in _FRAMING:
         values = [getattr(corpus, name) for corpus in corpora]
         if values and values.count(values[0]) == len(values):
             shared[name] = values[0]
         elif values and name in _LANGS:
-            usual = shared.get(name) or getattr(settings, name)
+            usual = shared.get(name) or getattr(settings, name, None)
             shared[name] = usual if isinstance(usual, str) else values[0]
+    if not options.get("lang") and (lang := shared.get("lang")):  # the module has no pairs
+        if corpora[0].denoise or options.get("source_lang"):
+            shared |= {"lang": None, "source_lang": lang}
+        else:
+            options = options | {"lang": options.get("target_lang") or lang, "target_lang": None}
+    if options.get("lang"):
+        shared = {name: value for name, value in shared.items() if name not in FOR_PAIRS}
     given = {"data": "texts", **shared, **options}
     splits: dict[str, Any] = dict.fromkeys(("train", "val", "test", "val_share", "corpus_defaults"))
     return replace(settings, **splits, predict=given).corpora("predict")
 
 
-def _in_languages(settings: Settings, options: dict[str, Any]) -> list[SplitCorpus]:
-    """The corpora whose tag and prompt suit the languages in `options`. Without any, all do."""
-    wanted = {name: options[name] for name in _LANGS if name in options}
-    splits = [settings.corpora(split) for split in LIKE_INPUT]
-    for corpora in splits:
-        if some := [one for one in corpora if wanted.items() <= vars(one).items()]:
-            return some
-    return [corpus for corpora in splits for corpus in corpora]
+def like_input(settings: Settings, options: dict[str, Any]) -> list[SplitCorpus]:
+    """The corpora whose tag and prompt suit the languages in `options`. Without any, all do.
+
+    Monolingual corpora count only if `lang` is among the options, or if there are no others.
+    """
+    wanted = {name: options[name] for name in _LANGS if options.get(name)}
+    listed = [corpus for split in _LIKE_INPUT for corpus in settings.corpora(split)]
+    listed = [one for one in listed if bool(one.lang) == ("lang" in wanted)] or listed
+    suited = [one for one in listed if wanted.items() <= vars(one).items()]
+    return [one for one in suited if one.split == suited[0].split] or listed
 
 
 def _warn_of_guessed_language(
@@ -79,9 +88,9 @@ def _warn_of_guessed_language(
         template = compile_template(replace(corpus, **changes), data.vocabulary, data.settings)
         return template.wording, template.frame
 
-    for name in _LANGS:
-        others = {getattr(one, name) for one in _in_languages(data.settings, options)}
-        others -= {getattr(corpus, name)}
+    for name in ("source_lang", "target_lang") if not options.get("lang") else ():
+        others = {getattr(one, name) for one in like_input(data.settings, options)}
+        others -= {getattr(corpus, name), None}
         is_named = name in options or isinstance(getattr(data.settings, name), str)
         if others and not is_named and framing(**{name: min(others)}) != framing():
             warnings.warn(
@@ -104,7 +113,10 @@ def _as_chunk(inputs: Any, corpus: SplitCorpus) -> Chunk:
             "collate takes a list of strings, or of dicts with a string under 'source', with at "
             "least one."
         )
-    for name in (name for name in _FRAMING if name not in corpus.prompt_columns.values()):
+    # A column called `lang` is common in tables, and is not meant as an option.
+    for name in (
+        name for name in _FRAMING if name not in ("lang", *corpus.prompt_columns.values())
+    ):
         if any(row.get(name) not in (None, getattr(corpus, name)) for row in rows):
             raise SeqdmError(
                 f"A batch has one {name}. Take it out of the dicts, and give it as "

@@ -65,7 +65,7 @@ class Epochs:
     def window(self, epoch: int, number: int, changer: Changer | None = None) -> Window:
         split, planner, augmenter = self.split, self.planner, self.split.augmenter
         if augmenter is None:
-            return Window(0, planner.plan(epoch), split.stored, split.lengths)
+            return Window(0, planner.plan(epoch), split.plain.in_epoch(epoch), split.lengths)
         if (shared_out := self._shared_out.get(epoch)) is None:
             self._shared_out = {epoch: (shared_out := planner.share_out(epoch))}
         allotment = shared_out.allotment(number)
@@ -97,12 +97,12 @@ class Epochs:
             labels = np.add.reduceat(lengths.labels[plan.order], plan.bounds[:-1], dtype=np.int64)
             plan = replace(plan, labels=labels)
         unchanged = np.flatnonzero(~(chosen & fits_here))
-        stored = split.stored.take(allotment.pairs[unchanged].astype(np.int64))
+        stored = split.plain.in_epoch(epoch).take(allotment.pairs[unchanged].astype(np.int64))
         rows = changed.rows.with_rows(unchanged, stored.columns)
         return Window(
             first_update=allotment.updates.start,
             plan=plan,
-            rows=RowsInMemory(rows, np.searchsorted(allotment.pairs, split.stored.firsts)),
+            rows=RowsInMemory(rows, np.searchsorted(allotment.pairs, split.plain.firsts)),
             lengths=lengths,
             served_plain=len(unchanged),
             too_wide=int(too_wide.sum()),

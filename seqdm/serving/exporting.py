@@ -7,7 +7,7 @@ from pathlib import Path
 from seqdm.batches.layout import with_trained_layout
 from seqdm.prepared.compiling import compile_template, language_code
 from seqdm.prepared.data import PreparedData
-from seqdm.serving.collating import LIKE_INPUT, input_corpora
+from seqdm.serving.collating import input_corpora, like_input
 from seqdm.settings import Settings
 from seqdm.tokenization import export
 from seqdm.tokenization.vocabulary import Vocabulary
@@ -18,7 +18,7 @@ _ENDS_OF_TEXT = ["Word", "Word.", "Word?"]
 def save_tokenizer(data: PreparedData, folder: Path) -> None:
     """The export frames a text as a source is framed. A tag, prefix or suffix is the caller's."""
     vocabulary, settings = data.vocabulary, data.settings
-    listed = next(filter(None, map(settings.corpora, LIKE_INPUT)), [])
+    listed = like_input(settings, {})
     prompts = [corpus.prompt for corpus in listed]
     if not listed:
         prompts = vocabulary.cues.get("prompt", [(settings.corpus_defaults or {}).get("prompt")])

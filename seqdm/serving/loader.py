@@ -85,7 +85,7 @@ class Loader:
             self._report_plain_pairs(window, epoch)
             skipped = max(0, start - window.first_update * accumulation)
             specs = Dealer(window.plan, place.world_size, accumulation).specs(place.rank, skipped)
-            yield from self._builder.batches(window.rows, specs)
+            yield from self._builder.batches(window.rows, specs, epoch)
 
     @property
     def validation_due(self) -> bool:

@@ -10,7 +10,7 @@ from seqdm.tokenization.vocabulary import Vocabulary
 
 @dataclass(frozen=True)
 class Origin:
-    """One module, in the process that made it. Lightning brings back the weights and not it."""
+    """Names a module and the process that made it, to which Lightning returns only the weights."""
 
     name: str = field(default_factory=lambda: uuid.uuid4().hex)
     process: int = field(default_factory=os.getpid)

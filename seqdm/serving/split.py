@@ -7,6 +7,7 @@ from itertools import groupby, pairwise, starmap
 import numpy as np
 
 from seqdm.augmentation.augmenter import Augmenter
+from seqdm.augmentation.denoiser import Denoiser
 from seqdm.batches.collator import Collator
 from seqdm.batches.layout import Layout, layout_of
 from seqdm.batches.rows import Rows
@@ -23,6 +24,7 @@ from seqdm.planning.sorting import Lengths
 from seqdm.prepared.corpus import PreparedCorpus
 from seqdm.prepared.data import PreparedData
 from seqdm.prepared.stored_rows import StoredRows
+from seqdm.serving.plain_rows import PlainRows
 
 
 def lengths_of(corpora: list[PreparedCorpus], layout: Layout, dtype: type[np.integer]) -> Lengths:
@@ -50,13 +52,14 @@ class PlannedSplit:
         """If `buckets` are given, they take the place of the split's own."""
         self.corpora, self.settings, self.vocabulary = corpora, data.settings, data.vocabulary
         self.name, self.held_out = corpora[0].options.split, data.held_out
-        self.layout = layout_of(self.settings.batching, corpora[0].options)
+        self.layout = layout_of(self.settings.batching, *(corpus.options for corpus in corpora))
         extras = list(corpora[0].options.extras.values())
         given = min(corpus.frame.given for corpus in corpora)
         self.collator = Collator(self.layout, self.vocabulary.pad_id, extras, given)
-        self.stored = StoredRows(corpora)
+        denoiser = Denoiser(corpora, self.settings.seed)
+        self.plain = PlainRows(StoredRows(corpora), denoiser, self.training)
         # Each corpus's first pair number, and then the total.
-        self.firsts: list[int] = self.stored.firsts.tolist()
+        self.firsts: list[int] = self.plain.firsts.tolist()
         augments = self.training and self.settings.augments
         self.augmenter = Augmenter(corpora, self.settings) if augments else None
         self._buckets = buckets

@@ -17,6 +17,7 @@ from seqdm.functions import import_path
 from seqdm.planning.dealing import BatchSpec
 from seqdm.serving.epoch import ChangeTask
 from seqdm.serving.options import Loading
+from seqdm.serving.plain_rows import PlainRows
 from seqdm.serving.split import PlannedSplit
 
 
@@ -27,7 +28,7 @@ class Builder:
         self, split: PlannedSplit, loading: Loading, on_cuda: bool | None, *, keeps_workers: bool
     ) -> None:
         self._split, self._loading, self._on_cuda = split, loading, on_cuda
-        self._job: _Padding | _Changing = _Padding(split.collator, split.stored)
+        self._job: _Padding | _Changing = _Padding(split.collator, split.plain)
         self._in_workers = bool(loading.num_workers)
         if split.augmenter:
             self._job = _Changing(split.augmenter)
@@ -37,9 +38,9 @@ class Builder:
         self._idle: _Workers | None = None
         self._under_way: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
 
-    def batches(self, rows: RowSource, specs: Iterator[BatchSpec]) -> Iterator[Batch]:
+    def batches(self, rows: RowSource, specs: Iterator[BatchSpec], epoch: int) -> Iterator[Batch]:
         if self._in_workers and isinstance(self._job, _Padding):
-            parcels = self._map(specs, pins=self._pins())
+            parcels = self._map(((spec, epoch) for spec in specs), pins=self._pins())
             return (item if isinstance(item, Batch) else item.open() for item in parcels)
         batches = map(to_batch, self._split.collator.collate(rows, specs))
         return map(Batch.pin_memory, batches) if self._pins() else batches
@@ -93,10 +94,11 @@ def _reaches_workers(transform: Any, loading: Loading) -> bool:
 @dataclass(frozen=True)
 class _Padding:
     collator: Collator
-    rows: RowSource
+    rows: PlainRows
 
-    def __getitem__(self, spec: BatchSpec) -> "_Parcel":
-        return _Parcel(next(self.collator.collate(self.rows, [spec])))
+    def __getitem__(self, task: tuple[BatchSpec, int]) -> "_Parcel":
+        spec, epoch = task
+        return _Parcel(next(self.collator.collate(self.rows.in_epoch(epoch), [spec])))
 
 
 @dataclass(frozen=True)

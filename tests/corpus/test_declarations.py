@@ -191,3 +191,71 @@ def test_hundreds_of_directions_are_summed_up_and_a_line_shift_is_still_found(ca
     assert main(["inspect", *flags, "--html", "page.html"]) == 0
     assert len(capsys.readouterr().out.splitlines()) < 150
     assert Path("page.html").stat().st_size < 200_000
+
+
+def write_tables(**changed):
+    for lang in LANGS:
+        records = [json.dumps({"id": at, "text": text}) for at, text in enumerate(TEXTS[lang])]
+        Path(f"t.{lang}.jsonl").write_text("\n".join(changed.get(lang, list)(records)))
+
+
+def test_tables_whose_ids_are_in_another_order_are_refused():
+    write_tables(fr=lambda rows: [rows[1], rows[0], *rows[2:]])
+    with pytest.raises(SeqdmError, match=r"de-fr: .*not aligned.*line 1 has the id"):
+        every_direction("t.{lang}.jsonl").setup()
+
+
+def test_tables_that_are_blank_in_different_places_are_refused():
+    for at, lang in enumerate(LANGS):
+        records = [json.dumps({"text": text}) for text in TEXTS[lang]]
+        records[5 + at] = ""
+        Path(f"t.{lang}.jsonl").write_text("\n".join(records))
+    with pytest.raises(SeqdmError, match="blank lines in different places"):
+        every_direction("t.{lang}.jsonl").setup()
+
+
+def test_a_reverse_is_kept_beside_other_columns_of_its_table():
+    pq.write_table(pa.table(TEXTS), "t.parquet")
+    other = Corpus("t.parquet", source_lang="en", target_lang="de", source_column="fr")
+    train = [Corpus("t.parquet", both_directions=True), other]
+    module = every_direction(train, source_lang="de", target_lang="en")
+    assert names(module) == ["de-en", "en-de", "en-de-2"]
+
+
+def test_a_hand_written_lists_tokenizer_does_not_serve_a_declaration():
+    write_pairs("train", ROWS, LANGS)
+    listed = [Corpus("train", source_lang=a, target_lang=b) for a, b in permutations(LANGS, 2)]
+    every_direction(listed).setup()
+    every_direction("train").setup()
+    assert len(cache_entries("tokenizers")) == 2
+
+
+@pytest.mark.parametrize("fixed", [{"tag": "<2en>"}, {"prompt": "Into English: {source}"}])
+def test_one_languages_cue_for_both_directions_gives_a_warning(fixed):
+    write_pairs("train", ROWS, LANGS)
+    train = Corpus("train", source_lang="de", target_lang="en", both_directions=True, **fixed)
+    with pytest.warns(UserWarning, match="names the language en, and is given to all 2"):
+        every_direction(train, corpus_defaults={}).setup()
+
+
+def test_one_file_of_references_for_several_languages_is_refused():
+    write_pairs("train", ROWS, LANGS)
+    with pytest.raises(SeqdmError, match="would serve 3 target languages"):
+        every_direction("train", val=Corpus("train", references=["train.en"])).setup()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("blind_spot", ["gap", "excuse"])
+def test_a_shift_is_found_where_the_english_directions_cannot_tell(blind_spot):
+    rows = [[de, en, f"le {de}"] for de, en in random_pairs(900, longest=30)]
+    for at in range(300, 600):
+        rows[at][2] = rows[at + 1][2]
+        rows[at][1] *= blind_spot != "gap"
+    write_pairs("train", rows, LANGS)
+    expected = ["line_shift"] if blind_spot == "excuse" else None
+    train = [
+        Corpus("train", source_lang="en", expected_findings=expected),
+        Corpus("train", source_lang=["de", "fr"], target_lang=["de", "fr"]),
+    ]
+    findings = every_direction(train).report()["findings"]
+    assert [one["corpus"] for one in findings if one["kind"] == "line_shift" and one["serious"]]

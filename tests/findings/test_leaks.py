@@ -118,3 +118,57 @@ def test_a_changed_test_set_is_searched_again():
     assert len(served(module)) == 31
     Path("test.en").write_text(SENTENCE)
     assert len(served(module)) == 30
+
+
+def test_a_further_reference_counts():
+    write_pairs("train", [*random_pairs(30), ("neu", SENTENCE)])
+    write_pairs("test", [("kan", "lost")])
+    Path("second.en").write_text(f"{SENTENCE}\n")
+    test = Corpus("test", references=["second.en"])
+    assert dropped_lines(make_module(test=test, filters={"drop_leaks": True}))["leak"] == [31]
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "lines"),
+    [
+        ({"join": 3}, {}, [10]),
+        ({}, {"join": 2}, [11]),
+        ({"context": 2, "prompt": "{context} | {source}"}, {}, [11, 12, 13]),
+        ({"lang": "de", "denoise": "bart"}, {}, [11]),
+    ],
+)
+def test_a_sentence_is_found_in_paragraphs_contexts_and_monolingual_text(train, test, lines):
+    pairs = random_pairs(30)
+    pairs[10] = SENTENCE, "neu"
+    write_pairs("train", pairs)
+    write_pairs("test", [("kan", "lost"), ("mi", SENTENCE.lower())])
+    module = make_module(
+        Corpus("train", **train), test=Corpus("test", **test), filters={"drop_leaks": True}
+    )
+    assert dropped_lines(module)["leak"] == lines
+
+
+def test_val_share_leaves_training_the_answers_that_many_pairs_have():
+    labels = [SENTENCE, "The committee has nothing more to say."]
+    pairs = [(f"{source} {at}", labels[at % 2]) for at, (source, _) in enumerate(random_pairs(200))]
+    write_pairs("train", pairs)
+    write_pairs(
+        "other", [(f"le {source}", label) for source, label in pairs[::-1][:-1]], ("fr", "en")
+    )
+    module = make_module(["train", Corpus("other", source_lang="fr")], val_share=0.1)
+    assert [one["kept"] for one in module.report()["splits"]["train"]] == [180, 179]
+
+
+def test_val_share_keeps_a_short_pair_out_of_every_corpus():
+    pairs = [(f"{at} + 1", f"{at + 1}") for at in range(100)]
+    write_pairs("train", pairs)
+    write_pairs("more", pairs[::-1][:50] + [(f"{at} + 0", f"{at}") for at in range(200, 400)])
+    module = make_module(["train", "more"], val_share=0.2)
+    held = {
+        text
+        for loader in module.loader("val").values()
+        for batch in loader
+        for text in module.decode(batch.source_ids, side="source")
+    }
+    for batch in module.loader():
+        assert not held & set(module.decode(batch.source_ids, side="source"))

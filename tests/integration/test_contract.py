@@ -18,6 +18,10 @@ PAIRS = [(f"{source}.", f"{target}.") for source, target in random_pairs(90, lon
 BUDGET = 120
 DECODER = {"layout": "decoder_only"}
 REVERSE = {"data": "train", "source_lang": "en", "target_lang": "de"}
+MONOLINGUAL = {"data": "train.en", "lang": "en"}
+BART = MONOLINGUAL | {"denoise": "bart"}
+DOCUMENTS = {"data": "train", "documents": "train.ids"}
+CONTEXT = {"context": 2, "prompt": "{context} | {source}"}
 LANGS = ["de", "en", "fr"]
 CUT = {"max_length": 12, "truncate": True}
 CHAT = {
@@ -91,6 +95,49 @@ MODES = {
         {"train": {"data": "t.tmx", "inline_codes": "keep", "expected_findings": ["copies"]}},
         [90],
     ),
+    "monolingual": (
+        {"train": ["train", MONOLINGUAL], "batching": DECODER, "tokenization": CHAT},
+        [90, 90],
+    ),
+    "bart": ({"train": ["train", BART]}, [90, 90]),
+    "t5": (
+        {
+            "train": MONOLINGUAL | {"denoise": "t5", "denoise_share": 0.25},
+            "tokenization": {"vocab_size": 400},
+        },
+        [90],
+    ),
+    "denoised_directions": (
+        {
+            "source_lang": LANGS,
+            "target_lang": LANGS,
+            "train": ["three.{lang}", {"data": "three.{lang}", "lang": LANGS, "denoise": "bart"}],
+            "corpus_defaults": {"tag": "<2{target_lang}>"},
+            "augmentation": {"subword_dropout": 0.3},
+            "loading": {"num_workers": 2},
+        },
+        [30] * 9,
+    ),
+    "paragraphs": ({"train": DOCUMENTS | {"join": 2}}, [54]),
+    "held_out_documents": ({"train": DOCUMENTS, "val_share": 0.1}, [80]),
+    "context": (
+        {
+            "train": DOCUMENTS | CONTEXT | {"both_directions": True},
+            "filters": {"max_length": 30, "truncate": True},
+            "augmentation": {"subword_dropout": 0.3},
+        },
+        [90, 90],
+    ),
+    "denoised_schedule": (
+        {
+            "train": [
+                DOCUMENTS | CONTEXT | {"context": 1},
+                BART | {"data": "small.en", "join": 1, "weight": {0: 3, 1: 0}},
+            ],
+            "augmentation": {"subword_dropout": 0.1},
+        },
+        [25, 75],
+    ),
     "workers": ({"loading": {"num_workers": 2}}, [90]),
     "schedule": ({"train": ["train", {"data": "small", "weight": {0: 3, 1: 0}}]}, [25, 75]),
 }
@@ -116,6 +163,7 @@ def checkpoint_of(mode):
 def folder(tmp_path_factory):
     with contextlib.chdir(folder := tmp_path_factory.mktemp("contract")):
         write_pairs("train", PAIRS)
+        Path("train.ids").write_text("".join(f"{at // 5}\n" for at in range(90)))
         write_pairs("small", random_pairs(10, seed=1, longest=8))
         distinct = [(f"{de} {at}", f"{en} {at}") for at, (de, en) in enumerate(PAIRS[:30])]
         write_pairs("three", [(de, en, f"le {de}") for de, en in distinct], LANGS)
@@ -169,11 +217,12 @@ def test_the_guarantees_hold(mode, folder, monkeypatch):
     steps = len(one["updates"]) // 2
     for epoch in (range(steps), range(steps, 2 * steps)):
         seen = Counter(pair for step in epoch for pair in one["updates"][step])
-        later = mode == "schedule" and epoch.start
+        later = "schedule" in mode and epoch.start
         for corpus, quota in enumerate([100, 0] if later else MODES[mode][1]):
             times = [count for (owner, _), count in seen.items() if owner == corpus]
             assert sum(times) == quota
-            assert set(times) == {1} or "weight" in mode or mode in ("temperature", "schedule")
+            is_weighted = any(word in mode for word in ("weight", "temperature", "schedule"))
+            assert set(times) == {1} or is_weighted
 
     assert_goes_on(two, one, 0)
     assert_goes_on(three, one, 0)
@@ -187,7 +236,9 @@ def test_the_guarantees_hold(mode, folder, monkeypatch):
     assert Path(f"{mode}-3.children").read_text() == "0"
 
 
-@pytest.mark.parametrize("mode", ["schedule", *AUGMENTATIONS, "all_augmentations"])
+@pytest.mark.parametrize(
+    "mode", ["schedule", "denoised_schedule", *AUGMENTATIONS, "all_augmentations"]
+)
 @pytest.mark.filterwarnings("ignore:An epoch's")
 def test_they_hold_under_another_budget_and_in_any_loop(mode, folder, monkeypatch):
     monkeypatch.chdir(folder)

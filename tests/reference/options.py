@@ -14,13 +14,14 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 from tests.support import WORDS, random_pairs
 
 SPECIALS = ["<sep>", "<mask>", "<user>", "<assistant>", "<2de>", "<2en>", "<2fr>", "<bt>"]
+SENTINELS = [f"<extra_id_{number}>" for number in range(100)]
 LANGS = ["de", "en", "fr"]
 CHAT = (
     "{% for m in messages %}<{{ m.role }}>\n{% if m.role == 'user' %}{{ hint }}{% endif %}"
     "{{ m.content }}{{ eos_token }}\n{% endfor %}"
     "{% if add_generation_prompt %}<assistant>\n{% endif %}"
 ).replace("{{ m.content }}", "{{ m.content | trim }}")
-COLUMNS = ["de", "en", "fr", "topic", "before", "score", "year", "de_size", "en_size"]
+COLUMNS = ["de", "en", "fr", "topic", "before", "score", "year", "de_size", "en_size", "doc"]
 
 
 def add_a_mask(source, target, _):
@@ -96,6 +97,7 @@ AXES = {
         "unspaced_prompt": corpus(prompt="<bos>[{source}] kan"),
         "context": corpus(prompt="{before}<sep>{source} = "),
         "two_columns": corpus(prompt="{topic}: {before} | {source}\n"),
+        "earlier_sources": corpus(prompt="{context}<sep>{source} = ", context=2),
         "default_prompt": {"corpus_defaults": {"prompt": "{source} <sep> "}},
         "chat": tokenization(chat_template=CHAT),
         "chat_with_hint": tokenization(chat_template=CHAT, chat_template_kwargs={"hint": "Now: "}),
@@ -133,6 +135,20 @@ AXES = {
             "corpus_defaults": {"both_directions": True},
         },
         "all_held_out": {"source_lang": LANGS, "target_lang": LANGS, "val": None, "val_share": 0.2},
+        "monolingual": {"more": {"data": "{}.tsv", "lang": ["en", "fr"]}},
+        "bart": {"more": {"data": "{}.tsv", "lang": "de", "denoise": "bart"}},
+        "t5": {"more": {"data": "{}.en", "lang": "en", "denoise": "t5", "denoise_share": 0.4}},
+        "directions_and_bart": {
+            "source_lang": LANGS,
+            "target_lang": LANGS,
+            "more": {"data": "{}.{{lang}}", "lang": LANGS, "denoise": "bart"},
+        },
+    },
+    "documents": {
+        "single_lines": {},
+        "documents": corpus(documents="doc"),
+        "paragraphs": corpus(documents="doc", join=2),
+        "all_joined": {"corpus_defaults": {"join": 2}},
     },
     "reading": {
         "table": {},
@@ -198,6 +214,7 @@ NO_EFFECT_ON_ROWS = {
     "Batching": ["plan_tokens", "bucket_scaling", "temperature", "epoch_size"],
     "Loading": ["num_workers", "pin_memory", "start_method"],
 }
+LINE_FILES = ("lines", "named_files", "file_a_language", "files_by_fields")
 USUAL = {axis: next(iter(choices)) for axis, choices in AXES.items()}
 
 
@@ -210,6 +227,10 @@ def is_possible(case):
     prompts = not affixes and wording not in ("bare", "no_bos")
     columns = wording in ("context", "two_columns", "chat_with_prompt")
     has_lists = corpora in ("all_directions", "into_two", "two_with_reverses", "all_held_out")
+    has_lists |= corpora == "directions_and_bart"
+    denoises = corpora in ("bart", "t5", "directions_and_bart")
+    is_joined = case["documents"] in ("paragraphs", "all_joined")
+    limited = "max_length" in AXES["filters"][case["filters"]].get("filters", {})
     is_declared = has_lists or corpora == "both_directions"
     conflicts = [
         # These readings name their files or columns without a field for the language.
@@ -233,9 +254,14 @@ def is_possible(case):
         "dropout" in augmented and ("word" in tokenizer or tokenizer == "char"),
         "dropout" in augmented and case["filters"].startswith("truncated"),
         # Each character is a token, so a prompt leaves no room under these limits.
-        tokenizer == "char"
-        and wording != "bare"
-        and "max_length" in AXES["filters"][case["filters"]].get("filters", {}),
+        tokenizer == "char" and limited and (wording != "bare" or is_joined),
+        corpora == "monolingual" and (layout in ("encoder_decoder", "one_sided") or chats),
+        denoises and (joins or tokenizer in ("word_a_side", "word_lists")),
+        denoises and limited,  # chance decides the lengths of such rows
+        (denoises or corpora == "monolingual") and reading.startswith("extras"),
+        is_joined and reading.startswith("extras"),  # whose values differ from line to line
+        reading.startswith(("memory", "no_header"))
+        and case["documents"] in ("documents", "paragraphs"),
     ]
     return not any(conflicts)
 
@@ -257,9 +283,17 @@ def arguments_of(case):
             merged[key] = merged.get(key, {}) | value if isinstance(value, dict) else value
     first = {"data": "{}.tsv"} | merged.pop("every corpus", {})
     more = merged.pop("more", None)
+    if case["corpora"] == "t5":
+        merged["tokenization"]["add_tokens"] = SPECIALS + SENTINELS
+        if "vocab_size" in merged["tokenization"]:
+            merged["tokenization"]["vocab_size"] += len(SENTINELS)
+    if "documents" in first and case["reading"] in LINE_FILES:
+        first["documents"] = "{}.doc"
     in_training = [merged.pop(f"{which} training corpus", {}) for which in ("first", "further")]
     for split, name in {"train": "train", "val": "val", "test": "test", "predict": "test"}.items():
         listed = [first, *([more] if more else [])]
+        if split == "predict":  # which has nothing to hide
+            listed = [fields for fields in listed if "denoise" not in fields]
         if split == "train":
             listed = [
                 fields | changes for fields, changes in zip(listed, in_training, strict=False)
@@ -269,7 +303,7 @@ def arguments_of(case):
 
 
 def _with_files(fields, name):
-    files = {key: fields[key] for key in ("data", "source", "target") if key in fields}
+    files = {key: fields[key] for key in ("data", "source", "target", "documents") if key in fields}
     others = {key: value for key, value in fields.items() if key not in files}
     return others | {key: value.format(name) for key, value in files.items() if value}
 
@@ -299,13 +333,15 @@ def write_files():
                 f"{1990 + at}",
             ]
             + [" ".join(str(len(word) % 2) for word in text.split()) for text in (de, en)]
+            + [f"{name} {at // 3}"]
             for at, (de, en) in enumerate(pairs)
         ]
         tabbed = dict.fromkeys(("tsv", "de-en.tsv", "de-fr.tsv", "en-fr.tsv"), "\t")
         for ending, delimiter in (tabbed | {"semicolons.tsv": ";"}).items():
             lines = (delimiter.join(row) + "\n" for row in [COLUMNS, *rows])
             Path(f"{name}.{ending}").write_text("".join(lines), "utf-8")
-        for at, lang in enumerate(COLUMNS[:3]):
+        for lang in [*LANGS, "doc"]:
+            at = COLUMNS.index(lang)
             Path(f"{name}.{lang}").write_text("".join(f"{row[at]}\n" for row in rows), "utf-8")
         _write_other_formats(name, rows)
     Path("bad.tsv").write_text(Path("train.tsv").read_text("utf-8") + "one cell\n", "utf-8")
@@ -317,7 +353,9 @@ def write_files():
 
 def _write_other_formats(name, rows):
     for at, lang in enumerate(COLUMNS[:3]):
-        records = ({"text": row[at], "topic": row[3], "before": row[4]} for row in rows)
+        records = (
+            {"text": row[at], "topic": row[3], "before": row[4], "doc": row[-1]} for row in rows
+        )
         Path(f"{name}.{lang}.jsonl").write_text("\n".join(map(json.dumps, records)))
     units = [
         "".join(

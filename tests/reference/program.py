@@ -16,6 +16,9 @@ from xml.etree import ElementTree
 import jinja2
 from tokenizers import Tokenizer
 
+from tests.reference.documents import EARLIER, LINES, with_documents
+from tests.reference.hiding import Hiding
+
 LANGUAGES = {"de": "German", "en": "English", "fr": "French"}
 # A text that is cut inside a prompt may fall short of its room by so many tokens.
 SLACK = 4
@@ -41,6 +44,7 @@ class Allowed(NamedTuple):
     targets: list
     extras: dict
     factors: dict  # for each side that has any, each id's labels
+    hiding: Hiding | None = None  # for a denoised text, in place of the sides
 
 
 class Words:
@@ -105,8 +109,11 @@ class Reference:
         if split == "predict":
             defaults.pop("extra_columns", None)
             defaults.pop("both_directions", None)
-        declared = [langs | defaults | corpus for corpus in self.options.get(split) or []]
-        return [direction for corpus in declared for direction in directions(corpus)]
+        declared = [
+            monolingual(corpus, defaults) if "lang" in corpus else langs | defaults | corpus
+            for corpus in self.options.get(split) or []
+        ]
+        return [one | {"split": split} for corpus in declared for one in directions(corpus)]
 
     def rows(self, split):
         """What is allowed for each pair that is served, by its corpus's place and its index."""
@@ -147,7 +154,19 @@ class Reference:
             for side in self._sides(corpus, split)
             if corpus.get(f"{side}_factors")
         }
+        if corpus.get("denoise"):
+            return self._denoised(corpus, forms[0], heads, tails)
+        if corpus.get("lang") and split != "predict":  # only the first id has no label
+            [ids] = allowed["target"]
+            allowed = {"source": [ids[:1]], "target": [ids[1:]]}
         return Allowed(allowed["source"], allowed["target"], extras, factors)
+
+    def _denoised(self, corpus, ids, heads, tails):
+        kind, specials = corpus["denoise"], self.words["source"].specials
+        names = ["<mask>"] if kind == "bart" else [f"<extra_id_{at}>" for at in range(100)]
+        share = corpus.get("denoise_share", {"bart": 0.3, "t5": 0.15}[kind])
+        hiding = Hiding(kind, share, [specials[name] for name in names], ids, heads, tails)
+        return Allowed([], [], {}, {}, hiding)
 
     def _forms(self, corpus, pair, side, room, split, changed):
         """Each sequence of ids that may stand for a side, without its frame."""
@@ -177,7 +196,7 @@ class Reference:
     def _ids(self, corpus, pair, side, split_up=False):
         words = self.words[side]
         before, after = self._around(corpus, pair, side)
-        own = pair[side].strip() if self.tokenization.get("chat_template") else pair[side]
+        own = pair[side].strip() if self._chats(corpus) else pair[side]
         skipped = 0
         if side == "target" and self.decoder_only and self._is_prompted(corpus):
             # The answer goes on from the prompt, unless a token would span the join.
@@ -202,6 +221,8 @@ class Reference:
 
     def _around(self, corpus, pair, side):
         """The text before and after a side's own."""
+        if corpus.get("lang"):
+            return "", ""
         if not self._is_prompted(corpus):
             prefix = self._filled(corpus, self.tokenization.get("source_prefix", ""))
             return (prefix if side == "source" else ""), ""
@@ -229,13 +250,16 @@ class Reference:
 
     def _frame(self, corpus, split):
         specials, options = self.words["source"].specials, self.tokenization
+        if corpus.get("lang"):
+            wording = ("chat_template", "source_prefix", "source_suffix")
+            options = {name: value for name, value in options.items() if name not in wording}
         bos, eos = specials[self.roles["bos"]], specials[self.roles["eos"]]
         heads = {"source": [bos] if options.get("add_bos", True) else [], "target": [bos]}
         tails = {"source": [eos], "target": [eos]}
         if "decoder_start_id" in options:
             heads["target"] = [options["decoder_start_id"], bos]
         if codes := options.get("language_codes"):
-            source, target = (specials[codes[corpus[f"{side}_lang"]]] for side in heads)
+            source, target = (specials[codes[language(corpus, side)]] for side in heads)
             heads = {"source": [source], "target": [eos, target]}
         start = corpus.get("prompt") or options.get("source_prefix", "")
         if options.get("chat_template") or (
@@ -250,7 +274,7 @@ class Reference:
             tails["source"] = [*suffix_ids, eos]
             heads["target"] = heads["target"] + target_tags
         elif not corpus["source_lang"]:
-            heads["target"] = heads["source"]
+            heads["target"] = heads["source"] + target_tags
         else:
             heads["target"] = []
             if suffix is not None or self._is_prompted(corpus):
@@ -297,7 +321,7 @@ class Reference:
         scored = [
             one for split in ("val", "test") for other in self.corpora(split) for one in read(other)
         ]
-        if filters.get("drop_overlap") and texts in [tuple(map(one.get, sides)) for one in scored]:
+        if filters.get("drop_overlap") and both_sides(pair) in map(both_sides, scored):
             return False
         if filters.get("drop_leaks") and shares_a_sentence(pair, scored):
             return False
@@ -315,7 +339,8 @@ class Reference:
         return not (filters.get("deduplicate") and is_repeat)
 
     def _guarded(self, pair):
-        return {name: self.words["source"].as_text(text) for name, text in pair.items()}
+        texts = {name: text for name, text in pair.items() if isinstance(text, str)}
+        return {name: self.words["source"].as_text(text) for name, text in texts.items()}
 
     def _augmentation(self, corpus):
         own = corpus.get("augment", True)
@@ -351,7 +376,10 @@ class Reference:
         return self.filters.get("max_target_length", limit) if side == "target" else limit
 
     def _is_prompted(self, corpus):
-        return bool(corpus.get("prompt") or self.tokenization.get("chat_template"))
+        return bool(corpus.get("prompt") or self._chats(corpus))
+
+    def _chats(self, corpus):
+        return bool(self.tokenization.get("chat_template")) and not corpus.get("lang")
 
     def _is_inside_prompt(self, corpus):
         """Whether a side is more than its own text after a literal prefix."""
@@ -362,7 +390,7 @@ class Reference:
 
     def _filled(self, corpus, text):
         for side in ("source", "target"):
-            lang = corpus[f"{side}_lang"] or ""
+            lang = language(corpus, side)
             text = text.replace(f"{{{side}_lang}}", lang)
             text = text.replace(f"{{{side}_language}}", LANGUAGES.get(lang, ""))
         return text
@@ -370,6 +398,16 @@ class Reference:
 
 def listed(value):
     return value if isinstance(value, list) else [value]
+
+
+def language(corpus, side):
+    return corpus[f"{side}_lang"] or (corpus["target_lang"] if corpus.get("lang") else "")
+
+
+def monolingual(corpus, defaults):
+    """Of the defaults that are tried, these have a meaning without a source."""
+    meant = {name: defaults[name] for name in ("tag", "target_tag", "join") if name in defaults}
+    return meant | corpus | {"source_lang": None, "target_lang": corpus["lang"]}
 
 
 def directions(corpus):
@@ -391,13 +429,26 @@ def directions(corpus):
             yield own | {"source_lang": target, "target_lang": source, "reverse of": own}
 
 
+def both_sides(pair):
+    """Monolingual text counts as both."""
+    return pair.get("source", pair["target"]), pair["target"]
+
+
 def shares_a_sentence(pair, others):
     def sentences(one):
-        texts = (unicodedata.normalize("NFKD", one.get(side, "")) for side in ("source", "target"))
+        texts = (
+            unicodedata.normalize("NFKD", text) for text in texts_of(one, contexts=one is pair)
+        )
         letters = ("".join(filter(str.isalnum, text.casefold())) for text in texts)
         return {text for text in letters if len(text) > 20}
 
     return any(sentences(pair) & sentences(other) for other in others)
+
+
+def texts_of(pair, contexts):
+    """Its sides, the lines that they are joined from, and perhaps those of its context."""
+    texts = [pair.get(side, "") for side in ("source", "target")]
+    return [*texts, *pair.get(LINES, ()), *(pair.get(EARLIER, ()) if contexts else ())]
 
 
 def outside_markup(change, text):
@@ -409,9 +460,13 @@ def outside_markup(change, text):
 
 
 def read(corpus):
-    """Each pair's cells by name, its sides among them. A row of the wrong width gives None."""
+    return with_documents(read_lines(corpus), corpus)
+
+
+def read_lines(corpus):
+    """Each line's cells by name, its sides among them. A row of the wrong width gives None."""
     if "reverse of" in corpus:
-        forward = read(corpus["reverse of"])
+        forward = read_lines(corpus["reverse of"])
         return [pair | {"source": pair["target"], "target": pair["source"]} for pair in forward]
     encoding = corpus.get("encoding", "utf-8")
     langs = {
@@ -423,7 +478,7 @@ def read(corpus):
         return read_table(corpus, langs, encoding)
     sides = []
     for side, lang in langs.items():
-        path = Path(corpus.get(side) or f"{corpus['data']}.{lang}")
+        path = Path(corpus.get(side) or corpus["data"].removesuffix(f".{lang}") + f".{lang}")
         lines = path.read_bytes().decode(encoding).removesuffix("\n").split("\n")
         records = (
             map(json.loads, lines) if path.suffix == ".jsonl" else ({"text": one} for one in lines)

@@ -11,6 +11,7 @@ import pytest
 
 import seqdm
 from seqdm import TranslationDataModule
+from tests.reference.documents import DOCUMENT
 from tests.reference.options import (
     AXES,
     BY_CHANCE,
@@ -21,7 +22,7 @@ from tests.reference.options import (
     random_case_with,
     write_files,
 )
-from tests.reference.program import Reference, read, shares_a_sentence
+from tests.reference.program import Reference, both_sides, read, shares_a_sentence
 from tests.support import random_pairs
 
 SPLITS = ("train", "val", "test", "predict")
@@ -82,6 +83,8 @@ def sides_of(batch, at, module, split):
     if module.hparams["batching"].get("loss_on") == "all" or not module.hparams["source_lang"]:
         assert len(labels) == len(inputs) - 1
         return None, inputs
+    if not source and labels == inputs[1:]:  # monolingual text, which has no prompt
+        return inputs[:1], labels
     assert split == "train" or source + labels == inputs
     return inputs[: -len(labels)], labels
 
@@ -110,7 +113,9 @@ def served(module, split):
 
 
 def assert_allowed(row, allowed, key):
-    if row.source is None:
+    if allowed.hiding:
+        allowed.hiding.check(row.source, row.target)
+    elif row.source is None:
         joined = [one + other for one in allowed.sources for other in allowed.targets]
         is_blank = joined == [[]] and len(row.target) == 1  # a row without ids shows one pad
         assert row.target in joined or is_blank, key
@@ -131,8 +136,13 @@ def assert_as_reference(module, arguments, folder):
         assert {at for at, _ in rows["val"]} == set(range(len(corpora)))
         for at, index in rows["val"]:
             expected["val"][at, index] = reference.row(corpora[at], pairs[at][index], "val")
+        alone = [pairs[at][index] for at, index in rows["val"] if "documents" not in corpora[at]]
+        documents = {(at, pairs[at][index][DOCUMENT]) for at, index in rows["val"]}
         for at, index in list(expected["train"]):
-            if (at, index) in rows["val"] or shares_a_sentence(pairs[at][index], held_out):
+            pair, is_held = pairs[at][index], (at, index) in rows["val"]
+            assert is_held or not pair[DOCUMENT] or (at, pair[DOCUMENT]) not in documents
+            is_copy = both_sides(pair) in map(both_sides, alone)
+            if is_held or is_copy or shares_a_sentence(pair, held_out):
                 del expected["train"][at, index]
     for split in SPLITS:
         assert sorted(rows[split]) == sorted(expected[split]), split
@@ -149,6 +159,9 @@ def assert_collates(module, reference, corpus):
     inputs = [pair | {"source": pair.get("source", pair["target"])} for pair in pairs]
     names = ("source_lang", "target_lang", "tag", "target_tag", "prompt")
     framing = {name: corpus.get(name) for name in names}
+    if corpus.get("lang"):
+        framing = {name: corpus.get(name) for name in ("tag", "target_tag")}
+        framing["lang"] = corpus["target_lang"]
     batch = module.collate(inputs, **framing)
     for (key, row), pair in zip(rows_in(batch, module, "predict"), pairs, strict=True):
         assert_allowed(row, reference.row(corpus, pair, "predict"), ("collate", key))

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
@@ -10,9 +10,9 @@ from typing import NamedTuple
 import pyarrow as pa
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
-from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.chunk import Chunk
+from seqdm.corpus.options import SIDES, SplitCorpus
 from seqdm.corpus.prompts import with_text
-from seqdm.corpus.text import Text
 from seqdm.errors import SeqdmError, log
 from seqdm.tokenization.assembly import add_framing, assemble, lookup_tokenizer
 from seqdm.tokenization.encoders.splitting import word_splitter
@@ -32,7 +32,7 @@ _UNSPACED_SHARE = 0.08
 class Reading(NamedTuple):
     """A text to train on, and for each of its sides the sides of training that it stands on."""
 
-    text: Text
+    chunks: Callable[[], Iterator[Chunk]]
     uses: dict[str, set[str]]
 
 
@@ -40,7 +40,8 @@ def train_vocabulary(
     readings: Sequence[Reading], corpora: Sequence[SplitCorpus], options: Tokenization
 ) -> Vocabulary:
     tags = sorted({tag for corpus in corpora for tag in corpus.all_tags.values()})
-    specials, roles = _special_tokens(options, tags)
+    marks = [mark for corpus in corpora for mark in corpus.marks]
+    specials, roles = _special_tokens(options, [*tags, *marks])
     on_bytes = options.kind in ("bpe", "unigram")
     least = len(specials) + (256 if on_bytes else 1)
     if options.vocab_size < least:
@@ -49,7 +50,7 @@ def train_vocabulary(
             f"special tokens and {'all 256 bytes' if on_bytes else 'any text'}. "
             f"Set it to at least {least}."
         )
-    sides = list(corpora[0].langs)
+    sides = [side for side in SIDES if any(side in corpus.langs for corpus in corpora)]
     groups = {"joint": set(sides)} if options.joint else {side: {side} for side in sides}
     samples = list(_samples(readings, options.sample_bytes)) if on_bytes else []
     tokenizers, any_thinned = {}, False
@@ -61,7 +62,7 @@ def train_vocabulary(
             any_thinned |= sample is not whole
             tokenizer = _train_subwords(sample, specials, options)
         else:
-            columns = _columns([one.text for one in readings], wanted)
+            columns = _columns(readings, wanted)
             rank = rank_words if options.kind == "word" else rank_characters
             # A prompt's words come first, so that no size limit turns them into unk.
             prompts = _prompt_tokens(corpora, options) if "source" in group else []
@@ -76,13 +77,13 @@ def train_vocabulary(
 def _samples(readings: Sequence[Reading], sample_bytes: int) -> Iterator[pa.Table]:
     """Each side of each text gets an equal share of the bytes."""
     sides = sum(len(one.uses) for one in readings)
-    for text, uses in readings:
-        yield sample_pairs(text.chunks(), list(uses), sample_bytes * len(uses) // sides)
+    for chunks, uses in readings:
+        yield sample_pairs(chunks(), list(uses), sample_bytes * len(uses) // sides)
 
 
-def _columns(texts: list[Text], sides: list[list[str]]) -> Iterator[pa.Array]:
-    for text, wanted in zip(texts, sides, strict=True):
-        for chunk in text.chunks() if wanted else ():
+def _columns(readings: Sequence[Reading], sides: list[list[str]]) -> Iterator[pa.Array]:
+    for reading, wanted in zip(readings, sides, strict=True):
+        for chunk in reading.chunks() if wanted else ():
             yield from (chunk.columns[side] for side in wanted)
 
 

@@ -9,8 +9,10 @@ from seqdm.cache.entries import Entry
 from seqdm.hashing import digest_value
 from seqdm.prepared.store import Store, StorePart
 
+_GAP = 10  # rows, which is the least in which a line shift can be found
 
-class JoinedStore(Store):
+
+class PairedStore(Store):
     """It has no files of its own, and the fingerprint that a store of the same pairs would have."""
 
     def __init__(self, parts: dict[str, StorePart]) -> None:
@@ -36,10 +38,19 @@ class JoinedStore(Store):
             self._arrays["lost_codes"] = np.sum(counts, axis=0).clip(0, 255).astype(np.uint8)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return JoinedStore, (self._parts,)
+        return PairedStore, (self._parts,)
 
     def part(self, side: str) -> StorePart:
         return self._parts[side]
+
+    @property
+    def has_gap(self) -> bool:
+        """Whether one side lacks most texts of a stretch in which the other has them."""
+        first, second = (part.store for part in self._parts.values())
+        if not (first.has_flags or second.has_flags):
+            return False
+        lost = np.flatnonzero(first["flags"] != second["flags"])
+        return bool((lost[_GAP:] - lost[:-_GAP] <= 2 * _GAP).any())
 
     @cached_property
     def key(self) -> str:
@@ -48,3 +59,13 @@ class JoinedStore(Store):
     @cached_property
     def checksum(self) -> str:
         return " ".join(f"{store.checksum} {side}" for store, side in self._parts.values())
+
+
+def are_in_step(first: Store, second: Store) -> bool:
+    """Whether two languages' rows surely belong together. If not, both are read as one."""
+    if first.file_sizes != second.file_sizes:
+        return False
+    if "row_ids" in first and "row_ids" in second:
+        return first.digest_of("row_ids") == second.digest_of("row_ids")
+    both_skip = all(store.entry.manifest["skipped_rows"] for store in (first, second))
+    return not both_skip or first.digest_of("places") == second.digest_of("places")
