@@ -20,6 +20,8 @@ from seqdm.corpus.options import OneSide, SplitCorpus
 from seqdm.corpus.text import Text
 from seqdm.errors import SeqdmError
 
+_MOST_TITLE_ROWS = 5
+
 
 def is_data_set(pattern: str) -> bool:
     """Whether it is a hub name, or a folder with perhaps a config and a split after it."""
@@ -103,8 +105,14 @@ def _has_columns(path: Path, corpus: OneSide) -> bool:
     if corpus.header or chosen_columns(corpus)[corpus.side] is not None:
         return True
     rows = list(Dialect(path, corpus, "\t", quoting=False).head().values()) or [[""]]
-    names = [cell.strip(' "') for cell in re.split("[\t,;|]", "\t".join(rows[0]))]
-    if corpus.header is None and find_column(names, corpus.side, corpus, exact=True):
+    first, *later = (
+        [cell.strip(' "') for cell in re.split("[\t,;|]", "\t".join(row))]
+        for row in rows[: _MOST_TITLE_ROWS + 1]
+    )
+    headers = (
+        [first, *(names for names in later if len(names) > 1)] if corpus.header is None else []
+    )
+    if any(find_column(names, corpus.side, corpus, exact=True) for names in headers):
         return True
     is_numbered = len(rows) > 3 and all(re.match(r'"?\d+"?[,;|]\D', row[0]) for row in rows[1:])
     if is_numbered or all(len(row) > 1 for row in rows):

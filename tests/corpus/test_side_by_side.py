@@ -122,3 +122,11 @@ def test_a_numbered_table_is_not_read_as_whole_lines():
     Path("a.csv").write_text("id,foo\n" + "".join(f"{at},{x}\n" for at, x in enumerate(SOURCES)))
     with pytest.raises(SeqdmError, match=r"a\.csv has no header that names its text"):
         make_module(Corpus(source="a.csv", target=write("b.txt", ["x", *TARGETS]))).prepare_data()
+
+
+@pytest.mark.parametrize("title", ["sep=,\n", "Exported texts\n\n"])
+def test_tables_under_a_title_are_not_taken_for_plain_lines(title):
+    Path("de.csv").write_text(f"{title}id,text\n1,Haus\n2,Hund\n")
+    Path("en.csv").write_text(f"{title}id,text\n1,house\n2,dog\n")
+    module = make_module(Corpus(source="de.csv", target="en.csv"))
+    assert served(module) == {0: ("Haus", "house"), 1: ("Hund", "dog")}
