@@ -184,10 +184,14 @@ class Settings:
             )
         if self.augments and any(corpus.factors for corpus in self.corpora("train")):
             raise SeqdmError("Augmentation would put the factors out of step. Remove one of them.")
-        if len({tuple(corpus.extra_columns or []) for corpus in self.corpora("train")}) > 1:
+        train = self.corpora("train")
+        columns = [one.extra_columns or [] for one in train if one.extra_columns or not one.lang]
+        if len(set(map(tuple, columns))) > 1:
             raise SeqdmError(
                 "Batches mix the training corpora, so give all the same extra_columns."
             )
+        if len({tuple(corpus.factors) for corpus in train}) > 1:
+            raise SeqdmError("Batches mix the training corpora, so give all the same factors.")
 
 
 def _as_plain(value: Any) -> Any:

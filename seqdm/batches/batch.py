@@ -91,7 +91,8 @@ class Batch:
         """Keyword arguments for a transformers model's forward pass, or for its `generate`."""
         if generate and not self.source_ids.size(1):
             raise SeqdmError(
-                "Training batches hold no prompts. Generate from val, test or predict."
+                "Batches of training and of monolingual text hold no prompts. Generate from the "
+                "pairs of val or test, or from predict."
             )
         if self.decoder_only and not generate:
             # A causal model in transformers shifts its labels itself.

@@ -13,7 +13,7 @@ from seqdm.errors import SeqdmError
 # A row that spans several lines, as in CSV, JSON or TMX, may take this many times a line's limit.
 ROW_LINES = 8
 # The fields that have a value for each pair, or are None where all those values would be 0.
-_MARKS = ("malformed", "lost_codes", "documents", "row_ids")
+_PER_PAIR = ("malformed", "lost_codes", "documents", "row_ids")
 
 
 @dataclass
@@ -83,7 +83,7 @@ class Chunk:
         return self._with_rows(rows, columns, 0)
 
     def _with_rows(self, rows: Any, columns: dict[str, pa.Array], skipped: int) -> "Chunk":
-        marks = {name: one[rows] for name in _MARKS if (one := getattr(self, name)) is not None}
+        marks = {name: one[rows] for name in _PER_PAIR if (one := getattr(self, name)) is not None}
         return replace(self, columns=columns, lines=self.lines[rows], skipped=skipped, **marks)
 
 
@@ -92,7 +92,7 @@ def _combined_marks(chunks: Sequence[Chunk], combine: Callable[..., np.ndarray])
         mark = getattr(chunk, name)
         return np.zeros(len(chunk), bool) if mark is None else mark
 
-    used = [name for name in _MARKS if any(getattr(one, name) is not None for one in chunks)]
+    used = [name for name in _PER_PAIR if any(getattr(one, name) is not None for one in chunks)]
     return {name: combine([mark_of(one, name) for one in chunks]) for name in used}
 
 

@@ -56,7 +56,8 @@ def find_column(
     ]
     ranked = [[at for at in meant if at not in numbering], meant, spelled(lang)]
     if not corpus.by_language:
-        ranked.append(_called_as_side(folded, key))
+        # The column `target` may be in any language.
+        ranked.append([] if corpus.lang else _called_as_side(folded, key))
         ranked += map(spelled, _LONE_TEXT if len(corpus.langs) == 1 else ())
     return next(filter(None, ranked), [])
 
@@ -100,19 +101,22 @@ def choose_columns(
         [columns[key]] = found
         if first:
             check_numbering(key, names[found[0]], first[found[0]], corpus, place, names)
-    if isinstance(corpus, OneSide):
-        columns |= _telling_columns(names, corpus, columns[corpus.side])
+    if isinstance(corpus, OneSide) or corpus.lang:
+        [side] = corpus.langs
+        columns |= _telling_columns(names, corpus, side, columns[side])
     if goes_by_side(names, corpus):
         columns |= stated_direction.stating_columns(names)
     return columns
 
 
-def _telling_columns(names: Sequence[str], corpus: OneSide, text: int) -> dict[str, int]:
+def _telling_columns(
+    names: Sequence[str], corpus: SplitCorpus, side: str, text: int
+) -> dict[str, int]:
     """The columns that give each row's id and language, in a table with one `text` for a side."""
     folded = [name.strip().casefold() for name in names]
-    if chosen_columns(corpus)[corpus.side] is not None or folded[text] not in _LONE_TEXT:
+    if chosen_columns(corpus)[side] is not None or folded[text] not in _LONE_TEXT:
         return {}
-    keys = dict.fromkeys(("iso_639_3", "lang", "language"), f"direction.{corpus.side}")
+    keys = dict.fromkeys(("iso_639_3", "lang", "language"), f"direction.{side}")
     keys["id"] = ROW_ID
     return {keys[name]: at for at, name in enumerate(folded) if name in keys}
 

@@ -1,12 +1,14 @@
 """Give each pair the sources that come before it in its document."""
 
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
 
 from seqdm.corpus.chunk import Chunk, is_blank
 from seqdm.corpus.documents import document_begins, places_in_runs
+from seqdm.corpus.options import SplitCorpus
 from seqdm.corpus.prompts import CONTEXT
 from seqdm.ragged import Ragged, bytes_and_offsets, concatenated, from_offsets
 
@@ -14,8 +16,15 @@ from seqdm.ragged import Ragged, bytes_and_offsets, concatenated, from_offsets
 _BYTES_AT_ONCE = 8 << 20
 
 
-def with_context(chunks: Iterable[Chunk], count: int) -> Iterator[Chunk]:
-    """Add the column of the prompt's {context}. A blank source is none of the `count`."""
+def with_context(chunks: Iterable[Chunk], corpus: SplitCorpus) -> Iterator[Chunk]:
+    """Add the column of the prompt's {context}. Each file may number its documents afresh."""
+    assert corpus.context is not None
+    for _, stretch in groupby(chunks, lambda chunk: chunk.file if corpus.documents else 0):
+        yield from _with_earlier(stretch, corpus.context)
+
+
+def _with_earlier(chunks: Iterable[Chunk], count: int) -> Iterator[Chunk]:
+    """A blank source is none of the `count`."""
     # The last sources so far, and their documents.
     earlier, their_documents = pa.array([], pa.large_string()), np.zeros(0, np.uint64)
     for chunk in chunks:

@@ -43,7 +43,9 @@ def _directions(
     pairs, has_lists = _language_pairs(split, corpus, source_lang, target_lang)
     values = _one_text_a_language(changed_fields(corpus), has_source=bool(pairs[0][0]))
     with_fields = [name for name in _SIDE_OF_OPTION if _has_field(values.get(name))]
-    filled = [{name: _fill(name, values[name], *pair) for name in with_fields} for pair in pairs]
+    # For monolingual text, both fields are its language.
+    named = [(target, target) for _, target in pairs] if corpus.lang else pairs
+    filled = [{name: _fill(name, values[name], *pair) for name in with_fields} for pair in named]
     languages_read = defaultdict(set)
     for pair, own in zip(pairs, filled, strict=True):
         languages_read[own.get("data")].add(pair[0] if split == "predict" and pair[0] else pair)

@@ -8,6 +8,8 @@ from seqdm.errors import SeqdmError
 from seqdm.validation import check_names
 
 _OF_ONE_CORPUS = {"data", "source", "target", "lang", "name"}
+# Monolingual text may have these too, but a default is meant for the pairs beside it.
+_OF_A_PAIRS_TABLE = ("target_column", "extra_columns")
 # The fields that have a meaning in some splits only.
 _SPLITS_OF_FIELD = {
     "weight": ["train"],
@@ -26,7 +28,7 @@ def check_defaults(defaults: dict[str, Any]) -> None:
 
 
 def with_defaults(corpus: Corpus, defaults: dict[str, Any], split: str) -> Corpus:
-    of_other_kind = FOR_PAIRS if corpus.lang else FOR_MONOLINGUAL
+    of_other_kind = (*FOR_PAIRS, *_OF_A_PAIRS_TABLE) if corpus.lang else FOR_MONOLINGUAL
     meant = {
         name: value
         for name, value in defaults.items()

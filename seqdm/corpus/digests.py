@@ -48,9 +48,8 @@ def has_changed(text: Text, notes: Notes) -> bool:
     """Whether its corpus holds other text now, or can no longer be opened."""
     data = text.corpus.data
     is_path = data is None or (isinstance(data, str) and "://" not in data)
-    if not (
-        is_path or is_data_frame(data)
-    ):  # Arrow's tables and the hub's downloads stay as they are
+    # Arrow's tables and the hub's downloads stay as they are.
+    if not (is_path or is_data_frame(data)):
         return False
     try:
         return open_text(text.corpus, notes).digest != text.digest
@@ -67,7 +66,7 @@ def _digest_file(path: Path) -> str:
 
 def _digest_chunks(text: Text) -> str:
     digests = {key: xxhash.xxh3_128() for key in [*text.corpus.langs, *text.corpus.named]}
-    for chunk in text.lines():
+    for chunk in text.as_read():
         for key, texts in chunk.columns.items():
             digests[key].update(hash_texts(texts).data)
     return digest_value({key: digest.hexdigest() for key, digest in digests.items()})

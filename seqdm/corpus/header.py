@@ -15,7 +15,7 @@ from seqdm.corpus.columns import (
     is_numbering,
 )
 from seqdm.corpus.languages import is_common_language, language_of, same_language
-from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.options import OneSide, SplitCorpus
 from seqdm.errors import SeqdmError
 
 Head = dict[int, list[str]]  # the first rows that are not blank, by line
@@ -59,11 +59,16 @@ def find_columns(head: Head, path: Path, corpus: SplitCorpus) -> Columns:
         raise column_error(f"{path} has no header that names {langs}", first, remedy)
     elif width == len(sides) or (sides == ["source"] and width == 2):
         positions = {side: at for at, side in enumerate(sides)}
+        if _heads_sentences(list(head.values()), corpus) and is_label(first[0], corpus):
+            raise column_error(
+                f"{path} has no column {corpus.langs[sides[0]]!r}", first, _NO_HEADER
+            )
         _check_unnamed(first, path, corpus)
         if width > len(sides):
             _check_first_column([row for at, row in head.items() if at >= line], path, corpus)
     else:
-        raise column_error(f"{path} has {width} columns and no header that names {sides}", first)
+        wanted = [corpus.lang] if corpus.lang else sides
+        raise column_error(f"{path} has {width} columns and no header that names {wanted}", first)
     return Columns(positions, width, line if has_header else 0)
 
 
@@ -75,7 +80,7 @@ def _named(head: Head, named: list[str], path: Path, corpus: SplitCorpus) -> Col
             len(other) == len(row) and all(map(str.strip, other)) for other in rows[:at]
         )
         # Further down, "Deutsch" is a word like any other.
-        exact = full_above or len(row) == 1
+        exact = full_above or (len(row) == 1 and not (at == 0 and _heads_sentences(rows, corpus)))
         if not all(find_column(row, key, corpus, exact=exact) for key in named):
             unquoted = [cell.strip('"') for cell in row]
             if unquoted != row and all(
@@ -97,6 +102,13 @@ def _named(head: Head, named: list[str], path: Path, corpus: SplitCorpus) -> Col
             raise column_error(f"{path} has a language's name in every row, and no header", row)
         return Columns(positions, len(row), lines[at])
     return None
+
+
+def _heads_sentences(rows: list[list[str]], corpus: SplitCorpus) -> bool:
+    """Whether one language's table has a single column, and is no list of words."""
+    is_one_language = isinstance(corpus, OneSide) or bool(corpus.lang)
+    is_column = all(len(row) == 1 for row in rows)
+    return is_one_language and is_column and any(" " in row[0].strip() for row in rows[1:])
 
 
 def _is_header(

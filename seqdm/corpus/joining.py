@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -14,10 +15,15 @@ from seqdm.corpus.options import SplitCorpus
 from seqdm.errors import SeqdmError
 from seqdm.ragged import bytes_and_offsets, concatenated, from_offsets
 
-# The column `KEY.lines` has a pair's lines with this between them, for the checks that need those.
+# Stands between a pair's lines in the columns that keep those apart, for the checks.
 LINE_END = "\x1e"
 # Chinese and Japanese. Thai and its neighbours do have spaces between their sentences.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}]"
+
+
+def lines_key(key: str) -> str:
+    """The key of the column that has the lines which the column `key` is joined from."""
+    return f"{key}.lines"
 
 
 def joined(chunks: Iterable[Chunk], corpus: SplitCorpus) -> Iterator[Chunk]:
@@ -34,13 +40,8 @@ def joined(chunks: Iterable[Chunk], corpus: SplitCorpus) -> Iterator[Chunk]:
 
 
 def _starts_of_runs(lines: Chunk, corpus: SplitCorpus) -> np.ndarray:
-    """A line that lacks a text stays alone, so that training drops it and counts it.
-
-    Evaluation goes by the source alone, so that test and predict join the same lines.
-    """
     assert corpus.join and lines.documents is not None
-    sides = list(corpus.langs) if corpus.split == "train" else list(corpus.langs)[:1]
-    alone = np.any([is_blank(lines.columns[side]) for side in sides], axis=0)
+    alone = np.any([is_blank(lines.columns[side]) for side in corpus.never_joined_blank], axis=0)
     begins = document_begins(lines.documents) | alone | np.roll(alone, 1)
     return np.flatnonzero(places_in_runs(begins) % corpus.join == 0)
 
@@ -50,9 +51,11 @@ def _as_pairs(lines: Chunk, starts: np.ndarray, corpus: SplitCorpus) -> Chunk:
     pairs, bounds = lines.take(starts), np.append(starts, len(lines))
     _check_extras(lines, np.repeat(starts, np.diff(bounds)), corpus)
     for key in [*corpus.langs, *corpus.further_references]:
-        pairs.columns[key] = _as_paragraphs(lines.columns[key], bounds)
+        has_factors = f"{key}.0" in corpus.factors  # whose words are told by their spaces
+        join = partial(_between, " ") if has_factors else _as_paragraphs
+        pairs.columns[key] = join(lines.columns[key], bounds)
         texts = pc.replace_substring(lines.columns[key], LINE_END, " ")
-        pairs.columns[f"{key}.lines"] = _between(LINE_END, texts, bounds)
+        pairs.columns[lines_key(key)] = _between(LINE_END, texts, bounds)
     for key in corpus.factors:
         pairs.columns[key] = _between(" ", lines.columns[key], bounds)
     if lines.lost_codes is not None and len(starts):
@@ -67,15 +70,23 @@ def _between(separator: str, texts: pa.Array, bounds: np.ndarray) -> pa.Array:
 
 def _as_paragraphs(texts: pa.Array, bounds: np.ndarray) -> pa.Array:
     """Two lines get a space between them, unless either is in a script that has none."""
-    is_unspaced = np.array(pc.match_substring_regex(texts, _UNSPACED), bool)
-    some = texts.filter(is_unspaced)  # a line may only quote a word in such a script
-    counts = pc.count_substring_regex(some, _UNSPACED), pc.count_substring(some, " ")
-    is_unspaced[is_unspaced] = np.asarray(pc.greater(*counts))
+    is_unspaced = _is_unspaced(texts)
     has_space = ~(is_unspaced | np.roll(is_unspaced, 1))
     has_space[bounds[:-1]] = False
     spaces = pc.if_else(pa.array(has_space), " ", "").cast(pa.large_string())
     data, offsets = bytes_and_offsets(concatenated(spaces, texts))
     return from_offsets(pa.large_string(), data, offsets[bounds])
+
+
+def _is_unspaced(texts: pa.Array) -> np.ndarray:
+    """A line may only quote a name in such a script, or may be split into words already."""
+    found = np.array(pc.match_substring_regex(texts, _UNSPACED), bool)
+    own, letters, gaps = (
+        np.asarray(pc.count_substring_regex(texts.filter(found), pattern))
+        for pattern in (_UNSPACED, r"\pL", f"{_UNSPACED} {_UNSPACED}")
+    )
+    found[found] = (3 * own > letters) & (own > 6 * gaps)
+    return found
 
 
 def _check_extras(lines: Chunk, firsts: np.ndarray, corpus: SplitCorpus) -> None:

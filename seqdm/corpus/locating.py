@@ -152,4 +152,9 @@ def _aligned(sides: Mapping[str, list[Path] | str], corpus: SplitCorpus) -> Text
         raise SeqdmError(str(error)) from None
     # Where `documents` names no file, it is a column of a side's table.
     ids = {key: paths for key, name in corpus.document_ids.items() if (paths := globs.expand(name))}
+    side = next(iter(corpus.langs))
+    for paths in ids.values():
+        if isinstance(own := sides[side], list) and len(own) == len(paths) > 1:
+            pattern = getattr(corpus, side) or f"{corpus.data}.{corpus.langs[side]}"
+            globs.check_pairing({pattern: own, str(corpus.documents): paths})
     return side_by_side({**sides, **others, **ids}, corpus)

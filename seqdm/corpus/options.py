@@ -294,7 +294,16 @@ class SplitCorpus(Corpus):
         """The settings that decide which text comes out of given bytes."""
         names = (*TABLE_OPTIONS, "encoding", "bad_rows", "inline_codes", "join", "context")
         changed = changed_fields(self)
-        return {"langs": self.langs} | {name: changed[name] for name in names if name in changed}
+        reading = {"langs": self.langs} | {name: changed[name] for name in names if name in changed}
+        return reading | {"never blank": self.never_joined_blank} if self.join else reading
+
+    @property
+    def never_joined_blank(self) -> list[str]:
+        """The sides on which a blank line stays alone, so that training drops and counts it.
+
+        Evaluation goes by the source alone, so that test and predict join the same lines.
+        """
+        return list(self.langs) if self.split == "train" else list(self.langs)[:1]
 
     def encoding_of(self, column: str) -> str:
         if isinstance(self.encoding, str):

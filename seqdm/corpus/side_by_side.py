@@ -16,7 +16,9 @@ from seqdm.corpus.dialects import Dialect
 from seqdm.corpus.formats import jsonl
 from seqdm.corpus.formats.aligned import read_aligned, read_whole_lines
 from seqdm.corpus.formats.tables import READERS, table_suffix
+from seqdm.corpus.languages import same_language
 from seqdm.corpus.options import OneSide, SplitCorpus
+from seqdm.corpus.prompts import CONTEXT
 from seqdm.corpus.text import Text
 from seqdm.errors import SeqdmError
 
@@ -102,22 +104,25 @@ def _is_table(path: Path, corpus: OneSide) -> bool:
 
 
 def _has_columns(path: Path, corpus: OneSide) -> bool:
-    if corpus.header or chosen_columns(corpus)[corpus.side] is not None:
+    if corpus.header or corpus.quoting or chosen_columns(corpus)[corpus.side] is not None:
         return True
     rows = list(Dialect(path, corpus, "\t", quoting=False).head().values()) or [[""]]
     first, *later = (
         [cell.strip(' "') for cell in re.split("[\t,;|]", "\t".join(row))]
         for row in rows[: _MOST_TITLE_ROWS + 1]
     )
-    headers = (
-        [first, *(names for names in later if len(names) > 1)] if corpus.header is None else []
-    )
-    if any(find_column(names, corpus.side, corpus, exact=True) for names in headers):
+    headers = [first, *(names for names in later if len(names) > 1)]
+    langs = list(filter(None, [corpus.source_lang, corpus.target_lang]))
+    names_a_language = any(same_language(cell, lang) for cell in first for lang in langs)
+    if corpus.header is None and (
+        names_a_language
+        or any(find_column(one, corpus.side, corpus, exact=True) for one in headers)
+    ):
         return True
     is_numbered = len(rows) > 3 and all(re.match(r'"?\d+"?[,;|]\D', row[0]) for row in rows[1:])
     if is_numbered or all(len(row) > 1 for row in rows):
         remedy = ", or name the file .txt if each line is one text"
-        raise column_error(f"{path} has no header that names its text", rows[0], remedy)
+        raise column_error(f"{path} has no header that names its text", first, remedy)
     return False
 
 
@@ -152,7 +157,8 @@ def _check_options(tables: set[str], corpus: SplitCorpus) -> None:
             f"{corpus.name}, which is line-aligned files. It needs one id for each line."
         )
     if "source" not in tables and (columns := list(corpus.table_columns.values())):
+        remedy = "Set Corpus(context=...)" if columns[0] == CONTEXT.column else "Use a table"
         raise SeqdmError(
             f"The prompt of {corpus.name} has {{{columns[0]}}}, but line-aligned files have no "
-            "columns. Use a table, or double the braces to keep them as text."
+            f"columns. {remedy}, or double the braces to keep them as text."
         )

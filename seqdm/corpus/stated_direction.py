@@ -31,7 +31,7 @@ def stating_columns(names: Sequence[str]) -> dict[str, int]:
 
 def check_rows(chunk: Chunk, corpus: SplitCorpus) -> None:
     """Check the columns that state the direction, and take them out of the chunk."""
-    for key in STATED.keys() & chunk.columns.keys():
+    for key in [key for key in STATED if key in chunk.columns]:
         column, side = chunk.columns.pop(key), key.removeprefix("direction.")
         for value in pc.unique(column).drop_null().to_pylist():
             readings = _readings(value) if side == "pair" else [{side: value}]

@@ -14,6 +14,7 @@ from seqdm.corpus.chunk import Chunk, long_line_error
 from seqdm.corpus.columns import ROW_ID
 from seqdm.corpus.context import with_context
 from seqdm.corpus.documents import with_documents
+from seqdm.corpus.globs import uncompressed
 from seqdm.corpus.joining import joined
 from seqdm.corpus.options import OneSide, SplitCorpus
 from seqdm.errors import MissingInputError, SeqdmError
@@ -40,23 +41,28 @@ class Text:
     parts: dict[str, "TextPart"] = field(default_factory=dict)
 
     @property
+    def suffixes(self) -> list[str]:
+        """What its files are named as, whether they are read as tables or as lines."""
+        return sorted({self.table, *(uncompressed(path).suffix.lower() for path in self.files)})
+
+    @property
     def is_shared(self) -> bool:
         """Whether its parts alone are read. A text that is listed by hand is also read whole."""
         return self.corpus.declared and bool(self.parts)
 
     def chunks(self) -> Iterator[Chunk]:
         """Stream the pairs that `digest` stands for."""
-        corpus, chunks = self.corpus, self.lines()
+        corpus, chunks = self.corpus, self.as_read()
         if corpus.has_documents:
             chunks = with_documents(chunks, corpus)
         if corpus.join:
             chunks = joined(chunks, corpus)
         if corpus.context is not None:
-            chunks = with_context(chunks, corpus.context)
+            chunks = with_context(chunks, corpus)
         with corpus.naming_direction():
             yield from chunks
 
-    def lines(self) -> Iterator[Chunk]:
+    def as_read(self) -> Iterator[Chunk]:
         """Stream each line or row as it is read, through the checks that suit every format."""
         if not self.readers:
             raise MissingInputError(

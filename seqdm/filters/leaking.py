@@ -50,7 +50,7 @@ class Leaking(Rule):
 
     @cached_property
     def _held_pairs(self) -> PairSet:
-        """A held-out pair takes its copies along, however short. A document's line does not."""
+        """A held-out pair takes its copies along, however short."""
         val = [one for one in self._guarded if one.options.split == "val"]
-        held = [one for one in val if self.candidates.guards_val and not one.options.documents]
+        held = val if self.candidates.guards_val else []
         return PairSet([(corpus.store, slice(None)) for corpus in held])

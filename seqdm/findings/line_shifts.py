@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from seqdm.corpus.joining import LINE_END
+from seqdm.corpus.joining import LINE_END, lines_key
 from seqdm.corpus.options import SIDES
 from seqdm.findings.alignment import Stretch, Survey, survey
 from seqdm.findings.examination import Examination, Sample
@@ -71,7 +71,7 @@ def _survey_of_lines(store: Store) -> Survey:
 
 def _lines(store: Store, side: str, start: int, stop: int) -> Ragged:
     """The bytes in each line of these joined pairs."""
-    texts = store.text_columns([f"{side}.lines"], np.arange(start, stop))[f"{side}.lines"]
+    [texts] = store.text_columns([lines_key(side)], np.arange(start, stop)).values()
     lines = pc.split_pattern(texts, LINE_END)
     return Ragged(*map(np.asarray, (pc.binary_length(lines.flatten()), lines.value_lengths())))
 

@@ -1,4 +1,4 @@
-"""TSV cells that were written with CSV's quoting, and are read literally."""
+"""Cells that were written with CSV's quoting, and are read literally."""
 
 import re
 from collections.abc import Iterator
@@ -13,12 +13,19 @@ _VALID_CELL = re.compile(r'"[^"]*(""[^"]*)*"')
 
 
 def find(examined: Examination, sample: Sample) -> Iterator[Finding]:
-    if examined.text.table != ".tsv" or examined.corpus.options.quoting is not None:
+    text = examined.text
+    if examined.corpus.options.quoting is not None:
+        return
+    if ".tsv" in text.suffixes:
+        telling = _CSV_CELL
+    elif ".csv" in text.suffixes and not text.table and not any(sample.matching('^[^"].*,')):
+        telling = f'{_CSV_CELL}|^"[^"]*,[^"]*"$'  # a file for a side, which is read as lines
+    else:
         return
     # A line of dialogue, as in `"Ready?" "Yes."`, shows that the quotes are text.
     if not all(_VALID_CELL.fullmatch(text) for _, text in sample.matching('^"')):
         return
-    if len(rows := np.unique([row for row, _ in sample.matching(_CSV_CELL)])):
+    if len(rows := np.unique([row for row, _ in sample.matching(telling)])):
         yield Finding.of_rows(
             rows,
             kind="quoting",

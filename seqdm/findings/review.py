@@ -10,6 +10,7 @@ from typing import Any
 from seqdm.corpus.languages import code_of
 from seqdm.corpus.options import SplitCorpus
 from seqdm.findings import (
+    blank_references,
     copies,
     entities,
     inline_codes,
@@ -30,11 +31,12 @@ from seqdm.prepared.linking import Links
 from seqdm.prepared.paired_store import PairedStore
 from seqdm.validation import changed_fields, check_names
 
-FORMAT = 3  # raise it when any check changes
+FORMAT = 4  # raise it when any check changes
 # These checks are always on, and what they find is kept in the cache. Each has its kinds here.
 CHECKS: dict[Callable[[Examination, Sample], Iterable[Finding]], list[str]] = {
     line_shifts.find: ["line_shift", "not_parallel"],
     copies.find: ["copies"],
+    blank_references.find: ["blank_references"],
     numbers.find: ["numbers"],
     mojibake.find: ["mojibake"],
     entities.find: ["html_entities"],
@@ -58,7 +60,7 @@ def to_review(examined: list[Examination]) -> list[Examination]:
     for one in sorted(examined, key=_lacks_english):
         store, expected = one.corpus.store, tuple(one.corpus.options.expected_findings or ())
         texts = [(part.store.key, part.side, expected) for part in map(store.part, store.sides)]
-        if not isinstance(store, PairedStore):
+        if not isinstance(store, PairedStore) or len(blank_references.rows_of(one.corpus)):
             links.join(texts)
             chosen.add(id(one))
         elif store.has_gap:  # it cannot vouch for the lines that one of its sides lacks
@@ -123,6 +125,6 @@ def _noted_findings(examined: Examination) -> list[Finding]:
     if examined.settings.tokenization.is_object:
         tokenization["pretrained"] = "an object"
     options = examined.corpus.options
-    context = [tokenization, examined.text.table, options.split == "train"]
+    context = [tokenization, examined.text.table, examined.text.suffixes, options.split == "train"]
     name = ["findings", FORMAT, [check.__module__ for check in CHECKS], context]
     return [Finding(**fields) for fields in examined.noted(name, run_checks)]

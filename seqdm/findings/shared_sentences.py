@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from seqdm.corpus.joining import LINE_END
+from seqdm.corpus.joining import LINE_END, lines_key
 from seqdm.corpus.prompts import CONTEXT
 from seqdm.findings import sentences
 from seqdm.findings.examination import Examination
@@ -94,7 +94,7 @@ def columns_of(corpus: PreparedCorpus) -> list[str]:
     if options.split != "train":
         keys += options.further_references
     if options.join:
-        keys += [f"{key}.lines" for key in keys]
+        keys += list(map(lines_key, keys))
     return [*keys, CONTEXT.key] if options.context and options.split == "train" else keys
 
 
@@ -102,7 +102,7 @@ def _sentences_in(store: Store, key: str, block: slice) -> tuple[list[int], list
     """The row and the text of each sentence of a stored column. A joined pair has several."""
     rows = range(block.start, block.stop)
     texts = store.texts(key, np.array(rows))
-    if not key.endswith(".lines"):
+    if not key.endswith(lines_key("")):
         return list(rows), texts
     lines = [text.split(LINE_END) for text in texts]
     return np.repeat(rows, list(map(len, lines))).tolist(), list(chain.from_iterable(lines))
@@ -154,7 +154,7 @@ class _Wanted:
         """A source stands in the contexts of the rows that follow it."""
         store = examined.corpus.store
         for column in [
-            key for key in columns_of(examined.corpus) if key in ("source", "source.lines")
+            key for key in columns_of(examined.corpus) if key in ("source", lines_key("source"))
         ]:
             for row, key in self.matches(examined, column):
                 [source] = store.texts("source", np.array([row]))

@@ -27,7 +27,9 @@ def compile_template(corpus: SplitCorpus, vocabulary: Vocabulary, settings: Sett
     wording, suffix = PLAIN, None
     if prompted:
         _check_chat(corpus, vocabulary)
-        wording = Wording(source=corpus.prompt_parts, chat=vocabulary.chat)
+        wording = Wording(
+            source=corpus.prompt_parts, chat=vocabulary.chat, has_context=corpus.context is not None
+        )
     elif not corpus.lang:
         wording = Wording(source=merged([corpus.fill_languages(vocabulary.source_prefix), SOURCE]))
         suffix = _suffix_ids(corpus, vocabulary)

@@ -88,8 +88,8 @@ class PreparedCorpus:
         """How many tokens each row has on that side, beside its special ids."""
         if (denoising := self.template.denoising) is None:
             return self.tokens_left(side, block)
-        lines = self.store.numbers(np.arange(block.start, block.stop))
-        return denoising.lengths(self.tokens_left("target", block), lines)[side]
+        numbers = self.store.numbers(np.arange(block.start, block.stop))
+        return denoising.lengths(self.tokens_left("target", block), numbers)[side]
 
     def tokens_left(self, side: str, block: slice) -> np.ndarray:
         """How many of each pair's stored tokens truncation leaves."""

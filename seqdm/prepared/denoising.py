@@ -30,16 +30,16 @@ class Denoising:
     def has_sentinels(self) -> bool:
         return self.kind == "t5"
 
-    def counts(self, lengths: np.ndarray, lines: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def counts(self, lengths: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """How many of each text's tokens are hidden, and in how many spans.
 
         Each line rounds up or down by a chance of its own, so that the means are right.
         """
-        return self._rounded(lengths, chances(lines, 0), chances(lines, 1))
+        return self._rounded(lengths, chances(numbers, 0), chances(numbers, 1))
 
-    def lengths(self, lengths: np.ndarray, lines: np.ndarray) -> dict[str, np.ndarray]:
+    def lengths(self, lengths: np.ndarray, numbers: np.ndarray) -> dict[str, np.ndarray]:
         """The tokens on each side of the rows that texts of these lengths become."""
-        return self._sides(lengths, *self.counts(lengths, lines))
+        return self._sides(lengths, *self.counts(lengths, numbers))
 
     def longest_text(self, room: dict[str, int]) -> int:
         """The most tokens that a text may have for both sides of its row to fit, on any line."""

@@ -46,7 +46,7 @@ def hold_out(corpora: list[PreparedCorpus], share: float, rule: HoldOut) -> list
 
 
 def _whole_documents(corpus: PreparedCorpus, share: float, seed: int) -> np.ndarray:
-    """The id alone decides, so corpora with the same documents give the same ones."""
+    """Nothing but the ids decides, so corpora with the same ids give the same documents."""
     documents, usable = corpus.store["documents"], corpus.store["flags"] == 0
     distinct = np.unique(documents[usable])
     if len(distinct) == 1:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from seqdm.corpus.chunk import Chunk, is_blank
+from seqdm.corpus.joining import lines_key
 from seqdm.corpus.options import SplitCorpus
 from seqdm.corpus.prompts import with_text
 from seqdm.errors import SeqdmError
@@ -56,7 +57,7 @@ def encode_shard(contents: Contents, task: Task) -> Shard:
         shard["columns.hashes"] = _column_hashes(chunk, list(corpus.prompt_columns))
     texts = [*fields, *corpus.further_references] if contents.keeps_text else []
     if corpus.join:
-        texts += [f"{key}.lines" for key in [*corpus.langs, *corpus.further_references]]
+        texts += map(lines_key, [*corpus.langs, *corpus.further_references])
     for key in texts:
         shard[f"{key}.text"], offsets = bytes_and_offsets(chunk.columns[key])
         shard[f"{key}.text_ends"] = np.diff(offsets)

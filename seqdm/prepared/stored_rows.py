@@ -23,6 +23,7 @@ class StoredRows:
         frames = [corpus.stored_frame if framed else NO_FRAME for corpus in corpora]
         self._sides = {side: _Side(side, corpora, frames) for side in SIDES}
         self._stores = [corpus.store for corpus in corpora]
+        self._extra_columns = max(len(corpus.options.extras) for corpus in corpora)
         self.firsts = np.cumsum([0, *map(len, corpora)])  # each corpus's first pair, then the total
 
     def take(self, pairs: np.ndarray) -> Rows:
@@ -37,10 +38,11 @@ class StoredRows:
         first, numbers, extras = self._stores[0], rows, np.zeros((len(rows), 0))
         if "numbers" in first:  # a held-out split, whose corpora are served one at a time
             numbers = first.numbers(rows)
-        if "extras" in first:
-            extras = np.empty((len(rows), first.extras.shape[1]))
+        if self._extra_columns:  # which monolingual text may lack
+            extras = np.full((len(rows), self._extra_columns), np.nan)
             for at, places in _groups(owners):
-                extras[places] = self._stores[at].extras[rows[places]]
+                if "extras" in self._stores[at]:
+                    extras[places] = self._stores[at].extras[rows[places]]
         return Rows(columns, owners, numbers, extras)
 
 

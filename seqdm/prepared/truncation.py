@@ -17,7 +17,9 @@ def find_labels(columns: Columns, wording: Wording) -> dict[str, np.ndarray]:
 
     The context is running text, however short it is.
     """
-    keys = (field.key for field in wording.columns if field != CONTEXT)
+    keys = (
+        field.key for field in wording.columns if not (wording.has_context and field == CONTEXT)
+    )
     return {key: np.asarray(pc.match_substring_regex(columns[key], _LABEL)) for key in keys}
 
 

@@ -24,6 +24,7 @@ class Wording:
 
     source: Parts = (SOURCE,)  # under a chat template, the user's message
     chat: Chat | None = None
+    has_context: bool = False  # whether {context} holds earlier sources, and is no table's column
     continued: bool = False  # whether the target is encoded as the rest of the source's text
     answer_space: str = ""  # the white space at the prompt's end, which is the answer's
     room: tuple[tuple[str, int], ...] = ()  # the most tokens of each side that is cut in its text

@@ -55,16 +55,23 @@ def input_corpora(settings: Settings, options: dict[str, Any]) -> list[SplitCorp
         elif values and name in _LANGS:
             usual = shared.get(name) or getattr(settings, name, None)
             shared[name] = usual if isinstance(usual, str) else values[0]
-    if not options.get("lang") and (lang := shared.get("lang")):  # the module has no pairs
-        if corpora[0].denoise or options.get("source_lang"):
-            shared |= {"lang": None, "source_lang": lang}
-        else:
-            options = options | {"lang": options.get("target_lang") or lang, "target_lang": None}
-    if options.get("lang"):
-        shared = {name: value for name, value in shared.items() if name not in FOR_PAIRS}
-    given = {"data": "texts", **shared, **options}
+    given = {"data": "texts"} | _of_one_kind(shared, options, corpora)
     splits: dict[str, Any] = dict.fromkeys(("train", "val", "test", "val_share", "corpus_defaults"))
     return replace(settings, **splits, predict=given).corpora("predict")
+
+
+def _of_one_kind(
+    shared: dict[str, Any], options: dict[str, Any], corpora: list[SplitCorpus]
+) -> dict[str, Any]:
+    """The fields of a corpus of pairs or of monolingual text. `options` win over `shared`."""
+    if not options.get("lang"):
+        if not (lang := shared.get("lang")):
+            return shared | options
+        # The module has only monolingual text. For a model that denoises, the input is a source.
+        if corpora[0].denoise or options.get("source_lang"):
+            return shared | {"lang": None, "source_lang": lang} | options
+        options = options | {"lang": options.get("target_lang") or lang, "target_lang": None}
+    return {name: value for name, value in shared.items() if name not in FOR_PAIRS} | options
 
 
 def like_input(settings: Settings, options: dict[str, Any]) -> list[SplitCorpus]:

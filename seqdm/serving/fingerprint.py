@@ -10,13 +10,14 @@ from seqdm.checkpoint.resuming import batching_keys
 from seqdm.checkpoint.state import Fingerprint
 from seqdm.hashing import digest_array
 from seqdm.planning.recipe import Recipe
+from seqdm.prepared.store import Store
 from seqdm.serving.split import PlannedSplit
 from seqdm.validation import changed_fields
 
 
 def fingerprint(split: PlannedSplit, recipe: Recipe) -> Fingerprint:
     settings, kept = split.settings, sum(corpus.kept_count for corpus in split.corpora)
-    stores = [corpus.store.fingerprint[:16] for corpus in split.corpora]
+    stores = [_text_and_documents(corpus.store) for corpus in split.corpora]
     record = {
         state.DATA: f"{split.fingerprint[:16]} ({kept} pairs)",
         "tokenizer": split.vocabulary.fingerprint[:16],
@@ -36,6 +37,12 @@ def fingerprint(split: PlannedSplit, recipe: Recipe) -> Fingerprint:
     if split.scheduled:
         record[state.STAGES] = [[epoch, counts] for epoch, counts in split.stages.items()]
     return record | _augmentation_keys(split, recipe)
+
+
+def _text_and_documents(store: Store) -> str:
+    """What decides the rows that `val_share` takes from a corpus."""
+    documents = store.digest_of("documents")[:16] if "documents" in store else ""
+    return store.fingerprint[:16] + documents
 
 
 def _augmentation_keys(split: PlannedSplit, recipe: Recipe) -> Fingerprint:

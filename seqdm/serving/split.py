@@ -53,7 +53,7 @@ class PlannedSplit:
         self.corpora, self.settings, self.vocabulary = corpora, data.settings, data.vocabulary
         self.name, self.held_out = corpora[0].options.split, data.held_out
         self.layout = layout_of(self.settings.batching, *(corpus.options for corpus in corpora))
-        extras = list(corpora[0].options.extras.values())
+        extras = max((list(corpus.options.extras.values()) for corpus in corpora), key=len)
         given = min(corpus.frame.given for corpus in corpora)
         self.collator = Collator(self.layout, self.vocabulary.pad_id, extras, given)
         denoiser = Denoiser(corpora, self.settings.seed)

@@ -5,6 +5,7 @@ import random
 from itertools import pairwise
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 import torch
 from lightning.pytorch import Trainer
@@ -171,3 +172,27 @@ def test_a_mix_is_inspected_shown_trained_and_scored(layout, capsys):
     Trainer(max_epochs=1, callbacks=[evaluator], **QUIET).fit(model, module)
     assert evaluator.scores["val_loss"] == pytest.approx(evaluator.scores["val_loss/de-en"])
     assert 0 < evaluator.scores["val_loss/en"] < 10
+
+
+@pytest.mark.parametrize(
+    "columns", [{"source": ["Haus"], "target": ["house"]}, {"text": ["house"], "lang": ["en"]}]
+)
+def test_a_table_never_gives_another_languages_column(columns):
+    with pytest.raises(SeqdmError, match=r"no column 'de'|is read as de"):
+        make_module(Corpus(pa.table(columns), lang="de", denoise="bart")).setup()
+
+
+def test_the_pairs_columns_do_not_reach_monolingual_text():
+    table = pa.table({"de": ["Haus"], "en": ["house"], "score": [0.5]})
+    defaults = {"source_column": "de", "target_column": "en", "extra_columns": ["score"]}
+    module = make_module(
+        [Corpus(table, lang="de", denoise="bart"), table], corpus_defaults=defaults
+    )
+    [batch] = module.loader()
+    assert module.decode(batch.labels) == ["Haus", "house"]
+    assert batch.extras["score"].nan_to_num(-1).tolist() == [-1, 0.5]
+
+
+def test_factors_in_only_some_corpora_are_refused():
+    with pytest.raises(SeqdmError, match="the same factors"):
+        make_module([Corpus("train", source_factors=["train.de"]), denoised()])

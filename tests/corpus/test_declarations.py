@@ -259,3 +259,13 @@ def test_a_shift_is_found_where_the_english_directions_cannot_tell(blind_spot):
     ]
     findings = every_direction(train).report()["findings"]
     assert [one["corpus"] for one in findings if one["kind"] == "line_shift" and one["serious"]]
+
+
+def test_each_direction_with_blank_references_is_reported():
+    write_pairs("train", ROWS, LANGS)
+    write_pairs(
+        "val", [(de, en, "" if at == 3 else fr) for at, (de, en, fr) in enumerate(ROWS)], LANGS
+    )
+    findings = every_direction("train", val="val").report()["findings"]
+    blank = [one for one in findings if one["kind"] == "blank_references" and one["serious"]]
+    assert [one["corpus"] for one in blank] == ["de-fr", "en-fr"]

@@ -1,5 +1,6 @@
 """Documents, and the paragraphs and contexts that are made of their lines."""
 
+import json
 from itertools import groupby
 from pathlib import Path
 
@@ -129,10 +130,69 @@ def test_ids_that_are_nowhere_are_refused(data):
     write_pairs("train", PAIRS)
     Path("t.tsv").write_text("".join(f"{de}\t{en}\n" for de, en in [("de", "en"), *PAIRS]), "utf-8")
     Path("t.tmx").write_text(tmx(PAIRS), "utf-8")
-    with pytest.raises(SeqdmError, match="story"):
+    with pytest.raises(SeqdmError, match=r"story|names no documents"):
         make_module(Corpus(data, documents="story", join=2)).setup()
 
 
 def test_a_context_needs_its_place_in_the_prompt():
     with pytest.raises(SeqdmError, match=r"\{context\}"):
         make_module(in_documents(context=2)).setup()
+
+
+@pytest.mark.parametrize(
+    ("lines", "between"),
+    [
+        (["The name is 中华人民共和国 in Chinese.", "It is long."], " "),
+        (["我们 喜欢 学习", "他们 也 喜欢"], " "),
+        (["Muppetsと呼ばれることを心配している。", "はい。"], ""),
+    ],
+)
+def test_only_running_chinese_or_japanese_is_joined_without_a_space(lines, between):
+    corpus = in_documents([(line, "x") for line in lines], [0, 0], join=2)
+    assert served(make_module(corpus))[0][0] == between.join(lines)
+
+
+def test_each_file_may_number_its_documents_afresh():
+    Path("parts").mkdir()
+    for at, prefix in enumerate(["parts/a", "parts/b"]):
+        in_documents(PAIRS[2 * at : 2 * at + 2], [1, 1], prefix)
+    sources = served(make_module(Corpus("parts/*", documents="parts/*.ids", **CONTEXT)))
+    assert sources[2][0] == f"|{PAIRS[2][0]}"
+
+
+def test_training_and_test_join_by_their_own_rules_from_one_cache():
+    corpus = in_documents(
+        list(zip("abcd", ["A", "", "C", "D"], strict=True)), [0] * 4, join=2, **CONTEXT
+    )
+    module = make_module(corpus, test=corpus)
+    assert [target for _, target in served(module, "test").values()] == ["A ", "C D"]
+    assert [target for _, target in served(module).values()] == ["A", "C D"]
+
+
+def test_a_bad_row_needs_no_document():
+    for side, lang in enumerate(["de", "en"]):
+        rows = [json.dumps({"text": pair[side], "doc": 1}) for pair in PAIRS[:20]]
+        rows[3] = rows[3] if side else "{broken"
+        Path(f"t.{lang}.jsonl").write_text("\n".join(rows))
+    module = make_module(Corpus("t.{lang}.jsonl", documents="doc", bad_rows="drop"))
+    assert dropped_lines(module) == {"malformed": [4]}
+
+
+def test_other_documents_under_a_checkpoints_val_share_give_a_warning():
+    first = make_module(write_pairs("train", PAIRS), val_share=0.2)
+    first.loader()
+    second = make_module(in_documents(), val_share=0.2)
+    second.load_state_dict(first.state_dict())
+    with pytest.warns(UserWarning, match="may hold out pairs that were trained on"):
+        second.loader("val")
+
+
+def test_ids_that_cannot_be_meant_are_noticed():
+    with pytest.warns(UserWarning, match="Every line has another id"):
+        make_module(in_documents(ids=range(120), join=2)).setup()
+    Path("parts").mkdir()
+    for name in "ab":
+        in_documents(prefix=f"parts/{name}")
+    Path("parts/a.ids").rename("parts/c.ids")
+    with pytest.raises(SeqdmError, match="do not pair up"):
+        make_module(Corpus("parts/*", documents="parts/*.ids")).setup()

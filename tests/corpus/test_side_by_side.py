@@ -1,5 +1,6 @@
 """A file or a data set for each side."""
 
+import csv
 import json
 from pathlib import Path
 
@@ -130,3 +131,43 @@ def test_tables_under_a_title_are_not_taken_for_plain_lines(title):
     Path("en.csv").write_text(f"{title}id,text\n1,house\n2,dog\n")
     module = make_module(Corpus(source="de.csv", target="en.csv"))
     assert served(module) == {0: ("Haus", "house"), 1: ("Hund", "dog")}
+
+
+@pytest.mark.parametrize("fault", ["order", "far blanks", "first blank"])
+def test_tables_are_compared_over_their_whole_length(fault, small_shards):
+    ids = [{"id": at} if fault == "order" else {} for at in range(300)]
+    de, en = ([json.dumps(one | {"text": f"kan {at}"}) for at, one in enumerate(ids)] for _ in "12")
+    if fault == "order":
+        en.reverse()
+    else:
+        de[5 if fault == "far blanks" else 0] = en[290] = ""
+    Path("de.jsonl").write_text("\n".join(de))
+    Path("en.jsonl").write_text("\n".join(en))
+    with pytest.raises(SeqdmError, match=r"has the id|blank lines in different places"):
+        make_module(Corpus(source="de.jsonl", target="en.jsonl")).setup()
+
+
+QUOTED = [("Ja, gut.", 'Yes, "fine".'), ("Nein.", "No."), ("So, so.", "Well, well.")]
+
+
+def write_columns(names, delimiter=",", suffix="csv"):
+    for side, lang in enumerate(["de", "en"]):
+        with Path(f"{lang}.{suffix}").open("w", newline="") as file:
+            rows = [*([names[side]] for _ in names[:1]), *([pair[side]] for pair in QUOTED)]
+            csv.writer(file, delimiter=delimiter).writerows(rows)
+    return {"source": f"de.{suffix}", "target": f"en.{suffix}"}
+
+
+@pytest.mark.parametrize("names", [("German", "English"), ("deu", "text_en")])
+def test_a_single_column_under_its_languages_name_is_a_table(names):
+    assert list(served(make_module(Corpus(**write_columns(names)))).values()) == QUOTED
+    with pytest.raises(SeqdmError, match="column"):
+        make_module(Corpus(**write_columns(names[::-1]))).setup()
+
+
+@pytest.mark.parametrize("form", [((), ",", "csv"), (("text", "text"), "\t", "tsv")])
+def test_quotes_that_a_sides_file_keeps_are_reported(form):
+    files = write_columns(*form)
+    with pytest.warns(UserWarning, match="quoting=True"):
+        make_module(Corpus(**files)).loader()
+    assert list(served(make_module(Corpus(**files, quoting=True))).values()) == QUOTED

@@ -258,7 +258,6 @@ def is_possible(case):
         corpora == "monolingual" and (layout in ("encoder_decoder", "one_sided") or chats),
         denoises and (joins or tokenizer in ("word_a_side", "word_lists")),
         denoises and limited,  # chance decides the lengths of such rows
-        (denoises or corpora == "monolingual") and reading.startswith("extras"),
         is_joined and reading.startswith("extras"),  # whose values differ from line to line
         reading.startswith(("memory", "no_header"))
         and case["documents"] in ("documents", "paragraphs"),

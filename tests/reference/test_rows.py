@@ -61,7 +61,11 @@ def rows_in(batch, module, split):
     """Each real row of a batch, by its corpus's place and its index."""
     for at, key in enumerate(zip(batch.corpus_ids.tolist(), batch.indices.tolist(), strict=True)):
         if key[1] >= 0:
-            extras = {name: values[at].item() for name, values in batch.extras.items()}
+            extras = {
+                name: values[at].item()
+                for name, values in batch.extras.items()
+                if not values[at].isnan()
+            }
             yield (
                 key,
                 Row(*sides_of(batch, at, module, split), extras, factors_of(batch, at, module)),
@@ -136,12 +140,11 @@ def assert_as_reference(module, arguments, folder):
         assert {at for at, _ in rows["val"]} == set(range(len(corpora)))
         for at, index in rows["val"]:
             expected["val"][at, index] = reference.row(corpora[at], pairs[at][index], "val")
-        alone = [pairs[at][index] for at, index in rows["val"] if "documents" not in corpora[at]]
         documents = {(at, pairs[at][index][DOCUMENT]) for at, index in rows["val"]}
         for at, index in list(expected["train"]):
             pair, is_held = pairs[at][index], (at, index) in rows["val"]
             assert is_held or not pair[DOCUMENT] or (at, pair[DOCUMENT]) not in documents
-            is_copy = both_sides(pair) in map(both_sides, alone)
+            is_copy = both_sides(pair) in map(both_sides, held_out)
             if is_held or is_copy or shares_a_sentence(pair, held_out):
                 del expected["train"][at, index]
     for split in SPLITS:

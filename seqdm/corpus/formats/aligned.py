@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, combinations
 from pathlib import Path
 
 import numpy as np
 
 from seqdm.corpus import lines
 from seqdm.corpus.chunk import Chunk, is_blank
-from seqdm.corpus.in_step import check_in_step
+from seqdm.corpus.in_step import InStep
 from seqdm.corpus.options import SplitCorpus
 from seqdm.errors import SeqdmError
 
@@ -25,7 +25,8 @@ def read_whole_lines(path: Path, key: str, corpus: SplitCorpus) -> Iterator[Chun
 def read_aligned(names: list[str], readers: list[Iterator[Chunk]]) -> Iterator[Chunk]:
     """Each reader gives some of the columns. A pair has its line in the first reader's file."""
     waiting: list[list[Chunk]] = [[] for _ in readers]
-    done = 0
+    done, pairs_of_files = 0, combinations(range(len(names)), 2)
+    checks = {(one, other): InStep(names[one], names[other]) for one, other in pairs_of_files}
     while True:
         for held, reader in zip(waiting, readers, strict=True):
             _top_up(held, reader)
@@ -34,11 +35,14 @@ def read_aligned(names: list[str], readers: list[Iterator[Chunk]]) -> Iterator[C
             break
         parts = [Chunk.concatenate(held) for held in waiting]
         in_step = [part[:count] for part in parts]
-        check_in_step(in_step, names)
+        for (one, other), check in checks.items():
+            check.note(in_step[one], in_step[other])
         yield Chunk.side_by_side(in_step)
         waiting = [[part[count:]] for part in parts]
         done += count
 
+    for check in checks.values():
+        check.check()
     counts, only_blanks, no_pairs = [done] * len(readers), True, []
     for at, reader in enumerate(readers):
         for chunk in chain(waiting[at], reader):

@@ -27,6 +27,11 @@ class _BadUnitError(Exception):
 
 
 def read_tmx(path: Path, corpus: SplitCorpus) -> Iterator[Chunk]:
+    if corpus.documents:
+        raise SeqdmError(
+            f"{path} is a translation memory, which names no documents. Remove `documents`, or "
+            "convert it to a table with a column of ids."
+        )
     table, waiting, limit = _Table(path, corpus), 0, corpus.max_line_bytes
     parser, rest = _Parser(table), b""
     for block in utf8_blocks(path, _encoding(path, corpus), lines.BLOCK_BYTES, markup=True):
