@@ -28,7 +28,7 @@ DECODER = {"layout": "decoder_only"}
         ({"tokenization": {"joint": False}, "batching": DECODER}, "one joint vocabulary"),
         ({"filters": {"max_ratio": 0.5}}, "at least 1"),
         ({"loading": {"num_workers": -1}}, "0 or more"),
-        ({"source_lang": None}, "one-sided"),
+        ({"source_lang": None}, "For monolingual text"),
         ({"target_lang": False}, "put words such as no in quotes"),
         ({"val": "v", "val_share": 0.1}, "not both"),
         ({"val_share": 5}, "between 0 and 1"),
