@@ -240,9 +240,10 @@ class TranslationDataModule(LightningDataModule):
 
         Args:
             texts: The sources. For a prompt with columns, dicts of "source" and those columns.
-            framing: `source_lang`, `target_lang`, `tag`, `target_tag` or `prompt`, where the
-                module's corpora do not agree on it. With `lang`, the texts are monolingual ones
-                for a decoder-only model to go on from.
+                For conversations, dicts of "messages".
+            framing: `source_lang`, `target_lang`, `tag`, `target_tag`, `prompt` or `system`,
+                where the module's corpora do not agree on it. With `lang`, the texts are
+                monolingual ones for a decoder-only model to go on from.
         """
         self._factory.keep_vocabulary()
         return collating.collate(self._factory.data, texts, framing)

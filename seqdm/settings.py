@@ -6,7 +6,7 @@ from typing import Any
 
 from seqdm.augmentation.options import Augmentation
 from seqdm.batches.layout import layout_of
-from seqdm.corpus.declarations import list_corpora
+from seqdm.corpus.declarations import UNKNOWN, list_corpora
 from seqdm.corpus.defaults import check_defaults, with_defaults
 from seqdm.corpus.options import Corpus, Langs, SplitCorpus, as_corpora, check_languages
 from seqdm.corpus.prompts import CONTEXT
@@ -66,6 +66,7 @@ class Settings:
         self._check_layout(corpora)
         self._check_prompts(corpora)
         self._check_mixing()
+        self._check_preferences(corpora)
 
     @cached_property
     def mixed(self) -> bool:
@@ -160,6 +161,14 @@ class Settings:
     def _check_prompts(self, corpora: list[SplitCorpus]) -> None:
         options = self.tokenization
         for corpus in corpora:
+            for side in ("source", "target") if corpus.messages else ():
+                if getattr(corpus, f"{side}_lang") == UNKNOWN and f"{{{side}_lang" in (
+                    corpus.system or ""
+                ):
+                    raise SeqdmError(
+                        f"The system message names the {side} language, and the conversations of "
+                        f"{corpus.name} have none. Give them {side}_lang, or system=None."
+                    )
             if corpus.references and corpus.split not in ("val", "test"):
                 raise SeqdmError(
                     f"Only val and test are scored. Remove {corpus.split}'s references."
@@ -170,11 +179,22 @@ class Settings:
                 )
             if corpus.prompt and (corpus.factors or corpus.source_lang is None):
                 raise SeqdmError("Corpus(prompt=...) needs a source_lang, and takes no factors.")
-            if corpus.context is not None and CONTEXT not in corpus.prompt_parts:
+            if corpus.context is not None and CONTEXT.key not in corpus.prompt_columns:
                 raise SeqdmError(
                     f"The {corpus.split} corpus {corpus.name} has context={corpus.context}, so its "
-                    "prompt must say where that goes, as in prompt='{context}\\n{source}'."
+                    "prompt must say where that goes, as in prompt='{context}\\n{source}'. Of "
+                    "several prompts, evaluation has only the first."
                 )
+
+    def _check_preferences(self, corpora: list[SplitCorpus]) -> None:
+        for corpus in corpora:
+            if corpus.rejected and (corpus.split == "predict" or corpus.factors):
+                raise SeqdmError(
+                    f"Remove `rejected` from the {corpus.split} corpus {corpus.name}: it needs a "
+                    "target to be worse than, and takes no factors."
+                )
+        if len({bool(corpus.rejected) for corpus in self.corpora("train")}) > 1:
+            raise SeqdmError("Batches mix the training corpora, so give `rejected` to all or none.")
 
     def _check_mixing(self) -> None:
         if self.mixed and not self.batching.shuffle:
@@ -185,6 +205,12 @@ class Settings:
         if self.augments and any(corpus.factors for corpus in self.corpora("train")):
             raise SeqdmError("Augmentation would put the factors out of step. Remove one of them.")
         train = self.corpora("train")
+        for corpus, options in zip(train, self.augmentations, strict=True):
+            if options.is_on and (corpus.messages or corpus.rejected):
+                raise SeqdmError(
+                    f"Conversations and preference pairs are never augmented. Give the training "
+                    f"corpus {corpus.name} augment=False."
+                )
         columns = [one.extra_columns or [] for one in train if one.extra_columns or not one.lang]
         if len(set(map(tuple, columns))) > 1:
             raise SeqdmError(

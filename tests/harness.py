@@ -49,7 +49,15 @@ class Model(LightningModule):
         return torch.nn.functional.cross_entropy(logits, labels, reduction="sum")
 
     def training_step(self, batch, batch_idx):
-        return batch.loss(self(batch))
+        logits = self(batch)
+        if batch.rejected is None:
+            return batch.loss(logits)
+        return batch.loss(logits) + self.preference_losses(batch).sum() * batch.pair_scale
+
+    def preference_losses(self, batch):
+        """CPO's, for each real row."""
+        margins = batch.rejected.row_losses(self(batch.rejected)) - batch.row_losses(self(batch))
+        return -torch.nn.functional.logsigmoid(0.1 * margins)[batch.indices >= 0]
 
     def validation_step(self, batch, batch_idx, dataloader_idx=0):
         self.sums += torch.tensor([self.summed_loss(batch), batch.num_labels], dtype=torch.float64)
@@ -101,7 +109,7 @@ class Recorder(Callback):
         pairs = zip(batch.corpus_ids.tolist(), batch.indices.tolist(), strict=True)
         self.updates[trainer.global_step] += [list(pair) for pair in pairs if pair[1] >= 0]
         width = max(batch.source_ids.size(1), batch.target_ids.size(1))
-        self.largest = max(self.largest, len(batch) * width)
+        self.largest = max(self.largest, len(batch) * width * (1 if batch.rejected is None else 2))
         self._save(trainer, "batch_start")
 
     def on_train_batch_end(self, trainer, model, *_):

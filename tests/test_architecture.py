@@ -24,7 +24,7 @@ LAYERS = [
         "trainer",
         "datamodule",
     ),
-    *("evaluation", "cli", "toy", "__main__"),
+    *("evaluation", "hf", "cli", "toy", "__main__"),
 ]
 FILES = [path for path in (ROOT / "seqdm").rglob("*.py") if path != ROOT / "seqdm/__init__.py"]
 
@@ -93,7 +93,8 @@ def test_no_object_calls_anothers_private_method():
 
 def test_every_imported_package_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    listed = project["dependencies"] + project["optional-dependencies"]["language"]
+    extras = project["optional-dependencies"]
+    listed = project["dependencies"] + extras["language"] + extras["hf"]
     declared = {re.match(r"[\w-]+", line)[0] for line in listed}
     imported = {node.module for _, _, node in nodes(ast.ImportFrom)}
     imported |= {name.name for _, _, node in nodes(ast.Import) for name in node.names}

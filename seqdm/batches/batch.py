@@ -42,12 +42,14 @@ class Batch:
     num_labels: int
     loss_scale: float  # multiply the summed token loss by it
     pad_id: int
+    pair_scale: float = 0.0  # multiply a loss that is summed over pairs by it
     decoder_only: bool = False
     given_targets: int = 1  # how many columns of target_ids a decoder is given to generate from
     source_factors: Tensor | None = None  # (B, S, factors), in step with source_ids
     target_factors: Tensor | None = None  # (B, T, factors), in step with target_ids
     factor_labels: Tensor | None = None  # (B, T, factors), in step with labels
     extras: dict[str, Tensor] = field(default_factory=dict)  # each (B,), 0 in a filler row
+    rejected: "Batch | None" = None  # the same rows and shape, with the worse translations
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -82,10 +84,10 @@ class Batch:
     def to(self, device: torch.device | str, non_blocking: bool | None = None) -> "Batch":
         if non_blocking is None:
             non_blocking = torch.device(device).type == "cuda"
-        return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+        return _mapped(self, lambda tensor: tensor.to(device, non_blocking=non_blocking))
 
     def pin_memory(self) -> "Batch":
-        return self._map(Tensor.pin_memory)
+        return _mapped(self, Tensor.pin_memory)
 
     def hf_inputs(self, *, generate: bool = False) -> dict[str, Tensor]:
         """Keyword arguments for a transformers model's forward pass, or for its `generate`."""
@@ -146,11 +148,15 @@ class Batch:
             ) from None
         return losses.view(self.labels.shape)
 
-    def _map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
-        """Change every tensor of a copy, so that those which a user has set are changed too."""
-        changed = copy.copy(self)
-        vars(changed).update(apply_to_collection(vars(self), Tensor, change))
-        return changed
+
+def _mapped(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:
+    """Change every tensor of a copy, so that those which a user has set are changed too."""
+    changed = copy.copy(batch)
+    own = {name: value for name, value in vars(batch).items() if name != "rejected"}
+    vars(changed).update(apply_to_collection(own, Tensor, change))
+    if batch.rejected is not None:
+        changed.rejected = _mapped(batch.rejected, change)
+    return changed
 
 
 def to_batch(fields: dict[str, Any]) -> Batch:
@@ -159,4 +165,6 @@ def to_batch(fields: dict[str, Any]) -> Batch:
         for name, value in group.items():
             if type(value) is np.ndarray:
                 group[name] = torch.from_numpy(value)
+    if "rejected" in fields:
+        fields["rejected"] = to_batch(fields["rejected"])
     return Batch(**fields)

@@ -8,7 +8,9 @@ import numpy as np
 
 from seqdm.batches.layout import Layout
 from seqdm.batches.rows import Rows
+from seqdm.corpus.options import REJECTED
 from seqdm.planning.dealing import BatchSpec
+from seqdm.planning.shapes import Bucket
 from seqdm.ragged import Ragged
 
 # A NumPy call costs more than one batch's rows do, so several batches are taken at once.
@@ -49,10 +51,19 @@ class Collator:
     def _fields(self, rows: Rows, spec: BatchSpec) -> dict[str, Any]:
         if spec.rows > len(rows):
             rows = _with_filler(rows, spec.rows - len(rows))
-        fields = self._layout.pad(rows, (spec.source, spec.target), self._pad_id)
+        least = spec.source, spec.target
+        if REJECTED not in rows.columns:
+            return self._padded(rows, least, spec)
+        both = [rows, self._layout.arrange(rows.with_columns({"target": rows[REJECTED]}))]
+        steps = max(self._padded(one, least, spec)["target_ids"].shape[1] for one in both)
+        chosen, worse = (self._padded(one, (spec.source, steps), spec) for one in both)
+        return chosen | {"rejected": worse}
+
+    def _padded(self, rows: Rows, least: Bucket, spec: BatchSpec) -> dict[str, Any]:
+        fields = self._layout.pad(rows, least, self._pad_id)
         fields["indices"], fields["corpus_ids"] = rows.indices.copy(), rows.corpus_ids.copy()
         fields["loss_scale"], fields["pad_id"] = spec.loss_scale, self._pad_id
-        fields["given_targets"] = self._given_targets
+        fields["pair_scale"], fields["given_targets"] = spec.pair_scale, self._given_targets
         if self._extra_names:
             values = rows.extras.T.astype(np.float32, order="C")
             fields["extras"] = dict(zip(self._extra_names, values, strict=True))

@@ -9,18 +9,20 @@ import numpy as np
 from seqdm.batches.frames import Frame
 from seqdm.batches.layout import Layout
 from seqdm.batches.padding import IGNORE, pad
-from seqdm.batches.rows import Rows
+from seqdm.batches.rows import SPANS, Rows
 from seqdm.corpus.options import SplitCorpus
 from seqdm.corpus.prompts import SOURCE
 from seqdm.errors import SeqdmError
 from seqdm.planning.shapes import Bucket, make_buckets
 from seqdm.planning.sorting import Lengths
-from seqdm.ragged import columns_before, join
+from seqdm.ragged import Ragged, columns_before, join
 from seqdm.tokenization.options import Tokenization
 from seqdm.tokenization.vocabulary import Vocabulary
 
 
 class DecoderOnly(Layout):
+    has_encoder = False
+
     def check_options(self, corpus: SplitCorpus, tokenization: Tokenization) -> None:
         if not tokenization.joint or tokenization.target_vocab_file:
             raise SeqdmError("A decoder-only row needs one joint vocabulary, not one a side.")
@@ -81,6 +83,8 @@ class DecoderOnly(Layout):
         if self.labelled:
             ignored[:, :-1] = mask[:, 1:]
             ignored |= columns_before(self._first_label(rows["source"].lengths), steps)
+            if SPANS in rows.columns and self.batching.loss_on != "all":
+                _label_answers(ignored, rows[SPANS])
         labels = np.empty(ids.shape, np.int64)
         labels[:, :-1] = ids[:, 1:]
         labels[ignored] = IGNORE
@@ -110,6 +114,14 @@ class DecoderOnly(Layout):
         ids, mask = pad(prompts, self._width(prompts.longest, least), pad_id, left=True)
         mask[:, -1] = False
         return ids, mask
+
+
+def _label_answers(ignored: np.ndarray, spans: Ragged) -> None:
+    """In each row that is a conversation, give a label to the answers' tokens and no others."""
+    ignored[spans.lengths > 0] = True
+    rows = np.repeat(np.arange(len(ignored)), spans.lengths // 2).tolist()
+    for row, (start, stop) in zip(rows, spans.values.reshape(-1, 2).tolist(), strict=True):
+        ignored[row, start - 1 : stop - 1] = False
 
 
 LAYOUT = DecoderOnly

@@ -21,6 +21,8 @@ from seqdm.tokenization.vocabulary import Vocabulary
 
 
 class EncoderDecoder(Layout):
+    has_encoder = True
+
     def check_options(self, corpus: SplitCorpus, tokenization: Tokenization) -> None:
         if self.one_sided and not corpus.lang:
             raise SeqdmError(

@@ -4,7 +4,7 @@ import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from importlib import import_module
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,12 +14,15 @@ from seqdm.corpus.options import SplitCorpus
 from seqdm.planning.options import Batching
 from seqdm.planning.shapes import Bucket, round_up
 from seqdm.planning.sorting import Lengths
+from seqdm.ragged import Ragged
 from seqdm.tokenization.options import Tokenization
 from seqdm.tokenization.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True, kw_only=True)
 class Layout(ABC):
+    has_encoder: ClassVar[bool]  # whether it is for a model with one
+
     batching: Batching
     training: bool
     labelled: bool  # False in predict
@@ -53,6 +56,15 @@ class Layout(ABC):
     @abstractmethod
     def extents(self, source: np.ndarray, target: np.ndarray) -> Lengths:
         """What each pair takes in a batch, given the columns of its two framed sides."""
+
+    def with_answers(self, lengths: Lengths, spans: Ragged) -> Lengths:
+        """The lengths, with the labels of each row that is a conversation."""
+        if self.batching.loss_on == "all":
+            return lengths
+        starts, stops = spans.values.astype(np.int64).reshape(-1, 2).T
+        owners = np.repeat(np.arange(len(spans.lengths)), spans.lengths // 2)
+        counts = np.bincount(owners, stops - starts, len(spans.lengths)).astype(np.int64)
+        return replace(lengths, labels=np.where(spans.lengths > 0, counts, lengths.labels))
 
     @abstractmethod
     def buckets(self, source: int, target: int, width: int, lengths: Lengths) -> list[Bucket]:

@@ -8,12 +8,16 @@ import numpy as np
 
 from seqdm.ragged import Ragged, stack
 
+# The column that has, for a conversation, where each answer starts and stops. A pair has nothing.
+SPANS = "target.spans"
+
 
 @dataclass(frozen=True)
 class Rows:
     """One row for each pair. The pairs may come from several corpora."""
 
     # "source" and "target", and "source.factors" and "target.factors" where there are any.
+    # Preference pairs have REJECTED too, and a split with conversations SPANS.
     columns: dict[str, Ragged]
     corpus_ids: np.ndarray  # (rows,), the place of each pair's corpus in its split
     indices: np.ndarray  # (rows,), each pair's number in its corpus

@@ -92,6 +92,11 @@ def choose_columns(
                     f"{place} {problem} {wanted!r}, which the prompt has in braces. Its columns "
                     f"are {list(names[:50])}. Correct the field, or double its braces."
                 )
+            if corpus.messages and key == "target":
+                raise ColumnError(
+                    f"{place} {problem} {wanted!r}. Its columns are {list(names[:50])}. Name the "
+                    "one with the conversations in Corpus(messages=...)."
+                )
             if key in corpus.document_ids:
                 raise ColumnError(
                     f"{place} {problem} {wanted!r}. Its columns are {list(names[:50])}. For a "

@@ -13,10 +13,11 @@ from seqdm.errors import SeqdmError
 from seqdm.validation import changed_fields
 
 _FIELD = re.compile(r"\{(source_lang|target_lang|pair|lang)\}")
+UNKNOWN = "und"  # ISO 639's code for a language that is not determined
 # The options of a Corpus that name a file or a column, and so may hold those fields.
 _OF_A_SIDE = ("{}", "{}_column", "{}_factors")
 _SIDE_OF_OPTION = {option.format(side): side for side in SIDES for option in _OF_A_SIDE}
-_SIDE_OF_OPTION |= dict.fromkeys(("references", "data", "documents", "name"), "target")
+_SIDE_OF_OPTION |= dict.fromkeys(("references", "rejected", "data", "documents", "name"), "target")
 
 
 def list_corpora(
@@ -49,6 +50,8 @@ def _directions(
     languages_read = defaultdict(set)
     for pair, own in zip(pairs, filled, strict=True):
         languages_read[own.get("data")].add(pair[0] if split == "predict" and pair[0] else pair)
+    if isinstance(corpus.prompt, list):
+        values |= {"prompt": corpus.prompt[0], "other_prompts": corpus.prompt[1:] or None}
     values["declared"] = has_lists or bool({*with_fields} - {"name"}) or corpus.both_directions
     for (source, target), own in zip(pairs, filled, strict=True):
         place: dict[str, Any] = {
@@ -58,6 +61,8 @@ def _directions(
             "target_lang": target,
         }
         place["direction"] = f"{source}-{target}" if source else target
+        if corpus.messages and source == target == UNKNOWN:
+            place["direction"] = "messages"
         place["lang"] = target if corpus.lang else None
         shares_data = "data" in values and len(languages_read[own.get("data")]) > 1
         yield SplitCorpus(**values | own | place, by_language=shares_data)
@@ -70,6 +75,11 @@ def _language_pairs(
     sources, targets = corpus.source_lang or source_lang, corpus.target_lang or target_lang
     if corpus.lang:
         sources, targets = None, corpus.lang
+    if corpus.messages:  # which need no languages, and which the module's lists do not multiply
+        source_lang, target_lang = (
+            lang if isinstance(lang, str) else UNKNOWN for lang in (source_lang, target_lang)
+        )
+        sources, targets = corpus.source_lang or source_lang, corpus.target_lang or target_lang
     if not targets:
         raise SeqdmError(f"Give target_lang, to the module or to each {split} Corpus.")
     pairs: list[Any] = list(product(as_list(sources) if sources else (None,), as_list(targets)))
@@ -127,6 +137,8 @@ def _reverse(corpus: SplitCorpus) -> SplitCorpus:
             f"both_directions needs a source and a target, and the {corpus.split} corpus has only "
             "one of them. Remove it there, and list the languages that are wanted."
         )
+    if corpus.rejected:
+        raise SeqdmError("The reverse of a corpus has no `rejected`. Remove both_directions there.")
     swapped = {
         option.format(side): getattr(corpus, option.format(other))
         for side, other in zip(SIDES, reversed(SIDES), strict=True)

@@ -1,6 +1,7 @@
 """Identify a corpus by its content, reading it only when it may have changed."""
 
 import time
+from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -65,7 +66,7 @@ def _digest_file(path: Path) -> str:
 
 
 def _digest_chunks(text: Text) -> str:
-    digests = {key: xxhash.xxh3_128() for key in [*text.corpus.langs, *text.corpus.named]}
+    digests: dict[str, xxhash.xxh3_128] = defaultdict(xxhash.xxh3_128)
     for chunk in text.as_read():
         for key, texts in chunk.columns.items():
             digests[key].update(hash_texts(texts).data)

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from seqdm.corpus.chunk import Chunk, is_blank
 from seqdm.corpus.documents import document_begins, places_in_runs
-from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.options import SplitCorpus, lines_key
 from seqdm.errors import SeqdmError
 from seqdm.ragged import bytes_and_offsets, concatenated, from_offsets
 
@@ -19,11 +19,6 @@ from seqdm.ragged import bytes_and_offsets, concatenated, from_offsets
 LINE_END = "\x1e"
 # Chinese and Japanese. Thai and its neighbours do have spaces between their sentences.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}]"
-
-
-def lines_key(key: str) -> str:
-    """The key of the column that has the lines which the column `key` is joined from."""
-    return f"{key}.lines"
 
 
 def joined(chunks: Iterable[Chunk], corpus: SplitCorpus) -> Iterator[Chunk]:
@@ -50,7 +45,7 @@ def _as_pairs(lines: Chunk, starts: np.ndarray, corpus: SplitCorpus) -> Chunk:
     """A column that is no text of a side, such as a prompt's, has its first line's value."""
     pairs, bounds = lines.take(starts), np.append(starts, len(lines))
     _check_extras(lines, np.repeat(starts, np.diff(bounds)), corpus)
-    for key in [*corpus.langs, *corpus.further_references]:
+    for key in [*corpus.langs, *corpus.further_targets]:
         has_factors = f"{key}.0" in corpus.factors  # whose words are told by their spaces
         join = partial(_between, " ") if has_factors else _as_paragraphs
         pairs.columns[key] = join(lines.columns[key], bounds)

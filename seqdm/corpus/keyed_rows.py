@@ -13,6 +13,7 @@ import pyarrow as pa
 from seqdm.corpus import lines
 from seqdm.corpus.chunk import Chunk, bad_row_error
 from seqdm.corpus.columns import MOST_COLUMNS, choose_columns, takes_numbers
+from seqdm.corpus.conversations import as_json
 from seqdm.corpus.options import SplitCorpus
 
 Keys = tuple[str, ...]  # the way to a value: its key, or its object's key and its own
@@ -84,26 +85,26 @@ def _cells(record: dict[str, Any]) -> Iterator[tuple[Keys, Any]]:
 
 def _chunk(block: Records, chosen: dict[str, Keys], path: Path, corpus: SplitCorpus) -> Chunk:
     try:
-        columns = _columns(block.values, chosen)
+        columns = _columns(block.values, chosen, corpus)
     except _NOT_TEXT:
         for at, record in enumerate(block.values):
-            if problem := _problem_with(record, chosen):
+            if problem := _problem_with(record, chosen, corpus):
                 if corpus.bad_rows == "error":
                     remedy = "Make it a string of valid Unicode or null"
                     place = f"{path}, line {block.lines[at]}"
                     raise bad_row_error(f"{place}: {problem}", remedy) from None
                 block.values[at] = None
-        columns = _columns(block.values, chosen)
+        columns = _columns(block.values, chosen, corpus)
     malformed = None
     if corpus.bad_rows == "drop":
         malformed = np.array([record is None for record in block.values], bool)
     return Chunk(columns, block.lines, malformed, block.skipped)
 
 
-def _problem_with(record: Any, chosen: dict[str, Keys]) -> str:
+def _problem_with(record: Any, chosen: dict[str, Keys], corpus: SplitCorpus) -> str:
     for key, keys in chosen.items():
         try:
-            _columns([record], {key: keys})
+            _columns([record], {key: keys}, corpus)
         except _NOT_TEXT:
             value = record[keys[0]]
             value = value[keys[1]] if keys[1:] and isinstance(value, dict) else value
@@ -111,13 +112,17 @@ def _problem_with(record: Any, chosen: dict[str, Keys]) -> str:
     return ""
 
 
-def _columns(records: list[Any], chosen: dict[str, Keys]) -> dict[str, pa.Array]:
+def _columns(
+    records: list[Any], chosen: dict[str, Keys], corpus: SplitCorpus
+) -> dict[str, pa.Array]:
     columns = {}
     for key, keys in chosen.items():
         values = records
         for name in keys:
             values = [None if value is None else value.get(name) for value in values]
-        if takes_numbers(key):
+        if corpus.messages and key == "target":
+            values = list(map(as_json, values))
+        elif takes_numbers(key):
             values = [str(value) if isinstance(value, Number) else value for value in values]
         columns[key] = pa.array(values, pa.large_string())
     return columns

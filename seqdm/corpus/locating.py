@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping, Sized
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 
 from seqdm.corpus import globs, hub, number_words
 from seqdm.corpus.chunk import Chunk
+from seqdm.corpus.conversations import as_one_column
 from seqdm.corpus.decoding import COMPRESSIONS, utf8_blocks
 from seqdm.corpus.formats.arrow import CHUNK_ROWS, read_tables, table_of_frame
 from seqdm.corpus.formats.delimited import is_tabbed
@@ -20,6 +22,12 @@ from seqdm.errors import MissingInputError, SeqdmError
 
 
 def locate(corpus: SplitCorpus) -> Text:
+    if corpus.messages:
+        return replace(_locate(as_one_column(corpus)), corpus=corpus)
+    return _locate(corpus)
+
+
+def _locate(corpus: SplitCorpus) -> Text:
     data = corpus.data
     if data is None:
         return _explicit_files(corpus)
@@ -147,7 +155,7 @@ def _check_found(
 
 def _aligned(sides: Mapping[str, list[Path] | str], corpus: SplitCorpus) -> Text:
     try:
-        others = _find(corpus.factors | corpus.further_references, corpus)
+        others = _find(corpus.factors | corpus.further_targets, corpus)
     except MissingInputError as error:  # the sides are there, so the corpus is not absent
         raise SeqdmError(str(error)) from None
     # Where `documents` names no file, it is a column of a side's table.

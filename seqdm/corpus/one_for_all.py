@@ -11,15 +11,15 @@ from seqdm.errors import SeqdmError
 def check_fits_each(declaration: Corpus, directions: list[SplitCorpus]) -> None:
     languages_of: dict[str, set[str]] = {}
     for corpus in directions:
-        for name in corpus.references or []:
+        for name in corpus.further_targets.values():
             languages_of.setdefault(name, set()).add(corpus.target_lang)
     for name, langs in languages_of.items():
         if len(langs) > 1:
             raise SeqdmError(
-                f"The references {name!r} would serve {len(langs)} target languages. Put "
+                f"The translations in {name!r} would serve {len(langs)} target languages. Put "
                 "{target_lang} into the name, or list each direction by itself."
             )
-    for option in ("tag", "target_tag", "prompt"):
+    for option in ("tag", "target_tag", "prompt", "system"):
         for text in as_list(getattr(declaration, option)):
             _warn_of_language(option, text, directions)
 
@@ -31,7 +31,7 @@ def _warn_of_language(option: str, text: str, directions: list[SplitCorpus]) -> 
     constant = {lang for langs in used if len(langs) == 1 for lang in langs}
     for lang in sorted(set().union(*used) - constant):
         has_name = code_of(lang) and english_name(lang) in words
-        if has_name or (option != "prompt" and lang in words):
+        if has_name or (option.endswith("tag") and lang in words):
             warnings.warn(
                 f"The {option} {text!r:.200} names the language {lang}, and is given to all "
                 f"{len(directions):,} directions of its {directions[0].split} corpus. Use a field, "

@@ -59,7 +59,8 @@ def distinct_origins(texts: Iterable[Text]) -> list[Text]:
 
 def _language_keys(corpus: SplitCorpus) -> dict[str, Any]:
     """What decides each side's text, or nothing if the sides cannot be read apart."""
-    if len(corpus.langs) < 2 or corpus.named or corpus.has_documents or corpus.is_reverse:
+    has_more = corpus.named or corpus.has_documents or corpus.messages
+    if len(corpus.langs) < 2 or has_more or corpus.is_reverse:
         return {}
     if corpus.data is None and corpus.source == corpus.target:  # that is one table
         return {}

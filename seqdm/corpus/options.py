@@ -5,8 +5,9 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, Literal
 
 from seqdm.augmentation.options import Augmentation
@@ -27,8 +28,16 @@ Langs = str | list[str] | None
 # The options of a Corpus that have a meaning only for pairs, or only for monolingual text.
 FOR_PAIRS = (
     *("source", "source_column", "source_lang", "target_lang", "both_directions"),
-    *("source_factors", "target_factors", "prompt", "references", "context"),
+    *("source_factors", "target_factors", "prompt", "system", "references", "context"),
+    *("messages", "rejected"),
 )
+# Those that have no meaning for conversations.
+NOT_FOR_MESSAGES = (
+    *("source", "target", "source_column", "target_column", "both_directions", "prompt"),
+    *("source_factors", "target_factors", "tag", "target_tag", "context", "join", "rejected"),
+)
+# The keys in a Chunk of each conversation as JSON, and of each worse translation.
+MESSAGES, REJECTED = "source.messages", "target.rejected"
 FOR_MONOLINGUAL = ("denoise", "denoise_share")
 # The tokens that stand for hidden spans, by the kind of denoising.
 MARKS = {"bart": ["<mask>"], "t5": [f"<extra_id_{number}>" for number in range(100)]}
@@ -74,6 +83,10 @@ class Corpus:
         target_tag: The same, put before each target. Generation is given it, and goes on from it.
         prompt: The text that stands for each source. It holds {source}, and may hold
             {source_language}, {target_language}, {source_lang}, {target_lang} and table columns.
+            With a list, a training source always gets the same one. Evaluation uses the first.
+        system: Under a chat template, a system message before each source, with a prompt's fields.
+        messages: A table's column of conversations, which are lists of `role` and `content`.
+        rejected: A file or a column with a worse translation of each source, for `batch.rejected`.
         references: For scoring, further files or columns of translations beside the target.
         weight: This corpus's share of an epoch's pairs, relative to the other weights, or a dict
             from the epoch at which each weight begins.
@@ -109,7 +122,10 @@ class Corpus:
     join: int | None = None
     tag: str | list[str] | None = None
     target_tag: str | list[str] | None = None
-    prompt: str | None = None
+    prompt: str | list[str] | None = None
+    system: str | None = None
+    messages: str | None = None
+    rejected: str | None = None
     references: list[str] | None = None
     weight: float | dict[int, float] | None = None
     augment: bool | Augmentation = True
@@ -138,10 +154,7 @@ class Corpus:
                 f"Corpus(delimiter={self.delimiter!r}) must be one character, and no quote or "
                 "line end."
             )
-        if self.prompt is not None and not prompts.has_source(self.prompt):
-            raise SeqdmError(
-                f"Corpus(prompt={self.prompt!r}) must say where {{source}} goes, in single braces."
-            )
+        self._check_prompts()
         if self.data is None and self.target is None and self.references:
             object.__setattr__(self, "target", self.references[0])
         if self.name is not None and (not self.name or set(self.name) & set("/\\\0")):
@@ -155,8 +168,23 @@ class Corpus:
                     f"Corpus(encoding={name!r}) is no text encoding. Try 'cp1252' or 'latin-1'."
                 ) from None
 
+    def _check_prompts(self) -> None:
+        if self.prompt == []:
+            raise SeqdmError("Corpus(prompt=[]) lists no prompt. Give one, or None.")
+        for prompt in [self.prompt] if isinstance(self.prompt, str) else self.prompt or []:
+            if not prompts.has_source(prompt):
+                raise SeqdmError(
+                    f"Corpus(prompt={prompt!r}) must say where {{source}} goes, in single braces."
+                )
+        if self.system is not None and prompts.has_source(self.system):
+            raise SeqdmError("The source is the user's message. Move {source} into the prompt.")
+
     def _check_kind(self) -> None:
         given = changed_fields(self)
+        if self.messages and (names := [name for name in NOT_FOR_MESSAGES if name in given]):
+            raise SeqdmError(
+                f"Corpus(messages=...) holds whole conversations, so remove `{names[0]}`."
+            )
         if self.lang and (names := [name for name in FOR_PAIRS if name in given]):
             raise SeqdmError(
                 f"Corpus(lang=...) is monolingual text, so remove `{names[0]}`. Its file goes into "
@@ -180,6 +208,16 @@ class Corpus:
         if isinstance(self.weight, dict):
             return self.weight[max(start for start in self.weight if start <= epoch)]
         return self.weight or 1.0
+
+
+def side_of(key: str) -> str:
+    """The side that a Chunk's column belongs to."""
+    return key.partition(".")[0]
+
+
+def lines_key(key: str) -> str:
+    """The key of the column that has the lines or turns which the column `key` is made of."""
+    return f"{key}.lines"
 
 
 def as_list(value: str | list[str] | None) -> list[str]:
@@ -216,6 +254,8 @@ class SplitCorpus(Corpus):
     source_lang: str | None = None
     target_lang: str
     lang: str | None = None  # monolingual text has it as its target_lang too
+    prompt: str | None = None  # the first, if several were given
+    other_prompts: list[str] | None = None
     direction: str  # such as `de-en`, or the language of one-sided text
     declared: bool = False  # whether lists of languages, fields or `both_directions` gave it
     is_reverse: bool = False  # whether its text is that of the corpus before it, reversed
@@ -258,9 +298,29 @@ class SplitCorpus(Corpus):
         return {f"target.reference.{at}": name for at, name in enumerate(self.references or [])}
 
     @property
+    def sides_are_translations(self) -> bool:
+        """Whether checks may expect the two sides to match in length and in their languages."""
+        return len(self.langs) == 2 and not self.messages
+
+    @property
+    def rejected_column(self) -> dict[str, str]:
+        return {REJECTED: self.rejected} if self.rejected else {}
+
+    @property
+    def further_targets(self) -> dict[str, str]:
+        """The file or column of each translation beside the target, by its key in a Chunk."""
+        return self.further_references | self.rejected_column
+
+    @property
+    def lines_columns(self) -> list[str]:
+        """The keys of the columns that keep a pair's lines or turns apart, for the checks."""
+        joined = [*self.langs, *self.further_targets] if self.join else []
+        return list(map(lines_key, ["source"] if self.messages else joined))
+
+    @property
     def prompt_columns(self) -> dict[str, str]:
         """The table's name for each column that the prompt holds, by its key in a Chunk."""
-        used = prompts.fields_in(self.prompt_parts)
+        used = prompts.fields_in(tuple(chain(*self.all_parts)))
         return {field.key: field.column for field in used if field.column}
 
     @property
@@ -272,7 +332,7 @@ class SplitCorpus(Corpus):
     @property
     def document_ids(self) -> dict[str, str]:
         """The file or column of `documents`, by its key in a Chunk."""
-        side = "target" if self.source_lang is None else "source"
+        side = "source" if self.source_lang and not self.messages else "target"
         return {f"{side}.document": self.documents} if self.documents else {}
 
     @property
@@ -287,12 +347,20 @@ class SplitCorpus(Corpus):
     def named(self) -> dict[str, str]:
         """Every file or column that is read beside the sides. A key starts with its side."""
         columns = self.table_columns | self.extras
-        return self.factors | self.further_references | columns | self.document_ids
+        return self.factors | self.further_targets | columns | self.document_ids
 
     @property
     def reading(self) -> dict[str, object]:
         """The settings that decide which text comes out of given bytes."""
-        names = (*TABLE_OPTIONS, "encoding", "bad_rows", "inline_codes", "join", "context")
+        names = (
+            *TABLE_OPTIONS,
+            "encoding",
+            "bad_rows",
+            "inline_codes",
+            "join",
+            "context",
+            "messages",
+        )
         changed = changed_fields(self)
         reading = {"langs": self.langs} | {name: changed[name] for name in names if name in changed}
         return reading | {"never blank": self.never_joined_blank} if self.join else reading
@@ -303,7 +371,9 @@ class SplitCorpus(Corpus):
 
         Evaluation goes by the source alone, so that test and predict join the same lines.
         """
-        return list(self.langs) if self.split == "train" else list(self.langs)[:1]
+        return (
+            [*self.langs, *self.rejected_column] if self.split == "train" else list(self.langs)[:1]
+        )
 
     def encoding_of(self, column: str) -> str:
         if isinstance(self.encoding, str):
@@ -343,6 +413,25 @@ class SplitCorpus(Corpus):
     @cached_property
     def prompt_parts(self) -> prompts.Parts:
         return prompts.parse_prompt(self.prompt or "{source}", self.source_lang, self.target_lang)
+
+    @cached_property
+    def system_parts(self) -> prompts.Parts | None:
+        if self.system is None:
+            return None
+        return prompts.parse_prompt(self.system, self.source_lang, self.target_lang)
+
+    @cached_property
+    def with_each_prompt(self) -> list["SplitCorpus"]:
+        """The corpus once for each prompt that its split uses."""
+        if self.split != "train" or not self.other_prompts:
+            return [self]
+        listed = [self.prompt, *self.other_prompts]
+        return [replace(self, prompt=prompt, other_prompts=None) for prompt in listed]
+
+    @property
+    def all_parts(self) -> list[prompts.Parts]:
+        """The parsed system message, and then each parsed prompt."""
+        return [self.system_parts or (), *(one.prompt_parts for one in self.with_each_prompt)]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,6 +13,7 @@ from seqdm.corpus import stated_direction
 from seqdm.corpus.chunk import Chunk, long_line_error
 from seqdm.corpus.columns import ROW_ID
 from seqdm.corpus.context import with_context
+from seqdm.corpus.conversations import with_turns
 from seqdm.corpus.documents import with_documents
 from seqdm.corpus.globs import uncompressed
 from seqdm.corpus.joining import joined
@@ -53,6 +54,8 @@ class Text:
     def chunks(self) -> Iterator[Chunk]:
         """Stream the pairs that `digest` stands for."""
         corpus, chunks = self.corpus, self.as_read()
+        if corpus.messages:
+            chunks = (with_turns(chunk, corpus) for chunk in chunks)
         if corpus.has_documents:
             chunks = with_documents(chunks, corpus)
         if corpus.join:

@@ -1,9 +1,7 @@
 """The callback that feeds a Scorer for each corpus."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -12,6 +10,7 @@ from seqdm.batches.batch import Batch
 from seqdm.datamodule import TranslationDataModule, factory_of
 from seqdm.errors import SeqdmError
 from seqdm.evaluation.best import BestOutputs
+from seqdm.evaluation.corpora import SplitScorer
 from seqdm.evaluation.metrics import Metrics, MetricSpecs
 from seqdm.evaluation.scorer import Scorer
 from seqdm.trainer.callback import Driver, place_of
@@ -30,8 +29,8 @@ class Evaluator(Callback):
     Scores are logged as `val_bleu`. Where a split has several corpora, that is the mean of their
     `val_bleu/NAME`, without any monolingual corpora beside pairs.
 
-    After each epoch `scores` holds them, and `signatures` sacrebleu's. `outputs`
-    and `losses` hold each pair's result in input order, under `val` or `val/NAME`.
+    After each epoch `scores` holds them, and `signatures` sacrebleu's. `outputs` and `losses` hold
+    each pair's result in input order, under `val` or `val/NAME`.
 
     Args:
         output_dir: A folder for `SPLIT.NAME.txt`, with one line for each input line, and for the
@@ -58,9 +57,8 @@ class Evaluator(Callback):
             "bleu_tokenizer": bleu_tokenizer,
             "postprocess": postprocess,
         }
-        self._scorers: dict[str, Scorer] = {}  # by the suffix of their scores' names
+        self._scorer: SplitScorer | None = None
         self._in_order: list[Scorer] = []
-        self._outside_mean: set[str] = set()  # the suffixes of monolingual corpora beside pairs
         self.scores: dict[str, float] = {}
         self.signatures: dict[str, str] = {}
         self.outputs: dict[str, list[str]] = {}
@@ -80,16 +78,8 @@ class Evaluator(Callback):
                 "Evaluator needs the references: pass datamodule=..., not its loaders."
             )
         loaders = factory_of(module).loaders(split, place_of(trainer))
-        if isinstance(loaders, dict):
-            self._scorers = {
-                f"/{name}": Scorer(loader, **self._options) for name, loader in loaders.items()
-            }
-        else:
-            self._scorers = {"": Scorer(loaders, **self._options)}
-        self._in_order = list(self._scorers.values())
-        listed = loaders.items() if isinstance(loaders, dict) else ()
-        monolingual = {f"/{name}" for name, one in listed if one.split.corpora[0].options.lang}
-        self._outside_mean = monolingual if len(monolingual) < len(self._scorers) else set()
+        self._scorer = SplitScorer(loaders, **self._options)
+        self._in_order = list(self._scorer.scorers.values())
 
     def _collect(
         self,
@@ -104,23 +94,20 @@ class Evaluator(Callback):
             self._in_order[dataloader_idx].add(batch, outputs)
 
     def _finish(self, model: LightningModule, split: str) -> None:
-        scorers, self._scorers, self._in_order = self._scorers, {}, []
-        by_metric = defaultdict(list)
+        assert self._scorer is not None
+        scorers, scores = self._scorer.scorers, self._scorer.compute()
+        self._scorer, self._in_order = None, []
+        for name, score in scores.items():
+            on_bar = len(scorers) <= _MOST_ON_BAR or "/" not in name
+            self._log(model, f"{split}_{name}", score, on_bar=on_bar)
         for suffix, scorer in scorers.items():
-            for metric, score in scorer.compute().items():
-                name = f"{split}_{metric}{suffix}"
-                self._log(model, name, score, on_bar=len(scorers) <= _MOST_ON_BAR)
-                if suffix not in self._outside_mean:
-                    by_metric[metric].append((score, scorer))
-                if metric in scorer.signatures:
-                    self.signatures[name] = scorer.signatures[metric]
+            for metric, signature in scorer.signatures.items():
+                if metric + suffix in scores:
+                    self.signatures[f"{split}_{metric}{suffix}"] = signature
             if scorer.outputs:
                 self.outputs[split + suffix] = scorer.outputs
             if scorer.losses:
                 self.losses[split + suffix] = scorer.losses
-        if len(scorers) > 1:
-            for metric, scored in by_metric.items():
-                self._log(model, f"{split}_{metric}", _overall(metric, scored), on_bar=True)
 
     def _log(self, model: LightningModule, name: str, score: float, *, on_bar: bool) -> None:
         self.scores[name] = score
@@ -162,10 +149,3 @@ class Evaluator(Callback):
 
     def on_predict_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._finish(pl_module, "predict")
-
-
-def _overall(metric: str, scored: list[tuple[float, Scorer]]) -> float:
-    """Each corpus counts alike, except in the loss, which is that of a label."""
-    is_loss = metric == "loss" and all(scorer.labels for _, scorer in scored)
-    weights = [scorer.labels for _, scorer in scored] if is_loss else None
-    return fmean([score for score, _ in scored], weights)

@@ -16,6 +16,7 @@ from seqdm.evaluation.metrics import Metrics, MetricSpecs, usual_tokenizer
 from seqdm.evaluation.results import Result, results_of
 from seqdm.many import MOST_LISTED
 from seqdm.serving.loader import Loader
+from seqdm.tokenization.detokenizing import bare_answer
 
 
 class Scorer:
@@ -130,6 +131,8 @@ class Scorer:
         """The target counts once, even if it is listed among the further ones."""
         store = self._corpus.store
         target, *further = map(store.texts, ["target", *self._corpus.options.further_references])
+        if self._corpus.options.messages:  # an answer may hold thoughts, which outputs lose too
+            target = [bare_answer(self._split.vocabulary, text) for text in target]
         return [target, *(texts for texts in further if texts != target)]
 
     def _write(self, folder: Path, results: dict[int, Result], scores: dict[str, float]) -> None:

@@ -76,7 +76,7 @@ def _context(corpus: PreparedCorpus) -> str:
 
 
 def _row_hashes(corpus: PreparedCorpus, rows: np.ndarray) -> np.ndarray:
-    """(hashes, rows): those of both sides, and that of the prompt's columns if it has any."""
+    """(hashes, rows): those of both sides, and one of any further columns."""
     store, hashes = corpus.store, side_hashes(corpus.store, rows)
     return np.stack(
         [*hashes, store["columns.hashes"][rows]] if "columns.hashes" in store else hashes

@@ -21,7 +21,7 @@ class Ratio(Rule):
 
     def drops(self, at: int, block: slice) -> np.ndarray:
         store, counted = self.corpora[at].store, self._counted[at]
-        if len(store.sides) < 2:
+        if not self.corpora[at].options.sides_are_translations:
             return np.zeros(block.stop - block.start, bool)
         source, target = (
             counted[side][block] if side in counted else store.lengths(side, block)
@@ -39,7 +39,7 @@ class Ratio(Rule):
 def _own_lengths(examined: Examination) -> dict[str, np.ndarray]:
     """For each side whose stored ids are not those of its text alone, the text's own tokens."""
     wording, cache = examined.corpus.template.wording, examined.cache
-    if wording.is_plain:
+    if wording.is_plain or not examined.corpus.options.sides_are_translations:
         return {}
     store, template = examined.corpus.store, examined.corpus.template
     if wording.columns and "source.text" not in store:  # the ids cannot tell text from columns

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from seqdm.corpus.options import side_of
 from seqdm.filters.rule import Rule
 from seqdm.prepared.compiling import room_of
 
@@ -10,10 +11,12 @@ class TooLong(Rule):
     reason = "too_long"
     remedy = (
         "Raise Filters(max_length={max_length}) or any max_target_length, which count a prompt "
-        "too. With truncate=True, only a pair is dropped of which nothing could stay."
+        "too. With truncate=True, only a pair is dropped of which nothing could stay, or a "
+        "conversation whose last exchange is too long."
     )
 
     def drops(self, at: int, block: slice) -> np.ndarray:
         corpus = self.corpora[at]
         room = room_of(corpus.frame, self.filters)
-        return np.any([corpus.tokens(side, block) > room[side] for side in corpus.sides], 0)
+        keys = [*corpus.sides, *corpus.options.rejected_column]
+        return np.any([corpus.tokens(key, block) > room[side_of(key)] for key in keys], 0)

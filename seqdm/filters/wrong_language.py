@@ -20,5 +20,10 @@ class WrongLanguage(Rule):
 
     @cached_property
     def _verdicts(self) -> list[np.ndarray]:
-        found = map(verdicts_by_language, self.examined)
+        found = (
+            np.full(len(one.corpus), FINE)
+            if one.corpus.options.messages
+            else verdicts_by_language(one)
+            for one in self.examined
+        )
         return [np.full_like(one, FINE) if is_mislabelled(one) else one for one in found]

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from seqdm.corpus.joining import LINE_END, lines_key
-from seqdm.corpus.options import SIDES
+from seqdm.corpus.joining import LINE_END
+from seqdm.corpus.options import SIDES, lines_key
 from seqdm.findings.alignment import Stretch, Survey, survey
 from seqdm.findings.examination import Examination, Sample
 from seqdm.findings.finding import Finding
@@ -41,7 +41,8 @@ def misaligned(examined: Examination) -> list[Stretch]:
 
 def survey_of(examined: Examination) -> Survey:
     store = examined.corpus.store
-    if len(store.sides) < 2 or "numbers" in store:  # a held-out split's rows are not neighbours
+    # A held-out split's rows are not neighbours.
+    if "numbers" in store or not examined.corpus.options.sides_are_translations:
         return Survey([], None)
 
     def run() -> Survey:

@@ -78,7 +78,7 @@ def _lacks_english(examined: Examination) -> bool:
 def review(examined: Examination) -> list[Finding]:
     """A corpus's findings. Those whose pairs a filter drops are no longer serious."""
     findings, filters = _noted_findings(examined), examined.settings.filters
-    if filters.check_language:
+    if filters.check_language and not examined.corpus.options.messages:
         findings += languages.find(examined)
     if examined.corpus.options.split != "train":
         return findings

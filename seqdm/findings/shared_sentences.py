@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from seqdm.corpus.joining import LINE_END, lines_key
+from seqdm.corpus.joining import LINE_END
+from seqdm.corpus.options import lines_key
 from seqdm.corpus.prompts import CONTEXT
 from seqdm.findings import sentences
 from seqdm.findings.examination import Examination
@@ -90,11 +91,7 @@ class SharedSentences:
 def columns_of(corpus: PreparedCorpus) -> list[str]:
     """The keys of the texts that a model is trained or scored on."""
     options = corpus.options
-    keys = [*corpus.store.sides]
-    if options.split != "train":
-        keys += options.further_references
-    if options.join:
-        keys += list(map(lines_key, keys))
+    keys = [*corpus.store.sides, *options.further_targets, *options.lines_columns]
     return [*keys, CONTEXT.key] if options.context and options.split == "train" else keys
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from seqdm.corpus.options import side_of
 from seqdm.findings.examination import Examination, Sample
 from seqdm.findings.finding import Finding, share
 from seqdm.prepared.corpus import PreparedCorpus
@@ -19,25 +20,31 @@ def find(examined: Examination, sample: Sample) -> Iterator[Finding]:
     corpus, unk_id = examined.corpus, examined.vocabulary.unk_id
     if unk_id is None:
         return
-    for side in corpus.store.sides:
-        rows, count = _unknown_in(corpus, side, unk_id)
+    for key in [*corpus.store.sides, *corpus.options.rejected_column]:
+        side, name = side_of(key), key.rpartition(".")[2]
+        rows, count = _unknown_in(corpus, key, unk_id)
         literal = corpus.template.literal_tokens(side) * len(corpus)
-        total = max(len(corpus.store[f"{side}.ids"]) - literal, count)
+        total = max(len(corpus.store[f"{key}.ids"]) - literal, count)
         if count > total / 1000:
-            lost = _what_is_lost(sample.texts[side].to_pylist(), examined.vocabulary, side, unk_id)
+            texts = (
+                sample.texts[key].to_pylist()
+                if key == side
+                else corpus.store.texts(key, sample.rows)
+            )
+            lost = _what_is_lost(texts, examined.vocabulary, side, unk_id)
             yield Finding.of_rows(
                 rows,
                 kind="unknown_tokens",
-                what=f"{share(count, total, f'{side} tokens')} are unk.{lost}",
+                what=f"{share(count, total, f'{name} tokens')} are unk.{lost}",
                 remedy="Use a tokenizer that covers this text, such as the default byte-level BPE.",
                 serious=count > 0.02 * total,
             )
 
 
-def _unknown_in(corpus: PreparedCorpus, side: str, unk_id: int) -> tuple[np.ndarray, int]:
+def _unknown_in(corpus: PreparedCorpus, key: str, unk_id: int) -> tuple[np.ndarray, int]:
     """The rows that have an unk, and the number of those tokens, without the template's own."""
-    store, in_template = corpus.store, corpus.template.literal_ids(side).count(unk_id)
-    ids, offsets, rows, total = store[f"{side}.ids"], store[f"{side}.offsets"], [], 0
+    store, in_template = corpus.store, corpus.template.literal_ids(side_of(key)).count(unk_id)
+    ids, offsets, rows, total = store[f"{key}.ids"], store[f"{key}.offsets"], [], 0
     for block in store.blocks():
         bounds = offsets[block.start : block.stop + 1]
         counts = (

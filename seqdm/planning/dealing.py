@@ -20,6 +20,12 @@ class BatchSpec(NamedTuple):
     source: int  # a bucket's column counts, or 0 for as many as the pairs need
     target: int
     loss_scale: float
+    pair_scale: float = 0.0
+
+
+class _Scales(NamedTuple):
+    of_labels: float
+    of_pairs: float
 
 
 class _Piece(NamedTuple):
@@ -54,16 +60,17 @@ class Dealer:
         hands, scale = self._deal(update)
         return [[self._spec(piece, scale) for piece in hand] for hand in hands]
 
-    def _deal(self, update: int) -> tuple[list[list[_Piece]], float]:
+    def _deal(self, update: int) -> tuple[list[list[_Piece]], _Scales]:
         plan, slots, pieces, labels = self.plan, self.world_size * self.accumulation, [], 0
         for at in (batches := plan.batches_of(update)):
             start, stop = plan.bounds.item(at), plan.bounds.item(at + 1)
             pieces.append(_Piece(start, stop, plan.source.item(at), plan.target.item(at)))
             labels += plan.labels.item(at)
+        pairs = sum(piece.stop - piece.start for piece in pieces)
         if len(pieces) < slots:
             pieces = self._fill(pieces, plan.pieces[batches].tolist(), slots)
         # The loop divides each loss by the accumulation, and DDP averages over the ranks.
-        return self._hands(pieces), slots / labels if labels else 0.0
+        return self._hands(pieces), _Scales(slots / labels if labels else 0.0, slots / pairs)
 
     def _fill(self, batches: list[_Piece], least: list[int], slots: int) -> list[_Piece]:
         """Split each batch to fit the device, and then the costliest until every slot is filled."""
@@ -91,9 +98,9 @@ class Dealer:
                 heapq.heappush(loads, (load + piece.cost(), rank))
         return hands
 
-    def _spec(self, piece: _Piece, scale: float) -> BatchSpec:
+    def _spec(self, piece: _Piece, scale: _Scales) -> BatchSpec:
         (start, stop, source, target), plan = piece, self.plan
         rows = plan.shapes.rows(stop - start, max(source, target), plan.budget)
         if not plan.shapes.buckets:
             source = target = 0
-        return BatchSpec(plan.order[start:stop], rows, source, target, scale)
+        return BatchSpec(plan.order[start:stop], rows, source, target, *scale)

@@ -33,6 +33,7 @@ def make_buckets(max_source: int, max_target: int, width: int, ratio: float = 1.
 class Shapes:
     batching: Batching
     buckets: tuple[Bucket, ...] = ()
+    copies: int = 1  # how many rows of that shape each pair takes: 2 with a worse translation
 
     def bucket_of(self, source: np.ndarray, target: np.ndarray) -> np.ndarray:
         """The first bucket that fits both sides, or len(buckets) if none does."""
@@ -50,7 +51,7 @@ class Shapes:
     def widest(self, budget: int) -> tuple[int, int]:
         """The most source and target columns of a training batch under that budget."""
         multiple = self.batching.pad_to_multiple_of
-        most = budget // self.batching.rows_multiple_of // multiple * multiple
+        most = budget // self.copies // self.batching.rows_multiple_of // multiple * multiple
         fitting = [bucket for bucket in self.buckets if max(bucket) <= most]
         return (
             (round_up(fitting[-1][0], multiple), round_up(fitting[-1][1], multiple))
@@ -60,11 +61,12 @@ class Shapes:
 
     def fits(self, source: np.ndarray, target: np.ndarray, budget: int) -> np.ndarray:
         widths = np.maximum(*self.pad(source, target))
-        return widths * self.batching.rows_multiple_of <= budget
+        return widths * self.copies * self.batching.rows_multiple_of <= budget
 
     def capacity(self, widths: np.ndarray, budget: int) -> np.ndarray:
         """How many rows of each width fit in a batch under this budget. It is at least 1."""
         hard, multiple = self.batching.max_tokens, self.batching.rows_multiple_of
+        widths = widths * self.copies
         rows = np.minimum(budget // widths, self.batching.max_pairs or hard)
         least = np.where(multiple * widths <= hard, multiple, 1)
         return np.maximum(rows - rows % multiple, least)
@@ -74,4 +76,5 @@ class Shapes:
         if self.buckets:
             return int(self.capacity(np.array(width), budget))
         rounded = round_up(max(pairs, 1), self.batching.rows_multiple_of)
-        return rounded if rounded * width <= self.batching.max_tokens else max(pairs, 1)
+        fits = rounded * width * self.copies <= self.batching.max_tokens
+        return rounded if fits else max(pairs, 1)

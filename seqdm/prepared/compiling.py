@@ -21,15 +21,24 @@ _SOME_TEXT = "A"  # stands in the fields while a template's own tokens are looke
 
 
 def compile_template(corpus: SplitCorpus, vocabulary: Vocabulary, settings: Settings) -> Template:
+    templates = [_with_one_prompt(one, vocabulary, settings) for one in corpus.with_each_prompt]
+    first = templates[0]
+    if len(templates) == 1:
+        return first
+    if any(template.frame != first.frame for template in templates):
+        raise SeqdmError(f"Start all the prompts of {corpus.name} with the bos, or none of them.")
+    own, *others = (replace(one.wording, room=tuple(one.room.items())) for one in templates)
+    return replace(first, wording=replace(own, others=tuple(others)))
+
+
+def _with_one_prompt(corpus: SplitCorpus, vocabulary: Vocabulary, settings: Settings) -> Template:
     layout = layout_of(settings.batching, corpus)
     layout.check_vocabulary(corpus, vocabulary)
     prompted = bool(corpus.prompt or vocabulary.chat) and not corpus.lang
     wording, suffix = PLAIN, None
+    _check_chat(corpus, vocabulary)
     if prompted:
-        _check_chat(corpus, vocabulary)
-        wording = Wording(
-            source=corpus.prompt_parts, chat=vocabulary.chat, has_context=corpus.context is not None
-        )
+        wording = _prompted(corpus, vocabulary)
     elif not corpus.lang:
         wording = Wording(source=merged([corpus.fill_languages(vocabulary.source_prefix), SOURCE]))
         suffix = _suffix_ids(corpus, vocabulary)
@@ -57,7 +66,27 @@ def room_of(frame: Frame, filters: Filters) -> dict[str, int]:
     return room
 
 
+def _prompted(corpus: SplitCorpus, vocabulary: Vocabulary) -> Wording:
+    chat = vocabulary.chat
+    wording = Wording(
+        source=corpus.prompt_parts,
+        chat=chat.with_system if chat and corpus.system is not None else chat,
+        system=corpus.system_parts,
+        has_context=corpus.context is not None,
+    )
+    if not corpus.messages:
+        return wording
+    return replace(wording, answers="all" if corpus.split == "train" else "last")
+
+
 def _check_chat(corpus: SplitCorpus, vocabulary: Vocabulary) -> None:
+    if corpus.lang:
+        return
+    if not vocabulary.chat and (corpus.messages or corpus.system is not None):
+        raise SeqdmError(
+            f"The {corpus.split} corpus {corpus.name} has `messages` or `system`, which need a "
+            "chat template. Set Tokenization(chat_template=True) for a model's own."
+        )
     if vocabulary.chat and not corpus.source_lang:
         raise SeqdmError(
             "A chat template needs a source_lang. For text without it, give Corpus(lang=...)."

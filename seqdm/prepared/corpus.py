@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from seqdm.batches.frames import NO_FRAME, Frame
-from seqdm.corpus.options import SIDES, SplitCorpus
+from seqdm.corpus.options import REJECTED, SIDES, SplitCorpus, side_of
 from seqdm.hashing import digest_array
 from seqdm.prepared.store import Store
 from seqdm.prepared.template import Template
@@ -64,7 +64,12 @@ class PreparedCorpus:
     @cached_property
     def room(self) -> dict[str, int]:
         """The most tokens of each side that is cut as it is served, and not as it is stored."""
-        return {} if self.template.wording.room else self.template.room
+        room = {} if self.template.wording.room else self.template.room
+        return (
+            room | {REJECTED: room["target"]}
+            if self.options.rejected and "target" in room
+            else room
+        )
 
     @property
     def kept_count(self) -> int:
@@ -98,7 +103,7 @@ class PreparedCorpus:
 
     def widths(self, side: str, block: slice) -> np.ndarray:
         """How many columns each pair's side takes: its tokens and its special ids."""
-        return self.tokens(side, block) + self.frame.extra(side)
+        return self.tokens(side, block) + self.frame.extra(side_of(side))
 
     @cached_property
     def truncated(self) -> int:

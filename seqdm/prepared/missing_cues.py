@@ -1,6 +1,6 @@
 """Notice input that does not lead a model to its answer as training did.
 
-A cue is a tag or a prompt.
+A cue is a tag, a prompt or a system message.
 """
 
 import re
@@ -12,15 +12,16 @@ from seqdm.corpus.options import SplitCorpus
 from seqdm.corpus.prompts import with_text
 from seqdm.many import warn_of_each
 from seqdm.prepared.corpus import PreparedCorpus
+from seqdm.prepared.wording import Wording
 from seqdm.tokenization.chat import Chat
 from seqdm.tokenization.vocabulary import Vocabulary
 
-_CUES = ("tag", "target_tag", "prompt")
+_CUES = ("tag", "target_tag", "prompt", "system")
 
 
 def cues_of(train: list[SplitCorpus]) -> dict[str, list[Any]]:
     """Training's tags, if every corpus of pairs has one, and likewise its prompts."""
-    if not (train := [corpus for corpus in train if not corpus.lang]):
+    if not (train := [corpus for corpus in train if not (corpus.lang or corpus.messages)]):
         return {}
     given = {name: [getattr(corpus, name) for corpus in train] for name in _CUES}
     distinct = {name: {str(one): one for one in values} for name, values in given.items()}
@@ -34,7 +35,7 @@ def check_cues(vocabulary: Vocabulary, corpora: list[SplitCorpus]) -> None:
             f"none. Give it one, as in Corpus({name}={values[0]!r}), or give all corpora the same "
             "in corpus_defaults."
             for corpus in corpora
-            if not (getattr(corpus, name) or corpus.lang)
+            if not (getattr(corpus, name) or corpus.lang or corpus.messages)
         ]
         warn_of_each(messages)
 
@@ -66,7 +67,12 @@ def check_targets_told_apart(train: list[PreparedCorpus]) -> None:
     first_of: dict[Any, SplitCorpus] = {}
     for corpus in train:
         options, frame = corpus.options, corpus.frame
-        if options.source_lang is None or options.prompt_columns or options.source_factors:
+        if (
+            not options.source_lang
+            or options.prompt_columns
+            or options.source_factors
+            or options.messages
+        ):
             continue  # a column or a factor may tell
         ids = (*frame.heads["source"], *frame.tails["source"], *frame.heads["target"])
         first = first_of.setdefault((options.source_lang, corpus.template.wording, ids), options)
@@ -82,11 +88,18 @@ def check_targets_told_apart(train: list[PreparedCorpus]) -> None:
 
 def check_literal_text(corpora: list[PreparedCorpus]) -> None:
     """Warn of a prompt that the tokenizer cannot spell. The findings see only the pairs' text."""
-    warn_of_each([message for corpus in corpora for message in _unspelled(corpus)])
+    warn_of_each(
+        [
+            message
+            for corpus in corpora
+            for variant in corpus.template.variants
+            for message in _unspelled(corpus, variant.wording)
+        ]
+    )
 
 
-def _unspelled(corpus: PreparedCorpus) -> Iterator[str]:
-    wording, vocabulary = corpus.template.wording, corpus.template.vocabulary
+def _unspelled(corpus: PreparedCorpus, wording: Wording) -> Iterator[str]:
+    vocabulary = corpus.template.vocabulary
     if vocabulary.unk_id is None or wording.is_plain:
         return
     for side in corpus.options.langs:

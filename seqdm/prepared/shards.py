@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from seqdm.batches.rows import SPANS
 from seqdm.corpus.chunk import Chunk, is_blank
-from seqdm.corpus.joining import lines_key
-from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.options import MESSAGES, REJECTED, SplitCorpus, side_of
 from seqdm.corpus.prompts import with_text
 from seqdm.errors import SeqdmError
 from seqdm.hashing import hash_texts, scramble
+from seqdm.prepared.conversations import RefusedError
 from seqdm.prepared.store import EMPTY, MALFORMED
-from seqdm.prepared.template import Template
+from seqdm.prepared.template import Encoded, Template
 from seqdm.ragged import bytes_and_offsets
 from seqdm.tokenization.factors import check_factors, encode_factors, factor_keys
 
@@ -40,24 +41,28 @@ class Task(NamedTuple):
 def encode_shard(contents: Contents, task: Task) -> Shard:
     chunk, corpus, wording = task.chunk, contents.corpus, contents.template.wording
     fields = [*corpus.langs, *corpus.prompt_columns]
-    encoded = contents.template.encode({key: chunk.columns[key] for key in fields})
+    hashes = {side: hash_texts(chunk.columns[side]) for side in corpus.langs}
+    if corpus.messages:  # many end alike, so a conversation is told by all its turns
+        hashes["source"] = hash_texts(chunk.columns[MESSAGES])
+    encoded = _encoded(contents, chunk, hashes)
     shard: Shard = {}
     empty = np.zeros(len(chunk), bool)
-    for side, (ids, lengths) in encoded.sides.items():
-        empty |= is_blank(chunk.columns[side]) | (lengths == 0)
-        size = contents.template.vocabulary.encoder(side).size
-        shard[f"{side}.ids"], shard[f"{side}.offsets"] = ids.astype(_id_type(size)), lengths
-        shard[f"{side}.hashes"] = hash_texts(chunk.columns[side])
-        shard |= _factors(contents, chunk, side)
+    for key, (ids, lengths) in encoded.sides.items():
+        empty |= is_blank(chunk.columns[key]) | (lengths == 0)
+        size = contents.template.vocabulary.encoder(side_of(key)).size
+        shard[f"{key}.ids"], shard[f"{key}.offsets"] = ids.astype(_id_type(size)), lengths
+    for side in corpus.langs:
+        shard |= {f"{side}.hashes": hashes[side]} | _factors(contents, chunk, side)
+    if encoded.spans is not None:
+        shard[f"{SPANS}.ids"], shard[f"{SPANS}.offsets"] = encoded.spans
     if wording.room:
         shard["truncated"] = encoded.truncated.astype(np.uint8)
     if wording.continued:
         shard["apart"] = encoded.apart.astype(np.uint8)
-    if corpus.prompt_columns:
-        shard["columns.hashes"] = _column_hashes(chunk, list(corpus.prompt_columns))
+    if telling := [*corpus.prompt_columns, *corpus.rejected_column]:
+        shard["columns.hashes"] = _column_hashes(chunk, telling)
     texts = [*fields, *corpus.further_references] if contents.keeps_text else []
-    if corpus.join:
-        texts += map(lines_key, [*corpus.langs, *corpus.further_references])
+    texts += [*corpus.rejected_column, *corpus.lines_columns]
     for key in texts:
         shard[f"{key}.text"], offsets = bytes_and_offsets(chunk.columns[key])
         shard[f"{key}.text_ends"] = np.diff(offsets)
@@ -76,6 +81,28 @@ def encode_shard(contents: Contents, task: Task) -> Shard:
     return shard | {"places": _places(*task)}
 
 
+def _encoded(contents: Contents, chunk: Chunk, hashes: dict[str, np.ndarray]) -> Encoded:
+    """The ids of each side, and of any worse translation."""
+    corpus, template = contents.corpus, contents.template
+    keys = [*corpus.langs, *corpus.prompt_columns, *([MESSAGES] if corpus.messages else [])]
+    columns = {key: chunk.columns[key] for key in keys}
+    if "source" in hashes:
+        columns |= template.choices(hashes["source"])
+    try:
+        encoded = template.encode(columns)
+    except RefusedError as error:
+        row, reason = error.args
+        raise SeqdmError(
+            f"{chunk.place(row)}: the chat template fails on the conversation: {reason}. Mend "
+            "its turns, or remove it."
+        ) from None
+    if not corpus.rejected:
+        return encoded
+    worse = template.encode(columns | {"target": chunk.columns[REJECTED]})
+    sides = encoded.sides | {REJECTED: worse.sides["target"]}
+    return Encoded(sides, encoded.truncated | worse.truncated, encoded.apart | worse.apart)
+
+
 def _factors(contents: Contents, chunk: Chunk, side: str) -> Shard:
     vocabulary = contents.template.vocabulary
     if not (keys := factor_keys(vocabulary, side)):
@@ -89,7 +116,7 @@ def _factors(contents: Contents, chunk: Chunk, side: str) -> Shard:
 
 
 def _column_hashes(chunk: Chunk, keys: list[str]) -> np.ndarray:
-    """One hash for each pair, of all the prompt's columns in their order."""
+    """One hash for each pair, of its prompt's columns and any worse translation."""
     hashes = np.zeros(len(chunk), np.uint64)
     for key in keys:
         hashes = scramble(hashes) ^ hash_texts(chunk.columns[key])

@@ -110,13 +110,13 @@ class Store:
         return [slice(start, min(start + BLOCK_PAIRS, len(self))) for start in starts]
 
     def lengths(self, side: str, block: slice) -> np.ndarray:
-        if side not in self.sides:
+        if f"{side}.offsets" not in self:
             return np.zeros(block.stop - block.start, np.int64)
         return np.diff(self[f"{side}.offsets"][block.start : block.stop + 1])
 
     def spans(self, side: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where these rows' tokens start, and their number. That is 0 if the side is not read."""
-        if side not in self.sides:
+        if f"{side}.offsets" not in self:
             return np.zeros_like(rows), np.zeros_like(rows)
         offsets = self[f"{side}.offsets"]
         starts = offsets.take(rows)

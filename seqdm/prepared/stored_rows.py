@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from seqdm.batches.frames import NO_FRAME, Frame, surrounded
-from seqdm.batches.rows import Rows
-from seqdm.corpus.options import SIDES
+from seqdm.batches.rows import SPANS, Rows
+from seqdm.corpus.options import SIDES, side_of
 from seqdm.prepared.corpus import PreparedCorpus
 from seqdm.ragged import Ragged, stack
 from seqdm.tokenization.factors import FRAME, factor_keys
@@ -21,7 +21,10 @@ class StoredRows:
 
     def __init__(self, corpora: list[PreparedCorpus], *, framed: bool = True) -> None:
         frames = [corpus.stored_frame if framed else NO_FRAME for corpus in corpora]
-        self._sides = {side: _Side(side, corpora, frames) for side in SIDES}
+        keys = [*SIDES, *corpora[0].options.rejected_column]
+        self._sides = {key: _Side(key, corpora, frames) for key in keys}
+        if any(f"{SPANS}.ids" in corpus.store for corpus in corpora):
+            self._sides[SPANS] = _Side(SPANS, corpora, [NO_FRAME] * len(corpora))
         self._stores = [corpus.store for corpus in corpora]
         self._extra_columns = max(len(corpus.options.extras) for corpus in corpora)
         self.firsts = np.cumsum([0, *map(len, corpora)])  # each corpus's first pair, then the total
@@ -47,13 +50,13 @@ class StoredRows:
 
 
 class _Side:
-    """One side of all the corpora. Those that share its stored ids are served together."""
+    """One column of all the corpora. Those that share its stored ids are served together."""
 
     def __init__(self, side: str, corpora: list[PreparedCorpus], frames: list[Frame]) -> None:
-        alike = defaultdict(list)
+        alike, own = defaultdict(list), side_of(side)
         for at, (corpus, frame) in enumerate(zip(corpora, frames, strict=True)):
-            sizes = corpus.room.get(side), len(frame.heads[side]), len(frame.tails[side])
-            alike[corpus.store.part(side), sizes].append(at)
+            sizes = corpus.room.get(side), len(frame.heads[own]), len(frame.tails[own])
+            alike[corpus.store.part(own), sizes].append(at)
         self._shared = []
         # For each corpus, the number of its shared ids and its place among their corpora.
         self._number_of, self._place_of = np.zeros((2, len(corpora)), np.int64)
@@ -79,8 +82,8 @@ class _SharedIds:
     def __init__(self, side: str, corpus: PreparedCorpus, frames: list[Frame]) -> None:
         self._side, self._store, self._room = side, corpus.store, corpus.room.get(side)
         self._factors = len(factor_keys(corpus.template.vocabulary, side))
-        self._head = _by_position([frame.heads[side] for frame in frames])
-        self._tail = _by_position([frame.tails[side] for frame in frames])
+        self._head = _by_position([frame.heads[side_of(side)] for frame in frames])
+        self._tail = _by_position([frame.tails[side_of(side)] for frame in frames])
 
     def take(self, frames: np.ndarray, rows: np.ndarray) -> dict[str, Ragged]:
         """The side's columns of these rows. `frames` has the number of each row's frame."""

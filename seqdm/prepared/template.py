@@ -1,7 +1,9 @@
 """A corpus's Template: the one place that turns a pair's text into a row's ids."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -9,19 +11,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqdm.batches.frames import Frame
-from seqdm.corpus.prompts import Field, Parts, fields_in, with_text
+from seqdm.corpus.prompts import Parts, fields_in, with_text
+from seqdm.hashing import scramble
+from seqdm.prepared.conversations import Conversations
 from seqdm.prepared.denoising import Denoising
 from seqdm.prepared.truncation import find_labels, shortened
-from seqdm.prepared.wording import Columns, Wording, render_parts, with_texts
-from seqdm.ragged import Ragged, concatenated
+from seqdm.prepared.wording import Columns, Wording, marked, render_parts, with_texts
+from seqdm.ragged import Ragged, concatenated, stack
 from seqdm.tokenization.encoders.encoder import hidden_name
 from seqdm.tokenization.vocabulary import Vocabulary
+
+# Among the columns, the number of each pair's prompt. `Template.choices` gives it.
+CHOICE = "prompt"
 
 
 class Encoded(NamedTuple):
     sides: dict[str, Ragged]
     truncated: np.ndarray  # (pairs,), True where a text was shortened
     apart: np.ndarray  # (pairs,), True where an answer could not be encoded with its prompt
+    spans: Ragged | None = None  # where a conversation's answers start and stop
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +44,10 @@ class Template:
 
     def encode(self, columns: Columns) -> Encoded:
         """The ids of each side that `columns` has. A side that is too long may stay so."""
+        if self.wording.answers:
+            return self._encode_conversations(columns)
+        if self.wording.others:
+            return self._encode_by_choice(columns)
         encoded, columns = self._encode_whole(columns), dict(columns)
         labels = find_labels(columns, self.wording) if self.wording.room else {}
         while self.wording.room:
@@ -50,21 +62,41 @@ class Template:
             encoded.truncated[rows], encoded.apart[rows] = True, again.apart
         return encoded
 
+    def choices(self, source_hashes: np.ndarray) -> dict[str, pa.Array]:
+        """The column that gives each pair its prompt, if there are several. Its source decides."""
+        if not self.wording.others:
+            return {}
+        return {CHOICE: pa.array(scramble(source_hashes) % np.uint64(len(self.variants)))}
+
+    @cached_property
+    def variants(self) -> list["Template"]:
+        """A template for each of its prompts."""
+        wordings = [replace(self.wording, others=()), *self.wording.others]
+        return [replace(self, wording=wording) for wording in wordings]
+
     def margins(self, side: str, columns: Columns | None = None) -> tuple[np.ndarray, np.ndarray]:
         """How many stored tokens stand before and after the side's own text.
 
         Each array has one count for all pairs or, given the prompt's `columns`, one for each pair.
         A token that joins the text to what surrounds it counts as surrounding it.
         """
-        if not (columns and side == "source" and list(columns) == self.keys_around):
+        if columns and CHOICE in columns:
+            before, after = np.zeros((2, len(columns[CHOICE])), np.int64)
+            for variant, rows, some in self._by_choice(columns):
+                before[rows], after[rows] = variant.margins(side, some)
+            return before, after
+        needed = {field.key for field in fields_in(tuple(chain(*self.wording.around(side))))}
+        if not (columns and needed and needed <= columns.keys()):
             return self._literal_margins[side]
-        return self._measure(side, *self._around(side), columns)
+        return self._measure(side, *self.wording.around(side), columns)
 
     @property
     def keys_around(self) -> list[str]:
         """The keys of the columns that `margins` needs for a source."""
-        before, after = self._around("source")
-        return [field.key for field in fields_in((*before, *after))]
+        parts = (
+            part for variant in self.variants for part in chain(*variant.wording.around("source"))
+        )
+        return [field.key for field in fields_in(tuple(parts))]
 
     def literal_tokens(self, side: str) -> int:
         """How many of a side's stored tokens are the literal text around its own."""
@@ -79,12 +111,53 @@ class Template:
     def own_texts(self, side: str, rows: list[list[int]]) -> list[str]:
         """Decode stored ids, and take the literal text off both ends. Any columns stay."""
         encoder = self.vocabulary.encoder(side)
-        literals = [encoder.with_control_tokens(with_text(one, "")) for one in self._around(side)]
+        literals = [
+            encoder.with_control_tokens(with_text(one, "")) for one in self.wording.around(side)
+        ]
         texts = encoder.decode(rows)
         if not any(literals):
             return texts
         before, after = (text.strip() for text in encoder.decode(encoder.encode_list(literals)))
         return [text.strip().removeprefix(before).removesuffix(after).strip() for text in texts]
+
+    def _by_choice(self, columns: Columns) -> Iterator[tuple["Template", np.ndarray, Columns]]:
+        """Each prompt's template that is chosen, the rows that have it, and their columns."""
+        choices = np.asarray(columns[CHOICE])
+        for number in np.unique(choices).tolist():
+            rows = np.flatnonzero(choices == number)
+            some = {key: one.take(rows) for key, one in columns.items() if key != CHOICE}
+            yield self.variants[number], rows, some
+
+    def _encode_by_choice(self, columns: Columns) -> Encoded:
+        groups = list(self._by_choice(columns))
+        parts = [variant.encode(some) for variant, _, some in groups]
+        order = np.concatenate([rows for _, rows, _ in groups]).argsort()
+        return Encoded(
+            {
+                side: stack([one.sides[side] for one in parts]).take(order)
+                for side in parts[0].sides
+            },
+            np.concatenate([one.truncated for one in parts])[order],
+            np.concatenate([one.apart for one in parts])[order],
+        )
+
+    def _encode_conversations(self, columns: Columns) -> Encoded:
+        """Training learns every answer. In evaluation, the last follows a prompt like a pair's."""
+        encoder, rows = self.vocabulary.encoder("source"), range(len(columns["source"]))
+        conversations = Conversations(columns, self.wording, encoder)
+        truncated, apart = np.zeros((2, len(rows)), bool)
+        if room := dict(self.wording.room).get("source"):
+            truncated = conversations.shorten(room)
+        if self.wording.answers == "all":
+            source, target, spans = conversations.for_training()
+            return Encoded({"source": source, "target": target}, truncated, apart, spans)
+        prompts = list(map(conversations.prompt, rows))
+        texts = marked(prompts, encoder)
+        sides = {"source": encoder.encode(texts)}
+        if "target" in columns:
+            answers = marked(list(map(conversations.answer, rows, prompts)), encoder)
+            sides["target"], apart = self._continue(texts, sides["source"], answers)
+        return Encoded(sides, truncated, apart)
 
     def _encode_whole(self, columns: Columns) -> Encoded:
         texts = self.wording.render(columns, self.vocabulary.encoder("source"))
@@ -115,16 +188,11 @@ class Template:
             ids = ids.with_rows(rows, encoder.encode(after_token).without_first(1))
         return ids, apart
 
-    def _around(self, side: str) -> tuple[Parts, Parts]:
-        parts = self.wording.parts(side)
-        at = parts.index(Field(side))  # any repetition counts as surrounding the first
-        return parts[:at], parts[at + 1 :]
-
     @cached_property
     def _literal_margins(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         margins = {}
         for side in ("source", "target"):
-            before, after = ((with_text(parts, ""),) for parts in self._around(side))
+            before, after = ((with_text(parts, ""),) for parts in self.wording.around(side))
             margins[side] = self._measure(side, before, after, {})
         return margins
 

@@ -2,12 +2,15 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
 
 from seqdm.augmentation.noise import with_cased_copies
 from seqdm.augmentation.options import Augmentation
@@ -16,8 +19,10 @@ from seqdm.cache.entries import Cache
 from seqdm.cache.records import write_durably
 from seqdm.checkpoint import upgrading
 from seqdm.checkpoint.reading import load_module_state
+from seqdm.corpus.chunk import Chunk
+from seqdm.corpus.joining import LINE_END
 from seqdm.corpus.opening import origins_of
-from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.options import REJECTED, SIDES, SplitCorpus, lines_key
 from seqdm.corpus.text import Text
 from seqdm.errors import MissingInputError, SeqdmError, log
 from seqdm.settings import Settings
@@ -96,7 +101,17 @@ def _readings(texts: list[Text], augmentations: list[Augmentation]) -> list[Read
                 chunks = cased if any(augmentation.casing) else origin.chunks
                 readings[id(origin)] = Reading(chunks, defaultdict(set))
             readings[id(origin)].uses[its_side].add(side)
+        if text.corpus.rejected:
+            readings[id(text)].uses[REJECTED].add("target")
+        if text.corpus.messages:
+            readings[id(text)] = Reading(partial(_each_turn, text), {"target": set(SIDES)})
     return list(readings.values())
+
+
+def _each_turn(text: Text) -> Iterator[Chunk]:
+    for chunk in text.chunks():
+        turns = pc.split_pattern(chunk.columns[lines_key("source")], LINE_END).flatten()
+        yield Chunk({"target": turns}, np.arange(len(turns)))
 
 
 def _tags_key(corpus: SplitCorpus) -> str | list[str] | None:
@@ -116,6 +131,9 @@ def _training_key(options: Tokenization, texts: list[Text]) -> list[Any]:
     prompts = [text.corpus.prompt for text in texts]
     if learns_prompts and any(prompts):
         key.append(prompts)
+    further = [[text.corpus.other_prompts, text.corpus.system] for text in texts]
+    if learns_prompts and any(map(any, further)):
+        key.append(further)
     if any(text.is_shared for text in texts):  # which is then sampled once
         key.append([text.is_shared for text in texts])
     return key

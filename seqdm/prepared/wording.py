@@ -1,16 +1,17 @@
 """The text around a pair's own, and how a chunk of pairs is put into it."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
-from seqdm.corpus.prompts import SOURCE, TARGET, Field, Parts, fields_in, merged
+from seqdm.corpus.prompts import SOURCE, TARGET, Field, Parts, fields_in, merged, with_text
 from seqdm.ragged import concatenated
-from seqdm.tokenization.chat import QUESTION, Chat
+from seqdm.tokenization.chat import QUESTION, SYSTEM, Chat
 from seqdm.tokenization.encoders.encoder import Encoder
 
 Columns = Mapping[str, pa.Array]
@@ -24,17 +25,22 @@ class Wording:
 
     source: Parts = (SOURCE,)  # under a chat template, the user's message
     chat: Chat | None = None
+    system: Parts | None = None
+    # For whole conversations, which of their answers have a loss.
+    answers: Literal["", "all", "last"] = ""
     has_context: bool = False  # whether {context} holds earlier sources, and is no table's column
     continued: bool = False  # whether the target is encoded as the rest of the source's text
     answer_space: str = ""  # the white space at the prompt's end, which is the answer's
     room: tuple[tuple[str, int], ...] = ()  # the most tokens of each side that is cut in its text
+    others: tuple["Wording", ...] = ()  # the further prompts, among which each source has one
 
     @cached_property
     def key(self) -> dict[str, Any]:
         """The whole record, for the cache. A field at its default is left out."""
         first, *rest = self.source
         prefix, source = (first, tuple(rest)) if isinstance(first, str) else ("", self.source)
-        values = asdict(replace(self, source=source, chat=None))
+        values = asdict(replace(self, source=source, chat=None, others=()))
+        values["others"] = tuple(other.key for other in self.others)
         values["chat"] = self.chat and self.chat.identity
         usual = asdict(Wording())
         return {"prefix": prefix} | {
@@ -58,7 +64,7 @@ class Wording:
     @property
     def columns(self) -> list[Field]:
         """The table's columns that the prompt holds, in their order."""
-        return [field for field in fields_in(self.source) if field.column]
+        return [field for field in fields_in((*(self.system or ()), *self.source)) if field.column]
 
     def parts(self, side: str) -> Parts:
         """A side's whole text. Under a chat template, that of a pair which it does not trim."""
@@ -69,12 +75,19 @@ class Wording:
             return merged([self.answer_space, opening, TARGET, closing])
         parts = list(self.source)
         if self.chat:
-            first, *others = self.chat.turns.prompt.split(QUESTION)
-            parts = [first, *(part for literal in others for part in (*self.source, literal))]
+            messages = {QUESTION: self.source, SYSTEM: self.system or ()}
+            pieces = re.split(f"({QUESTION}|{SYSTEM})", self.chat.turns.prompt)
+            parts = [part for piece in pieces for part in messages.get(piece, [piece])]
         *start, last = merged(parts)
         return merged(
             [*start, last.removesuffix(self.answer_space) if isinstance(last, str) else last]
         )
+
+    def around(self, side: str) -> tuple[Parts, Parts]:
+        """What stands before a side's own text, and what after it."""
+        parts = self.parts(side)
+        at = parts.index(Field(side))  # any repetition counts as surrounding the first
+        return parts[:at], parts[at + 1 :]
 
     def render(self, columns: Columns, encoder: Encoder) -> dict[str, pa.Array]:
         """The whole text of each side that `columns` has, ready to be encoded."""
@@ -83,22 +96,36 @@ class Wording:
         sides = [side for side in ("source", "target") if side in columns]
         return {side: render_parts(self.parts(side), columns, encoder) for side in sides}
 
+    def as_prompt(self, asked: str) -> str:
+        """A chat template's prompt for generation, up to where training's answers begin."""
+        assert self.chat
+        return asked.removesuffix(self.answer_space + self.chat.turns.generation_only)
+
+    def as_answer(self, text: str) -> str:
+        return with_text(self.parts("target"), text)
+
+    def system_messages(self, columns: Columns, encoder: Encoder) -> list[str]:
+        parts = self.system or ()
+        if fields_in(parts):
+            return _guarded_texts(parts, columns, encoder)
+        return [with_text(parts, "")] * len(columns["source"])
+
     def _render_chat(self, chat: Chat, columns: Columns, encoder: Encoder) -> dict[str, pa.Array]:
         """Jinja renders each pair, since a template may trim or search a message."""
         questions = _guarded_texts(self.source, columns, encoder)
-        cut_off = self.answer_space + chat.turns.generation_only
-        prompts = [chat.render(question).removesuffix(cut_off) for question in questions]
+        asked = list(zip(questions, self.system_messages(columns, encoder), strict=True))
+        prompts = [
+            self.as_prompt(chat.render(question, None, system)) for question, system in asked
+        ]
         if "target" not in columns:
-            return {"source": _marked(prompts, encoder)}
+            return {"source": marked(prompts, encoder)}
         targets, answers = _guarded_texts((TARGET,), columns, encoder), []
-        for question, prompt, target in zip(questions, prompts, targets, strict=True):
-            whole = chat.render(question, target)
+        for (question, system), prompt, target in zip(asked, prompts, targets, strict=True):
+            whole = chat.render(question, target, system)
             if not whole.startswith(prompt):  # the prompt must not depend on the answer
-                whole = (
-                    prompt + self.answer_space + chat.turns.opening + target + chat.turns.closing
-                )
+                whole = prompt + self.as_answer(target)
             answers.append(whole[len(prompt) :])
-        return {"source": _marked(prompts, encoder), "target": _marked(answers, encoder)}
+        return {"source": marked(prompts, encoder), "target": marked(answers, encoder)}
 
 
 PLAIN = Wording()
@@ -107,7 +134,7 @@ PLAIN = Wording()
 def render_parts(parts: Parts, columns: Columns, encoder: Encoder) -> pa.Array:
     """One text for each pair. Without any field in `parts`, a single text stands for all."""
     if not fields_in(parts):
-        return _marked(["".join(map(str, parts))], encoder)
+        return marked(["".join(map(str, parts))], encoder)
     pieces = [
         columns[part.key] if isinstance(part, Field) else encoder.with_control_tokens(part)
         for part in parts
@@ -119,7 +146,7 @@ def render_parts(parts: Parts, columns: Columns, encoder: Encoder) -> pa.Array:
     # literal and a field together, as in `<{domain}>`. Only the second kind counts.
     if len(rows := encoder.rows_with_specials(texts)):
         some = {key: column.take(rows) for key, column in columns.items()}
-        texts = with_texts(texts, rows, _marked(_guarded_texts(parts, some, encoder), encoder))
+        texts = with_texts(texts, rows, marked(_guarded_texts(parts, some, encoder), encoder))
     return texts
 
 
@@ -136,14 +163,18 @@ def _guarded_texts(parts: Parts, columns: Columns, encoder: Encoder) -> list[str
     for field in fields_in(parts):
         texts = columns[field.key].to_pylist()
         for row in encoder.rows_with_specials(columns[field.key]).tolist():
-            texts[row] = encoder.special_pattern.sub(
-                lambda found: _BREAK.join(found[0]), texts[row]
-            )
+            texts[row] = as_text(texts[row], encoder)
         guarded[field] = pa.array(texts, pa.large_string())
     pieces = (guarded[part] if isinstance(part, Field) else part for part in parts)
     return concatenated(*pieces).to_pylist()
 
 
-def _marked(texts: list[str], encoder: Encoder) -> pa.Array:
-    marked = (encoder.with_control_tokens(text).replace(_BREAK, "") for text in texts)
-    return pa.array(marked, pa.large_string())
+def as_text(text: str, encoder: Encoder) -> str:
+    """Break up the special tokens that a corpus spells out, which `marked` then leaves alone."""
+    return encoder.special_pattern.sub(lambda found: _BREAK.join(found[0]), text)
+
+
+def marked(texts: list[str], encoder: Encoder) -> pa.Array:
+    """The texts as they are encoded, with their special tokens as control tokens."""
+    ready = (encoder.with_control_tokens(text).replace(_BREAK, "") for text in texts)
+    return pa.array(ready, pa.large_string())

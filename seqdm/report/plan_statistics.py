@@ -59,7 +59,7 @@ def plan_statistics(
         "tokens_per_update": _spread(np.array(shares.update_labels)),
         "corpus_shares": shares.spreads(),
         "padding": 1 - real / cells,
-        "budget_fill": used / (shapes.total() * batching.max_tokens),
+        "budget_fill": used * planner.shapes.copies / (shapes.total() * batching.max_tokens),
         "rank_idle": 1 - cells / waited,
         "filler_rows": fillers,
         "served_plain": sum(served_plain),

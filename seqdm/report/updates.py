@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from seqdm.batches.rows import Rows
-from seqdm.corpus.options import SIDES
+from seqdm.corpus.options import SIDES, side_of
 from seqdm.planning.dealing import Dealer
 from seqdm.report.tables import visible
 from seqdm.serving.epoch import Epochs
@@ -30,11 +30,16 @@ def render_update(train: PlannedSplit, slots: int, epoch: int, number: int) -> s
 
 
 def _pair_lines(train: PlannedSplit, rows: Rows) -> Iterator[str]:
+    rejected = train.corpora[0].options.rejected_column
     texts = {
-        side: train.vocabulary.encoder(side).decode(rows[side].tolist(), keep_specials=True)
-        for side in SIDES
+        side: train.vocabulary.encoder(side_of(side)).decode(
+            rows[side].tolist(), keep_specials=True
+        )
+        for side in [*SIDES, *rejected]
     }
     for at, (owner, row) in enumerate(zip(rows.corpus_ids, rows.indices, strict=True)):
         corpus = train.corpora[owner]
         yield visible(f"{corpus.name}: {corpus.place(row)}")
-        yield from (f"    {side}  {visible(texts[side][at])}" for side in corpus.sides)
+        yield from (
+            f"    {side}  {visible(texts[side][at])}" for side in [*corpus.sides, *rejected]
+        )

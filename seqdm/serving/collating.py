@@ -12,6 +12,7 @@ from seqdm.batches.batch import Batch, to_batch
 from seqdm.batches.collator import Collator
 from seqdm.batches.layout import layout_of
 from seqdm.corpus.chunk import Chunk
+from seqdm.corpus.conversations import as_json, with_turns
 from seqdm.corpus.options import FOR_PAIRS, SplitCorpus
 from seqdm.errors import SeqdmError
 from seqdm.planning.dealing import BatchSpec
@@ -23,16 +24,19 @@ from seqdm.validation import check_names
 
 _LANGS = ("source_lang", "target_lang", "lang")
 _LIKE_INPUT = ("predict", "test", "val", "train")
-_FRAMING = (*_LANGS, "tag", "target_tag", "prompt")
+_FRAMING = (*_LANGS, "tag", "target_tag", "prompt", "system")
 
 
 def collate(data: PreparedData, inputs: Any, options: dict[str, Any]) -> Batch:
     check_names("collate", options, _FRAMING)
+    rows = _as_dicts(inputs)
+    if "messages" in rows[0]:
+        options = {"messages": "messages", "prompt": None} | options
     corpus, *others = input_corpora(data.settings, options)
     if others:
         raise SeqdmError("A batch has one direction. Give collate one source_lang and target_lang.")
     _warn_of_guessed_language(data, corpus, options)
-    prepared = data.in_memory(_as_chunk(inputs, corpus), corpus)
+    prepared = data.in_memory(_as_chunk(rows, corpus), corpus)
     layout, count = layout_of(data.settings.batching, corpus), len(prepared)
     collator = Collator(layout, data.vocabulary.pad_id, [], prepared.frame.given)
     [fields] = collator.collate(
@@ -78,10 +82,12 @@ def like_input(settings: Settings, options: dict[str, Any]) -> list[SplitCorpus]
     """The corpora whose tag and prompt suit the languages in `options`. Without any, all do.
 
     Monolingual corpora count only if `lang` is among the options, or if there are no others.
+    The same is true of conversations and `messages`.
     """
     wanted = {name: options[name] for name in _LANGS if options.get(name)}
     listed = [corpus for split in _LIKE_INPUT for corpus in settings.corpora(split)]
     listed = [one for one in listed if bool(one.lang) == ("lang" in wanted)] or listed
+    listed = [one for one in listed if bool(one.messages) == ("messages" in options)] or listed
     suited = [one for one in listed if wanted.items() <= vars(one).items()]
     return [one for one in suited if one.split == suited[0].split] or listed
 
@@ -107,19 +113,22 @@ def _warn_of_guessed_language(
             )
 
 
-def _as_chunk(inputs: Any, corpus: SplitCorpus) -> Chunk:
-    """Each input is a source, or a dict of it and the prompt's columns."""
-    listed = (
-        list(inputs)
-        if hasattr(inputs, "__iter__") and not isinstance(inputs, str | Mapping)
-        else []
-    )
-    rows = [item if isinstance(item, Mapping) else {"source": item} for item in listed]
-    if not rows or not all(isinstance(row.get("source"), str) for row in rows):
+def _as_dicts(inputs: Any) -> list[Mapping[str, Any]]:
+    """Each input is a source, or a dict of it or of a conversation and the prompt's columns."""
+    is_list = hasattr(inputs, "__iter__") and not isinstance(inputs, str | Mapping)
+    rows = [
+        one if isinstance(one, Mapping) else {"source": one} for one in (inputs if is_list else ())
+    ]
+    are_sources = all(isinstance(row.get("source"), str) and "messages" not in row for row in rows)
+    if not rows or not (are_sources or all("messages" in row for row in rows)):
         raise SeqdmError(
-            "collate takes a list of strings, or of dicts with a string under 'source', with at "
-            "least one."
+            "collate takes a list of strings, or of dicts with a string under 'source', or of "
+            "dicts with a conversation under 'messages', with at least one."
         )
+    return rows
+
+
+def _as_chunk(rows: list[Mapping[str, Any]], corpus: SplitCorpus) -> Chunk:
     # A column called `lang` is common in tables, and is not meant as an option.
     for name in (
         name for name in _FRAMING if name not in ("lang", *corpus.prompt_columns.values())
@@ -129,9 +138,13 @@ def _as_chunk(inputs: Any, corpus: SplitCorpus) -> Chunk:
                 f"A batch has one {name}. Take it out of the dicts, and give it as "
                 f"collate(..., {name}=...)."
             )
-    names = dict.fromkeys(corpus.langs, "source") | corpus.prompt_columns
-    columns = {key: _column(rows, name) for key, name in names.items()}
-    return Chunk(columns, np.arange(len(rows)) + 1, file_name="collate's input")
+    columns = {key: _column(rows, name) for key, name in corpus.prompt_columns.items()}
+    chunk = Chunk(columns, np.arange(len(rows)) + 1, file_name="collate's input")
+    if corpus.messages:
+        columns["target"] = pa.array([as_json(row["messages"]) for row in rows], pa.large_string())
+        return with_turns(chunk, corpus)
+    columns |= dict.fromkeys(corpus.langs, _column(rows, "source"))
+    return chunk
 
 
 def _column(rows: list[Mapping[str, Any]], name: str) -> pa.Array:

@@ -1,6 +1,7 @@
 """A split ready to plan: its corpora's pairs, numbered through all of them, dropped ones too."""
 
 import warnings
+from dataclasses import replace
 from functools import cached_property
 from itertools import groupby, pairwise, starmap
 
@@ -10,9 +11,9 @@ from seqdm.augmentation.augmenter import Augmenter
 from seqdm.augmentation.denoiser import Denoiser
 from seqdm.batches.collator import Collator
 from seqdm.batches.layout import Layout, layout_of
-from seqdm.batches.rows import Rows
+from seqdm.batches.rows import SPANS, Rows
 from seqdm.cache.sharing import Arrays, Sharing
-from seqdm.corpus.options import SIDES
+from seqdm.corpus.options import REJECTED, SIDES
 from seqdm.errors import SeqdmError
 from seqdm.hashing import digest_array, digest_value
 from seqdm.planning.growth import CorpusSize, Draw, Growth, Sample
@@ -24,23 +25,41 @@ from seqdm.planning.sorting import Lengths
 from seqdm.prepared.corpus import PreparedCorpus
 from seqdm.prepared.data import PreparedData
 from seqdm.prepared.stored_rows import StoredRows
+from seqdm.ragged import Ragged
 from seqdm.serving.plain_rows import PlainRows
 
 
 def lengths_of(corpora: list[PreparedCorpus], layout: Layout, dtype: type[np.integer]) -> Lengths:
     """What each stored pair takes in a batch. A dropped pair takes nothing."""
     source, target = np.zeros((2, sum(map(len, corpora))), dtype)
-    labels = target if layout.labels_fill_target else np.zeros_like(target)
+    labels = target if _labels_fill_target(corpora, layout) else np.zeros_like(target)
     first = 0
     for corpus in corpora:
         for block in corpus.store.blocks():
-            sizes = layout.extents(*(corpus.widths(side, block) for side in SIDES))
+            sizes = _extents(corpus, layout, block)
             rows, kept = slice(first + block.start, first + block.stop), corpus.kept(block)
             source[rows] = np.where(kept, sizes.source, 0)
             target[rows] = np.where(kept, sizes.target, 0)
             labels[rows] = np.where(kept, sizes.labels, 0)
         first += len(corpus)
     return Lengths(source, target, labels)
+
+
+def _labels_fill_target(corpora: list[PreparedCorpus], layout: Layout) -> bool:
+    return layout.labels_fill_target and not corpora[0].options.rejected
+
+
+def _extents(corpus: PreparedCorpus, layout: Layout, block: slice) -> Lengths:
+    store, source = corpus.store, corpus.widths("source", block)
+    sizes = layout.extents(source, corpus.widths("target", block))
+    if corpus.options.rejected:  # both are padded alike, and only the better one's labels count
+        worse = layout.extents(source, corpus.widths(REJECTED, block))
+        return replace(sizes, target=np.maximum(sizes.target, worse.target))
+    if f"{SPANS}.ids" in store:
+        rows = np.arange(block.start, block.stop)
+        spans = Ragged.gather(store[f"{SPANS}.ids"], *store.spans(SPANS, rows))
+        return layout.with_answers(sizes, spans)
+    return sizes
 
 
 class PlannedSplit:
@@ -85,7 +104,7 @@ class PlannedSplit:
         dtype = np.uint16 if self.training and limit < 1 << 16 else np.uint32
         names = (
             ["source", "target"]
-            if self.layout.labels_fill_target
+            if _labels_fill_target(self.corpora, self.layout)
             else ["source", "target", "labels"]
         )
 
@@ -99,7 +118,8 @@ class PlannedSplit:
     def lengths_of_rows(self, rows: Rows) -> Lengths:
         """What each of these framed rows takes in a batch."""
         source, target = (rows[side].lengths for side in SIDES)
-        return self.layout.extents(source, target - 1 if self.corpora[0].frame.shifted else target)
+        sizes = self.layout.extents(source, target - 1 if self.corpora[0].frame.shifted else target)
+        return self.layout.with_answers(sizes, rows[SPANS]) if SPANS in rows.columns else sizes
 
     @cached_property
     def sizes(self) -> list[CorpusSize]:
@@ -170,9 +190,9 @@ class PlannedSplit:
 
     @cached_property
     def shapes(self) -> Shapes:
-        batching = self.settings.batching
+        batching, copies = self.settings.batching, 2 if self.corpora[0].options.rejected else 1
         if batching.bucket_width is None:
-            return Shapes(batching)
+            return Shapes(batching, (), copies)
         source, target = map(self.settings.filters.limit, SIDES)
         width = batching.bucket_width
 
@@ -180,9 +200,9 @@ class PlannedSplit:
             return np.ravel(self.layout.buckets(source, target, width, self.lengths))
 
         if self._buckets:
-            return Shapes(batching, tuple(self._buckets))
+            return Shapes(batching, tuple(self._buckets), copies)
         sizes = self._sharing.array(f"buckets to {source} x {target}", make).tolist()
-        return Shapes(batching, tuple(zip(sizes[::2], sizes[1::2], strict=True)))
+        return Shapes(batching, tuple(zip(sizes[::2], sizes[1::2], strict=True)), copies)
 
     @property
     def recipe(self) -> Recipe:
@@ -283,7 +303,7 @@ class PlannedSplit:
         batching, lengths, longest = self.settings.batching, self.lengths, self._longest
         widths = np.maximum(*self.shapes.pad(lengths.source[longest], lengths.target[longest]))
         pair, width = int(longest[widths.argmax()]), int(widths.max())
-        needed = width * (batching.rows_multiple_of if self.training else 1)
+        needed = width * self.shapes.copies * (batching.rows_multiple_of if self.training else 1)
         if needed <= budget:
             return
         place = self._place(pair)
@@ -294,7 +314,7 @@ class PlannedSplit:
                 f"needs {needed} padded tokens. Raise {name} to {needed} or lower max_length."
             )
         warnings.warn(
-            f"{place} takes {width} tokens, more than Batching({name}={budget}). "
+            f"{place} takes {needed} tokens, more than Batching({name}={budget}). "
             "Evaluation drops nothing, so each such pair goes alone in a batch over the budget.",
             stacklevel=2,
         )

@@ -18,8 +18,8 @@ from seqdm.tokenization.encoders.encoder import Encoder
 DEFAULT_DATE = "2025-01-01"
 _CLOCK = "strftime_now"
 _CLOCK_TEST = re.compile(rf"{_CLOCK}(?=\s+is\s+(not\s+|un)?defined)")
-# These stand for the two messages. Digits come through trimming, casing and quoting unchanged.
-QUESTION, _ANSWER = "7310958264", "4628590137"
+# These stand for the messages. Digits come through trimming, casing and quoting unchanged.
+SYSTEM, QUESTION, _ANSWER = "5902741863", "7310958264", "4628590137"
 # The template stands twice, since transformers cannot find an answer's tokens in captured text.
 _ENDING_EARLY = string.Template(
     "{% if add_generation_prompt %}{% set whole_prompt %}\n$template{% endset %}"
@@ -37,26 +37,60 @@ class Turns(NamedTuple):
 
 
 class Chat:
-    def __init__(self, text: str, variables: dict[str, Any], encoder: Encoder) -> None:
-        self._text, self._encoder = text, encoder
+    def __init__(
+        self, text: str, variables: dict[str, Any], encoder: Encoder, has_system: bool = False
+    ) -> None:
+        self._text, self._encoder, self._has_system = text, encoder, has_system
         self._variables = dict(variables)
         if _CLOCK in text and not _CLOCK_TEST.search(text):
             self._variables.setdefault(_CLOCK, DEFAULT_DATE)
         self._template = _compile(text, self._variables)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Chat, (self._text, self._variables, self._encoder)
+        return Chat, (self._text, self._variables, self._encoder, self._has_system)
+
+    @cached_property
+    def with_system(self) -> "Chat":
+        """The same template, for pairs that have a system message."""
+        return Chat(self._text, self._variables, self._encoder, has_system=True)
 
     @property
     def identity(self) -> list[Any]:
         """All that decides the text that it renders."""
         return [self._text, self._variables]
 
-    def render(self, question: str, answer: str | None = None) -> str:
+    def render(self, question: str, answer: str | None = None, system: str = SYSTEM) -> str:
         """Both turns or, without an answer, the template's prompt for generation."""
         if answer is None:
-            return self._render([question], add_generation_prompt=True)
-        return self._render([question, answer], add_generation_prompt=False)
+            return self._render([question], system, add_generation_prompt=True)
+        return self._render([question, answer], system, add_generation_prompt=False)
+
+    def render_turns(self, turns: list[dict[str, Any]], *, add_generation_prompt: bool) -> str:
+        """Raises a ValueError if the template refuses them."""
+        try:
+            return self._template.render(
+                messages=turns, add_generation_prompt=add_generation_prompt
+            )
+        except (jinja2.TemplateError, TypeError) as error:
+            raise ValueError(error) from None
+
+    def answer_span(self, turns: list[dict[str, Any]], at: int, whole: str, space: str) -> slice:
+        """Where a model writes the turn `at` of the `whole` text: its opening, itself and its end.
+
+        The turn is found by writing another in its place, so its words may stand elsewhere too.
+        `space` is the white space before the opening that belongs to the answer.
+        """
+        other = [*turns[:at], {"role": "assistant", "content": _ANSWER}, *turns[at + 1 :]]
+        try:
+            probe = self.render_turns(other, add_generation_prompt=False)
+        except ValueError:  # as where a tool's result must follow a call
+            probe = ""
+        before, found, after = probe.rpartition(_ANSWER)
+        if not found or not whole.endswith(after):
+            return self._span_by_prefixes(turns, at, whole)
+        opened = before.removesuffix(self.turns.opening).removesuffix(space)
+        closing = len(after) if at == len(turns) - 1 else self._closing_length(after)
+        return slice(shared_length(opened, whole), len(whole) - len(after) + closing)
 
     @cached_property
     def turns(self) -> Turns:
@@ -70,6 +104,8 @@ class Chat:
                 prompt = prompt[: token.start()]
         if not found or QUESTION not in prompt:
             _fail("it must write the message, in the same way with or without the answer after it")
+        if self._has_system and SYSTEM not in prompt:
+            _fail("it leaves the system message out, so put that text into the prompt")
         return Turns(prompt, before[len(prompt) :], closing, asked[len(prompt) :])
 
     @cached_property
@@ -77,7 +113,7 @@ class Chat:
         """The tokens that close an answer or, without any, the one that opens the next turn."""
         tokens = self._added_tokens.findall(self.turns.closing)
         if not self.turns.closing.strip():
-            longer = self._render([QUESTION, _ANSWER, QUESTION], add_generation_prompt=True)
+            longer = self._render([QUESTION, _ANSWER, QUESTION], SYSTEM, add_generation_prompt=True)
             tokens = self._added_tokens.findall(longer.rpartition(_ANSWER)[2])[:1]
         return [self._encoder.added[token] for token in tokens]
 
@@ -107,14 +143,34 @@ class Chat:
         tokens = sorted(filter(str.strip, self._encoder.added), key=len, reverse=True)
         return re.compile("|".join(map(re.escape, tokens)))
 
-    def _render(self, texts: list[str], *, add_generation_prompt: bool) -> str:
+    def _span_by_prefixes(self, turns: list[dict[str, Any]], at: int, whole: str) -> slice:
+        """The same span, where the text up to a turn does not depend on the turns after it."""
+        asked = self.render_turns(turns[:at], add_generation_prompt=True)
+        answered = self.render_turns(turns[: at + 1], add_generation_prompt=False)
+        if not whole.startswith(answered):
+            raise ValueError(f"it does not show where turn {at + 1} begins and ends")
+        return slice(shared_length(asked, answered), len(answered))
+
+    def _closing_length(self, rest: str) -> int:
+        """How much of the text after an earlier answer is the end of that answer."""
+        tokens = f"(?:{self._added_tokens.pattern})"
+        # A last answer may be closed by another token, or by none.
+        first_token = re.match(rf"\s*{tokens}", rest)
+        usual = re.match(rf"(?s).*?{tokens}\s*|.*", self.turns.closing)
+        assert usual is not None
+        for closing in (self.turns.closing, usual[0]):
+            if closing.strip() and rest.startswith(closing):
+                return len(closing)
+        return first_token.end() if first_token else 0
+
+    def _render(self, texts: list[str], system: str, *, add_generation_prompt: bool) -> str:
         roles = ("user", "assistant")
-        messages = [{"role": roles[at % 2], "content": text} for at, text in enumerate(texts)]
+        turns = [{"role": roles[at % 2], "content": text} for at, text in enumerate(texts)]
+        if self._has_system:
+            turns.insert(0, {"role": "system", "content": system})
         try:
-            return self._template.render(
-                messages=messages, add_generation_prompt=add_generation_prompt
-            )
-        except (jinja2.TemplateError, TypeError) as error:
+            return self.render_turns(turns, add_generation_prompt=add_generation_prompt)
+        except ValueError as error:
             _fail(error)
 
 
@@ -129,7 +185,7 @@ def _compile(text: str, variables: dict[str, Any]) -> jinja2.Template:
     environment.filters["tojson"] = lambda value, **options: json.dumps(
         value, **{"ensure_ascii": False} | options
     )
-    known = {"raise_exception": _fail, "tools": None, "documents": None} | variables
+    known = {"raise_exception": _refuse, "tools": None, "documents": None} | variables
     if _CLOCK in variables:
         known[_CLOCK] = _clock(variables[_CLOCK])
     try:
@@ -145,6 +201,10 @@ def _clock(date: Any) -> Any:
         raise SeqdmError(
             f"chat_template_kwargs has {_CLOCK}={date!r}. Give a date such as {DEFAULT_DATE!r}."
         ) from None
+
+
+def _refuse(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
 
 
 def _fail(problem: object) -> NoReturn:

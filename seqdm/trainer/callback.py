@@ -182,6 +182,8 @@ class Driver(Callback):
         self._schedulers.begin()
         if self._is_in_charge() and trainer.is_global_zero:
             announce(self.loader)
+            for logger in trainer.loggers:
+                logger.log_hyperparams({"seqdm": self._factory.settings.arguments()})
             self._options.warn(self._factory.settings)
 
     def on_train_epoch_start(self, trainer: Trainer, _: Any) -> None:

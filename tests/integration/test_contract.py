@@ -1,6 +1,7 @@
 """Budget, coverage, hardware independence, exact gradient and resume, in every layout and mode."""
 
 import contextlib
+import json
 from collections import Counter
 from itertools import chain, islice
 from pathlib import Path
@@ -118,6 +119,28 @@ MODES = {
         },
         [30] * 9,
     ),
+    "conversations": (
+        {
+            "train": [
+                {"data": "talks.jsonl", "messages": "talk", "augment": False},
+                {"data": "train", "prompt": ["{source}", "? {source}"], "system": "kan"},
+                MONOLINGUAL,
+            ],
+            "tokenization": CHAT,
+            "batching": DECODER,
+            "filters": {"max_length": 30, "truncate": True},
+            "augmentation": {"subword_dropout": 0.3},
+        },
+        [30, 90, 90],
+    ),
+    "preferences": ({"train": {"data": "train", "rejected": "train.de"}}, [90]),
+    "preferences_in_one_row": (
+        {
+            "train": {"data": "train", "rejected": "train.de"},
+            "batching": DECODER | {"bucket_width": 8},
+        },
+        [90],
+    ),
     "paragraphs": ({"train": DOCUMENTS | {"join": 2}}, [54]),
     "held_out_documents": ({"train": DOCUMENTS, "val_share": 0.1}, [80]),
     "context": (
@@ -164,6 +187,13 @@ def folder(tmp_path_factory):
     with contextlib.chdir(folder := tmp_path_factory.mktemp("contract")):
         write_pairs("train", PAIRS)
         Path("train.ids").write_text("".join(f"{at // 5}\n" for at in range(90)))
+        turns = [
+            {"role": role, "content": text}
+            for pair in PAIRS
+            for role, text in zip(["user", "assistant"], pair, strict=True)
+        ]
+        talks = (json.dumps({"talk": turns[at : at + 6]}) for at in range(0, 180, 6))
+        Path("talks.jsonl").write_text("\n".join(talks))
         write_pairs("small", random_pairs(10, seed=1, longest=8))
         distinct = [(f"{de} {at}", f"{en} {at}") for at, (de, en) in enumerate(PAIRS[:30])]
         write_pairs("three", [(de, en, f"le {de}") for de, en in distinct], LANGS)
@@ -188,7 +218,7 @@ def folder(tmp_path_factory):
 
 
 def plain_loop(module, accumulation):
-    """Each update as one batch, with the mean token loss and no loss_scale."""
+    """Each update as one batch, with the mean token loss and any mean pair loss, and no scale."""
     model, loader = Model(), module.train_dataloader()
     optimizer = model.configure_optimizers()
     for epoch in range(2):
@@ -199,6 +229,8 @@ def plain_loop(module, accumulation):
             labels = torch.cat([batch.labels.flatten() for batch in window])
             optimizer.zero_grad()
             torch.nn.functional.cross_entropy(logits, labels).backward()
+            if window[0].rejected is not None:
+                torch.cat(list(map(model.preference_losses, window))).mean().backward()
             optimizer.step()
     module.teardown()
     return model.weights()

@@ -18,9 +18,7 @@ from tests.processes import Forked, on_ranks
 from tests.support import ROOT, make_module, run_python
 
 SHARED, *_LOOPS = blocks_of(ROOT / "docs/loops.md")
-LOOPS = dict(
-    zip(["plain", "fabric", "accelerate", "deepspeed", "transformers"], _LOOPS, strict=True)
-)
+LOOPS = dict(zip(["plain", "fabric", "accelerate", "deepspeed"], _LOOPS, strict=True))
 FLOAT64 = "import torch; torch.set_default_dtype(torch.float64)\n"
 FLOAT32_MODEL = "Model().float(); torch.set_default_dtype(torch.float32)"
 SAVE = """
@@ -77,10 +75,6 @@ def run_loop(name, **env):
     run_blocks([FLOAT64, SHARED, LOOPS[name], SAVE])
 
 
-def resume_transformers():
-    run_loop("transformers", RESUME_FROM="runs/checkpoint-2")
-
-
 def test_a_plain_loop_under_torchrun_and_its_state_on_three_ranks():
     Path("loop.py").write_text("\n".join([FLOAT64, SHARED, LOOPS["plain"], SAVE]))
     launcher = "torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2"
@@ -112,14 +106,6 @@ def run_deepspeed():
 def test_deepspeeds_engine_ends_with_the_trainers_weights():
     on_ranks(2, run_deepspeed)
     assert_ends_as_the_trainer(2, within=1e-5)
-
-
-def test_the_transformers_trainer_gets_the_same_updates_and_resumes():
-    on_ranks(2, run_loop, "transformers")
-    assert_ends_as_the_trainer(2)
-    status, output = Forked(resume_transformers).wait()
-    assert not status, output
-    assert_ends_as_the_trainer(1)
 
 
 def misuse_loaders():

@@ -18,7 +18,9 @@ def with_documents(lines, corpus):
     sides = ["source", "target"] if corpus["source_lang"] else ["target"]
     runs, was_alone = [], True
     for line, document in zip(lines, ids, strict=True):
-        needed = sides if corpus["split"] == "train" else sides[:1]
+        needed = (
+            [*sides, corpus.get("rejected", "target")] if corpus["split"] == "train" else sides[:1]
+        )
         is_alone = line is None or not all(line[side].strip() for side in needed)
         goes_on = not (is_alone or was_alone) and runs[-1][0][DOCUMENT] == document
         if not goes_on or len(runs[-1]) == corpus.get("join", 1):
@@ -34,6 +36,7 @@ def with_documents(lines, corpus):
 
 
 def _joined(run, sides, corpus):
+    sides = [*sides, corpus["rejected"]] if corpus.get("rejected") else sides
     pair = run[0] | {LINES: [line[side] for line in run for side in sides]}
     for side in sides:
         for before, line in pairwise(run):

@@ -13,7 +13,17 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 
 from tests.support import WORDS, random_pairs
 
-SPECIALS = ["<sep>", "<mask>", "<user>", "<assistant>", "<2de>", "<2en>", "<2fr>", "<bt>"]
+SPECIALS = [
+    "<sep>",
+    "<mask>",
+    "<system>",
+    "<user>",
+    "<assistant>",
+    "<2de>",
+    "<2en>",
+    "<2fr>",
+    "<bt>",
+]
 SENTINELS = [f"<extra_id_{number}>" for number in range(100)]
 LANGS = ["de", "en", "fr"]
 CHAT = (
@@ -21,7 +31,19 @@ CHAT = (
     "{{ m.content }}{{ eos_token }}\n{% endfor %}"
     "{% if add_generation_prompt %}<assistant>\n{% endif %}"
 ).replace("{{ m.content }}", "{{ m.content | trim }}")
-COLUMNS = ["de", "en", "fr", "topic", "before", "score", "year", "de_size", "en_size", "doc"]
+COLUMNS = [
+    "de",
+    "en",
+    "fr",
+    "topic",
+    "before",
+    "score",
+    "year",
+    "de_size",
+    "en_size",
+    "worse",
+    "doc",
+]
 
 
 def add_a_mask(source, target, _):
@@ -101,6 +123,13 @@ AXES = {
         "default_prompt": {"corpus_defaults": {"prompt": "{source} <sep> "}},
         "chat": tokenization(chat_template=CHAT),
         "chat_with_hint": tokenization(chat_template=CHAT, chat_template_kwargs={"hint": "Now: "}),
+        "chat_with_system": tokenization(chat_template=CHAT)
+        | corpus(system="<sep>On {topic}, into {target_language}."),
+        "several_prompts": corpus(
+            prompt=["{source} = ", "to {target_language}: {source}\n", "{topic}: [{source}] kan"]
+        ),
+        "chat_with_several": tokenization(chat_template=CHAT)
+        | corpus(prompt=["{source}", "{target_language}? {source}"], system="Translate."),
         "chat_with_prompt": tokenization(chat_template=CHAT)
         | corpus(prompt="{topic} in {target_language}: {source}"),
     },
@@ -136,6 +165,11 @@ AXES = {
         },
         "all_held_out": {"source_lang": LANGS, "target_lang": LANGS, "val": None, "val_share": 0.2},
         "monolingual": {"more": {"data": "{}.tsv", "lang": ["en", "fr"]}},
+        "conversations": {"more": {"data": "{}.talks.jsonl", "messages": "talk", "augment": False}},
+        "instructed_conversations": {
+            "more": {"data": "{}.talks.jsonl", "messages": "talk", "augment": False, "system": "Hi"}
+        },
+        "preferences": {"corpus_defaults": {"rejected": "worse"}},
         "bart": {"more": {"data": "{}.tsv", "lang": "de", "denoise": "bart"}},
         "t5": {"more": {"data": "{}.en", "lang": "en", "denoise": "t5", "denoise_share": 0.4}},
         "directions_and_bart": {
@@ -226,6 +260,7 @@ def is_possible(case):
     affixes = wording in ("prefix", "marked_prefix", "no_suffix")
     prompts = not affixes and wording not in ("bare", "no_bos")
     columns = wording in ("context", "two_columns", "chat_with_prompt")
+    columns |= wording in ("chat_with_system", "several_prompts")
     has_lists = corpora in ("all_directions", "into_two", "two_with_reverses", "all_held_out")
     has_lists |= corpora == "directions_and_bart"
     denoises = corpora in ("bart", "t5", "directions_and_bart")
@@ -255,7 +290,11 @@ def is_possible(case):
         "dropout" in augmented and case["filters"].startswith("truncated"),
         # Each character is a token, so a prompt leaves no room under these limits.
         tokenizer == "char" and limited and (wording != "bare" or is_joined),
-        corpora == "monolingual" and (layout in ("encoder_decoder", "one_sided") or chats),
+        corpora == "monolingual" and layout in ("encoder_decoder", "one_sided"),
+        corpora.endswith("conversations") and not chats,
+        corpora.endswith("conversations") and reading.startswith("extras"),
+        corpora == "preferences" and (layout == "one_sided" or augmented != "plain"),
+        corpora == "preferences" and reading not in ("table", "quoted", "semicolons", "extras"),
         denoises and (joins or tokenizer in ("word_a_side", "word_lists")),
         denoises and limited,  # chance decides the lengths of such rows
         is_joined and reading.startswith("extras"),  # whose values differ from line to line
@@ -332,7 +371,7 @@ def write_files():
                 f"{1990 + at}",
             ]
             + [" ".join(str(len(word) % 2) for word in text.split()) for text in (de, en)]
-            + [f"{name} {at // 3}"]
+            + [pairs[at - 2][1], f"{name} {at // 3}"]
             for at, (de, en) in enumerate(pairs)
         ]
         tabbed = dict.fromkeys(("tsv", "de-en.tsv", "de-fr.tsv", "en-fr.tsv"), "\t")
@@ -343,6 +382,7 @@ def write_files():
             at = COLUMNS.index(lang)
             Path(f"{name}.{lang}").write_text("".join(f"{row[at]}\n" for row in rows), "utf-8")
         _write_other_formats(name, rows)
+        _write_conversations(name, pairs)
     Path("bad.tsv").write_text(Path("train.tsv").read_text("utf-8") + "one cell\n", "utf-8")
     for name, words in {"words": WORDS, "other": [word.upper() for word in WORDS]}.items():
         tokens = ["<bos>", "<eos>", "<unk>", *words]
@@ -364,6 +404,20 @@ def _write_other_formats(name, rows):
         for row in rows
     ]
     Path(f"{name}.tmx").write_text(f"<tmx><tu>{'</tu><tu>'.join(units)}</tu></tmx>", "utf-8")
+
+
+def _write_conversations(name, pairs):
+    """Of one to three exchanges. Some have a system message, and in training some go on."""
+    talks = []
+    for at in range(len(pairs)):
+        texts = [text for pair in pairs[at : at + 1 + at % 3] for text in pair]
+        texts += ["kan?"] if name == "train" and at % 5 == 0 else []
+        turns = [
+            {"role": ["user", "assistant"][n % 2], "content": one} for n, one in enumerate(texts)
+        ]
+        talks.append([{"role": "system", "content": "Be brief."}] * (at % 4 == 0) + turns)
+    talks += [talks[0][:2], talks[1]] if name == "train" else []  # without an answer, and again
+    Path(f"{name}.talks.jsonl").write_text("\n".join(json.dumps({"talk": one}) for one in talks))
 
 
 def _write_tokenizer():

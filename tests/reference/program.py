@@ -14,6 +14,7 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 import jinja2
+import xxhash
 from tokenizers import Tokenizer
 
 from tests.reference.documents import EARLIER, LINES, with_documents
@@ -45,6 +46,8 @@ class Allowed(NamedTuple):
     extras: dict
     factors: dict  # for each side that has any, each id's labels
     hiding: Hiding | None = None  # for a denoised text, in place of the sides
+    labels: list | None = None  # where they are not the whole target's
+    rejected: list | None = None  # what the worse target may be served as
 
 
 class Words:
@@ -109,8 +112,13 @@ class Reference:
         if split == "predict":
             defaults.pop("extra_columns", None)
             defaults.pop("both_directions", None)
+            defaults.pop("rejected", None)
         declared = [
-            monolingual(corpus, defaults) if "lang" in corpus else langs | defaults | corpus
+            monolingual(corpus, defaults)
+            if "lang" in corpus
+            else langs | corpus
+            if "messages" in corpus
+            else langs | defaults | corpus
             for corpus in self.options.get(split) or []
         ]
         return [one | {"split": split} for corpus in declared for one in directions(corpus)]
@@ -125,6 +133,7 @@ class Reference:
         return found
 
     def row(self, corpus, pair, split):
+        corpus = with_own_prompt(corpus, pair, split)
         if split == "train" and (augmentation := self._augmentation(corpus)):
             changed = self._row(corpus, self._rewritten(pair, augmentation), split, changed=True)
             if changed:
@@ -137,6 +146,13 @@ class Reference:
         """None if the pair does not fit the filters' limits, or if a change has left it empty."""
         if changed and not all(pair[side].strip() for side in self._sides(corpus, split)):
             return None
+        if "messages" in corpus:
+            return self._conversation(corpus, pair, split)
+        if corpus.get("rejected"):
+            plain = corpus | {"rejected": None}
+            chosen = self._row(plain, pair, split)
+            worse = self._row(plain, pair | {"target": pair[corpus["rejected"]]}, split)
+            return chosen and worse and chosen._replace(rejected=worse.targets)
         heads, tails = self._frame(corpus, split)
         allowed = {"source": [[]], "target": [heads["target"]]}
         for side in self._sides(corpus, split):
@@ -161,6 +177,39 @@ class Reference:
             allowed = {"source": [ids[:1]], "target": [ids[1:]]}
         return Allowed(allowed["source"], allowed["target"], extras, factors)
 
+    def _conversation(self, corpus, pair, split):
+        words, template = self.words["source"], self.tokenization["chat_template"]
+        turns = [
+            (turn["role"], words.as_text(turn["content"])) for turn in json.loads(pair["talk"])
+        ]
+        if "system" in corpus and turns[0][0] != "system":
+            turns.insert(0, ("system", corpus["system"]))
+
+        def ids(turns, asks=False):
+            return words.ids(self._rendered(template, turns, asks))
+
+        def answers():
+            return [at for at, (role, _) in enumerate(turns) if role == "assistant"]
+
+        cuts = self.filters.get("truncate" if split == "train" else "truncate_eval_source")
+        while (
+            cuts
+            and len(answers()) > 1
+            and len(ids(turns[: answers()[-1]], True)) > self._limit("source")
+        ):
+            del turns[answers()[0] - 1 : answers()[0] + 1]
+        prompt, whole = ids(turns[: answers()[-1]], True), ids(turns)
+        if split != "train":
+            return Allowed([prompt], [whole[len(prompt) :] if split != "predict" else []], {}, {})
+        if len(prompt) > self._limit("source") or len(whole) - len(prompt) > self._limit("target"):
+            return None
+        spans = [(len(ids(turns[:at], True)), len(ids(turns[: at + 1]))) for at in answers()]
+        labels = [number for start, stop in spans for number in whole[start:stop]]
+        on_all = self.options["batching"].get("loss_on") == "all"
+        return Allowed(
+            [prompt], [whole[len(prompt) :]], {}, {}, labels=whole[1:] if on_all else labels
+        )
+
     def _denoised(self, corpus, ids, heads, tails):
         kind, specials = corpus["denoise"], self.words["source"].specials
         names = ["<mask>"] if kind == "bart" else [f"<extra_id_{at}>" for at in range(100)]
@@ -178,9 +227,10 @@ class Reference:
             return [self._ids(corpus, pair, side, split_up=changed)]
         if not self._is_inside_prompt(corpus):
             return [] if changed else [ids[:room]]
-        names = [
-            name for name in re.findall(r"\{(\w+)\}", corpus.get("prompt") or "") if name in pair
-        ]
+        fields = re.findall(
+            r"\{(\w+)\}", (corpus.get("system") or "") + (corpus.get("prompt") or "")
+        )
+        names = [name for name in fields if name in pair]
         shorter, rest = [], dict(pair)
         cuttable = [one for one in names if one != "source" and not re.fullmatch(LABEL, pair[one])]
         for name in cuttable if side == "source" else []:
@@ -196,15 +246,12 @@ class Reference:
     def _ids(self, corpus, pair, side, split_up=False):
         words = self.words[side]
         before, after = self._around(corpus, pair, side)
-        own = pair[side].strip() if self._chats(corpus) else pair[side]
+        own = self._own_text(corpus, pair, side)
         skipped = 0
         if side == "target" and self.decoder_only and self._is_prompted(corpus):
             # The answer goes on from the prompt, unless a token would span the join.
             start, end = self._around(corpus, pair, "source")
-            source = (
-                pair["source"].strip() if self.tokenization.get("chat_template") else pair["source"]
-            )
-            prompt = start + source + end
+            prompt = start + self._own_text(corpus, pair, "source") + end
             alone = words.tokens(prompt)
             if words.tokens(prompt + before + own + after)[: len(alone)] == alone:
                 skipped, before = len(alone), prompt + before
@@ -219,6 +266,13 @@ class Reference:
             ids += words.in_bytes(number) if splits else [number]
         return ids
 
+    def _own_text(self, corpus, pair, side):
+        """The chat template trims each message, and its prompts end with the source."""
+        if not self._chats(corpus):
+            return pair[side]
+        is_first = side == "target" or (corpus.get("prompt") or "{source}").startswith("{source}")
+        return pair[side].strip() if is_first else pair[side].rstrip()
+
     def _around(self, corpus, pair, side):
         """The text before and after a side's own."""
         if corpus.get("lang"):
@@ -226,24 +280,30 @@ class Reference:
         if not self._is_prompted(corpus):
             prefix = self._filled(corpus, self.tokenization.get("source_prefix", ""))
             return (prefix if side == "source" else ""), ""
-        question = self._filled(corpus, corpus.get("prompt") or "{source}")
-        question = re.sub(
-            r"\{(\w+)\}", lambda field: "\1" if field[1] == "source" else pair[field[1]], question
-        )
+
+        def filled(text):
+            return re.sub(
+                r"\{(\w+)\}",
+                lambda field: "\1" if field[1] == "source" else pair[field[1]],
+                self._filled(corpus, text),
+            )
+
+        question = filled(corpus.get("prompt") or "{source}")
         prompt, answer = question, "\2"
         if template := self.tokenization.get("chat_template"):
-            prompt = self._chat(template, [question])
-            answer = self._chat(template, [question, "\2"]).removeprefix(prompt)
+            turns = [("system", filled(corpus["system"]))] if corpus.get("system") else []
+            turns += [("user", question), ("assistant", "\2")]
+            prompt = self._rendered(template, turns[:-1], True)
+            answer = self._rendered(template, turns, False).removeprefix(prompt)
         if self.decoder_only and self.tokenization.get("kind") != "char":
             answer = prompt[len(prompt.rstrip(" ")) :] + answer
             prompt = prompt.rstrip(" ")
         return tuple(prompt.split("\1") if side == "source" else answer.split("\2"))
 
-    def _chat(self, template, texts):
-        roles = zip(("user", "assistant"), texts, strict=False)
+    def _rendered(self, template, turns, asks):
         return jinja2.Template(template, trim_blocks=True).render(
-            messages=[{"role": role, "content": text} for role, text in roles],
-            add_generation_prompt=len(texts) == 1,
+            messages=[{"role": role, "content": text} for role, text in turns],
+            add_generation_prompt=asks,
             eos_token=self.roles["eos"],
             **self.tokenization.get("chat_template_kwargs", {}),
         )
@@ -308,12 +368,16 @@ class Reference:
         filters, sides = self.filters, self._sides(corpus, "train")
         if pair is None or not all(pair[side].strip() for side in sides):
             return False
-        texts = tuple(pair[side] for side in sides)
+        if corpus.get("rejected") and not pair[corpus["rejected"]].strip():
+            return False
+        texts, prompts = tuple(pair[side] for side in sides), str(corpus.get("prompt"))
+        corpus = with_own_prompt(corpus, pair, "train")
         if filters.get("drop_copies") and len(texts) == 2 and texts[0] == texts[1]:
             return False
         if self._row(corpus, self._guarded(pair), "train") is None:
             return False
         counts = [len(self.words[side].ids(self.words[side].as_text(pair[side]))) for side in sides]
+        counts = [1] if "messages" in corpus else counts
         if "max_ratio" in filters and max(counts) > filters["max_ratio"] * min(counts):
             return False
         if "keep" in filters and not filters["keep"].pairwise(pair):
@@ -331,7 +395,11 @@ class Reference:
             *self._tags(corpus, "tag", "source"),
             "target_tag",
             *self._tags(corpus, "target_tag", "target"),
-            corpus.get("prompt"),
+            prompts,
+            corpus.get("system"),
+            pair.get("talk"),
+            pair.get(corpus.get("rejected")),
+            pair.get("topic") if "{topic}" in prompts else None,
         ]
         row = (*texts, *context, *self._around(corpus, pair, "source"))
         is_repeat = row in seen
@@ -383,7 +451,7 @@ class Reference:
 
     def _is_inside_prompt(self, corpus):
         """Whether a side is more than its own text after a literal prefix."""
-        if self.decoder_only:
+        if self.decoder_only or corpus.get("one of several"):
             return self._is_prompted(corpus)
         prompt = self._filled(corpus, corpus.get("prompt") or "{source}")
         return not prompt.endswith("{source}") or prompt.count("{") > 1
@@ -398,6 +466,21 @@ class Reference:
 
 def listed(value):
     return value if isinstance(value, list) else [value]
+
+
+def with_own_prompt(corpus, pair, split):
+    """Of several prompts, training's is chosen by SplitMix64 of the source's XXH3-64."""
+    if not isinstance(prompts := corpus.get("prompt"), list):
+        return corpus
+    if split != "train":
+        return corpus | {"prompt": prompts[0]}
+    mixed = (xxhash.xxh3_64_intdigest(pair["source"].encode()) + 0x9E3779B97F4A7C15) % 2**64
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed = (mixed ^ mixed >> shift) * factor % 2**64
+    return corpus | {
+        "prompt": prompts[(mixed ^ mixed >> 31) % len(prompts)],
+        "one of several": True,
+    }
 
 
 def language(corpus, side):
@@ -431,7 +514,7 @@ def directions(corpus):
 
 def both_sides(pair):
     """Monolingual text counts as both."""
-    return pair.get("source", pair["target"]), pair["target"]
+    return pair.get("talk") or pair.get("source", pair["target"]), pair["target"]
 
 
 def shares_a_sentence(pair, others):
@@ -460,7 +543,19 @@ def outside_markup(change, text):
 
 
 def read(corpus):
-    return with_documents(read_lines(corpus), corpus)
+    if "messages" in corpus:
+        return list(map(last_exchange, Path(corpus["data"]).read_text().splitlines()))
+    pairs = with_documents(read_lines(corpus), corpus)
+    for pair in filter(None, pairs) if corpus.get("rejected") else ():
+        pair[LINES].append(pair[corpus["rejected"]])
+    return pairs
+
+
+def last_exchange(line):
+    turns = json.loads(line)["talk"]
+    texts = [turn["content"] for turn in turns if turn["role"] != "system"]
+    source, target = texts[len(texts) // 2 * 2 - 2 :][:2] if len(texts) > 1 else (texts[0], "")
+    return {"source": source, "target": target, "talk": json.dumps(turns), LINES: texts}
 
 
 def read_lines(corpus):

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import inspect
+import json
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -55,6 +56,8 @@ class Row(NamedTuple):
     target: list
     extras: dict
     factors: dict
+    labels: list
+    rejected: list | None
 
 
 def rows_in(batch, module, split):
@@ -66,10 +69,12 @@ def rows_in(batch, module, split):
                 for name, values in batch.extras.items()
                 if not values[at].isnan()
             }
-            yield (
-                key,
-                Row(*sides_of(batch, at, module, split), extras, factors_of(batch, at, module)),
-            )
+            source, target = sides_of(batch, at, module, split)
+            labels, rejected = batch.labels[at][batch.labels[at] != -100].tolist(), None
+            if batch.rejected is not None:
+                same_source, rejected = sides_of(batch.rejected, at, module, split)
+                assert same_source == source and batch.rejected.labels.shape == batch.labels.shape
+            yield key, Row(source, target, extras, factors_of(batch, at, module), labels, rejected)
 
 
 def sides_of(batch, at, module, split):
@@ -83,7 +88,13 @@ def sides_of(batch, at, module, split):
     if split == "predict":
         assert (source, labels) == (inputs, [])
         return None, inputs
-    assert source == inputs[: len(source)] and labels == inputs[len(inputs) - len(labels) :]
+    assert source == inputs[: len(source)]
+    assert all(
+        label in (-100, after)
+        for label, after in zip(batch.labels[at].tolist(), inputs[1:], strict=False)
+    )
+    if (batch.labels[at][len(inputs) - 1 - len(labels) : len(inputs) - 1] == -100).any():
+        return None, inputs  # a conversation, whose answers lie apart
     if module.hparams["batching"].get("loss_on") == "all" or not module.hparams["source_lang"]:
         assert len(labels) == len(inputs) - 1
         return None, inputs
@@ -119,13 +130,21 @@ def served(module, split):
 def assert_allowed(row, allowed, key):
     if allowed.hiding:
         allowed.hiding.check(row.source, row.target)
+    elif allowed.labels:
+        assert (row.source or []) + row.target == allowed.sources[0] + allowed.targets[0], key
+        assert row.labels == allowed.labels, key
     elif row.source is None:
+        assert row.labels in ([], row.target[1:]), key
         joined = [one + other for one in allowed.sources for other in allowed.targets]
         is_blank = joined == [[]] and len(row.target) == 1  # a row without ids shows one pad
         assert row.target in joined or is_blank, key
     else:
         assert row.source in allowed.sources, key
         assert row.target in allowed.targets, key
+    assert (row.rejected is None) == (allowed.rejected is None), key
+    if allowed.rejected:
+        starts = allowed.sources if row.source is None else [[]]
+        assert row.rejected in [start + one for start in starts for one in allowed.rejected], key
     assert (row.extras, row.factors) == (allowed.extras, allowed.factors), key
 
 
@@ -160,8 +179,10 @@ def assert_collates(module, reference, corpus):
         return  # strings have no factors
     pairs = read(corpus)
     inputs = [pair | {"source": pair.get("source", pair["target"])} for pair in pairs]
-    names = ("source_lang", "target_lang", "tag", "target_tag", "prompt")
+    names = ("source_lang", "target_lang", "tag", "target_tag", "prompt", "system")
     framing = {name: corpus.get(name) for name in names}
+    if "messages" in corpus:
+        inputs = [{"messages": json.loads(pair["talk"])} for pair in pairs]
     if corpus.get("lang"):
         framing = {name: corpus.get(name) for name in ("tag", "target_tag")}
         framing["lang"] = corpus["target_lang"]

@@ -10,6 +10,7 @@ import pyarrow as pa
 from seqdm.corpus import lines
 from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.columns import check_numbering, choose_columns, takes_numbers
+from seqdm.corpus.conversations import as_json
 from seqdm.corpus.decoding import byte_blocks
 from seqdm.corpus.foreign import refuse_binary
 from seqdm.corpus.options import SplitCorpus
@@ -85,6 +86,9 @@ def _chunks(
     done = 0
     for table in tables:
         table = table.flatten()
+        if corpus.messages:
+            cells = pa.array(map(as_json, table[used["target"]].to_pylist()), pa.large_string())
+            table = table.drop_columns(used["target"]).append_column(used["target"], cells)
         if not done and len(table):
             for side in corpus.langs:
                 check_numbering(side, used[side], table[used[side]][0].as_py(), corpus, name, names)

@@ -166,7 +166,12 @@ def _prompt_tokens(corpora: Sequence[SplitCorpus], options: Tokenization) -> lis
         for corpus in corpora
         for prompt in (options.source_prefix, options.source_suffix or "")
     ]
-    prompts += [with_text(corpus.prompt_parts, " ") for corpus in corpora if corpus.prompt]
+    prompts += [
+        with_text(parts, " ")
+        for corpus in corpora
+        if corpus.prompt or corpus.system
+        for parts in corpus.all_parts
+    ]
     if options.kind == "char":
         return list(chain.from_iterable(prompts))
     return [word for prompt in prompts for word in prompt.split(options.delimiter) if word]

@@ -1,0 +1,5 @@
+"""transformers' Trainer on seqdm's updates. Nothing else in seqdm imports transformers."""
+
+from seqdm.hf.trainer import Trainer
+
+__all__ = ["Trainer"]
