@@ -291,6 +291,8 @@ class Reference:
         question = filled(corpus.get("prompt") or "{source}")
         prompt, answer = question, "\2"
         if template := self.tokenization.get("chat_template"):
+            if not pair["source"].strip():  # the template then trims the space before it too
+                question = question.replace(" \1", "\1")
             turns = [("system", filled(corpus["system"]))] if corpus.get("system") else []
             turns += [("user", question), ("assistant", "\2")]
             prompt = self._rendered(template, turns[:-1], True)
