@@ -32,10 +32,7 @@ class SubwordDropout(Change):
                 corpus = self.corpora[at]
                 kept = [key for key in corpus.template.keys_around if f"{key}.text" in corpus.store]
                 columns = corpus.store.text_columns(kept, rows.indices[run])
-                if "source" in corpus.store.sides:
-                    columns |= corpus.template.choices(
-                        corpus.store["source.hashes"][rows.indices[run]]
-                    )
+                columns |= corpus.prompt_choices(rows.indices[run])
                 before[run], after[run] = corpus.template.margins(side, columns)
             draws = scramble(keys, _PURPOSES[side])
             split[side] = splitter.apply(rows[side], draws, before, rows[side].lengths - after)

@@ -68,8 +68,7 @@ class Rewriting(Change):
                 pairs[at] = noise.apply(at, *pairs[at])
         texts = dict(zip(("source", "target"), zip(*pairs, strict=True), strict=True))
         sides = Chunk.of_texts({side: texts[side] for side in store.sides}).columns
-        if "source" in store.sides:
-            sides |= corpus.template.choices(store["source.hashes"][rows])
+        sides |= corpus.prompt_choices(rows)
         return sides | store.text_columns(corpus.options.prompt_columns, rows)
 
 

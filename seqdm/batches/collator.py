@@ -55,8 +55,12 @@ class Collator:
         if REJECTED not in rows.columns:
             return self._padded(rows, least, spec)
         both = [rows, self._layout.arrange(rows.with_columns({"target": rows[REJECTED]}))]
-        steps = max(self._padded(one, least, spec)["target_ids"].shape[1] for one in both)
-        chosen, worse = (self._padded(one, (spec.source, steps), spec) for one in both)
+        padded = [self._padded(one, least, spec) for one in both]
+        widths = [fields["target_ids"].shape[1] for fields in padded]
+        if widths[0] != widths[1]:
+            narrower = widths.index(min(widths))
+            padded[narrower] = self._padded(both[narrower], (spec.source, max(widths)), spec)
+        chosen, worse = padded
         return chosen | {"rejected": worse}
 
     def _padded(self, rows: Rows, least: Bucket, spec: BatchSpec) -> dict[str, Any]:

@@ -72,14 +72,13 @@ def _language_pairs(
     split: str, corpus: Corpus, source_lang: Langs, target_lang: Langs
 ) -> tuple[list[Any], bool]:
     """Each direction's two languages, and whether they were given in lists."""
-    sources, targets = corpus.source_lang or source_lang, corpus.target_lang or target_lang
-    if corpus.lang:
-        sources, targets = None, corpus.lang
     if corpus.messages:  # which need no languages, and which the module's lists do not multiply
         source_lang, target_lang = (
             lang if isinstance(lang, str) else UNKNOWN for lang in (source_lang, target_lang)
         )
-        sources, targets = corpus.source_lang or source_lang, corpus.target_lang or target_lang
+    sources, targets = corpus.source_lang or source_lang, corpus.target_lang or target_lang
+    if corpus.lang:
+        sources, targets = None, corpus.lang
     if not targets:
         raise SeqdmError(f"Give target_lang, to the module or to each {split} Corpus.")
     pairs: list[Any] = list(product(as_list(sources) if sources else (None,), as_list(targets)))

@@ -76,8 +76,9 @@ def _as_paragraphs(texts: pa.Array, bounds: np.ndarray) -> pa.Array:
 def _is_unspaced(texts: pa.Array) -> np.ndarray:
     """A line may only quote a name in such a script, or may be split into words already."""
     found = np.array(pc.match_substring_regex(texts, _UNSPACED), bool)
+    some = texts.filter(found)
     own, letters, gaps = (
-        np.asarray(pc.count_substring_regex(texts.filter(found), pattern))
+        np.asarray(pc.count_substring_regex(some, pattern))
         for pattern in (_UNSPACED, r"\pL", f"{_UNSPACED} {_UNSPACED}")
     )
     found[found] = (3 * own > letters) & (own > 6 * gaps)

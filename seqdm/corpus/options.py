@@ -31,6 +31,7 @@ FOR_PAIRS = (
     *("source_factors", "target_factors", "prompt", "system", "references", "context"),
     *("messages", "rejected"),
 )
+FOR_MONOLINGUAL = ("denoise", "denoise_share")
 # Those that have no meaning for conversations.
 NOT_FOR_MESSAGES = (
     *("source", "target", "source_column", "target_column", "both_directions", "prompt"),
@@ -38,7 +39,6 @@ NOT_FOR_MESSAGES = (
 )
 # The keys in a Chunk of each conversation as JSON, and of each worse translation.
 MESSAGES, REJECTED = "source.messages", "target.rejected"
-FOR_MONOLINGUAL = ("denoise", "denoise_share")
 # The tokens that stand for hidden spans, by the kind of denoising.
 MARKS = {"bart": ["<mask>"], "t5": [f"<extra_id_{number}>" for number in range(100)]}
 
@@ -378,7 +378,7 @@ class SplitCorpus(Corpus):
     def encoding_of(self, column: str) -> str:
         if isinstance(self.encoding, str):
             return self.encoding
-        return self.encoding.get(self.langs[column.partition(".")[0]], "utf-8")
+        return self.encoding.get(self.langs[side_of(column)], "utf-8")
 
     def sole_encoding(self, path: object) -> str:
         if not isinstance(self.encoding, str):

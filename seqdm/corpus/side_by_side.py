@@ -17,7 +17,7 @@ from seqdm.corpus.formats import jsonl
 from seqdm.corpus.formats.aligned import read_aligned, read_whole_lines
 from seqdm.corpus.formats.tables import READERS, table_suffix
 from seqdm.corpus.languages import same_language
-from seqdm.corpus.options import OneSide, SplitCorpus
+from seqdm.corpus.options import OneSide, SplitCorpus, side_of
 from seqdm.corpus.prompts import CONTEXT
 from seqdm.corpus.text import Text
 from seqdm.errors import SeqdmError
@@ -67,7 +67,7 @@ def side_by_side(found: dict[str, list[Path] | str], corpus: SplitCorpus) -> Tex
 
 def _part(key: str, origin: list[Path] | str, corpus: SplitCorpus) -> Text:
     """The text of one side, factor or reference. Its `form` is None if it is whole lines."""
-    side = key.partition(".")[0]
+    side = side_of(key)
     own = corpus.one_side(side, has_columns=key == side)
     if isinstance(origin, str):
         text = hub.open_hub(origin, own) if "://" in origin else hub.open_local(origin, own)
@@ -151,7 +151,7 @@ def _check_options(tables: set[str], corpus: SplitCorpus) -> None:
         warnings.warn(f"{corpus.name} is read as whole lines, so remove {unused}.", stacklevel=2)
     if corpus.extras and "target" not in tables:
         raise SeqdmError(f"{corpus.name} is line-aligned files, and extra_columns needs a table.")
-    if any(key.partition(".")[0] not in tables for key in corpus.document_ids):
+    if any(side_of(key) not in tables for key in corpus.document_ids):
         raise SeqdmError(
             f"Found no file {corpus.documents} for the documents of the {corpus.split} corpus "
             f"{corpus.name}, which is line-aligned files. It needs one id for each line."

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from seqdm.corpus.options import side_of
 from seqdm.findings.examination import Examination, Sample
 from seqdm.findings.finding import Finding
 
@@ -15,7 +16,7 @@ def find(examined: Examination, sample: Sample) -> Iterator[Finding]:
     store, rows, tokens = examined.corpus.store, set(), Counter[str]()
     columns = [key for key in examined.corpus.options.table_columns if f"{key}.text" in store]
     for key, texts in (sample.texts | store.text_columns(columns, sample.rows)).items():
-        encoder = examined.vocabulary.encoder(key.partition(".")[0])
+        encoder = examined.vocabulary.encoder(side_of(key))
         found = encoder.rows_with_specials(texts)
         rows.update(sample.rows[found].tolist())
         tokens.update(encoder.special_pattern.findall("\n".join(texts.take(found).to_pylist())))

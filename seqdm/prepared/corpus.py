@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from seqdm.batches.frames import NO_FRAME, Frame
 from seqdm.corpus.options import REJECTED, SIDES, SplitCorpus, side_of
@@ -115,6 +116,12 @@ class PreparedCorpus:
                 cut.append(store["truncated"][block] > 0)
             count += int((np.any(cut, axis=0) & self.kept(block)).sum())
         return count
+
+    def prompt_choices(self, rows: np.ndarray) -> dict[str, pa.Array]:
+        """The column that gives each of these rows its prompt, if there are several."""
+        if "source" not in self.store.sides:
+            return {}
+        return self.template.choices(self.store["source.hashes"][rows])
 
     def place(self, row: int) -> str:
         files, lines = self.store.places(np.array([row]))
