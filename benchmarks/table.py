@@ -22,7 +22,7 @@ from benchmarks import (
     texts,
 )
 from benchmarks.measuring import isolated
-from seqdm.corpus.options import MARKS
+from seqdm.corpus.split_corpus import MARKS
 
 Row = tuple[str, str, str, str]
 PARTS = (

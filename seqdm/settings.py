@@ -8,8 +8,9 @@ from seqdm.augmentation.options import Augmentation
 from seqdm.batches.layout import layout_of
 from seqdm.corpus.declarations import UNKNOWN, list_corpora
 from seqdm.corpus.defaults import check_defaults, with_defaults
-from seqdm.corpus.options import Corpus, Langs, SplitCorpus, as_corpora, check_languages
+from seqdm.corpus.options import Corpus, Langs, as_corpora, check_languages
 from seqdm.corpus.prompts import CONTEXT
+from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.errors import SeqdmError
 from seqdm.filters.options import Filters
 from seqdm.functions import import_path

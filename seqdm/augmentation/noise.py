@@ -11,7 +11,8 @@ from seqdm.augmentation.options import Augmentation
 from seqdm.augmentation.punctuation import without_end
 from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.languages import code_of
-from seqdm.corpus.options import SIDES, SplitCorpus
+from seqdm.corpus.options import SIDES
+from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.corpus.text import Text
 from seqdm.hashing import chances, scramble
 

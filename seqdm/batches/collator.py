@@ -8,7 +8,7 @@ import numpy as np
 
 from seqdm.batches.layout import Layout
 from seqdm.batches.rows import Rows
-from seqdm.corpus.options import REJECTED
+from seqdm.corpus.split_corpus import REJECTED
 from seqdm.planning.dealing import BatchSpec
 from seqdm.planning.shapes import Bucket
 from seqdm.ragged import Ragged

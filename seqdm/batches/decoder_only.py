@@ -10,8 +10,8 @@ from seqdm.batches.frames import Frame
 from seqdm.batches.layout import Layout
 from seqdm.batches.padding import IGNORE, pad
 from seqdm.batches.rows import SPANS, Rows
-from seqdm.corpus.options import SplitCorpus
 from seqdm.corpus.prompts import SOURCE
+from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.errors import SeqdmError
 from seqdm.planning.shapes import Bucket, make_buckets
 from seqdm.planning.sorting import Lengths

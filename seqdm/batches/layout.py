@@ -10,7 +10,7 @@ import numpy as np
 
 from seqdm.batches.frames import Frame
 from seqdm.batches.rows import Rows
-from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.planning.options import Batching
 from seqdm.planning.shapes import Bucket, round_up
 from seqdm.planning.sorting import Lengths

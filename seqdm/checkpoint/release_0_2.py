@@ -26,8 +26,9 @@ from seqdm.checkpoint.state import (
     RunState,
 )
 from seqdm.corpus.formats.tables import table_suffix
-from seqdm.corpus.options import SIDES, SplitCorpus
+from seqdm.corpus.options import SIDES
 from seqdm.corpus.prompts import SOURCE
+from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.corpus.text import Text
 from seqdm.errors import log
 from seqdm.hashing import digest_value, hash_texts

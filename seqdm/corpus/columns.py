@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from seqdm.corpus import stated_direction
 from seqdm.corpus.languages import same_language
-from seqdm.corpus.options import SIDES, OneSide, SplitCorpus
+from seqdm.corpus.options import SIDES
+from seqdm.corpus.split_corpus import OneSide, SplitCorpus
 from seqdm.errors import SeqdmError
 
 _ALIASES = {"source": ("source", "src"), "target": ("target", "tgt", "trg")}

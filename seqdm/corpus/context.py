@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from seqdm.corpus.chunk import Chunk, is_blank
 from seqdm.corpus.documents import document_begins, places_in_runs
-from seqdm.corpus.options import SplitCorpus
 from seqdm.corpus.prompts import CONTEXT
+from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.ragged import Ragged, bytes_and_offsets, concatenated, from_offsets
 
 # A long context is many times its chunk, so the chunk is passed on in parts of about this size.

@@ -9,7 +9,7 @@ import numpy as np
 
 from seqdm.corpus.chunk import Chunk, bad_row_error
 from seqdm.corpus.joining import LINE_END
-from seqdm.corpus.options import MESSAGES, SplitCorpus, lines_key
+from seqdm.corpus.split_corpus import MESSAGES, SplitCorpus, lines_key
 from seqdm.errors import SeqdmError
 
 Conversation = list[dict[str, Any]]

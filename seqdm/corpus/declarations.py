@@ -8,7 +8,8 @@ from itertools import product
 from typing import Any
 
 from seqdm.corpus.one_for_all import check_fits_each
-from seqdm.corpus.options import SIDES, Corpus, Langs, SplitCorpus, as_list
+from seqdm.corpus.options import SIDES, Corpus, Langs, as_list
+from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.errors import SeqdmError
 from seqdm.validation import changed_fields
 

@@ -14,7 +14,7 @@ from seqdm.corpus import lines
 from seqdm.corpus.chunk import ROW_LINES, is_blank, long_line_error
 from seqdm.corpus.columns import MOST_COLUMNS
 from seqdm.corpus.header import Head
-from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.errors import SeqdmError
 
 _HEAD_ROWS = 50

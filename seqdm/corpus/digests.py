@@ -10,7 +10,7 @@ import xxhash
 
 from seqdm.cache.notes import Notes
 from seqdm.corpus.locating import is_data_frame, locate
-from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.corpus.text import Text, stamp
 from seqdm.errors import MissingInputError, SeqdmError, log
 from seqdm.hashing import digest_file, digest_value, hash_texts

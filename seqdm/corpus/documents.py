@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from seqdm.corpus.chunk import Chunk, is_blank
-from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.errors import SeqdmError
 from seqdm.hashing import hash_texts
 

@@ -15,7 +15,7 @@ from seqdm.corpus.columns import (
     is_numbering,
 )
 from seqdm.corpus.languages import is_common_language, language_of, same_language
-from seqdm.corpus.options import OneSide, SplitCorpus
+from seqdm.corpus.split_corpus import OneSide, SplitCorpus
 from seqdm.errors import SeqdmError
 
 Head = dict[int, list[str]]  # the first rows that are not blank, by line

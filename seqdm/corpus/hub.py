@@ -9,7 +9,7 @@ from seqdm.corpus import stated_direction
 from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.columns import goes_by_side
 from seqdm.corpus.formats.arrow import CHUNK_ROWS, read_tables
-from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.corpus.text import Text
 from seqdm.errors import MissingInputError, SeqdmError
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from seqdm.corpus.chunk import Chunk, is_blank
 from seqdm.corpus.documents import document_begins, places_in_runs
-from seqdm.corpus.options import SplitCorpus, lines_key
+from seqdm.corpus.split_corpus import SplitCorpus, lines_key
 from seqdm.errors import SeqdmError
 from seqdm.ragged import bytes_and_offsets, concatenated, from_offsets
 

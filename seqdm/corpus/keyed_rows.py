@@ -14,7 +14,7 @@ from seqdm.corpus import lines
 from seqdm.corpus.chunk import Chunk, bad_row_error
 from seqdm.corpus.columns import MOST_COLUMNS, choose_columns, takes_numbers
 from seqdm.corpus.conversations import as_json
-from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.split_corpus import SplitCorpus
 
 Keys = tuple[str, ...]  # the way to a value: its key, or its object's key and its own
 

@@ -15,8 +15,8 @@ from seqdm.corpus.decoding import COMPRESSIONS, utf8_blocks
 from seqdm.corpus.formats.arrow import CHUNK_ROWS, read_tables, table_of_frame
 from seqdm.corpus.formats.delimited import is_tabbed
 from seqdm.corpus.formats.tables import READERS, table_suffix
-from seqdm.corpus.options import OneSide, SplitCorpus
 from seqdm.corpus.side_by_side import is_data_set, side_by_side
+from seqdm.corpus.split_corpus import OneSide, SplitCorpus
 from seqdm.corpus.text import Text
 from seqdm.errors import MissingInputError, SeqdmError
 

@@ -4,7 +4,8 @@ import re
 import warnings
 
 from seqdm.corpus.languages import code_of, english_name
-from seqdm.corpus.options import SIDES, Corpus, SplitCorpus, as_list
+from seqdm.corpus.options import SIDES, Corpus, as_list
+from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.errors import SeqdmError
 
 

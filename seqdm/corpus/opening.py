@@ -19,7 +19,8 @@ from seqdm.corpus.digests import open_text
 from seqdm.corpus.formats.tables import table_suffix
 from seqdm.corpus.languages import code_of
 from seqdm.corpus.locating import locate
-from seqdm.corpus.options import SIDES, OneSide, SplitCorpus
+from seqdm.corpus.options import SIDES
+from seqdm.corpus.split_corpus import OneSide, SplitCorpus
 from seqdm.corpus.text import Text, TextPart
 from seqdm.errors import MissingInputError
 from seqdm.hashing import digest_value

@@ -17,8 +17,8 @@ from seqdm.corpus.formats import jsonl
 from seqdm.corpus.formats.aligned import read_aligned, read_whole_lines
 from seqdm.corpus.formats.tables import READERS, table_suffix
 from seqdm.corpus.languages import same_language
-from seqdm.corpus.options import OneSide, SplitCorpus, side_of
 from seqdm.corpus.prompts import CONTEXT
+from seqdm.corpus.split_corpus import OneSide, SplitCorpus, side_of
 from seqdm.corpus.text import Text
 from seqdm.errors import SeqdmError
 

@@ -7,7 +7,8 @@ import pyarrow.compute as pc
 
 from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.languages import code_of, is_common_language, language_of
-from seqdm.corpus.options import SIDES, SplitCorpus
+from seqdm.corpus.options import SIDES
+from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.errors import SeqdmError
 
 # The columns that state each row's direction, by their keys in a Chunk.

@@ -17,7 +17,7 @@ from seqdm.corpus.conversations import with_turns
 from seqdm.corpus.documents import with_documents
 from seqdm.corpus.globs import uncompressed
 from seqdm.corpus.joining import joined
-from seqdm.corpus.options import OneSide, SplitCorpus
+from seqdm.corpus.split_corpus import OneSide, SplitCorpus
 from seqdm.errors import MissingInputError, SeqdmError
 from seqdm.hashing import hash_texts
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from seqdm.corpus.options import side_of
+from seqdm.corpus.split_corpus import side_of
 from seqdm.filters.rule import Rule
 from seqdm.prepared.compiling import room_of
 

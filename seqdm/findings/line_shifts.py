@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from seqdm.corpus.joining import LINE_END
-from seqdm.corpus.options import SIDES, lines_key
+from seqdm.corpus.options import SIDES
+from seqdm.corpus.split_corpus import lines_key
 from seqdm.findings.alignment import Stretch, Survey, survey
 from seqdm.findings.examination import Examination, Sample
 from seqdm.findings.finding import Finding

@@ -8,7 +8,7 @@ from itertools import chain, groupby
 from typing import Any
 
 from seqdm.corpus.languages import code_of
-from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.findings import (
     blank_references,
     copies,
@@ -60,13 +60,13 @@ def to_review(examined: list[Examination]) -> list[Examination]:
     for one in sorted(examined, key=_lacks_english):
         store, expected = one.corpus.store, tuple(one.corpus.options.expected_findings or ())
         texts = [(part.store.key, part.side, expected) for part in map(store.part, store.sides)]
-        if not isinstance(store, PairedStore) or len(blank_references.rows_of(one.corpus)):
-            links.join(texts)
-            chosen.add(id(one))
-        elif store.has_gap:  # it cannot vouch for the lines that one of its sides lacks
-            if len({links.root(text) for text in texts}) > 1:
-                chosen.add(id(one))
-        elif links.join(texts) or copies.are_many(store):
+        is_paired = isinstance(store, PairedStore)
+        if isinstance(store, PairedStore) and store.has_gap:
+            # It cannot vouch for the lines that one of its sides lacks, so it links nothing.
+            is_needed = len({links.root(text) for text in texts}) > 1
+        else:
+            is_needed = links.join(texts) or not is_paired or copies.are_many(store)
+        if is_needed or len(blank_references.rows_of(one.corpus)):
             chosen.add(id(one))
     return [one for one in examined if id(one) in chosen]
 

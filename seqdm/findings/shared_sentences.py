@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from seqdm.corpus.joining import LINE_END
-from seqdm.corpus.options import lines_key
 from seqdm.corpus.prompts import CONTEXT
+from seqdm.corpus.split_corpus import lines_key
 from seqdm.findings import sentences
 from seqdm.findings.examination import Examination
 from seqdm.prepared.corpus import PreparedCorpus

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqdm.corpus.options import side_of
+from seqdm.corpus.split_corpus import side_of
 from seqdm.findings.examination import Examination, Sample
 from seqdm.findings.finding import Finding
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from seqdm.corpus.options import side_of
+from seqdm.corpus.split_corpus import side_of
 from seqdm.findings.examination import Examination, Sample
 from seqdm.findings.finding import Finding, share
 from seqdm.prepared.corpus import PreparedCorpus

@@ -20,6 +20,7 @@ from seqdm.evaluation.corpora import SplitScorer
 from seqdm.evaluation.metrics import Metrics, MetricSpecs
 from seqdm.hf import checks
 from seqdm.hf.generating import generation_inputs, generation_options
+from seqdm.hf.loggers import SettingsAmongArguments
 from seqdm.serving.loader import Loader
 
 STATE_FILE = "seqdm_state.json"  # a module's state, as a Lightning checkpoint holds it
@@ -50,10 +51,8 @@ class Trainer(transformers.Trainer):
         postprocess: Callable[[str], str] | None = None,
         **options: Any,
     ) -> None:
-        args, self._settings = (
-            copy.copy(args or transformers.TrainingArguments()),
-            factory_of(data).settings,
-        )
+        args = copy.copy(args or transformers.TrainingArguments())
+        self._settings = factory_of(data).settings
         checks.check_version(transformers.__version__)
         checks.check_arguments(args, options, self._settings)
         checks.check_devices(model, args)
@@ -78,6 +77,8 @@ class Trainer(transformers.Trainer):
             )
         options["eval_dataset"] = "val"
         super().__init__(model, args, **options)
+        settings_first = SettingsAmongArguments(self._settings.arguments())
+        self.callback_handler.callbacks.insert(0, settings_first)
         checks.check_back_end(self)
         checks.check_model(self.model, data.vocab_size, self._settings)
         # These are saved with the model, so that it stops where it was taught to.

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from seqdm.batches.frames import Frame
 from seqdm.batches.layout import layout_of
-from seqdm.corpus.options import SIDES, SplitCorpus, as_list
+from seqdm.corpus.options import SIDES, as_list
 from seqdm.corpus.prompts import SOURCE, merged, shared_length, with_text
+from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.errors import SeqdmError
 from seqdm.filters.options import Filters
 from seqdm.prepared.denoising import denoising_of

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seqdm.corpus.conversations import INSTRUCTING, Conversation, last_answer
-from seqdm.corpus.options import MESSAGES
+from seqdm.corpus.split_corpus import MESSAGES
 from seqdm.prepared.wording import Columns, Wording, as_text, marked
 from seqdm.ragged import Ragged
 from seqdm.tokenization.encoders.encoder import Encoder

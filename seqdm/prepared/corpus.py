@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from seqdm.batches.frames import NO_FRAME, Frame
-from seqdm.corpus.options import REJECTED, SIDES, SplitCorpus, side_of
+from seqdm.corpus.options import SIDES
+from seqdm.corpus.split_corpus import REJECTED, SplitCorpus, side_of
 from seqdm.hashing import digest_array
 from seqdm.prepared.store import Store
 from seqdm.prepared.template import Template

@@ -12,7 +12,7 @@ from seqdm.cache.entries import Cache
 from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.digests import has_changed
 from seqdm.corpus.opening import distinct_origins, open_texts, reverse_of
-from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.corpus.text import Text
 from seqdm.errors import SeqdmError, log
 from seqdm.filters.rule import Candidates

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.errors import SeqdmError
 from seqdm.hashing import chances
 from seqdm.tokenization.vocabulary import Vocabulary

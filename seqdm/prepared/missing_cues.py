@@ -8,8 +8,8 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from seqdm.corpus.options import SplitCorpus
 from seqdm.corpus.prompts import with_text
+from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.many import warn_of_each
 from seqdm.prepared.corpus import PreparedCorpus
 from seqdm.prepared.wording import Wording

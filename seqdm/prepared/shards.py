@@ -7,8 +7,8 @@ import numpy as np
 
 from seqdm.batches.rows import SPANS
 from seqdm.corpus.chunk import Chunk, is_blank
-from seqdm.corpus.options import MESSAGES, REJECTED, SplitCorpus, side_of
 from seqdm.corpus.prompts import with_text
+from seqdm.corpus.split_corpus import MESSAGES, REJECTED, SplitCorpus, side_of
 from seqdm.errors import SeqdmError
 from seqdm.hashing import hash_texts, scramble
 from seqdm.prepared.conversations import RefusedError

@@ -7,7 +7,8 @@ import numpy as np
 
 from seqdm.batches.frames import NO_FRAME, Frame, surrounded
 from seqdm.batches.rows import SPANS, Rows
-from seqdm.corpus.options import SIDES, side_of
+from seqdm.corpus.options import SIDES
+from seqdm.corpus.split_corpus import side_of
 from seqdm.prepared.corpus import PreparedCorpus
 from seqdm.ragged import Ragged, stack
 from seqdm.tokenization.factors import FRAME, factor_keys

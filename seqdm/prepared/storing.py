@@ -10,7 +10,7 @@ import numpy as np
 from seqdm.cache.entries import Cache
 from seqdm.checkpoint import upgrading
 from seqdm.corpus.chunk import Chunk
-from seqdm.corpus.options import OneSide, SplitCorpus
+from seqdm.corpus.split_corpus import OneSide, SplitCorpus
 from seqdm.corpus.text import Text, TextPart
 from seqdm.hashing import digest_array
 from seqdm.prepared.compiling import compile_template

@@ -22,7 +22,8 @@ from seqdm.checkpoint.reading import load_module_state
 from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.joining import LINE_END
 from seqdm.corpus.opening import origins_of
-from seqdm.corpus.options import REJECTED, SIDES, SplitCorpus, lines_key
+from seqdm.corpus.options import SIDES
+from seqdm.corpus.split_corpus import REJECTED, SplitCorpus, lines_key
 from seqdm.corpus.text import Text
 from seqdm.errors import MissingInputError, SeqdmError, log
 from seqdm.settings import Settings

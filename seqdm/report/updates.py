@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from seqdm.batches.rows import Rows
-from seqdm.corpus.options import SIDES, side_of
+from seqdm.corpus.options import SIDES
+from seqdm.corpus.split_corpus import side_of
 from seqdm.planning.dealing import Dealer
 from seqdm.report.tables import visible
 from seqdm.serving.epoch import Epochs

@@ -13,7 +13,8 @@ from seqdm.batches.collator import Collator
 from seqdm.batches.layout import layout_of
 from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.conversations import as_json, with_turns
-from seqdm.corpus.options import FOR_PAIRS, SplitCorpus
+from seqdm.corpus.options import FOR_PAIRS
+from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.errors import SeqdmError
 from seqdm.planning.dealing import BatchSpec
 from seqdm.prepared.compiling import compile_template
@@ -119,7 +120,11 @@ def _as_dicts(inputs: Any) -> list[Mapping[str, Any]]:
     rows = [
         one if isinstance(one, Mapping) else {"source": one} for one in (inputs if is_list else ())
     ]
-    are_sources = all(isinstance(row.get("source"), str) and "messages" not in row for row in rows)
+    if any("source" in row and "messages" in row for row in rows):
+        raise SeqdmError(
+            "collate's dicts have both 'source' and 'messages'. Leave out one of them."
+        )
+    are_sources = all(isinstance(row.get("source"), str) for row in rows)
     if not rows or not (are_sources or all("messages" in row for row in rows)):
         raise SeqdmError(
             "collate takes a list of strings, or of dicts with a string under 'source', or of "
@@ -130,9 +135,8 @@ def _as_dicts(inputs: Any) -> list[Mapping[str, Any]]:
 
 def _as_chunk(rows: list[Mapping[str, Any]], corpus: SplitCorpus) -> Chunk:
     # A column called `lang` is common in tables, and is not meant as an option.
-    for name in (
-        name for name in _FRAMING if name not in ("lang", *corpus.prompt_columns.values())
-    ):
+    columns_only = ("lang", *corpus.prompt_columns.values())
+    for name in (name for name in _FRAMING if name not in columns_only):
         if any(row.get(name) not in (None, getattr(corpus, name)) for row in rows):
             raise SeqdmError(
                 f"A batch has one {name}. Take it out of the dicts, and give it as "

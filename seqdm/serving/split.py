@@ -13,7 +13,8 @@ from seqdm.batches.collator import Collator
 from seqdm.batches.layout import Layout, layout_of
 from seqdm.batches.rows import SPANS, Rows
 from seqdm.cache.sharing import Arrays, Sharing
-from seqdm.corpus.options import REJECTED, SIDES
+from seqdm.corpus.options import SIDES
+from seqdm.corpus.split_corpus import REJECTED
 from seqdm.errors import SeqdmError
 from seqdm.hashing import digest_array, digest_value
 from seqdm.planning.growth import CorpusSize, Draw, Growth, Sample

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from seqdm.corpus.chunk import Chunk
-from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.errors import SeqdmError
 from seqdm.tokenization.encoders.tokenizer_json import JsonEncoder
 from seqdm.tokenization.vocabulary import Vocabulary

@@ -9,7 +9,7 @@ from lightning.pytorch import Callback, Trainer
 
 from seqdm import Corpus, SeqdmError
 from seqdm.cli import main
-from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.prepared import writer
 from tests.harness import QUIET, Model
 from tests.support import INPUTS, cache_entries, make_module, module_of, random_pairs, served

@@ -261,6 +261,17 @@ def test_a_shift_is_found_where_the_english_directions_cannot_tell(blind_spot):
     assert [one["corpus"] for one in findings if one["kind"] == "line_shift" and one["serious"]]
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_shift_in_val_is_found_where_the_english_is_blank():
+    rows = [[de, en, f"le {de}"] for de, en in random_pairs(900, longest=30)]
+    for at in range(300, 600):
+        rows[at][1:] = "", rows[at + 1][2]
+    write_pairs("train", ROWS, LANGS)
+    write_pairs("val", rows, LANGS)
+    findings = every_direction("train", val="val").report()["findings"]
+    assert [one["corpus"] for one in findings if one["kind"] == "line_shift" and one["serious"]]
+
+
 def test_each_direction_with_blank_references_is_reported():
     write_pairs("train", ROWS, LANGS)
     write_pairs(

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from seqdm import Corpus, SeqdmError
 from seqdm.corpus.locating import locate
-from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.split_corpus import SplitCorpus
 from tests.support import (
     INPUTS,
     damaged,

@@ -236,6 +236,8 @@ def test_an_instruction_is_never_lost_or_left_unfilled(public_data):
         module_of(TALKS, corpus={"system": "Into {target_language}."})
     with pytest.raises(SeqdmError, match="no turn to answer"):
         module_of(TALKS).collate([{"messages": []}])
+    with pytest.raises(SeqdmError, match="both 'source' and 'messages'"):
+        module_of(TALKS).collate([{"messages": TALKS[0], "source": "a"}])
 
 
 @pytest.mark.parametrize("fields", [{"messages": "messages"}, {"rejected": "worse"}])

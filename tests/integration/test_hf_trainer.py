@@ -1,5 +1,6 @@
 """seqdm.hf.Trainer takes the Lightning Trainer's steps, and gives the Evaluator's scores."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -217,3 +218,16 @@ def test_a_causal_models_limit_counts_new_tokens_and_its_stop_ids_are_saved():
     trainer.save_model("saved")
     assert transformers.GenerationConfig.from_pretrained("saved").eos_token_id == module.stop_ids
     assert len(module.stop_ids) == 2
+
+
+def test_loggers_get_the_modules_settings_and_the_arguments_can_still_be_saved():
+    class Logger(transformers.TrainerCallback):
+        def on_train_begin(self, args, *_, **__):
+            self.logged = json.loads(args.to_json_string())
+
+    logger = Logger()
+    trainer = trainer_of(module_of(), options={"callbacks": [logger]}, max_steps=1, save_steps=1)
+    trainer.train()
+    assert logger.logged["seqdm"]["batching"]["tokens_per_update"] == 500
+    assert logger.logged["learning_rate"] == 0.1
+    assert Path("runs/checkpoint-1/training_args.bin").is_file()

@@ -10,7 +10,7 @@ import numpy as np
 from seqdm.corpus import lines
 from seqdm.corpus.chunk import Chunk, is_blank
 from seqdm.corpus.in_step import InStep
-from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.errors import SeqdmError
 
 

@@ -13,7 +13,7 @@ from seqdm.corpus.columns import check_numbering, choose_columns, takes_numbers
 from seqdm.corpus.conversations import as_json
 from seqdm.corpus.decoding import byte_blocks
 from seqdm.corpus.foreign import refuse_binary
-from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.errors import SeqdmError
 
 CHUNK_ROWS = 20_000

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from seqdm.corpus.chunk import Chunk, bad_row_error, is_blank
 from seqdm.corpus.dialects import Dialect, Rows
 from seqdm.corpus.header import Columns, Head, find_columns
-from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.errors import SeqdmError, log
 
 

@@ -15,7 +15,7 @@ from seqdm.corpus import lines
 from seqdm.corpus.chunk import ROW_LINES, Chunk, bad_row_error, is_blank, long_line_error
 from seqdm.corpus.decoding import utf8_blocks
 from seqdm.corpus.keyed_rows import Records, record_chunks
-from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.errors import SeqdmError
 
 # Parse in small groups: larger ones trigger garbage collections and fall out of the CPU cache.

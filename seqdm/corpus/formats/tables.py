@@ -6,7 +6,7 @@ from pathlib import Path
 from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.formats import arrow, delimited, jsonl, tmx
 from seqdm.corpus.globs import uncompressed
-from seqdm.corpus.options import SplitCorpus
+from seqdm.corpus.split_corpus import SplitCorpus
 
 READERS: dict[str, Callable[[Path, SplitCorpus], Iterator[Chunk]]] = {
     ".tsv": delimited.read_tsv,

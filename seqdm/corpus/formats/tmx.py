@@ -15,7 +15,8 @@ from seqdm.corpus.chunk import ROW_LINES, Chunk, bad_row_error, long_line_error
 from seqdm.corpus.columns import MOST_COLUMNS, choose_columns, chosen_columns, find_column
 from seqdm.corpus.decoding import byte_blocks, utf8_blocks
 from seqdm.corpus.formats.segments import Segment
-from seqdm.corpus.options import SIDES, SplitCorpus
+from seqdm.corpus.options import SIDES
+from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.errors import SeqdmError
 
 _DECLARED = re.compile(rb"""<\?xml\s[^>]*encoding\s*=\s*["'](?!utf|ucs|unicode)([\w.-]+)""", re.I)

@@ -11,8 +11,9 @@ import pyarrow as pa
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
 from seqdm.corpus.chunk import Chunk
-from seqdm.corpus.options import SIDES, SplitCorpus
+from seqdm.corpus.options import SIDES
 from seqdm.corpus.prompts import with_text
+from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.errors import SeqdmError, log
 from seqdm.tokenization.assembly import add_framing, assemble, lookup_tokenizer
 from seqdm.tokenization.encoders.splitting import word_splitter
