@@ -1,6 +1,7 @@
 """Content digests and seeded scrambling. Stored data depends on every value computed here."""
 
 import json
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +31,12 @@ def digest_file(path: Path) -> str:
 
 def hash_texts(texts: pa.Array) -> np.ndarray:
     """One uint64 for each string."""
-    items = texts.cast(pa.large_binary()).to_numpy(zero_copy_only=False)
-    return np.fromiter(map(xxhash.xxh3_64_intdigest, items), np.uint64, len(items))
+    data = texts.cast(pa.large_binary())
+    # A few at a time, so that their Python objects stay in the processor's cache.
+    some = (data[at : at + 1024].to_numpy(zero_copy_only=False) for at in range(0, len(data), 1024))
+    return np.fromiter(
+        map(xxhash.xxh3_64_intdigest, chain.from_iterable(some)), np.uint64, len(data)
+    )
 
 
 def scramble(values: np.ndarray, seed: int = 0) -> np.ndarray:

@@ -145,9 +145,17 @@ def _moving_mean(values: np.ndarray) -> np.ndarray:
     return ((sums[width:] - sums[:-width]) / width).astype(np.float32)
 
 
+def _greatest_gain(scores: np.ndarray) -> float:
+    """The most by which any state beats lag 0 over a stretch. Below a switch's cost, none pays."""
+    leads = np.cumsum(scores[1:] - scores[0], axis=1, dtype=np.float64)
+    return (leads - np.minimum.accumulate(np.minimum(leads, 0), axis=1)).max()
+
+
 def _best_path(scores: np.ndarray) -> np.ndarray:
     """Each row's state on the Viterbi path, which starts from lag 0 before the first row."""
     rows = scores.shape[1]
+    if _greatest_gain(scores) < _SWITCH:
+        return np.zeros(rows, np.int8)
     size = min(_PIECE, rows)
     padded = np.pad(scores, ((0, 0), (_OVERLAP, _OVERLAP + -rows % size)))
     padded[0, :_OVERLAP] = _SWITCH

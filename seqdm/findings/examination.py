@@ -80,10 +80,12 @@ class Examination:
         """The texts of these rows, which must be in rising order, or of all rows.
 
         They come from the store if it keeps them, or else from the files. They are decoded from
-        the ids if the files are absent, or if a few rows are wanted and the ids have lost nothing.
+        the ids if the files are absent, or if a few of many rows are wanted and the ids have
+        lost nothing.
         """
         store = self.corpus.store
-        sides, is_few = sides or store.sides, rows is not None and len(rows) <= _WHOLE_PAIRS
+        sides = sides or store.sides
+        is_few = rows is not None and len(rows) <= min(_WHOLE_PAIRS, len(store) // 4)
         kept = f"{store.sides[0]}.text" in store
         normalizes = any(self.vocabulary.encoder(side).normalizes for side in store.sides)
         lossless = self.vocabulary.unk_id is None and not normalizes

@@ -31,7 +31,7 @@ from seqdm.prepared.linking import Links
 from seqdm.prepared.paired_store import PairedStore
 from seqdm.validation import changed_fields, check_names
 
-FORMAT = 4  # raise it when any check changes
+FORMAT = 5  # raise it when any check changes
 # These checks are always on, and what they find is kept in the cache. Each has its kinds here.
 CHECKS: dict[Callable[[Examination, Sample], Iterable[Finding]], list[str]] = {
     line_shifts.find: ["line_shift", "not_parallel"],

@@ -12,8 +12,9 @@ from seqdm.corpus.split_corpus import MESSAGES, REJECTED, SplitCorpus, side_of
 from seqdm.errors import SeqdmError
 from seqdm.hashing import hash_texts, scramble
 from seqdm.prepared.conversations import RefusedError
+from seqdm.prepared.encoding import Encoded
 from seqdm.prepared.store import EMPTY, MALFORMED
-from seqdm.prepared.template import Encoded, Template
+from seqdm.prepared.template import Template
 from seqdm.ragged import bytes_and_offsets
 from seqdm.tokenization.factors import check_factors, encode_factors, factor_keys
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,23 +12,14 @@ import pyarrow.compute as pc
 from seqdm.batches.frames import Frame
 from seqdm.corpus.prompts import Parts, fields_in, with_text
 from seqdm.hashing import scramble
-from seqdm.prepared.conversations import Conversations
 from seqdm.prepared.denoising import Denoising
-from seqdm.prepared.truncation import find_labels, shortened
-from seqdm.prepared.wording import Columns, Wording, marked, render_parts, with_texts
-from seqdm.ragged import Ragged, concatenated, stack
-from seqdm.tokenization.encoders.encoder import hidden_name
+from seqdm.prepared.encoding import Encoded, encode_conversations, encode_pairs
+from seqdm.prepared.wording import Columns, Wording, render_parts
+from seqdm.ragged import concatenated, stack
 from seqdm.tokenization.vocabulary import Vocabulary
 
 # Among the columns, the number of each pair's prompt. `Template.choices` gives it.
 CHOICE = "prompt"
-
-
-class Encoded(NamedTuple):
-    sides: dict[str, Ragged]
-    truncated: np.ndarray  # (pairs,), True where a text was shortened
-    apart: np.ndarray  # (pairs,), True where an answer could not be encoded with its prompt
-    spans: Ragged | None = None  # where a conversation's answers start and stop
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,22 +35,10 @@ class Template:
     def encode(self, columns: Columns) -> Encoded:
         """The ids of each side that `columns` has. A side that is too long may stay so."""
         if self.wording.answers:
-            return self._encode_conversations(columns)
+            return encode_conversations(columns, self.wording, self.vocabulary)
         if self.wording.others:
             return self._encode_by_choice(columns)
-        encoded, columns = self._encode_whole(columns), dict(columns)
-        labels = find_labels(columns, self.wording) if self.wording.room else {}
-        while self.wording.room:
-            lengths = {side: ids.lengths for side, ids in encoded.sides.items()}
-            rows, shorter = shortened(columns, labels, lengths, self.wording, self.vocabulary)
-            if not len(rows):
-                break
-            columns = {key: with_texts(columns[key], rows, shorter[key]) for key in columns}
-            again = self._encode_whole(shorter)
-            for side, ids in again.sides.items():
-                encoded.sides[side] = encoded.sides[side].with_rows(rows, ids)
-            encoded.truncated[rows], encoded.apart[rows] = True, again.apart
-        return encoded
+        return encode_pairs(columns, self.wording, self.vocabulary)
 
     def choices(self, source_hashes: np.ndarray) -> dict[str, pa.Array]:
         """The column that gives each pair its prompt, if there are several. Its source decides."""
@@ -140,53 +118,6 @@ class Template:
             np.concatenate([one.truncated for one in parts])[order],
             np.concatenate([one.apart for one in parts])[order],
         )
-
-    def _encode_conversations(self, columns: Columns) -> Encoded:
-        """Training learns every answer. In evaluation, the last follows a prompt like a pair's."""
-        encoder, rows = self.vocabulary.encoder("source"), range(len(columns["source"]))
-        conversations = Conversations(columns, self.wording, encoder)
-        truncated, apart = np.zeros((2, len(rows)), bool)
-        if room := dict(self.wording.room).get("source"):
-            truncated = conversations.shorten(room)
-        if self.wording.answers == "all":
-            source, target, spans = conversations.for_training()
-            return Encoded({"source": source, "target": target}, truncated, apart, spans)
-        prompts = list(map(conversations.prompt, rows))
-        texts = marked(prompts, encoder)
-        sides = {"source": encoder.encode(texts)}
-        if "target" in columns:
-            answers = marked(list(map(conversations.answer, rows, prompts)), encoder)
-            sides["target"], apart = self._continue(texts, sides["source"], answers)
-        return Encoded(sides, truncated, apart)
-
-    def _encode_whole(self, columns: Columns) -> Encoded:
-        texts = self.wording.render(columns, self.vocabulary.encoder("source"))
-        answers = texts.pop("target", None) if self.wording.continued else None
-        sides = {side: self.vocabulary.encoder(side).encode(one) for side, one in texts.items()}
-        truncated, apart = np.zeros((2, len(next(iter(texts.values())))), bool)
-        if answers is not None:
-            sides["target"], apart = self._continue(texts["source"], sides["source"], answers)
-        return Encoded(sides, truncated, apart)
-
-    def _continue(
-        self, prompts: pa.Array, prompt_ids: Ragged, answers: pa.Array
-    ) -> tuple[Ragged, np.ndarray]:
-        """The ids that follow the prompt's when it and the answer are encoded as one text.
-
-        A prompt's ids never depend on the answer. So where a token would span the join, the answer
-        is encoded apart. The second result tells where.
-        """
-        encoder, unk = self.vocabulary.encoder("target"), self.vocabulary.unk_id
-        whole = encoder.encode(concatenated(prompts, answers))
-        apart = ~whole.starts_with(prompt_ids)
-        if unk is not None and len(prompt_ids.values):  # one unk may hide a token that spans it
-            apart |= prompt_ids.values[prompt_ids.offsets[1:] - 1] == unk
-        ids = whole.without_first(np.minimum(prompt_ids.lengths, whole.lengths))
-        if len(rows := np.flatnonzero(apart)):
-            # After a control token, a text is not taken for the start of a sentence.
-            after_token = concatenated(hidden_name(self.vocabulary.eos_id), answers.take(rows))
-            ids = ids.with_rows(rows, encoder.encode(after_token).without_first(1))
-        return ids, apart
 
     @cached_property
     def _literal_margins(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:

@@ -16,7 +16,7 @@ from seqdm.tokenization.encoders.encoder import Encoder
 
 Columns = Mapping[str, pa.Array]
 # Put between the characters of a corpus's literal `<eos>` while the control tokens are marked.
-_BREAK = "\uf8f2seqdm\uf8f2"
+BREAK = "\uf8f2seqdm\uf8f2"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +67,7 @@ class Wording:
         return [field for field in fields_in((*(self.system or ()), *self.source)) if field.column]
 
     def parts(self, side: str) -> Parts:
-        """A side's whole text. Under a chat template, that of a pair which it does not trim."""
+        """A side's whole text. Under a chat template, that of a pair which it only copies."""
         if side == "target":
             opening, closing = (
                 (self.chat.turns.opening, self.chat.turns.closing) if self.chat else ("", "")
@@ -91,10 +91,13 @@ class Wording:
 
     def render(self, columns: Columns, encoder: Encoder) -> dict[str, pa.Array]:
         """The whole text of each side that `columns` has, ready to be encoded."""
-        if self.chat:
-            return self._render_chat(self.chat, columns, encoder)
         sides = [side for side in ("source", "target") if side in columns]
-        return {side: render_parts(self.parts(side), columns, encoder) for side in sides}
+        texts = {side: render_parts(self.parts(side), columns, encoder) for side in sides}
+        if self.chat and len(rows := self._rows_for_jinja(self.chat, columns)):
+            some = {key: column.take(rows) for key, column in columns.items()}
+            rendered = self._render_chat(self.chat, some, encoder)
+            texts = {side: with_texts(texts[side], rows, rendered[side]) for side in sides}
+        return texts
 
     def as_prompt(self, asked: str) -> str:
         """A chat template's prompt for generation, up to where training's answers begin."""
@@ -110,8 +113,21 @@ class Wording:
             return _guarded_texts(parts, columns, encoder)
         return [with_text(parts, "")] * len(columns["source"])
 
+    def _rows_for_jinja(self, chat: Chat, columns: Columns) -> np.ndarray:
+        """The pairs with a message that the template may do more than copy."""
+        messages = [self.source]
+        if self.system is not None:
+            messages.append(self.system or ("",))
+        if "target" in columns:
+            messages.append((TARGET,))
+        found = np.zeros(len(columns["source"]), bool)
+        for parts in messages:
+            pieces = [columns[part.key] if isinstance(part, Field) else part for part in parts]
+            texts = concatenated(*pieces) if fields_in(parts) else pa.array(pieces)
+            found |= chat.pair_sensitivity.affects(texts)
+        return np.flatnonzero(found)
+
     def _render_chat(self, chat: Chat, columns: Columns, encoder: Encoder) -> dict[str, pa.Array]:
-        """Jinja renders each pair, since a template may trim or search a message."""
         questions = _guarded_texts(self.source, columns, encoder)
         asked = list(zip(questions, self.system_messages(columns, encoder), strict=True))
         prompts = [
@@ -171,10 +187,10 @@ def _guarded_texts(parts: Parts, columns: Columns, encoder: Encoder) -> list[str
 
 def as_text(text: str, encoder: Encoder) -> str:
     """Break up the special tokens that a corpus spells out, which `marked` then leaves alone."""
-    return encoder.special_pattern.sub(lambda found: _BREAK.join(found[0]), text)
+    return encoder.special_pattern.sub(lambda found: BREAK.join(found[0]), text)
 
 
 def marked(texts: list[str], encoder: Encoder) -> pa.Array:
     """The texts as they are encoded, with their special tokens as control tokens."""
-    ready = (encoder.with_control_tokens(text).replace(_BREAK, "") for text in texts)
+    ready = (encoder.with_control_tokens(text).replace(BREAK, "") for text in texts)
     return pa.array(ready, pa.large_string())

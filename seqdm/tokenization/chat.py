@@ -13,6 +13,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from seqdm.corpus.prompts import shared_length
 from seqdm.errors import SeqdmError
 from seqdm.tokenization.encoders.encoder import Encoder
+from seqdm.tokenization.sensitivity import Sensitivity, WatchedTemplate
 
 # For a template that cannot do without today's date. The real one would change the ids every day.
 DEFAULT_DATE = "2025-01-01"
@@ -44,7 +45,10 @@ class Chat:
         self._variables = dict(variables)
         if _CLOCK in text and not _CLOCK_TEST.search(text):
             self._variables.setdefault(_CLOCK, DEFAULT_DATE)
-        self._template = _compile(text, self._variables)
+        try:
+            self._template = _environment().from_string(*_text_and_globals(text, self._variables))
+        except jinja2.TemplateError as error:
+            _fail(error)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Chat, (self._text, self._variables, self._encoder, self._has_system)
@@ -73,6 +77,24 @@ class Chat:
             )
         except (jinja2.TemplateError, TypeError) as error:
             raise ValueError(error) from None
+
+    def sensitivity(self, turns: list[dict[str, Any]]) -> Sensitivity:
+        """What would make it treat a message otherwise than these turns' stand-ins."""
+        run = {"messages": turns, "add_generation_prompt": False}
+        return self._watched.sensitivity([turn["content"] for turn in turns], [run])
+
+    @cached_property
+    def pair_sensitivity(self) -> Sensitivity:
+        """What would make it write a pair otherwise than `turns` says."""
+        *asked, _ = answered = self._with_roles([QUESTION, _ANSWER], SYSTEM)
+        runs = [
+            {"messages": asked, "add_generation_prompt": True},
+            {"messages": answered, "add_generation_prompt": False},
+        ]
+        found = self._watched.sensitivity([SYSTEM, QUESTION, _ANSWER], runs)
+        _, *after_prompt = self.turns
+        found.to_anything |= any(one in "".join(after_prompt) for one in found.stand_ins)
+        return found
 
     def answer_span(self, turns: list[dict[str, Any]], at: int, whole: str, space: str) -> slice:
         """Where a model writes the turn `at` of the `whole` text: its opening, itself and its end.
@@ -139,6 +161,10 @@ class Chat:
         return "\n".join([*settings, text])  # Jinja drops the line break after each statement
 
     @cached_property
+    def _watched(self) -> WatchedTemplate:
+        return WatchedTemplate(_environment(), *_text_and_globals(self._text, self._variables))
+
+    @cached_property
     def _added_tokens(self) -> re.Pattern[str]:
         tokens = sorted(filter(str.strip, self._encoder.added), key=len, reverse=True)
         return re.compile("|".join(map(re.escape, tokens)))
@@ -163,21 +189,25 @@ class Chat:
                 return len(closing)
         return first_token.end() if first_token else 0
 
-    def _render(self, texts: list[str], system: str, *, add_generation_prompt: bool) -> str:
+    def _with_roles(self, texts: list[str], system: str) -> list[dict[str, Any]]:
         roles = ("user", "assistant")
         turns = [{"role": roles[at % 2], "content": text} for at, text in enumerate(texts)]
-        if self._has_system:
-            turns.insert(0, {"role": "system", "content": system})
+        return [{"role": "system", "content": system}, *turns] if self._has_system else turns
+
+    def _render(self, texts: list[str], system: str, *, add_generation_prompt: bool) -> str:
+        turns = self._with_roles(texts, system)
         try:
             return self.render_turns(turns, add_generation_prompt=add_generation_prompt)
         except ValueError as error:
-            _fail(error)
+            if texts[0] == QUESTION:
+                _fail(error)
+            raise SeqdmError(
+                f"The chat template refuses the pair whose message is {texts[0]!r:.200}: "
+                f"{str(error).rstrip('.')}. Mend that pair, or remove it."
+            ) from None
 
 
-def _compile(text: str, variables: dict[str, Any]) -> jinja2.Template:
-    # transformers' own tag only marks the answer, which is found here by other means.
-    text = re.sub(r"(\{%-?\s*)generation\b", r"\1if true", text)
-    text = re.sub(r"(\{%-?\s*)endgeneration\b", r"\1endif", text)
+def _environment() -> jinja2.Environment:
     environment = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )
@@ -185,13 +215,17 @@ def _compile(text: str, variables: dict[str, Any]) -> jinja2.Template:
     environment.filters["tojson"] = lambda value, **options: json.dumps(
         value, **{"ensure_ascii": False} | options
     )
+    return environment
+
+
+def _text_and_globals(text: str, variables: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    # transformers' own tag only marks the answer, which is found here by other means.
+    text = re.sub(r"(\{%-?\s*)generation\b", r"\1if true", text)
+    text = re.sub(r"(\{%-?\s*)endgeneration\b", r"\1endif", text)
     known = {"raise_exception": _refuse, "tools": None, "documents": None} | variables
     if _CLOCK in variables:
         known[_CLOCK] = _clock(variables[_CLOCK])
-    try:
-        return environment.from_string(text, known)
-    except jinja2.TemplateError as error:
-        _fail(error)
+    return text, known
 
 
 def _clock(date: Any) -> Any:

@@ -3,10 +3,9 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
-from tokenizers import Tokenizer, models, pre_tokenizers
 
-from seqdm.tokenization.encoders.tokenizer_json import JsonEncoder
-from tests.support import make_module, random_pairs, write_pairs
+from tests.support import SMOL, make_module, random_pairs, write_pairs
+from tests.tokenization.odd_text import encoder_of, odd_lines
 
 gigatoken = pytest.importorskip("gigatoken")
 ODD = ["a <eos> b<pad>", "", "  two  spaces ", "\t\0\u2028 it's 'LL", "🙂 日本語 é e\u0301 ١٢٣"]
@@ -52,24 +51,23 @@ def test_the_fast_encoder_gives_way_when_it_differs(expected, monkeypatch, caplo
     assert "gigatoken differs" in caplog.text
 
 
-def test_an_unsupported_tokenizer_falls_back_with_a_log_line(expected, caplog):
+def test_a_shortcut_that_fails_gives_way_with_a_log_line(expected, monkeypatch, caplog):
+    monkeypatch.setattr(gigatoken.Tokenizer, "encode_batch", lambda *_: 1 / 0)
     with caplog.at_level(logging.INFO, "seqdm"):
-        assert prepare("characters", tokenization={"kind": "char"})
-    assert caplog.text.count("gigatoken cannot be used") == 1
+        assert prepare("fast") == expected
+    assert "gigatoken cannot be used here: division by zero" in caplog.text
 
 
-def test_the_encoders_agree_on_every_character(caplog):
-    """Under merges that show whether a character joins a letter, a digit or punctuation."""
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    merges = [(first, second) for first in "a1!" for second in alphabet]
-    ids = {token: at for at, token in enumerate([*alphabet, *map("".join, merges)])}
-    tokenizer = Tokenizer(models.BPE(ids, merges))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    characters = map(chr, [*range(0xD800), *range(0xE000, 0x34000), *range(0xE0000, 0xE0200)])
-    texts = [f"a{character} 1{character} !{character}" for character in characters]
-    encoder = JsonEncoder(tokenizer.to_str())
-    flat, lengths = encoder.encode(pa.array(["skipped", *texts], pa.large_string())[1:])
-    expected = encoder.encode_list(texts)
-    assert lengths.tolist() == list(map(len, expected))
-    assert flat.tolist() == [token for row in expected for token in row]
-    assert "gigatoken" not in caplog.text
+@pytest.mark.parametrize("name", [SMOL, "google-t5/t5-small", "facebook/bart-large-cnn"])
+def test_each_tokens_first_byte_is_where_the_library_has_it(name):
+    """The library counts characters, so a token that starts inside one is taken to its start."""
+    encoder, lines = encoder_of(pretrained=name), odd_lines(1500)
+    texts = pa.array(lines, pa.large_string())
+    found = encoder.byte_starts(texts, encoder.encode_plainly(texts)).tolist()
+    for line, starts, expected in zip(lines, found, encoder.token_starts(lines), strict=True):
+        characters = [len(line.encode()[:start].decode(errors="ignore")) for start in starts]
+        if "t5" in name:  # whose library has a lone ▁ start after the space that it stands for
+            characters, expected = (
+                [at + (line[at] == " ") for at in places] for places in (characters, expected)
+            )
+        assert characters == expected, ascii(line)

@@ -1,54 +1,19 @@
-import random
-
-import numpy as np
 import pyarrow as pa
 import pytest
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
-from seqdm.tokenization.encoders.encoder import hidden_name
-from seqdm.tokenization.encoders.tokenizer_json import JsonEncoder
 from seqdm.tokenization.encoders.wordwise import Wordwise
 from seqdm.tokenization.options import Tokenization
 from seqdm.tokenization.training.counting import rank_words
-from tests.support import WORDS, make_module, module_of, prepared
-
-ODD = [
-    *" \t\r\x00\x1c\x85\xa0\xad\xb4\xa8\u0301\u0600\u180e\u200b\u200d\u2028\u3000\ufeff\ufffd",
-    *"▁.'`/-1İΣß日本ｶﾞहिำ🙂",
-    *("  ", "'s", "''", "</s>", "<mask>", "<new>", ">>fr<<", "PPP", "ooooo", "x" * 70),
-    hidden_name(1),
-]
-
-
-def odd_lines(count):
-    draw = random.Random(0)
-
-    def word():
-        parts = draw.choices(WORDS, k=draw.randint(0, 2))
-        while not parts or draw.random() < 0.15:
-            parts.insert(draw.randint(0, len(parts)), draw.choice(ODD))
-        return "".join(parts)
-
-    return ["", " ", *(" ".join(word() for _ in range(draw.randint(1, 5))) for _ in range(count))]
-
-
-def wordwise(encoder):
-    return next((one for one in encoder.shortcuts() if isinstance(one, Wordwise)), None)
-
-
-def check_exact(encoder, lines, least_share):
-    """Without the spot checks, which would hide a fault by giving way."""
-    shortcut, expected = wordwise(encoder), encoder.encode_list(lines)
-    for start in (0, len(lines) // 2):  # the second time from its memory
-        (ids, lengths), left = shortcut.encode(pa.array(lines, pa.large_string())[start:])
-        rows = np.split(ids, np.cumsum(lengths)[:-1])
-        for at in np.setdiff1d(np.arange(len(rows)), left):
-            assert rows[at].tolist() == expected[start + at], repr(lines[start + at])
-        assert 1 - len(left) / len(rows) >= least_share
-
-
-def encoder_of(**tokenization):
-    return prepared(make_module(None, tokenization=tokenization)).vocabulary.encoder("source")
+from tests.support import module_of, prepared
+from tests.tokenization.odd_text import (
+    check_exact,
+    encoder_of,
+    lines_to_train_on,
+    odd_lines,
+    shortcut_of,
+    trained,
+)
 
 
 @pytest.mark.parametrize(
@@ -62,23 +27,14 @@ def encoder_of(**tokenization):
 )
 def test_trained_tokenizers(options):
     lines = odd_lines(4000)
-    pairs = [(line, "a") for line in lines[:1500]]
+    pairs = [(line, "a") for line in lines_to_train_on(1500)]
     module = module_of(pairs, tokenization={"vocab_size": 700, **options})
-    check_exact(prepared(module).vocabulary.encoder("source"), lines, 0.5)
+    check_exact(prepared(module).vocabulary.encoder("source"), Wordwise, lines, 0.5)
 
 
 @pytest.mark.parametrize("name", ["google-t5/t5-small", "facebook/bart-large-cnn"])
 def test_published_tokenizers(name):
-    check_exact(encoder_of(pretrained=name), odd_lines(6000), 0.5)
-
-
-def trained(splitter, normalizer=None, added=()):
-    tokenizer = Tokenizer(models.BPE(unk_token="<unk>"))
-    tokenizer.pre_tokenizer, tokenizer.normalizer = splitter, normalizer
-    trainer = trainers.BpeTrainer(vocab_size=500, special_tokens=["<unk>", "</s>"])
-    tokenizer.train_from_iterator(odd_lines(1000), trainer)
-    tokenizer.add_tokens(list(added))
-    return JsonEncoder(tokenizer.to_str())
+    check_exact(encoder_of(pretrained=name), Wordwise, odd_lines(6000), 0.5)
 
 
 @pytest.mark.parametrize("scheme", ["always", "first", "never"])
@@ -86,7 +42,7 @@ def trained(splitter, normalizer=None, added=()):
 def test_normalizers_that_make_and_remove_spaces(scheme, last):
     normalizer = normalizers.Sequence([normalizers.Nmt(), normalizers.NFKC(), last])
     splitter = pre_tokenizers.Metaspace(prepend_scheme=scheme)
-    check_exact(trained(splitter, normalizer, ["<new>"]), odd_lines(3000), 0.5)
+    check_exact(trained(splitter, normalizer, ["<new>"]), Wordwise, odd_lines(3000), 0.5)
 
 
 @pytest.mark.parametrize(
@@ -99,7 +55,7 @@ def test_normalizers_that_make_and_remove_spaces(scheme, last):
     ],
 )
 def test_a_tokenizer_that_may_cross_a_space_gets_whole_rows(parts):
-    assert wordwise(trained(*parts)) is None
+    assert shortcut_of(trained(*parts), Wordwise) is None
 
 
 @pytest.mark.parametrize("delimiter", [None, " ", "an"])

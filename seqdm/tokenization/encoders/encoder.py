@@ -4,6 +4,7 @@ import os
 import re
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -12,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqdm.errors import log
-from seqdm.ragged import Ragged, bytes_and_offsets, stack
+from seqdm.ragged import Ragged, bytes_and_offsets, from_offsets, stack
 
 HIDDEN_START = "\uf8f0"
 # A shortcut's spot check takes this share of the bytes, within these bounds.
-_CHECKED_SHARE, _CHECKED_BYTES = 1 / 32, (2_000, 20_000)
+_CHECKED_SHARE, _CHECKED_BYTES = 1 / 128, (2_000, 10_000)
 # Below this, setting a shortcut up costs more than it saves.
 _SHORTCUTS_FROM_BYTES = 100_000
 
@@ -26,8 +27,8 @@ class Shortcut(Protocol):
 
     name: str
 
-    def encode(self, texts: pa.Array) -> tuple[Ragged, np.ndarray] | None:
-        """The ids, and the rows that are left to the library. None if it cannot serve at all."""
+    def encode(self, texts: pa.Array) -> tuple[Ragged, np.ndarray]:
+        """The ids, and the rows that are left to the library."""
 
 
 class Encoder(ABC):
@@ -39,7 +40,8 @@ class Encoder(ABC):
     def __init__(self, stored: str) -> None:
         """`stored` is the tokenizer as a Vocabulary holds it."""
         self._stored, self._bytes_seen = stored, 0
-        self._shortcuts: list[Shortcut] | None = None
+        self._shortcuts: Iterator[Shortcut] | None = None  # those that are not tried yet
+        self._shortcut: Shortcut | None = None
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -82,9 +84,13 @@ class Encoder(ABC):
     def token_starts(self, texts: list[str]) -> list[list[int]]:
         """For each text, the place of the first character of each of its tokens."""
 
-    def shortcuts(self) -> list[Shortcut]:
-        """The shortcuts that may suit this tokenizer, with the quickest first."""
-        return []
+    def shortcuts(self) -> Iterator[Shortcut]:
+        """The shortcuts that suit this tokenizer, with the quickest first."""
+        return iter(())
+
+    def spelling(self, token: str) -> bytes:
+        """The text that an ordinary token mostly stands for."""
+        return token.replace("▁", " ").encode()
 
     @abstractmethod
     def decode(self, rows: list[list[int]], *, keep_specials: bool = False) -> list[str]: ...
@@ -102,18 +108,25 @@ class Encoder(ABC):
             self._bytes_seen += texts.nbytes
             if self._shortcuts is None and self._bytes_seen >= _SHORTCUTS_FROM_BYTES:
                 plain = os.environ.get("SEQDM_ENCODER") == "tokenizers"
-                self._shortcuts = [] if plain else self.shortcuts()
-        while texts.nbytes > _CHECKED_BYTES[0] and (shortcuts := self._shortcuts):
-            if encoded := self._encode_by(shortcuts[0], texts):
+                self._shortcuts = iter(()) if plain else self.shortcuts()
+                self._shortcut = next(self._shortcuts, None)
+        while texts.nbytes > _CHECKED_BYTES[0] and (shortcut := self._shortcut):
+            if encoded := self._encode_by(shortcut, texts):
                 return encoded
-            self._shortcuts = shortcuts[1:]
+            with self._lock:
+                if self._shortcuts and self._shortcut is shortcut:
+                    self._shortcut = next(self._shortcuts, None)
         return self.encode_plainly(texts)
 
     def _encode_by(self, shortcut: Shortcut, texts: pa.Array) -> Ragged | None:
-        """The shortcut's ids, or None if they differ from the library's on a sample."""
-        if (result := shortcut.encode(texts)) is None:
+        """The shortcut's ids, or None if it fails or differs from the library on a sample."""
+        try:
+            encoded, left = shortcut.encode(texts)
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:  # a Rust panic is no Exception
+            log.info("%s cannot be used here: %s", shortcut.name, str(error).partition("\n")[0])
             return None
-        encoded, left = result
         if len(left):
             encoded = encoded.with_rows(left, self.encode_plainly(texts.take(left)))
         rows, offsets = _rows_to_check(texts, encoded.lengths), encoded.offsets
@@ -129,6 +142,28 @@ class Encoder(ABC):
         step = max(1, self.bytes_at_once * len(texts) // max(texts.nbytes, 1))
         pieces = (texts[start : start + step] for start in range(0, len(texts) or 1, step))
         return stack([Ragged.from_lists(self.encode_list(piece.to_pylist())) for piece in pieces])
+
+    def byte_starts(self, texts: pa.Array, ids: Ragged) -> Ragged:
+        """For each text with these ids, the place of the first byte of each of its tokens.
+
+        Where the tokens spell the text exactly, their lengths tell. Else the library is asked.
+        """
+        data, offsets = bytes_and_offsets(self._spellings.take(ids.values))
+        firsts = offsets[ids.offsets]
+        starts = Ragged(offsets[:-1] - np.repeat(firsts[:-1], ids.lengths), ids.lengths)
+        spelled = from_offsets(pa.large_binary(), data, firsts)
+        if not len(rows := np.flatnonzero(pc.not_equal(spelled, texts.cast(pa.large_binary())))):
+            return starts
+        others = texts.take(rows).to_pylist()
+        asked = list(map(_in_bytes, others, self.token_starts(others)))
+        return starts.with_rows(rows, Ragged.from_lists(asked, np.int64))
+
+    @cached_property
+    def _spellings(self) -> pa.Array:
+        by_id = {at: self.spelling(token) for token, at in self.ids.items()}
+        by_id |= {at: token.encode() for token, at in self.added.items()}
+        by_id |= {at: hidden_name(at).encode() for at in self.special_ids}
+        return pa.array([by_id.get(at, b"") for at in range(self.size)], pa.large_binary())
 
     @cached_property
     def size(self) -> int:
@@ -172,6 +207,12 @@ def _rows_to_check(texts: pa.Array, lengths: np.ndarray) -> np.ndarray:
     spread = np.linspace(0, len(texts) - 1, count * 3 // 4).astype(np.int64)
     # The most finely split rows hold the rarest characters, where encoders differ first.
     return np.union1d(spread, np.argsort(lengths / sizes)[-1 - count // 4 :])
+
+
+def _in_bytes(text: str, places: list[int]) -> list[int]:
+    """The same places in a text's UTF-8."""
+    data = np.frombuffer(f"{text} ".encode(), np.uint8)
+    return np.flatnonzero(data & 0xC0 != 0x80)[places].tolist()
 
 
 def hidden_name(token_id: int | str) -> str:

@@ -1,43 +1,75 @@
-"""Encode with gigatoken, which is many times quicker for the tokenizers that it supports."""
+"""Encode BPE with gigatoken, which is many times quicker than `tokenizers`.
 
-import sys
+It passes over some settings without a word, so it is given only tokenizers whose every step it has.
+"""
+
+import re
 import threading
-import unicodedata
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic_core import to_json
+from tokenizers.pre_tokenizers import ByteLevel
 
-from seqdm.errors import log
 from seqdm.ragged import Ragged, bytes_and_offsets
+from seqdm.tokenization.encoders.recent import rows_with_recent_characters
+from seqdm.tokenization.encoders.splitting import splitters
 
 # gigatoken remembers every word it has met, so it is loaded afresh to keep memory flat.
 _RELOAD_AFTER_BYTES = 192 << 20
 # Text with few spaces is nearly all new words.
 _LONG_WORD_BYTES, _UNSPACED_WEIGHT = 32, 6
-_UNKNOWN, _SETTLED, _RECENT = range(3)
-_verdicts = np.zeros(sys.maxunicode + 1, np.uint8)
+# Where no merge holds an ASCII digit, splitting digits off first changes the ids only here.
+_DIGITS_MATTER = r"[\s\v\x85\pZ]{2}[0-9]|[^\PN0-9]"
 
 
 class Gigatoken:
     name = "gigatoken"
 
-    def __init__(self, tokenizer_json: str) -> None:
-        self._json, self._bytes = tokenizer_json, 0
+    def __init__(self, config: dict[str, Any], size: int) -> None:
+        """`config` is a tokenizer.json that it `suits`, and `size` is above all its ids."""
+        steps, model = splitters(config), config["model"]
+        self._splits_digits = any(step["type"] == "Digits" for step in steps)
+        if self._splits_digits:
+            config = config | {"pre_tokenizer": steps[-1]}
+        # It needs an id for every byte. Those that the vocabulary lacks mark a row as not done.
+        alphabet = [] if model["byte_fallback"] else ByteLevel.alphabet()
+        lacking = set(alphabet) - model["vocab"].keys()
+        self._made_up = {byte: at for at, byte in enumerate(sorted(lacking), size)}
+        self._json = to_json(config | {"model": model | {"vocab": model["vocab"] | self._made_up}})
+        self._size, self._bytes, self._lock = size, 0, threading.Lock()
         self._loaded: Any = None
-        self._lock = threading.Lock()
 
-    def encode(self, texts: pa.Array) -> tuple[Ragged, np.ndarray] | None:
-        data, offsets = bytes_and_offsets(texts)
-        try:
-            with self._lock:
-                encoded = self._encode(data, offsets)
-        except (KeyboardInterrupt, SystemExit):
-            raise
-        except BaseException as error:  # a Rust panic is no Exception
-            log.info("gigatoken cannot be used here: %s", str(error).partition("\n")[0])
-            return None
-        return encoded, _rows_with_recent_characters(data, offsets)
+    @staticmethod
+    def suits(config: dict[str, Any]) -> bool:
+        """It refuses further tokenizers itself, such as those with a pattern of their own."""
+        model = config["model"]
+        if model["type"] != "BPE" or any(token["single_word"] for token in config["added_tokens"]):
+            return False
+        match splitters(config):
+            case [] | [{"type": "Metaspace"}]:
+                return model["byte_fallback"]
+            case [{"type": "ByteLevel", "use_regex": True}]:
+                return True
+            case [{"type": "Digits"}, {"type": "ByteLevel", "use_regex": True} as last]:
+                joins_digits = model["ignore_merges"] or _has_digit(model["merges"])
+                return not (joins_digits or last["add_prefix_space"] or config["normalizer"])
+            case [*splits, {"type": "ByteLevel", "use_regex": False, "add_prefix_space": False}]:
+                kinds = {(one["type"], one.get("behavior"), one.get("invert")) for one in splits}
+                return kinds == {("Split", "Isolated", False)}
+        return False
+
+    def encode(self, texts: pa.Array) -> tuple[Ragged, np.ndarray]:
+        with self._lock:
+            encoded = self._encode(*bytes_and_offsets(texts))
+        left = rows_with_recent_characters(texts)
+        if self._made_up and encoded.values.max(initial=0) >= self._size:
+            left = np.union1d(left, np.flatnonzero(encoded.count_of([*self._made_up.values()])))
+        if self._splits_digits:
+            left = np.union1d(left, np.flatnonzero(pc.match_substring_regex(texts, _DIGITS_MATTER)))
+        return encoded, left
 
     def _encode(self, data: np.ndarray, offsets: np.ndarray) -> Ragged:
         import awkward as ak
@@ -47,7 +79,7 @@ class Gigatoken:
         self._bytes += len(data) * (_UNSPACED_WEIGHT if unspaced else 1)
         if self._loaded is None or self._bytes > _RELOAD_AFTER_BYTES:
             self._loaded, self._bytes = None, 0
-            self._loaded = gigatoken.Tokenizer.from_json(self._json)
+            self._loaded = gigatoken.Tokenizer.from_json(self._json.decode())
         characters = ak.contents.NumpyArray(data, parameters={"__array__": "char"})
         strings = ak.contents.ListOffsetArray(
             ak.index.Index64(offsets), characters, parameters={"__array__": "string"}
@@ -56,24 +88,5 @@ class Gigatoken:
         return Ragged(np.asarray(encoded.content.data), np.diff(encoded.offsets.data))
 
 
-def _rows_with_recent_characters(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """Rows of UTF-8 `data` with a character that one library may know and the other not.
-
-    Whether it counts as a letter decides where a word ends. No sample would find so rare a row.
-    """
-    starts = np.flatnonzero(data >= 0xE0)
-    fours = np.ndarray(len(data), "<u4", np.append(data, np.zeros(4, np.uint8)), strides=(1,))
-    code = fours[starts]
-    points = (code & 0x0F) << 12 | (code & 0x3F00) >> 2 | code >> 16 & 0x3F
-    astral = np.flatnonzero(data.take(starts) >= 0xF0)
-    points[astral] = points[astral] << 6 | code[astral] >> 24 & 0x3F
-    unsettled = np.flatnonzero(_verdicts.take(points) != _SETTLED)
-    starts, points = starts[unsettled], points[unsettled]
-    for point in np.unique(points).tolist():
-        # Unicode 3.2 is the one old table that Python keeps. Symbols, emoji among them, split
-        # as unknown characters do, so they are safe.
-        new = unicodedata.ucd_3_2_0.category(chr(point)) == "Cn"
-        _verdicts[point] = (
-            _RECENT if new and unicodedata.category(chr(point))[0] != "S" else _SETTLED
-        )
-    return np.unique(np.searchsorted(offsets, starts[_verdicts[points] == _RECENT], "right") - 1)
+def _has_digit(merges: list[list[str]]) -> bool:
+    return bool(re.search("[0-9]", "".join(map("".join, merges))))

@@ -30,12 +30,17 @@ def word_splitter(keep_marks: bool) -> pre_tokenizers.PreTokenizer:
     )
 
 
+def splitters(config: dict[str, Any]) -> list[dict[str, Any]]:
+    """The steps of its pre-tokenizer, in order."""
+    return _steps(config["pre_tokenizer"], "pretokenizers")
+
+
 def parts_at_spaces(config: dict[str, Any]) -> bool:
     """Whether all its steps are known to treat the words between single spaces each by itself."""
-    splitters = _steps(config["pre_tokenizer"], "pretokenizers")
+    steps = splitters(config)
     return (
-        bool(splitters)
-        and _splits_at_spaces(splitters[0])
+        bool(steps)
+        and _splits_at_spaces(steps[0])
         and all(map(_is_local, _steps(config["normalizer"], "normalizers")))
         and not config["model"].get("dropout")
         and not (config["truncation"] or config["padding"])
@@ -45,7 +50,7 @@ def parts_at_spaces(config: dict[str, Any]) -> bool:
 
 def space_mark(config: dict[str, Any]) -> str | None:
     """What a space becomes, at the start of the next word's first token."""
-    match _steps(config["pre_tokenizer"], "pretokenizers"):
+    match splitters(config):
         case [{"type": "Metaspace"}]:
             return "▁"
         case [

@@ -2,17 +2,23 @@
 
 import contextlib
 import json
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from pydantic_core import to_json
 from tokenizers import Tokenizer
 
 from seqdm.errors import SeqdmError
 from seqdm.tokenization.encoders.encoder import Encoder, Shortcut, hidden_name
 from seqdm.tokenization.encoders.gigatoken import Gigatoken
-from seqdm.tokenization.encoders.splitting import parts_at_spaces, space_mark
+from seqdm.tokenization.encoders.splitting import parts_at_spaces, space_mark, splitters
+from seqdm.tokenization.encoders.tokie import Tokie
 from seqdm.tokenization.encoders.wordwise import Wordwise
+
+# A byte-level vocabulary writes the bytes that cannot be printed as the characters from 256 on.
+_UNPRINTABLE = dict(enumerate([*range(33), *range(127, 161), 173], 256))
 
 
 class JsonEncoder(Encoder):
@@ -62,7 +68,7 @@ class JsonEncoder(Encoder):
         return tokenizer.to_str()
 
     @cached_property
-    def _literal_json(self) -> str:
+    def _literal_config(self) -> dict[str, Any]:
         # Renaming the special tokens hides them from the model's own vocabulary too, where word
         # and unigram models would find them whatever `encode_special_tokens` says.
         hidden = {token: hidden_name(number) for token, number in self.specials.items()}
@@ -86,14 +92,12 @@ class JsonEncoder(Encoder):
             model["merges"] = [
                 pair for pair in model["merges"] if hidden.keys().isdisjoint((*pair, "".join(pair)))
             ]
-        return json.dumps(
-            self.config | {"added_tokens": added, "model": model, "post_processor": None}
-        )
+        return self.config | {"added_tokens": added, "model": model, "post_processor": None}
 
     @cached_property
     def literal(self) -> Tokenizer:
         """The tokenizer with its special tokens renamed, so that no text can spell them."""
-        return Tokenizer.from_str(self._literal_json)
+        return Tokenizer.from_buffer(to_json(self._literal_config))
 
     def encode_list(self, texts: list[str]) -> list[list[int]]:
         try:
@@ -111,19 +115,26 @@ class JsonEncoder(Encoder):
         encodings = self.literal.encode_batch(texts, add_special_tokens=False)
         return [[start for start, _ in encoding.offsets] for encoding in encodings]
 
-    def shortcuts(self) -> list[Shortcut]:
-        shortcuts: list[Shortcut] = []
-        if self.config["model"]["type"] == "BPE":
-            shortcuts.append(Gigatoken(self._literal_json))
+    def spelling(self, token: str) -> bytes:
+        if self._is_byte_level:
+            return token.translate(_UNPRINTABLE).encode("latin-1", "ignore")
+        return super().spelling(token)
+
+    @cached_property
+    def _is_byte_level(self) -> bool:
+        return any(step["type"] == "ByteLevel" for step in splitters(self.config))
+
+    def shortcuts(self) -> Iterator[Shortcut]:
+        if Gigatoken.suits(self._literal_config):
+            yield Gigatoken(self._literal_config, self.size)
+        if Tokie.suits(self._literal_config):
+            yield Tokie(self._literal_config)
         if parts_at_spaces(self.config):
             normalizer = self.literal.normalizer
             normalize = normalizer.normalize_str if normalizer else str
             # A vocabulary without an unknown token may lack the word that others are put after.
             with contextlib.suppress(SeqdmError):
-                shortcuts.append(
-                    Wordwise(self.encode_plainly, normalize, self._added_ids, self._word_starts())
-                )
-        return shortcuts
+                yield Wordwise(self.encode_plainly, normalize, self._added_ids, self._word_starts())
 
     @cached_property
     def _added_ids(self) -> list[int]:

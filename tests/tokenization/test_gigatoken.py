@@ -1,0 +1,98 @@
+import json
+
+import pytest
+from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
+
+from seqdm.tokenization.encoders.gigatoken import Gigatoken
+from seqdm.tokenization.encoders.splitting import word_splitter
+from seqdm.tokenization.encoders.tokenizer_json import JsonEncoder
+from tests.support import SMOL
+from tests.tokenization.odd_text import (
+    check_exact,
+    encoder_of,
+    every_character,
+    odd_lines,
+    shortcut_of,
+    trained,
+)
+
+pytest.importorskip("gigatoken")
+ByteLevel, Sequence = pre_tokenizers.ByteLevel, pre_tokenizers.Sequence
+
+
+def digits_first(*, add_prefix_space=False):
+    return Sequence([pre_tokenizers.Digits(True), ByteLevel(add_prefix_space=add_prefix_space)])
+
+
+def with_byte_pieces(encoder):
+    vocab = encoder.config["model"]["vocab"]
+    vocab |= {f"<0x{byte:02X}>": encoder.size + byte for byte in range(256)}
+    return JsonEncoder(json.dumps(encoder.config))
+
+
+@pytest.mark.parametrize("name", [SMOL, "distilbert/distilgpt2", "facebook/bart-large-cnn"])
+def test_published_tokenizers(name):
+    lines = [*odd_lines(6000), *odd_lines(6000, odd_share=0.7)]
+    check_exact(encoder_of(pretrained=name), Gigatoken, lines, 0.5)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        (ByteLevel(add_prefix_space=True),),
+        (ByteLevel(add_prefix_space=False), normalizers.NFC()),
+        (ByteLevel(add_prefix_space=False), None, ["<new>", "kan kan"]),
+        (ByteLevel(add_prefix_space=False), None, [AddedToken("<new>", lstrip=True, rstrip=True)]),
+        (word_splitter(keep_marks=True),),
+        (digits_first(),),
+    ],
+)
+def test_byte_level_steps(steps):
+    check_exact(trained(*steps), Gigatoken, odd_lines(4000, odd_share=0.4), 0.5)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        *([pre_tokenizers.Metaspace(prepend_scheme=one)] for one in ("always", "first", "never")),
+        [pre_tokenizers.Metaspace(prepend_scheme="first", split=False)],
+        [None, normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])],
+    ],
+)
+def test_the_forms_of_llamas_tokenizer(steps):
+    encoder = with_byte_pieces(trained(*steps, byte_fallback=True, fuse_unk=True))
+    check_exact(encoder, Gigatoken, odd_lines(4000, odd_share=0.4), 0.5)
+
+
+@pytest.mark.parametrize("splitter", [word_splitter(False), word_splitter(True), digits_first()])
+def test_every_character(splitter):
+    """Under merges that show whether a character joins a letter, a digit or punctuation."""
+    alphabet = sorted(ByteLevel.alphabet())
+    merges = [(first, second) for first in "a1!" for second in alphabet]
+    if "Digits" in str(splitter):
+        merges = [pair for pair in merges if not any(map("0123456789".__contains__, pair))]
+    ids = {token: at for at, token in enumerate([*alphabet, *map("".join, merges)])}
+    tokenizer = Tokenizer(models.BPE(ids, merges))
+    tokenizer.pre_tokenizer = splitter
+    lines = [f"a{one} 1{one} !{one}" for one in every_character()]
+    check_exact(JsonEncoder(tokenizer.to_str()), Gigatoken, lines, 0.4)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        (pre_tokenizers.Whitespace(),),
+        (pre_tokenizers.Metaspace(),),
+        (ByteLevel(use_regex=False),),
+        (ByteLevel(), None, [AddedToken("kan", single_word=True)]),
+        (digits_first(add_prefix_space=True),),
+        (Sequence([pre_tokenizers.Punctuation(), ByteLevel()]),),
+        (
+            Sequence(
+                [pre_tokenizers.Split(Regex(" "), "removed"), ByteLevel(False, use_regex=False)]
+            ),
+        ),
+    ],
+)
+def test_it_is_not_given_a_step_that_it_would_pass_over(steps):
+    assert shortcut_of(trained(*steps), Gigatoken) is None
