@@ -6,7 +6,30 @@ import platform
 import tempfile
 from pathlib import Path
 
-from benchmarks.table import PARTS, Table
+from benchmarks.bench import Bench
+from benchmarks.parts import encoding, preparing, shapes, training
+
+PARTS = {
+    "encoding": encoding.encoding,
+    "chat": encoding.chat,
+    "news": encoding.news,
+    "bare": encoding.bare,
+    "costs": preparing.costs,
+    "tables": preparing.tables,
+    "cold": preparing.cold,
+    "ranks": preparing.ranks,
+    "serving": training.batches,
+    "planning": training.plans,
+    "augmenting": training.augmented,
+    "monolingual": training.monolingual,
+    "finetuning": training.fine_tuning,
+    "documents": shapes.documents,
+    "paragraphs": shapes.paragraphs,
+    "windows": shapes.windows,
+    "directions": shapes.languages,
+}
+# Earlier names, of parts that others have taken the place of.
+PARTS_BY_NAME = PARTS | {"scripts": encoding.news}
 
 
 def main() -> None:
@@ -16,16 +39,16 @@ def main() -> None:
     parser.add_argument("--subset", type=int, default=1_000_000, help="pairs for the slow peers")
     parser.add_argument("--data", type=Path, help="the folder that holds multi30k and ntrex")
     parser.add_argument("--multi30k", type=Path, help="the prefix of Multi30k, without --data")
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--only", nargs="+", choices=PARTS_BY_NAME, default=PARTS)
     args = parser.parse_args()
     data = args.data and args.data.resolve()
     multi30k = args.multi30k.resolve() if args.multi30k else data and data / "multi30k/train"
     with tempfile.TemporaryDirectory(prefix="seqdm-benchmark-") as work:
-        table = Table(args.corpus.resolve(), args.langs, args.subset, data, multi30k, Path(work))
+        bench = Bench(args.corpus.resolve(), args.langs, args.subset, data, multi30k, Path(work))
         print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
         print("| Work | seqdm | Compared with | Result |\n|---|---|---|---|")
         for part in args.only:
-            for row in getattr(table, part)():
+            for row in PARTS_BY_NAME[part](bench):
                 print(f"| {' | '.join(row)} |", flush=True)
 
 

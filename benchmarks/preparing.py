@@ -11,8 +11,6 @@ from typing import Any
 from benchmarks.measuring import PeakMemory, private_mb, timed
 from benchmarks.texts import lines_of
 
-VOCAB_SIZE = 37000
-
 
 def seqdm_prepare(arguments: dict[str, Any]) -> dict[str, Any]:
     """All of prepare_data: digest, tokenizer, checks, encoding, hashing and synced writes."""
@@ -38,49 +36,6 @@ def seqdm_prepare(arguments: dict[str, Any]) -> dict[str, Any]:
         "tokens": sum(int(store[f"{side}.offsets"][-1]) for side in store.sides),
         "disk_bytes": sum(file["bytes"] for file in store.entry.manifest["files"].values()),
     }
-
-
-def datasets_map(files: list[str], tokenizer_file: str, folder: str) -> dict[str, Any]:
-    """The usual recipe: load the tokenizer and both files, then a batched map on every core."""
-    import datasets
-    from sentencepiece import SentencePieceProcessor
-    from tokenizers import Tokenizer
-
-    start = time.perf_counter()
-    if tokenizer_file.endswith(".model"):
-        ids_of = SentencePieceProcessor(tokenizer_file).encode
-    else:
-        tokenizer = Tokenizer.from_file(tokenizer_file)
-
-        def ids_of(texts: list[str]) -> list[list[int]]:
-            return [item.ids for item in tokenizer.encode_batch_fast(texts)]
-
-    def encode(rows: dict[str, list[str]]) -> dict[str, list[list[int]]]:
-        return {f"{side}_ids": ids_of(texts) for side, texts in rows.items()}
-
-    sides = [
-        datasets.Dataset.from_text(path, cache_dir=folder).rename_column("text", side)
-        for side, path in zip(("source", "target"), files, strict=True)
-    ]
-    both = datasets.concatenate_datasets(sides, axis=1)
-    both.map(encode, batched=True, remove_columns=both.column_names)
-    return {"seconds": time.perf_counter() - start}
-
-
-def train_on_everything(files: list[str], tokenizer_file: str) -> dict[str, Any]:
-    from tokenizers import Tokenizer, models, pre_tokenizers, trainers
-
-    tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    trainer = trainers.BpeTrainer(
-        vocab_size=VOCAB_SIZE,
-        special_tokens=["<bos>", "<eos>", "<pad>"],
-        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
-    )
-    texts = (line for path in files for line in lines_of(path))
-    seconds = timed(lambda: tokenizer.train_from_iterator(texts, trainer))
-    tokenizer.save(tokenizer_file)
-    return {"seconds": seconds}
 
 
 def on_ranks(arguments: dict[str, Any], nodes: int) -> dict[str, Any]:
@@ -113,21 +68,3 @@ def count_tokens(files: list[str], tokenizer_files: list[str], step: int) -> dic
         for name in tokenizer_files
     )
     return {"tokens": [sum(map(len, encodings)) for encodings in encoded]}
-
-
-def sockeye_prepare(files: list[str], folder: str) -> dict[str, Any]:
-    """Less the start-up time, since seqdm's imports are not counted either."""
-    command = [sys.executable, "-m", "sockeye.prepare_data"]
-    options = [
-        "-s",
-        files[0],
-        "-t",
-        files[1],
-        "-o",
-        folder,
-        "--max-seq-len=254",
-        "--max-processes=2",
-    ]
-    start_up = timed(lambda: subprocess.run([*command, "--help"], check=True, capture_output=True))
-    whole = timed(lambda: subprocess.run([*command, *options], check=True, stdout=sys.stderr))
-    return {"seconds": whole - start_up}

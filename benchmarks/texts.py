@@ -5,15 +5,13 @@ import gzip
 import json
 import random
 from collections.abc import Iterable, Iterator
-from itertools import islice, permutations
+from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet
 
 Pair = tuple[str, str]
-NTREX = ("eng", "deu", "jpn", "arb", "hin")
-MULTI30K = ("de", "en", "fr", "cs")
 
 
 def lines_of(path: str | Path) -> Iterator[str]:
@@ -47,24 +45,30 @@ def write_table(path: Path, langs: list[str], pairs: Iterable[Pair]) -> Path:
     return path
 
 
-def ntrex(data: Path) -> list[Path]:
-    return [data / f"ntrex/news.{lang}" for lang in NTREX]
+def write_conversations(path: Path, pairs: Iterable[Pair], count: int) -> Path:
+    """Conversations of one to three exchanges, each of which is a pair."""
+    rest, draw = iter(pairs), random.Random(0)
+    with path.open("w", encoding="utf-8") as file:
+        for _ in range(count):
+            turns = [
+                {"role": role, "content": text}
+                for pair in islice(rest, draw.randint(1, 3))
+                for role, text in zip(("user", "assistant"), pair, strict=True)
+            ]
+            file.write(json.dumps({"messages": turns}, ensure_ascii=False) + "\n")
+    return path
 
 
-def multi30k(data: Path) -> list[Path]:
-    return [data / f"multi30k/train.{lang}.gz" for lang in MULTI30K]
-
-
-def every_direction(*corpora: list[Path]) -> list[Pair]:
-    pairs = [pair for files in corpora for two in permutations(files, 2) for pair in pairs_of(two)]
-    random.Random(0).shuffle(pairs)
-    return pairs
-
-
-def every_line_once(*corpora: list[Path]) -> list[Pair]:
-    """The languages two by two, leaving out the first of an odd number."""
-    couples = (files[at - 1 : at + 1] for files in corpora for at in range(len(files) - 1, 0, -2))
-    return [pair for two in couples for pair in pairs_of(two)]
+def news_in_pairs(data: Path, folder: Path) -> list[dict[str, str]]:
+    """ntrex100's languages two by two, as plain files. So no line stands in two corpora."""
+    packed = sorted((data / "ntrex100").glob("news.*.gz"))
+    langs = [path.name.split(".")[1] for path in packed]
+    for lang, path in zip(langs, packed, strict=True):
+        (folder / f"news.{lang}").write_bytes(gzip.decompress(path.read_bytes()))
+    return [
+        {"data": str(folder / "news"), "source_lang": source, "target_lang": target}
+        for source, target in zip(langs[::2], langs[1::2], strict=True)
+    ]
 
 
 def spliced_japanese(data: Path, count: int) -> Iterator[Pair]:
