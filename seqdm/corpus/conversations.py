@@ -64,6 +64,8 @@ def _parsed(cell: str, split: str) -> Conversation:
         turns = cell
     if not isinstance(turns, list):
         raise ValueError(f"must be a list of turns, and is {turns!r:.60}")
+    # The cell is valid UTF-8, so a surrogate can stand in it only as an escape.
+    has_escapes = "\\ud" in cell or "\\uD" in cell
     for number, turn in enumerate(turns, 1):
         if isinstance(turn, dict) and turn.get("tool_calls") and turn.get("content") is None:
             turn["content"] = ""
@@ -72,7 +74,7 @@ def _parsed(cell: str, split: str) -> Conversation:
         if turn.get("role") not in _ROLES:
             role = turn.get("role")
             raise ValueError(f"has the role {role!r:.30} in turn {number}, and none of {_ROLES}")
-        if _SURROGATE.search(json.dumps(turn, ensure_ascii=False)):
+        if has_escapes and _SURROGATE.search(json.dumps(turn, ensure_ascii=False)):
             raise ValueError(f"has half a surrogate pair in turn {number}")
     is_answered = bool(turns) and turns[-1]["role"] == "assistant"
     if split in ("val", "test") and not is_answered:
@@ -81,6 +83,8 @@ def _parsed(cell: str, split: str) -> Conversation:
         if not (turns := turns[:-1] if is_answered else turns):
             raise ValueError("has no turn to answer")
         turns.append({"role": "assistant", "content": ""})
+    if "null" not in cell:
+        return turns
     # A typed table gives each turn the keys of all, with null where it has none.
     return [{key: value for key, value in turn.items() if value is not None} for turn in turns]
 

@@ -59,10 +59,19 @@ def _what_is_lost(texts: list[str], vocabulary: Vocabulary, side: str, unk_id: i
     """A sentence that names the commonest characters without an id, or such words."""
     encoder, delimiter = vocabulary.encoder(side), vocabulary.delimiter
     words = encoder.whole_words
-    units = (delimiter or " ").join(texts).split(delimiter) if words else "".join(texts)
-    distinct = [unit for unit, _ in Counter(units).most_common()]
+    if words:
+        counts = Counter((delimiter or " ").join(texts).split(delimiter))
+        distinct = [word for word, _ in counts.most_common()]
+    else:
+        distinct = _characters_by_frequency("".join(texts))
     encoded = encoder.encode_plainly(pa.array(distinct, pa.large_string()))
     lost = [distinct[at][:40] for at in np.flatnonzero(encoded.count_of([unk_id]))]
     listed = " ".join(unit if unit.isprintable() else ascii(unit) for unit in lost[:_MOST_NAMED])
     more = f" and {len(lost) - _MOST_NAMED:,} more" if len(lost) > _MOST_NAMED else ""
     return f" The {'words' if words else 'characters'} lost: {listed}{more}." if lost else ""
+
+
+def _characters_by_frequency(text: str) -> list[str]:
+    counts = np.bincount(np.frombuffer(text.encode("utf-32-le"), "<u4"))
+    points = np.flatnonzero(counts)
+    return list(map(chr, points[np.argsort(-counts[points], kind="stable")]))

@@ -16,8 +16,8 @@ from seqdm.errors import log
 from seqdm.ragged import Ragged, bytes_and_offsets, from_offsets, stack
 
 HIDDEN_START = "\uf8f0"
-# A shortcut's spot check takes this share of the bytes, within these bounds.
-_CHECKED_SHARE, _CHECKED_BYTES = 1 / 128, (2_000, 10_000)
+# Of each array that a shortcut encodes, so many bytes are compared with the library.
+_CHECKED_BYTES = 2_000
 # Below this, setting a shortcut up costs more than it saves.
 _SHORTCUTS_FROM_BYTES = 100_000
 
@@ -110,7 +110,7 @@ class Encoder(ABC):
                 plain = os.environ.get("SEQDM_ENCODER") == "tokenizers"
                 self._shortcuts = iter(()) if plain else self.shortcuts()
                 self._shortcut = next(self._shortcuts, None)
-        while texts.nbytes > _CHECKED_BYTES[0] and (shortcut := self._shortcut):
+        while texts.nbytes > _CHECKED_BYTES and (shortcut := self._shortcut):
             if encoded := self._encode_by(shortcut, texts):
                 return encoded
             with self._lock:
@@ -202,11 +202,11 @@ class Encoder(ABC):
 def _rows_to_check(texts: pa.Array, lengths: np.ndarray) -> np.ndarray:
     """A sample of a bounded number of bytes, whatever the length of a row."""
     sizes = np.diff(bytes_and_offsets(texts)[1]) + 8
-    allowed = np.clip(sizes.sum() * _CHECKED_SHARE, *_CHECKED_BYTES)
-    count = int(allowed / sizes.mean())
+    count = int(_CHECKED_BYTES / sizes.mean())
     spread = np.linspace(0, len(texts) - 1, count * 3 // 4).astype(np.int64)
     # The most finely split rows hold the rarest characters, where encoders differ first.
-    return np.union1d(spread, np.argsort(lengths / sizes)[-1 - count // 4 :])
+    finest = min(1 + count // 4, len(texts))
+    return np.union1d(spread, np.argpartition(sizes / (lengths + 1), finest - 1)[:finest])
 
 
 def _in_bytes(text: str, places: list[int]) -> list[int]:
