@@ -15,13 +15,15 @@ import pyarrow.compute as pc
 
 from seqdm.corpus.conversations import Conversation
 from seqdm.prepared.conversations import Conversations, RefusedError
-from seqdm.prepared.wording import BREAK, marked
+from seqdm.prepared.wording import marked
 from seqdm.ragged import Ragged, bytes_and_offsets, concatenated, places_in_rows, stack
 from seqdm.tokenization.encoders.encoder import Encoder
+from seqdm.tokenization.guarding import BREAK
 
 # A message's stand-in is these digits and the number of its turn.
 _STAND_IN, _STAND_INS = "8516372094{:06}", re.compile(r"8516372094(\d{6})")
-_LEAST_ALIKE = 8  # conversations, for which watching the template pays
+# With fewer conversations of the same roles, rendering each is quicker.
+_LEAST_ALIKE = 8
 
 
 class _Rendered(NamedTuple):
@@ -54,7 +56,7 @@ def _one_by_one(conversations: Conversations, rows: np.ndarray, encoder: Encoder
 def _by_stand_ins(conversations: Conversations, encoder: Encoder) -> Iterator[_Rendered]:
     """Those conversations whose messages the template only copies."""
     alike = defaultdict(list)
-    for row, turns in enumerate(conversations.as_read):
+    for row, turns in enumerate(conversations.raw_turns):
         if sum(map(len, turns)) == 2 * len(turns):  # each turn is only a role and its content
             alike[tuple([turn["role"] for turn in turns])].append(row)
     for roles, rows in alike.items():
@@ -62,10 +64,10 @@ def _by_stand_ins(conversations: Conversations, encoder: Encoder) -> Iterator[_R
             continue
         turns = [{"role": role, "content": _STAND_IN.format(at)} for at, role in enumerate(roles)]
         sensitivity = conversations.chat.sensitivity(turns)
-        stretches = None if sensitivity.to_anything else _stretches(conversations, turns)
+        stretches = None if sensitivity.always_renders else _stretches(conversations, turns)
         if not stretches:
             continue
-        same = [conversations.as_read[row] for row in rows]
+        same = [conversations.raw_turns[row] for row in rows]
         messages = [
             pa.array([one[at]["content"] for one in same], pa.large_string())
             for at in range(len(roles))
@@ -79,7 +81,10 @@ def _by_stand_ins(conversations: Conversations, encoder: Encoder) -> Iterator[_R
 
 
 def _stretches(conversations: Conversations, stand_ins: Conversation) -> list[str] | None:
-    """The rendered text, cut wherever an answer starts or stops. None if a message is not in it."""
+    """The rendered text, cut wherever an answer starts or stops.
+
+    It is None unless every message stands in it exactly once, and the answers are in order.
+    """
     try:
         whole, places = conversations.with_answers(0, stand_ins)
     except RefusedError:  # which is raised again for a real row
@@ -121,4 +126,5 @@ def _in_tokens(bounds: Ragged, starts: Ragged, texts: pa.Array) -> Ragged:
         found - np.repeat(starts.starts, bounds.lengths) - (is_start & (tokens[found] != wanted))
     )
     # A row's first token is never a label.
-    return Ragged(np.maximum(places, is_start).astype(np.uint32), bounds.lengths)
+    places = np.where(is_start, np.maximum(places, 1), places)
+    return Ragged(places.astype(np.uint32), bounds.lengths)

@@ -1,14 +1,14 @@
 """Put conversations through a chat template, one at a time."""
 
 import json
-from typing import Any
 
 import numpy as np
 
 from seqdm.corpus.conversations import INSTRUCTING, Conversation, last_answer
 from seqdm.corpus.split_corpus import MESSAGES
-from seqdm.prepared.wording import Columns, Wording, as_text, marked
+from seqdm.prepared.wording import Columns, Wording, marked
 from seqdm.tokenization.encoders.encoder import Encoder
+from seqdm.tokenization.guarding import guarded
 
 
 class RefusedError(Exception):
@@ -22,12 +22,12 @@ class Conversations:
         assert wording.chat
         self._wording, self.chat, self._encoder = wording, wording.chat, encoder
         # The corpus's own turns, after the settings' system message if they have none.
-        self.as_read: list[Conversation] = list(map(json.loads, columns[MESSAGES].to_pylist()))
-        self.rows = list(range(len(self.as_read)))
+        self.raw_turns: list[Conversation] = list(map(json.loads, columns[MESSAGES].to_pylist()))
+        self.rows = list(range(len(self.raw_turns)))
         self._given_system: set[int] = set()
         if wording.system is not None:
             systems = wording.system_messages(columns, encoder)
-            for row, turns in enumerate(self.as_read):
+            for row, turns in enumerate(self.raw_turns):
                 if turns and turns[0]["role"] not in INSTRUCTING:
                     turns.insert(0, {"role": "system", "content": systems[row]})
                     self._given_system.add(row)
@@ -35,7 +35,7 @@ class Conversations:
     def turns(self, row: int) -> Conversation:
         """Its turns, with the special tokens that the corpus spells out kept as text."""
         first = int(row in self._given_system)
-        return self.as_read[row][:first] + _guarded(self.as_read[row][first:], self._encoder)
+        return self.raw_turns[row][:first] + guarded(self.raw_turns[row][first:], self._encoder)
 
     def shorten(self, room: int) -> np.ndarray:
         """Take early exchanges away until each prompt fits. Gives True where any were taken."""
@@ -54,7 +54,7 @@ class Conversations:
 
     def answer(self, row: int, prompt: str) -> str:
         """What follows that prompt, in a conversation that is cut after its last answer."""
-        turns = self.turns(row)[: last_answer(self.as_read[row]) + 1]
+        turns = self.turns(row)[: last_answer(self.raw_turns[row]) + 1]
         whole = self._render(row, turns, asks=False)
         if whole.startswith(prompt):
             return whole[len(prompt) :]
@@ -74,12 +74,12 @@ class Conversations:
 
     def _drop_first_exchange(self, row: int) -> bool:
         """The system message stays, and so does all from the last question on."""
-        turns = self.as_read[row]
+        turns = self.raw_turns[row]
         questions = [at for at in range(last_answer(turns)) if turns[at]["role"] == "user"]
         if len(questions) < 2:
             return False
         kept = [turn for turn in turns[: questions[1]] if turn["role"] in INSTRUCTING]
-        self.as_read[row] = kept + turns[questions[1] :]
+        self.raw_turns[row] = kept + turns[questions[1] :]
         return True
 
     def _render(self, row: int, turns: Conversation, *, asks: bool) -> str:
@@ -91,12 +91,3 @@ class Conversations:
             if turn["role"] in INSTRUCTING and turn["content"].strip() not in text:
                 raise RefusedError(row, f"it leaves out the turn with the role {turn['role']!r}")
         return text
-
-
-def _guarded(value: Any, encoder: Encoder) -> Any:
-    """A conversation or any part of it, with the special tokens in its strings kept as text."""
-    if isinstance(value, dict):
-        return {key: _guarded(item, encoder) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_guarded(item, encoder) for item in value]
-    return as_text(value, encoder) if isinstance(value, str) else value

@@ -13,10 +13,9 @@ from seqdm.corpus.prompts import SOURCE, TARGET, Field, Parts, fields_in, merged
 from seqdm.ragged import concatenated
 from seqdm.tokenization.chat import QUESTION, SYSTEM, Chat
 from seqdm.tokenization.encoders.encoder import Encoder
+from seqdm.tokenization.guarding import guarded, unguarded
 
 Columns = Mapping[str, pa.Array]
-# Put between the characters of a corpus's literal `<eos>` while the control tokens are marked.
-BREAK = "\uf8f2seqdm\uf8f2"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -175,22 +174,17 @@ def with_texts(texts: pa.Array, rows: np.ndarray, new: pa.Array) -> pa.Array:
 
 def _guarded_texts(parts: Parts, columns: Columns, encoder: Encoder) -> list[str]:
     """Each pair's text, with the special tokens in its fields broken up so that they stay text."""
-    guarded = {}
+    by_field = {}
     for field in fields_in(parts):
         texts = columns[field.key].to_pylist()
         for row in encoder.rows_with_specials(columns[field.key]).tolist():
-            texts[row] = as_text(texts[row], encoder)
-        guarded[field] = pa.array(texts, pa.large_string())
-    pieces = (guarded[part] if isinstance(part, Field) else part for part in parts)
+            texts[row] = guarded(texts[row], encoder)
+        by_field[field] = pa.array(texts, pa.large_string())
+    pieces = (by_field[part] if isinstance(part, Field) else part for part in parts)
     return concatenated(*pieces).to_pylist()
-
-
-def as_text(text: str, encoder: Encoder) -> str:
-    """Break up the special tokens that a corpus spells out, which `marked` then leaves alone."""
-    return encoder.special_pattern.sub(lambda found: BREAK.join(found[0]), text)
 
 
 def marked(texts: list[str], encoder: Encoder) -> pa.Array:
     """The texts as they are encoded, with their special tokens as control tokens."""
-    ready = (encoder.with_control_tokens(text).replace(BREAK, "") for text in texts)
+    ready = (unguarded(encoder.with_control_tokens(text)) for text in texts)
     return pa.array(ready, pa.large_string())

@@ -4,7 +4,7 @@ import json
 import re
 import string
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, NoReturn
 
 import jinja2
@@ -13,6 +13,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from seqdm.corpus.prompts import shared_length
 from seqdm.errors import SeqdmError
 from seqdm.tokenization.encoders.encoder import Encoder
+from seqdm.tokenization.guarding import unguarded
 from seqdm.tokenization.sensitivity import Sensitivity, WatchedTemplate
 
 # For a template that cannot do without today's date. The real one would change the ids every day.
@@ -70,13 +71,19 @@ class Chat:
         return self._render([question, answer], system, add_generation_prompt=False)
 
     def render_turns(self, turns: list[dict[str, Any]], *, add_generation_prompt: bool) -> str:
-        """Raises a ValueError if the template refuses them."""
+        """Raises a ValueError if the template refuses them, or acts on a guarded token."""
+        render = partial(self._template.render, add_generation_prompt=add_generation_prompt)
         try:
-            return self._template.render(
-                messages=turns, add_generation_prompt=add_generation_prompt
-            )
+            text, as_written = render(messages=turns), unguarded(turns)
+            if as_written == turns or render(messages=as_written) == unguarded(text):
+                return text
         except (jinja2.TemplateError, TypeError) as error:
             raise ValueError(error) from None
+        raise ValueError(
+            "it acts on a special token that a message spells out, which seqdm keeps as text. For "
+            "a token that messages may hold, such as <think>, use the `add_tokens` method of a "
+            "transformers tokenizer, and give that tokenizer as Tokenization(pretrained=...)"
+        )
 
     def sensitivity(self, turns: list[dict[str, Any]]) -> Sensitivity:
         """What would make it treat a message otherwise than these turns' stand-ins."""
@@ -93,7 +100,7 @@ class Chat:
         ]
         found = self._watched.sensitivity([SYSTEM, QUESTION, _ANSWER], runs)
         _, *after_prompt = self.turns
-        found.to_anything |= any(one in "".join(after_prompt) for one in found.stand_ins)
+        found.always_renders |= any(one in "".join(after_prompt) for one in found.stand_ins)
         return found
 
     def answer_span(self, turns: list[dict[str, Any]], at: int, whole: str, space: str) -> slice:
@@ -102,12 +109,15 @@ class Chat:
         The turn is found by writing another in its place, so its words may stand elsewhere too.
         `space` is the white space before the opening that belongs to the answer.
         """
-        other = [*turns[:at], {"role": "assistant", "content": _ANSWER}, *turns[at + 1 :]]
+        stand_in = _ANSWER
+        while stand_in in whole:
+            stand_in += "0"
+        other = [*turns[:at], {"role": "assistant", "content": stand_in}, *turns[at + 1 :]]
         try:
             probe = self.render_turns(other, add_generation_prompt=False)
         except ValueError:  # as where a tool's result must follow a call
             probe = ""
-        before, found, after = probe.rpartition(_ANSWER)
+        before, found, after = probe.rpartition(stand_in)
         if not found or not whole.endswith(after):
             return self._span_by_prefixes(turns, at, whole)
         opened = before.removesuffix(self.turns.opening).removesuffix(space)
@@ -201,9 +211,10 @@ class Chat:
         except ValueError as error:
             if texts[0] == QUESTION:
                 _fail(error)
+            message, reason = unguarded(texts[0]), str(error).rstrip(".")
             raise SeqdmError(
-                f"The chat template refuses the pair whose message is {texts[0]!r:.200}: "
-                f"{str(error).rstrip('.')}. Mend that pair, or remove it."
+                f"The chat template refuses the pair whose message is {message!r:.200}: {reason}. "
+                "Mend that pair, or remove it."
             ) from None
 
 
@@ -243,6 +254,6 @@ def _refuse(message: str) -> NoReturn:
 
 def _fail(problem: object) -> NoReturn:
     raise SeqdmError(
-        f"The chat template fails on a user's message and its answer: {problem}. Give a mended "
-        "one as Tokenization(chat_template=...)."
+        f"The chat template fails on a user's message and its answer: {problem}. Give another "
+        "template as Tokenization(chat_template=...)."
     )

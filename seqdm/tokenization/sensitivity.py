@@ -25,7 +25,8 @@ _PASSING_ON = {
     *("is iterable", "is sequence"),
 }
 _WRITING = {"Output", "Concat", "string"}
-_TAKING_APART = {"For", "Getattr", "Getitem", "length", "first", "last", "list", "reverse", "get"}
+_ON_LISTS = {"For", "Getattr", "Getitem", "length", "first", "last", "list", "reverse"}
+_ON_DICTS = {"Getattr", "Getitem", "get", "in", "notin"}  # none of which sees the keys' order
 _TRIMMING = {"trim", "strip", "lstrip", "rstrip"}
 _SEARCHING = {"in", "notin", "eq", "ne", "startswith", "endswith", "split", "replace"}
 _OUTER_SPACE = r"^[\s\v\x1c-\x1f\x85\pZ]|[\s\v\x1c-\x1f\x85\pZ]$"  # as Python knows it
@@ -36,33 +37,32 @@ class Sensitivity:
     """What makes a template treat a message otherwise than it did these stand-ins."""
 
     stand_ins: list[str]
-    to_anything: bool = False
-    to_outer_space: bool = False
-    to_texts: set[str] = field(default_factory=set)
+    always_renders: bool = False  # whether every message must go through Jinja
+    trims: bool = False
+    searched_texts: set[str] = field(default_factory=set)
 
     def affects(self, messages: pa.Array) -> np.ndarray:
         """True for each message that the template must render itself."""
-        found = (np.asarray(pc.binary_length(messages)) == 0) | self.to_anything
-        if self.to_outer_space:
+        found = (np.asarray(pc.binary_length(messages)) == 0) | self.always_renders
+        if self.trims:
             found |= np.asarray(pc.match_substring_regex(messages, _OUTER_SPACE))
-        for text in self.to_texts:
+        for text in self.searched_texts:
             found |= np.asarray(pc.match_substring(messages, text))
         return found
 
     def note(self, value: Any, use: str, constants: list[Any]) -> None:
         """`constants` are the other operands of that use."""
-        self.to_anything |= hasattr(value, "__html__")  # such a text escapes what is added to it
+        self.always_renders |= hasattr(value, "__html__")  # such a text escapes what is added to it
         if use in _PASSING_ON or not self._may_hold_message(value):
             return
         if not isinstance(value, str):
-            asks_for_key = isinstance(value, dict) and use in ("in", "notin")
-            self.to_anything |= not (use in _TAKING_APART or asks_for_key)
+            self.always_renders |= use not in (_ON_DICTS if isinstance(value, dict) else _ON_LISTS)
         elif use in _TRIMMING and all(str(one).isspace() for one in constants):
-            self.to_outer_space = True
+            self.trims = True
         elif use in _SEARCHING and value in self.stand_ins and _is_absent(constants[:1], value):
-            self.to_texts.add(constants[0])
+            self.searched_texts.add(constants[0])
         elif use not in _WRITING:
-            self.to_anything = True
+            self.always_renders = True
 
     def _may_hold_message(self, value: Any) -> bool:
         match value:
@@ -90,13 +90,14 @@ class WatchedTemplate:
     def sensitivity(self, stand_ins: list[str], runs: Iterable[dict[str, Any]]) -> Sensitivity:
         """`runs` has the variables of each rendering."""
         if not self._template:
-            return Sensitivity(stand_ins, to_anything=True)
+            return Sensitivity(stand_ins, always_renders=True)
         found = Sensitivity(stand_ins)
         try:
             for variables in runs:
                 self._template.render(variables | {_REPORT: found})
-        except (jinja2.TemplateError, TypeError, ValueError):  # and it may take a real message
-            found.to_anything = True
+        except (jinja2.TemplateError, TypeError, ValueError):
+            # The template may refuse a stand-in, and yet take a real message.
+            found.always_renders = True
         return found
 
 
@@ -125,17 +126,17 @@ class _Reporting(NodeTransformer):
     def _use_by(self, node: nodes.Node) -> tuple[str, list[Any]]:
         match node:
             case nodes.Filter():
-                return node.name, _constants([*node.args, *node.kwargs])
+                return node.name, _constants(_arguments(node))
             case nodes.Test():
                 return f"is {node.name}", []
             case nodes.Call(node=nodes.Name(name=name)) if name in self._macros:
                 return "macro argument", []
             case nodes.Call():
-                return "Call", _constants([*node.args, *node.kwargs])
+                return "Call", _constants(_arguments(node))
             case nodes.Compare(expr=nodes.Const(value=str()), ops=[other]):
                 return other.op, _constants([node.expr])
             case nodes.Compare(ops=[nodes.Operand(op="eq" | "ne", expr=nodes.Const(value=""))]):
-                return "If", []  # which is all that it asks
+                return "If", []  # comparing with "" only tests for emptiness, as `if` does
             case nodes.Compare(ops=[nodes.Operand(op="eq" | "ne") as other]):
                 return other.op, _constants([other.expr])
         return type(node).__name__, []
@@ -164,6 +165,10 @@ class _Reporting(NodeTransformer):
 def _report(context: jinja2.runtime.Context, value: Any, use: str, constants: list[Any]) -> Any:
     context[_REPORT].note(value, use, constants)
     return value
+
+
+def _arguments(node: nodes.Filter | nodes.Call) -> list[nodes.Node]:
+    return [*node.args, *node.kwargs, *filter(None, (node.dyn_args, node.dyn_kwargs))]
 
 
 def _constants(operands: list[nodes.Node]) -> list[Any]:

@@ -1,34 +1,20 @@
 """Ten published chat templates, each on SmolLM2's tokenizer with its control tokens added."""
 
-import re
 import warnings
 
 import pyarrow as pa
 import pytest
 import torch
-import transformers
 
 from seqdm import Scorer, TranslationDataModule
+from tests.chat_templates import CONTROL, END_OF_TURN
+from tests.extras import transformers
 from tests.support import SMOL, rows_of
 
-# Each template's tokens that end an answer, beside the tokenizer's eos.
-END_OF_TURN = {
-    "cohere2": ["<|END_RESPONSE|>", "<|END_OF_TURN_TOKEN|>"],
-    "deepseekv3": ["<｜end▁of▁sentence｜>"],  # noqa: RUF001
-    "gemma3": ["<end_of_turn>"],
-    "glm4moe": ["<|user|>"],
-    "gptoss": ["<|return|>"],
-    "llama3_2": ["<|eot_id|>"],
-    "phi3_5": ["<|end|>"],
-    "qwen2_5": [],
-    "qwen3": [],
-    "qwen3_5_think": [],
-}
 WARNINGS = {
     "deepseekv3": "ends a prompt for generation with '<think>",
     "glm4moe": "teach the model to stop",
 }
-CONTROL = re.compile(r"<[|｜][^|｜\s]+[|｜]>|<(?:start|end)_of_turn>|\[gMASK\]|<sop>")  # noqa: RUF001
 PAIRS = {
     "de": ["Ein Hund läuft über die Wiese.", "Zwölf Kinder spielen draußen.", "Das ist eine Katze"],
     "en": [

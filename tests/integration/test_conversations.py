@@ -8,10 +8,10 @@ import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import transformers
 
 from seqdm import Corpus, Scorer, SeqdmError, TranslationDataModule
-from tests.integration.test_chat_templates import CONTROL, END_OF_TURN
+from tests.chat_templates import CONTROL, END_OF_TURN
+from tests.extras import transformers
 from tests.reference.options import CHAT
 from tests.support import SMOL, dropped_lines, make_module, rows_of
 

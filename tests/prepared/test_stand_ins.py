@@ -1,5 +1,6 @@
 """Rendering a chat template once, around stand-ins, must give what rendering each row gives."""
 
+import json
 import random
 
 import pyarrow as pa
@@ -8,7 +9,7 @@ import pytest
 from seqdm import Corpus, SeqdmError
 from seqdm.tokenization.chat import Chat
 from seqdm.tokenization.sensitivity import Sensitivity, WatchedTemplate
-from tests.integration.test_chat_templates import CONTROL, END_OF_TURN
+from tests.chat_templates import CONTROL, END_OF_TURN
 from tests.support import make_module, prepared, random_pairs
 from tests.tokenization.odd_text import odd_lines
 
@@ -16,26 +17,33 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 LOOKED_FOR = [
     *("<think>a</think>b", "a</think>\n\nb", "<tool_response>a", "a /nothink"),
-    *("<|channel|>analysis<|message|>", "<|end|>", "<eos>", "<eo", "s>", "kan", "8516372094000001"),
-    *(" a", "a\n", "\x1ca", "a\u3000", "", "ALL CAPITALS", "7310958264", "x" * 30),
+    *("<eo", "s>", "kan", "8516372094000001"),
+    *(" a", "a\n", "\x1ca", "a\u3000", "", "ALL CAPITALS", "7310958264", "4628590137", "x" * 30),
 ]
-# Each does something else to a message, or decides something by it. `m` is a turn.
-USES = [
+# Each does something to a message, or decides something by it. `m` is a turn.
+KNOWN_USES = [
+    "{{ m.content }}",
     "{{ m.content | trim }}",
     "{{ m.content.strip('\\n') }}",
+    "{{ m.content | replace('kan', 'X') }}",
+    "{{ m.content.split('</think>')[-1] }}",
+    "{{ m.content }}{{ '!' if 'kan' in m.content }}",
+    "{{ m.content }}{{ '!' if m.content == 'kan' }}",
+    "{{ m.content or 'nothing' }}",
+]
+OTHER_USES = [
+    "{{ m.content.strip(*['a']) }}",
+    "{{ m.content | trim(**{'chars': 'a'}) }}",
+    "{% for key in m %}{{ m[key] }}{% endfor %}",
     "{{ m.content.strip('a') }}",
     "{{ m.content | lower }}",
     "{{ m.content[:20] }}",
     "{{ m.content | tojson }}",
-    "{{ m.content | replace('kan', 'X') }}",
-    "{{ m.content.split('</think>')[-1] }}",
     "{{ m.content.split() | join(' ') }}",
     "{{ m.content }}{{ m.content | length }}",
     "{{ m.content }}{{ '!' if m.content | length > 25 }}",
-    "{{ m.content }}{{ '!' if 'kan' in m.content }}",
     "{{ m.content }}{{ '!' if m.content in 'a kan' }}",
     "{{ m.content }}{{ '!' if m.content in ['kan', ' a'] }}",
-    "{{ m.content }}{{ '!' if m.content == 'kan' }}",
     "{{ m.content }}{{ '!' if m.content.startswith(('ka', 'lo')) }}",
     "{{ m.content }}{{ '!' if m.content > 'k' }}",
     "{{ m.content }}{{ '!' if m.content is upper }}",
@@ -44,7 +52,6 @@ USES = [
     "{{ m.content }}{{ {'kan': '!'}.get(m.content, '') }}",
     "{{ m.content }}{{ '!' if messages[:loop.index] | selectattr('content', 'eq', 'kan') | list }}",
     "{{ m.content }}{% for c in m.content %}{{ '!' if c == 'k' }}{% endfor %}",
-    "{{ m.content or 'nothing' }}",
     "{{ '%20s' % m.content }}",
     "{{ '{:>20}'.format(m.content) }}",
     "{{ ('<' + m.content + ' ') | trim }}",
@@ -78,11 +85,12 @@ def corpora():
     draw = random.Random(0)
     texts = [*LOOKED_FOR, *odd_lines(50), *(pair[0] for pair in random_pairs(130))]
     rows = [draw.choices(texts, k=5) for _ in range(80)]
-    rows += [["lon"] * at + [text] + ["mi"] * (4 - at) for text in LOOKED_FOR for at in range(3)]
+    rows += [["lon"] * at + [text] + ["mi"] * (4 - at) for text in LOOKED_FOR for at in range(4)]
     roles = ["system", "user", "assistant", "user", "assistant"]
     turns = [[{"role": r, "content": c} for r, c in zip(roles, row, strict=True)] for row in rows]
     pairs = pa.table(list(zip(*rows, strict=True))[:3], ["topic", "de", "en"])
     talks = [one[1:] for one in turns] + [one[1:3] for one in turns]
+    talks = [json.dumps(talk, sort_keys=at % 2) for at, talk in enumerate(talks)]
     return [
         Corpus(pairs, name="plain"),
         Corpus(pairs, prompt="Say: {source}", system="On {topic}", name="prompted"),
@@ -123,9 +131,10 @@ def test_published_templates(name, public_data, tokenizer, monkeypatch):
     assert renderings_saved(template, tokenizer, monkeypatch, corpora()) > 0.4
 
 
-@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("use", KNOWN_USES + OTHER_USES)
 def test_templates_that_look_at_a_message(use, tokenizer, monkeypatch):
-    assert renderings_saved(template_with(use), tokenizer, monkeypatch, corpora()[::2]) >= 0
+    saved = renderings_saved(template_with(use), tokenizer, monkeypatch, corpora()[::2])
+    assert saved > 0.3 or use in OTHER_USES
 
 
 def test_a_pair_that_the_template_refuses_is_named(tokenizer):
@@ -135,3 +144,20 @@ def test_a_pair_that_the_template_refuses_is_named(tokenizer):
     train = pa.table({"de": ["lon", "ein kan"], "en": ["a", "b"]})
     with pytest.raises(SeqdmError, match=r"whose message is 'ein kan': No kan\. Mend that pair"):
         stored(template, tokenizer, "cache", train)
+
+
+@pytest.mark.parametrize("as_conversation", [False, True])
+def test_a_spelled_out_token_stays_text_unless_the_template_acts_on_it(
+    as_conversation, tokenizer, monkeypatch
+):
+    train = pa.table({"de": ["lon", "a <eos> b", "<eos> "] * 9, "en": ["a", "b", "<bos>"] * 9})
+    if as_conversation:
+        talks = [
+            [{"role": "user", "content": row["de"]}, {"role": "assistant", "content": row["en"]}]
+            for row in train.to_pylist()
+        ]
+        train = Corpus(pa.table({"talk": talks}), messages="talk")
+    renderings_saved(template_with("{{ m.content | trim }}"), tokenizer, monkeypatch, train)
+    for use in ("m.content | upper", "m.content[:12]", "m.content.split('<eos>')[-1]"):
+        with pytest.raises(SeqdmError, match=r"(line 2|'a <eos> b').*acts on a special token"):
+            stored(template_with(f"{{{{ {use} }}}}"), tokenizer, "cache", train)

@@ -5,10 +5,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-import transformers
 from lightning.pytorch import Trainer
 
 from seqdm import Corpus, SeqdmError, TranslationDataModule
+from tests.extras import transformers
 from tests.harness import QUIET, Model, fit
 from tests.support import INPUTS, make_module, module_of, prepared, random_pairs, write_pairs
 from tests.tokenization.test_loading import only_batch

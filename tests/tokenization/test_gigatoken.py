@@ -44,6 +44,11 @@ def test_published_tokenizers(name):
         (ByteLevel(add_prefix_space=False), None, ["<new>", "kan kan"]),
         (ByteLevel(add_prefix_space=False), None, [AddedToken("<new>", lstrip=True, rstrip=True)]),
         (word_splitter(keep_marks=True),),
+        (
+            word_splitter(keep_marks=True),
+            normalizers.NFC(),
+            [AddedToken("<new>", normalized=False)],
+        ),
         (digits_first(),),
     ],
 )
@@ -57,6 +62,7 @@ def test_byte_level_steps(steps):
         *([pre_tokenizers.Metaspace(prepend_scheme=one)] for one in ("always", "first", "never")),
         [pre_tokenizers.Metaspace(prepend_scheme="first", split=False)],
         [None, normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])],
+        [None, normalizers.Replace(" ", "▁")],
     ],
 )
 def test_the_forms_of_llamas_tokenizer(steps):
@@ -64,8 +70,15 @@ def test_the_forms_of_llamas_tokenizer(steps):
     check_exact(encoder, Gigatoken, odd_lines(4000, odd_share=0.4), 0.5)
 
 
-@pytest.mark.parametrize("splitter", [word_splitter(False), word_splitter(True), digits_first()])
-def test_every_character(splitter):
+@pytest.mark.parametrize(
+    ("splitter", "normalizer"),
+    [
+        (word_splitter(False), None),
+        (word_splitter(True), normalizers.NFC()),
+        (digits_first(), None),
+    ],
+)
+def test_every_character(splitter, normalizer):
     """Under merges that show whether a character joins a letter, a digit or punctuation."""
     alphabet = sorted(ByteLevel.alphabet())
     merges = [(first, second) for first in "a1!" for second in alphabet]
@@ -73,8 +86,8 @@ def test_every_character(splitter):
         merges = [pair for pair in merges if not any(map("0123456789".__contains__, pair))]
     ids = {token: at for at, token in enumerate([*alphabet, *map("".join, merges)])}
     tokenizer = Tokenizer(models.BPE(ids, merges))
-    tokenizer.pre_tokenizer = splitter
-    lines = [f"a{one} 1{one} !{one}" for one in every_character()]
+    tokenizer.pre_tokenizer, tokenizer.normalizer = splitter, normalizer
+    lines = [f"a{one}\u0301 1{one} !{one}" for one in every_character()]
     check_exact(JsonEncoder(tokenizer.to_str()), Gigatoken, lines, 0.4)
 
 
@@ -86,6 +99,11 @@ def test_every_character(splitter):
         (ByteLevel(use_regex=False),),
         (ByteLevel(), None, [AddedToken("kan", single_word=True)]),
         (digits_first(add_prefix_space=True),),
+        (ByteLevel(), normalizers.Lowercase()),
+        (ByteLevel(), normalizers.NFC(), ["café"]),
+        (ByteLevel(), None, ["<new>kan", AddedToken("kan", normalized=False)]),
+        (ByteLevel(), None, [AddedToken("<new>", rstrip=True), "  "]),
+        (Sequence([pre_tokenizers.Split("a", "isolated"), ByteLevel(False, use_regex=False)]),),
         (Sequence([pre_tokenizers.Punctuation(), ByteLevel()]),),
         (
             Sequence(
@@ -96,3 +114,17 @@ def test_every_character(splitter):
 )
 def test_it_is_not_given_a_step_that_it_would_pass_over(steps):
     assert shortcut_of(trained(*steps), Gigatoken) is None
+
+
+@pytest.mark.parametrize(
+    ("normalizer", "model"),
+    [
+        (normalizers.Strip(), {}),
+        (None, {"ignore_merges": True}),
+        (None, {"end_of_word_suffix": "</w>"}),
+        (None, {"continuing_subword_prefix": "##"}),
+    ],
+)
+def test_nor_is_it_given_another_form_of_llamas_tokenizer(normalizer, model):
+    config = trained(pre_tokenizers.Metaspace(), normalizer, byte_fallback=True).config
+    assert not Gigatoken.suits(config | {"model": config["model"] | model})

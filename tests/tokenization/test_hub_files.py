@@ -48,6 +48,7 @@ class Hub(BaseHTTPRequestHandler):
 def use_the_hub(lists, status):
     """In a process of its own, since the hub's client reads its settings once."""
     import huggingface_hub.constants
+    import huggingface_hub.file_download
     import huggingface_hub.hf_api
     import huggingface_hub.utils._http
 
@@ -55,7 +56,8 @@ def use_the_hub(lists, status):
     threading.Thread(target=server.serve_forever, daemon=True).start()
     constants, address = huggingface_hub.constants, f"http://127.0.0.1:{server.server_port}"
     constants.ENDPOINT = huggingface_hub.hf_api.api.endpoint = address
-    constants.HUGGINGFACE_CO_URL_TEMPLATE = address + "/{repo_id}/resolve/{revision}/{filename}"
+    for holder in (constants, huggingface_hub.file_download):  # older clients have it twice
+        holder.HUGGINGFACE_CO_URL_TEMPLATE = address + "/{repo_id}/resolve/{revision}/{filename}"
     constants.HF_HUB_CACHE = str(Path("hub").absolute())
     huggingface_hub.utils._http.time.sleep = lambda _: None
     os.environ["NO_PROXY"] = "127.0.0.1"

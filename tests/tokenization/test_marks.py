@@ -40,5 +40,5 @@ def test_held_out_hindi_is_short_exact_and_fast(kind, most, public_data):
     assert module.decode(ids) == hin[1500:]
     if kind == "bpe":
         encoder = prepared(module).vocabulary.encoder("target")
-        (fast, _), _ = encoder.shortcuts()[0].encode(pa.array(hin[1500:], pa.large_string()))
+        (fast, _), _ = next(encoder.shortcuts()).encode(pa.array(hin[1500:], pa.large_string()))
         assert fast.tolist() == [token for row in ids for token in row]

@@ -40,7 +40,7 @@ class Encoder(ABC):
     def __init__(self, stored: str) -> None:
         """`stored` is the tokenizer as a Vocabulary holds it."""
         self._stored, self._bytes_seen = stored, 0
-        self._shortcuts: Iterator[Shortcut] | None = None  # those that are not tried yet
+        self._untried: Iterator[Shortcut] | None = None  # None until there is enough text
         self._shortcut: Shortcut | None = None
         self._lock = threading.Lock()
 
@@ -106,16 +106,16 @@ class Encoder(ABC):
         """The ids of an array of large strings. Several threads may call this at once."""
         with self._lock:
             self._bytes_seen += texts.nbytes
-            if self._shortcuts is None and self._bytes_seen >= _SHORTCUTS_FROM_BYTES:
+            if self._untried is None and self._bytes_seen >= _SHORTCUTS_FROM_BYTES:
                 plain = os.environ.get("SEQDM_ENCODER") == "tokenizers"
-                self._shortcuts = iter(()) if plain else self.shortcuts()
-                self._shortcut = next(self._shortcuts, None)
+                self._untried = iter(()) if plain else self.shortcuts()
+                self._shortcut = next(self._untried, None)
         while texts.nbytes > _CHECKED_BYTES and (shortcut := self._shortcut):
-            if encoded := self._encode_by(shortcut, texts):
+            if (encoded := self._encode_by(shortcut, texts)) is not None:
                 return encoded
             with self._lock:
-                if self._shortcuts and self._shortcut is shortcut:
-                    self._shortcut = next(self._shortcuts, None)
+                if self._untried and self._shortcut is shortcut:
+                    self._shortcut = next(self._untried, None)
         return self.encode_plainly(texts)
 
     def _encode_by(self, shortcut: Shortcut, texts: pa.Array) -> Ragged | None:
@@ -200,7 +200,7 @@ class Encoder(ABC):
 
 
 def _rows_to_check(texts: pa.Array, lengths: np.ndarray) -> np.ndarray:
-    """A sample of a bounded number of bytes, whatever the length of a row."""
+    """A sample of about `_CHECKED_BYTES`, and of at least one row."""
     sizes = np.diff(bytes_and_offsets(texts)[1]) + 8
     count = int(_CHECKED_BYTES / sizes.mean())
     spread = np.linspace(0, len(texts) - 1, count * 3 // 4).astype(np.int64)

@@ -1,6 +1,6 @@
 """Encode BPE with gigatoken, which is many times quicker than `tokenizers`.
 
-It passes over some settings without a word, so it is given only tokenizers whose every step it has.
+gigatoken silently ignores some settings, so `suits` admits only those that the tests compare.
 """
 
 import re
@@ -15,7 +15,7 @@ from tokenizers.pre_tokenizers import ByteLevel
 
 from seqdm.ragged import Ragged, bytes_and_offsets
 from seqdm.tokenization.encoders.recent import rows_with_recent_characters
-from seqdm.tokenization.encoders.splitting import splitters
+from seqdm.tokenization.encoders.splitting import normalizers, splitters
 
 # gigatoken remembers every word it has met, so it is loaded afresh to keep memory flat.
 _RELOAD_AFTER_BYTES = 192 << 20
@@ -23,6 +23,8 @@ _RELOAD_AFTER_BYTES = 192 << 20
 _LONG_WORD_BYTES, _UNSPACED_WEIGHT = 32, 6
 # Where no merge holds an ASCII digit, splitting digits off first changes the ids only here.
 _DIGITS_MATTER = r"[\s\v\x85\pZ]{2}[0-9]|[^\PN0-9]"
+_TO_MARK = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+_LLAMA_NORMALIZERS = [[_TO_MARK], [{"type": "Prepend", "prepend": "▁"}, _TO_MARK]]
 
 
 class Gigatoken:
@@ -34,39 +36,32 @@ class Gigatoken:
         self._splits_digits = any(step["type"] == "Digits" for step in steps)
         if self._splits_digits:
             config = config | {"pre_tokenizer": steps[-1]}
-        # It needs an id for every byte. Those that the vocabulary lacks mark a row as not done.
+        # gigatoken needs an id for every byte. A row with a placeholder is left to the library.
         alphabet = [] if model["byte_fallback"] else ByteLevel.alphabet()
         lacking = set(alphabet) - model["vocab"].keys()
-        self._made_up = {byte: at for at, byte in enumerate(sorted(lacking), size)}
-        self._json = to_json(config | {"model": model | {"vocab": model["vocab"] | self._made_up}})
+        self._placeholders = {byte: at for at, byte in enumerate(sorted(lacking), size)}
+        vocab = model["vocab"] | self._placeholders
+        self._json = to_json(config | {"model": model | {"vocab": vocab}})
         self._size, self._bytes, self._lock = size, 0, threading.Lock()
         self._loaded: Any = None
 
     @staticmethod
     def suits(config: dict[str, Any]) -> bool:
-        """It refuses further tokenizers itself, such as those with a pattern of their own."""
+        """Whether gigatoken either encodes this tokenizer exactly, or refuses to load it."""
         model = config["model"]
-        if model["type"] != "BPE" or any(token["single_word"] for token in config["added_tokens"]):
+        if model["type"] != "BPE" or not _matches_added_tokens_alike(config):
             return False
-        match splitters(config):
-            case [] | [{"type": "Metaspace"}]:
-                return model["byte_fallback"]
-            case [{"type": "ByteLevel", "use_regex": True}]:
-                return True
-            case [{"type": "Digits"}, {"type": "ByteLevel", "use_regex": True} as last]:
-                joins_digits = model["ignore_merges"] or _has_digit(model["merges"])
-                return not (joins_digits or last["add_prefix_space"] or config["normalizer"])
-            case [*splits, {"type": "ByteLevel", "use_regex": False, "add_prefix_space": False}]:
-                kinds = {(one["type"], one.get("behavior"), one.get("invert")) for one in splits}
-                return kinds == {("Split", "Isolated", False)}
-        return False
+        if model["dropout"] or model["continuing_subword_prefix"] or model["end_of_word_suffix"]:
+            return False
+        return _suits_byte_fallback(config) if model["byte_fallback"] else _suits_bytes(config)
 
     def encode(self, texts: pa.Array) -> tuple[Ragged, np.ndarray]:
         with self._lock:
             encoded = self._encode(*bytes_and_offsets(texts))
         left = rows_with_recent_characters(texts)
-        if self._made_up and encoded.values.max(initial=0) >= self._size:
-            left = np.union1d(left, np.flatnonzero(encoded.count_of([*self._made_up.values()])))
+        if self._placeholders and encoded.values.max(initial=0) >= self._size:
+            placeholders = encoded.count_of(list(self._placeholders.values()))
+            left = np.union1d(left, np.flatnonzero(placeholders))
         if self._splits_digits:
             left = np.union1d(left, np.flatnonzero(pc.match_substring_regex(texts, _DIGITS_MATTER)))
         return encoded, left
@@ -86,6 +81,52 @@ class Gigatoken:
         )
         encoded = self._loaded.encode_batch(ak.Array(strings)).layout
         return Ragged(np.asarray(encoded.content.data), np.diff(encoded.offsets.data))
+
+
+def _suits_bytes(config: dict[str, Any]) -> bool:
+    model, steps = config["model"], normalizers(config)
+    if steps not in ([], [{"type": "NFC"}]):
+        return False
+    match splitters(config):
+        case [{"type": "ByteLevel", "use_regex": True}]:
+            return True
+        case [
+            {"type": "Digits"},
+            {"type": "ByteLevel", "use_regex": True, "add_prefix_space": False},
+        ]:
+            return not (steps or model["ignore_merges"] or _has_digit(model["merges"]))
+        case [
+            {"type": "Split", "pattern": {"Regex": _}, "behavior": "Isolated", "invert": False},
+            {"type": "ByteLevel", "use_regex": False, "add_prefix_space": False},
+        ]:
+            return True  # it refuses a pattern that it does not know
+    return False
+
+
+def _suits_byte_fallback(config: dict[str, Any]) -> bool:
+    """Spaces must be marked in one of the ways of Llama's tokenizers."""
+    if config["model"]["ignore_merges"]:
+        return False
+    match splitters(config):
+        case []:
+            return normalizers(config) in _LLAMA_NORMALIZERS
+        case [{"type": "Metaspace", "replacement": "▁"}]:
+            return not normalizers(config)
+    return False
+
+
+def _matches_added_tokens_alike(config: dict[str, Any]) -> bool:
+    """gigatoken looks for all added tokens at once, in the text as it is.
+
+    `tokenizers` looks for some before it normalizes, and for the others afterwards.
+    """
+    tokens = config["added_tokens"]
+    normalized = {token["normalized"] for token in tokens if not token["special"]}
+    needs_two_passes = len(normalized) > 1 or (True in normalized and normalizers(config))
+    strips = any(token["lstrip"] or token["rstrip"] for token in tokens)
+    has_outer_space = any(token["content"] != token["content"].strip() for token in tokens)
+    needs_word_ends = any(token["single_word"] for token in tokens)
+    return not (needs_two_passes or (strips and has_outer_space) or needs_word_ends)
 
 
 def _has_digit(merges: list[list[str]]) -> bool:

@@ -35,13 +35,18 @@ def splitters(config: dict[str, Any]) -> list[dict[str, Any]]:
     return _steps(config["pre_tokenizer"], "pretokenizers")
 
 
+def normalizers(config: dict[str, Any]) -> list[dict[str, Any]]:
+    """The steps of its normalizer, in order."""
+    return _steps(config["normalizer"], "normalizers")
+
+
 def parts_at_spaces(config: dict[str, Any]) -> bool:
     """Whether all its steps are known to treat the words between single spaces each by itself."""
     steps = splitters(config)
     return (
         bool(steps)
         and _splits_at_spaces(steps[0])
-        and all(map(_is_local, _steps(config["normalizer"], "normalizers")))
+        and all(map(_is_local, normalizers(config)))
         and not config["model"].get("dropout")
         and not (config["truncation"] or config["padding"])
         and not any(re.search(r"\s", token["content"]) for token in config["added_tokens"])

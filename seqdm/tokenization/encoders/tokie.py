@@ -61,7 +61,7 @@ class Tokie:
         vocab = list(model["vocab"])
         lowest = min(score for _, score in vocab)
         vocab[model["unk_id"]] = [vocab[model["unk_id"]][0], lowest - _UNK_PENALTY]
-        # It takes unk's score from the file only if there is a byte piece. No text has this byte.
+        # tokie reads unk's score only if there is a byte piece, so add one that UTF-8 never has.
         vocab.append(["<0xFF>", lowest])
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "tokenizer.json")
@@ -73,4 +73,5 @@ def _are_usual(pieces: list[str]) -> bool:
     """Whether each character of a piece is a piece too, and ▁ stands only at a piece's start."""
     text = "\n".join(piece for piece in pieces if HIDDEN_START not in piece)
     has_characters = (set(text) - {"\n"}).issubset(piece for piece in pieces if len(piece) == 1)
-    return has_characters and text.count("▁") == f"\n{text}".count("\n▁") > 0
+    marks, marks_at_starts = text.count("▁"), f"\n{text}".count("\n▁")
+    return has_characters and marks > 0 and marks == marks_at_starts
