@@ -1,8 +1,9 @@
 # `make demo` and `make test` each set up all they need, in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+OLDEST := .venv-oldest
 
-.PHONY: install demo test lint benchmark
+.PHONY: install demo test test-oldest lint benchmark
 
 install: .venv/installed
 
@@ -16,6 +17,17 @@ demo: install
 
 test: install
 	$(BIN)/pytest -n 2 --dist loadgroup
+
+# Without extras at the oldest allowed versions, and then with the extras at theirs.
+test-oldest:
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(PYTHON) .ci/oldest.py > $(OLDEST)/constraints.txt
+	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/constraints.txt --editable . \
+		build hypothesis psutil pytest pytest-xdist "setuptools>=77"
+	$(OLDEST)/bin/pytest -n 2 --dist loadgroup
+	$(PYTHON) .ci/oldest.py hf language > $(OLDEST)/constraints.txt
+	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/constraints.txt --editable ".[hf,language]"
+	$(OLDEST)/bin/pytest tests/integration/test_hf_trainer.py tests/findings
 
 lint: install
 	$(BIN)/ruff check .

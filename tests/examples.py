@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from tests.support import ROOT, random_pairs, write_pairs
+from tests.support import ROOT, random_pairs, train_pieces, write_pairs
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -15,7 +15,8 @@ def blocks_of(page):
 def write_data():
     """The files that the examples name."""
     Path("data").mkdir()
-    for seed, (split, count) in enumerate({"train": 180, "val": 7, "test": 5}.items()):
+    counts = {"train": 180, "val": 7, "test": 5, "medical": 5, "news": 7, "worse": 180}
+    for seed, (split, count) in enumerate(counts.items()):
         lines = [(de, en, en.title()) for de, en in random_pairs(count, seed, longest=8)]
         write_pairs(f"data/{split}", lines, ("de", "en", "fr"))
 
@@ -23,7 +24,7 @@ def write_data():
 def write_models():
     """What the recipes start from. Returns the folder of a Marian model."""
     from tests.harness import fit
-    from tests.integration.families import build, train_pieces
+    from tests.integration.families import build
 
     sides = [Path(f"data/train.{lang}").read_text("utf-8").splitlines() for lang in ("de", "en")]
     for part in build("marian", Path("work"), *sides):

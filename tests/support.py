@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import sentencepiece
 from hypothesis import strategies as st
 
 from seqdm import TranslationDataModule
@@ -32,6 +33,21 @@ def write_pairs(prefix, pairs, langs=("de", "en")):
     for side, lang in enumerate(langs):
         Path(f"{prefix}.{lang}").write_bytes("".join(f"{pair[side]}\n" for pair in pairs).encode())
     return str(prefix)
+
+
+def train_pieces(path, lines, size=600, **options):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with Path(path).open("wb") as file:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(lines),
+            model_writer=file,
+            vocab_size=size,
+            hard_vocab_limit=False,
+            minloglevel=2,
+            num_threads=1,
+            **options,
+        )
+    return sentencepiece.SentencePieceProcessor(str(path))
 
 
 @st.composite

@@ -100,7 +100,9 @@ def test_every_imported_package_is_declared():
     imported |= {name.name for _, _, node in nodes(ast.Import) for name in node.names}
     owners = packages_distributions()
     for name in {name.partition(".")[0] for name in imported} - {"seqdm", *sys.stdlib_module_names}:
-        assert declared & {owner.lower().replace("_", "-") for owner in owners[name]}, name
+        assert declared & {owner.lower().replace("_", "-") for owner in owners.get(name, [name])}, (
+            name
+        )
 
 
 @pytest.mark.parametrize(

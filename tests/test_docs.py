@@ -1,7 +1,11 @@
 import inspect
 import re
+import shutil
+from importlib.util import find_spec
+from itertools import takewhile
 
 import pytest
+import yaml
 
 import seqdm
 from tests.examples import PAGES, blocks_of, run_blocks, write_data, write_models
@@ -17,7 +21,12 @@ def test_the_examples_run(page, monkeypatch):
     write_data()
     if page.name == "recipes.md":
         monkeypatch.setenv("MODEL", write_models())
-    names = run_blocks(blocks_of(page))
+    blocks = blocks_of(page)
+    if not find_spec("transformers"):  # the examples before its first use must run without it
+        blocks = list(takewhile(lambda block: "transformers" not in block, blocks))
+    if not blocks:
+        pytest.skip("needs transformers")
+    names = run_blocks(blocks)
     assert names["dm"].report()["splits"]
 
 
@@ -41,3 +50,12 @@ def test_the_reference_names_every_public_name_and_argument():
         assert not {name, *arguments} - words
     members = {name for name in vars(seqdm.TranslationDataModule) if not name.startswith("_")}
     assert not members - words
+
+
+def test_the_readmes_config_gives_twelve_directions():
+    [config] = re.findall(r"^```yaml\n(.*?)^```", PAGES[0].read_text("utf-8"), re.S | re.M)
+    write_data()
+    for split in ("train", "val"):
+        shutil.copy(f"data/{split}.de", f"data/{split}.cs")
+    module = seqdm.TranslationDataModule(**yaml.safe_load(config)["data"]["init_args"])
+    assert len(module.loader("val")) == 12

@@ -10,8 +10,15 @@ from hypothesis import strategies as st
 from seqdm import Corpus, SeqdmError, TranslationDataModule
 from seqdm.cli import main
 from tests.harness import fit
-from tests.integration.families import train_pieces
-from tests.support import make_module, module_of, random_pairs, rows_of, served, write_pairs
+from tests.support import (
+    make_module,
+    module_of,
+    random_pairs,
+    rows_of,
+    served,
+    train_pieces,
+    write_pairs,
+)
 
 PAIRS = random_pairs(200)
 pytestmark = pytest.mark.filterwarnings("ignore:An epoch's", "ignore:.*decoder_start_id")

@@ -11,6 +11,7 @@ from seqdm.findings import languages
 from seqdm.findings.examination import Examination
 from tests.findings.test_alignment import found
 from tests.harness import QUIET, Model
+from tests.optional import needs
 from tests.support import (
     INPUTS,
     dropped_lines,
@@ -73,7 +74,9 @@ def test_unknown_tokens_come_with_what_is_lost():
     module = make_module(
         INPUTS / "cs", tokenization={"pretrained": "google-t5/t5-small"}, **options
     )
-    with pytest.warns(UserWarning, match=r"target tokens \(\d+\.\d%\) are unk.*lost: ř í š ž"):
+    with pytest.warns(
+        UserWarning, match=r"target tokens \(\d+\.\d%\) are unk.*lost: í ý č ň ř š ť ů ž"
+    ):
         module.prepare_data()
     val = write_pairs("val", [("kan Hund Hund Katze", "KAN")])
     with pytest.warns(UserWarning, match=r"val\.de.*3 of 4 source.*words lost: Hund Katze\."):
@@ -117,6 +120,7 @@ def captions(public_data):
 
 
 @pytest.mark.filterwarnings("ignore:.*are dropped")
+@needs("py3langid")
 def test_swapped_and_foreign_pairs_are_found_and_dropped(captions):
     pairs = list(zip(captions["de"], captions["en"], strict=True))
     pairs[10:20] = [pair[::-1] for pair in pairs[10:20]]
@@ -137,6 +141,7 @@ def test_swapped_and_foreign_pairs_are_found_and_dropped(captions):
     assert train_report(module)["dropped"]["language"]["count"] == 11
 
 
+@needs("py3langid")
 def test_a_wholly_swapped_corpus_and_an_unknown_language_give_warnings(captions):
     pairs, options = (
         list(zip(captions["en"], captions["de"], strict=True)),

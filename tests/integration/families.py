@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-import sentencepiece
-import transformers
+from tests.extras import transformers
+from tests.support import train_pieces
 
 HUB = {"t5": "google-t5/t5-small", "bart": "facebook/bart-large-cnn"}
 CODES = {
@@ -18,21 +18,6 @@ LLAMA_CHAT = (
     "[/INST]{% else %} {{ m.content | trim }} {{ eos_token }}{% endif %}{% endfor %}"
 )
 FAMILIES = [*HUB, "marian", *CODES, "byt5", "llama"]
-
-
-def train_pieces(path, lines, size=600, **options):
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    with Path(path).open("wb") as file:
-        sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(lines),
-            model_writer=file,
-            vocab_size=size,
-            hard_vocab_limit=False,
-            minloglevel=2,
-            num_threads=1,
-            **options,
-        )
-    return sentencepiece.SentencePieceProcessor(str(path))
 
 
 def write_vocab(path, specials, *models, last=()):

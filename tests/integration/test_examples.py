@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 import torch
-import transformers
 import yaml
 
+from tests.extras import transformers
 from tests.support import ROOT, SMOL, run_python, write_pairs
 
 T5 = "google-t5/t5-small"

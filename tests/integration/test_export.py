@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
-import transformers
 from tokenizers import Tokenizer, normalizers
 
 from seqdm import SeqdmError
+from tests.extras import transformers
 from tests.integration.families import CODES, FAMILIES, build
 from tests.integration.test_chat_templates import END_OF_TURN, PAIRS, chat_module
 from tests.support import SMOL, make_module, rows_of

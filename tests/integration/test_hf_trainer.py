@@ -2,20 +2,21 @@
 
 import json
 import shutil
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 import torch
-import transformers
 from lightning.pytorch import LightningModule, Trainer
 
-from seqdm import Corpus, Evaluator, SeqdmError, hf
-from seqdm.hf.checks import check_version
+from seqdm import Corpus, Evaluator, SeqdmError
 from tests.examples import write_data
+from tests.extras import transformers
 from tests.harness import QUIET
 from tests.processes import on_ranks
 from tests.support import make_module
 
+hf = import_module("seqdm.hf")  # after `tests.extras`, which skips this module without transformers
 PLAIN_SGD = {
     "optim": "sgd",
     "learning_rate": 0.1,
@@ -198,7 +199,7 @@ def test_what_is_not_confirmed_or_cannot_be_resumed_is_refused():
     with pytest.raises(SeqdmError, match="torchrun"):
         hf.Trainer(torch.nn.DataParallel(model_of(module)), args, data=module)
     with pytest.raises(SeqdmError, match=r"this is 4\.57\.1\. Install"):
-        check_version("4.57.1")
+        hf.checks.check_version("4.57.1")
     with pytest.raises(SeqdmError, match="holds no checkpoint"):
         trainer_of(module).train(True)
     trainer_of(module, max_steps=1).train()

@@ -3,7 +3,6 @@
 import os
 import shutil
 import warnings
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -14,6 +13,7 @@ from lightning.pytorch import LightningModule, Trainer
 from seqdm import Evaluator, SeqdmError
 from tests.examples import blocks_of, run_blocks, write_data
 from tests.harness import QUIET
+from tests.optional import needs
 from tests.processes import Forked, on_ranks
 from tests.support import ROOT, make_module, run_python
 
@@ -90,7 +90,7 @@ def test_a_plain_loop_under_torchrun_and_its_state_on_three_ranks():
     assert not Path("update-0-1.pt").exists()
 
 
-@pytest.mark.parametrize("name", ["fabric", "accelerate"])
+@pytest.mark.parametrize("name", ["fabric", pytest.param("accelerate", marks=needs("accelerate"))])
 def test_other_launchers_end_with_the_trainers_weights(name):
     on_ranks(2, run_loop, name)
     assert_ends_as_the_trainer(2, decays=name == "accelerate")
@@ -102,7 +102,7 @@ def run_deepspeed():
     run_blocks([FLOAT64, SHARED, LOOPS["deepspeed"].replace("Model()", FLOAT32_MODEL), SAVE])
 
 
-@pytest.mark.skipif(not find_spec("deepspeed"), reason="needs deepspeed, which compiles its ops")
+@needs("deepspeed")  # which compiles its ops, and so is in no extra
 def test_deepspeeds_engine_ends_with_the_trainers_weights():
     on_ranks(2, run_deepspeed)
     assert_ends_as_the_trainer(2, within=1e-5)

@@ -4,11 +4,11 @@ import warnings
 
 import pyarrow as pa
 import pytest
-import transformers
 
 from seqdm import TranslationDataModule
-from tests.integration.families import build, train_pieces
-from tests.support import SMOL, rows_of
+from tests.extras import transformers
+from tests.integration.families import build
+from tests.support import SMOL, rows_of, train_pieces
 
 SCRIPTS = ("eng", "deu", "jpn", "arb", "hin")
 PROMPT = "{source_language}: {source}\n{target_language}: "

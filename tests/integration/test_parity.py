@@ -7,15 +7,13 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 import torch
-import transformers
 from lightning.pytorch import Trainer
-from transformers.models.bart.modeling_bart import shift_tokens_right
-from transformers.models.mbart.modeling_mbart import shift_tokens_right as wrap_last_token
 
 from seqdm import Corpus, SeqdmError, TranslationDataModule
+from tests.extras import transformers
 from tests.harness import QUIET, Model
-from tests.integration.families import CODES, FAMILIES, build, train_pieces
-from tests.support import SMOL, make_module, prepared, rows_of
+from tests.integration.families import CODES, FAMILIES, build
+from tests.support import SMOL, make_module, prepared, rows_of, train_pieces
 
 PROMPT = "Translate {source_language} to {target_language}: {source}"
 WIDE = {"filters": {"max_length": 4000}}
@@ -68,9 +66,11 @@ def expected_rows(family, tokenizer, config, text):
     for source, labels in zip(encoded["input_ids"], encoded["labels"], strict=True):
         given = torch.tensor([labels]), tokenizer.pad_token_id
         if family.startswith("mbart"):
-            inputs = wrap_last_token(*given)
+            inputs = transformers.models.mbart.modeling_mbart.shift_tokens_right(*given)
         else:
-            inputs = shift_tokens_right(*given, config.decoder_start_token_id)
+            inputs = transformers.models.bart.modeling_bart.shift_tokens_right(
+                *given, config.decoder_start_token_id
+            )
         rows.append([source, inputs[0].tolist(), labels])
     return rows
 

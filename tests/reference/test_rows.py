@@ -12,6 +12,7 @@ import pytest
 
 import seqdm
 from seqdm import TranslationDataModule
+from tests.optional import needs
 from tests.reference.documents import DOCUMENT
 from tests.reference.options import (
     AXES,
@@ -224,7 +225,9 @@ def test_a_warm_cache_gives_what_a_fresh_one_does(start, axis, tmp_path):
 
 
 @pytest.mark.parametrize("wording", ["marked_prefix", "context", "chat_with_prompt"])
-@pytest.mark.parametrize("option", ["drop_misaligned", "check_language"])
+@pytest.mark.parametrize(
+    "option", ["drop_misaligned", pytest.param("check_language", marks=needs("py3langid"))]
+)
 def test_what_chance_or_an_estimate_decides_does_not_depend_on_the_template(
     option, wording, tmp_path
 ):

@@ -1,5 +1,6 @@
 import logging
 
+import lightning
 import pytest
 import torch
 from lightning.pytorch import Callback, Trainer
@@ -97,11 +98,16 @@ def test_options_that_do_not_follow_the_updates_give_a_warning(data, options, me
         fit("run", DATA | data, trainer=options)
 
 
+FROM_LIGHTNING_2_6 = pytest.mark.skipif(
+    lightning.__version__.startswith("2.5."), reason="Lightning 2.5 cannot validate by the clock"
+)
+
+
 @pytest.mark.parametrize(
     "options",
     [
         {"val_check_interval": 1},
-        {"val_check_interval": "00:01:00:00"},
+        pytest.param({"val_check_interval": "00:01:00:00"}, marks=FROM_LIGHTNING_2_6),
         {"check_val_every_n_epoch": 2},
     ],
 )

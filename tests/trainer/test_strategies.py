@@ -39,7 +39,7 @@ def test_a_strategy_that_accumulates_by_itself_is_refused(bare):
 def test_deepspeed_is_refused_before_it_reads_the_loader(monkeypatch):
     """Lightning's own class, short of the engine and the GPU that it starts with."""
     for flag in ("_DEEPSPEED_AVAILABLE", "_DEEPSPEED_GREATER_EQUAL_0_16"):
-        monkeypatch.setattr(f"lightning.pytorch.strategies.deepspeed.{flag}", True)
+        monkeypatch.setattr(f"lightning.pytorch.strategies.deepspeed.{flag}", True, raising=False)
     monkeypatch.setitem(sys.modules, "deepspeed", mock.MagicMock(__version__="0.18.0"))
     monkeypatch.setattr(DeepSpeedStrategy, "setup_environment", lambda self: None)
     trainer = Trainer(strategy=DeepSpeedStrategy(), devices=1, max_epochs=1, **QUIET)
