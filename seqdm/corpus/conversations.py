@@ -9,6 +9,7 @@ import numpy as np
 
 from seqdm.corpus.chunk import Chunk, bad_row_error
 from seqdm.corpus.joining import LINE_END
+from seqdm.corpus.json_values import parse_json, write_json
 from seqdm.corpus.split_corpus import MESSAGES, SplitCorpus, lines_key
 from seqdm.errors import SeqdmError
 
@@ -25,41 +26,44 @@ def as_one_column(corpus: SplitCorpus) -> SplitCorpus:
 
 def as_json(cell: Any) -> str | None:
     """A table's cell as text. One that is text already may hold JSON, as in a CSV file."""
-    return cell if isinstance(cell, str | None) else json.dumps(cell, default=repr)
+    return cell if isinstance(cell, str | None) else write_json(cell)
 
 
 def with_turns(chunk: Chunk, corpus: SplitCorpus) -> Chunk:
     """Parse the cells that a reader gave. The checks and the scores go by the last exchange."""
     malformed = np.zeros(len(chunk), bool) if chunk.malformed is None else chunk.malformed.copy()
-    conversations: list[Conversation] = []
+    keys = [*corpus.langs, MESSAGES, lines_key("source")]
+    texts: dict[str, list[str]] = {key: [] for key in keys}
+    # Only texts are kept, since many live lists and dicts would keep the garbage collector busy.
     for row, cell in enumerate(chunk.columns["target"].to_pylist()):
         try:
-            conversations.append([] if malformed[row] else _parsed(cell, corpus.split))
+            turns = [] if malformed[row] else _parsed(cell, corpus.split)
         except (ValueError, RecursionError) as error:
             problem = f"{chunk.place(row)}: the conversation {error}"
             if corpus.split != "train":
                 raise SeqdmError(f"{problem}. Mend it.") from None
             if corpus.bad_rows == "error":
                 raise bad_row_error(problem, "Mend it") from None
-            conversations.append([])
-            malformed[row] = True
-    exchanges = list(map(_last_exchange, conversations))
-    texts = {side: [one[at] for one in exchanges] for at, side in enumerate(corpus.langs)}
-    texts[MESSAGES] = list(map(json.dumps, conversations))
-    texts[lines_key("source")] = list(map(_all_turns, conversations))
+            turns, malformed[row] = [], True
+        for side, text in zip(corpus.langs, _last_exchange(turns), strict=False):
+            texts[side].append(text)
+        texts[MESSAGES].append(write_json(turns))
+        texts[lines_key("source")].append(_all_turns(turns))
     others = {key: column for key, column in chunk.columns.items() if key != "target"}
     return replace(chunk, columns=others | Chunk.of_texts(texts).columns, malformed=malformed)
 
 
 def last_answer(conversation: Conversation) -> int:
     """The place of the assistant's last turn or, without any, the place after all turns."""
-    places = [at for at, turn in enumerate(conversation) if turn["role"] == "assistant"]
-    return max(places, default=len(conversation))
+    for at in reversed(range(len(conversation))):
+        if conversation[at]["role"] == "assistant":
+            return at
+    return len(conversation)
 
 
 def _parsed(cell: str, split: str) -> Conversation:
     try:
-        turns = json.loads(cell or "[]")
+        turns = parse_json(cell or "[]")
     except json.JSONDecodeError:
         turns = cell
     if not isinstance(turns, list):
@@ -90,14 +94,16 @@ def _parsed(cell: str, split: str) -> Conversation:
 
 
 def _last_exchange(conversation: Conversation) -> tuple[str, str]:
-    """A turn that only calls a tool has that call as its text."""
-    texts = (
-        turn["content"] or (json.dumps(turn["tool_calls"]) if turn.get("tool_calls") else "")
-        for turn in conversation
-    )
-    contents = ["", *texts, ""]
     at = last_answer(conversation)
-    return contents[at], contents[at + 1]
+    return _text_at(conversation, at - 1), _text_at(conversation, at)
+
+
+def _text_at(conversation: Conversation, at: int) -> str:
+    """A turn that only calls a tool has that call as its text, and a missing turn has none."""
+    if not 0 <= at < len(conversation):
+        return ""
+    turn = conversation[at]
+    return turn["content"] or (json.dumps(turn["tool_calls"]) if turn.get("tool_calls") else "")
 
 
 def _all_turns(conversation: Conversation) -> str:

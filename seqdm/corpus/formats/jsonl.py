@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pydantic_core import from_json
 
 from seqdm.corpus import lines
 from seqdm.corpus.chunk import ROW_LINES, Chunk, bad_row_error, is_blank, long_line_error
 from seqdm.corpus.decoding import utf8_blocks
+from seqdm.corpus.json_values import parse_json
 from seqdm.corpus.keyed_rows import Records, record_chunks
 from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.errors import SeqdmError
@@ -56,7 +56,7 @@ def _parsed(texts: list[bytes], numbers: np.ndarray, path: Path, corpus: SplitCo
     values = []
     for text in texts:
         try:
-            values.append(_parse(text))
+            values.append(parse_json(text))
         except (ValueError, RecursionError) as error:
             if corpus.bad_rows == "error":
                 raise bad_row_error(
@@ -65,14 +65,6 @@ def _parsed(texts: list[bytes], numbers: np.ndarray, path: Path, corpus: SplitCo
                 ) from None
             values.append(None)
     return Records(values, numbers)
-
-
-def _parse(line: bytes) -> Any:
-    try:
-        return from_json(line, cache_strings="keys")  # several times as quick as `json`
-    except ValueError:
-        # `json` also takes half a surrogate pair, which does no harm in a column that is not read.
-        return json.loads(line.decode())
 
 
 def _problem(error: Exception) -> str:
