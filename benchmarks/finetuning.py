@@ -1,5 +1,6 @@
 """One epoch of t5-small under transformers' Trainer, with seqdm's batches or with its own."""
 
+import math
 from typing import Any
 
 from benchmarks.measuring import PeakMemory, timed
@@ -21,13 +22,16 @@ def with_seqdm(name: str, arguments: dict[str, Any], folder: str) -> dict[str, A
     return _one_epoch(Trainer(model=model, args=_arguments(folder), data=module))
 
 
-def with_transformers(name: str, files: list[str], sampler: str, folder: str) -> dict[str, Any]:
-    """A batch has as many rows as keep the longest pair's batch within the same budget."""
+def with_transformers(
+    name: str, files: list[str], sampler: str, growth: float, folder: str
+) -> dict[str, Any]:
+    """A batch has `growth` times the rows that keep the longest pair's within the same budget."""
     import transformers
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     rows = [dict(tokenizer(source, text_target=target)) for source, target in pairs_of(files)]
-    batch_size = MAX_TOKENS // max(len(ids) for row in rows for ids in row.values())
+    longest = max(len(ids) for row in rows for ids in row.values())
+    batch_size = math.ceil(growth * (MAX_TOKENS // longest))
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(name)
     trainer = transformers.Seq2SeqTrainer(
         model=model,

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from importlib import import_module
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -75,24 +76,29 @@ def map_chat(files: list[str], exported: str, prompt: str, folder: str) -> dict[
 
 
 def bare_encoder(library: str, files: list[str], tokenizer_file: str) -> dict[str, Any]:
-    """Ids that are neither checked nor kept. The seconds are None if it refuses the tokenizer."""
+    """Each library's quickest way from files to ids, which are neither checked nor kept.
+
+    The seconds are None if it refuses the tokenizer.
+    """
     start = _start_after_importing(library)
-    kind = sys.modules[library].Tokenizer
+    module = sys.modules[library]
     try:
-        match library:
-            case "gigatoken":
-                encode = kind.from_json(Path(tokenizer_file).read_text("utf-8")).encode_batch
-            case "tokie":
-                encode = kind.from_json(tokenizer_file).encode_batch_flat
-            case _:
-                encode = kind.from_file(tokenizer_file).encode_batch_fast
-        encode(["A first line."])
+        if library == "gigatoken":
+            tokenizer = module.Tokenizer.from_json(Path(tokenizer_file).read_text("utf-8"))
+        else:
+            load = module.Tokenizer.from_json if library == "tokie" else module.Tokenizer.from_file
+            tokenizer = load(tokenizer_file)
     except Exception:  # none of them has a narrower type
         return {"seconds": None}
     for path in files:
-        with Path(path).open(encoding="utf-8", newline="\n") as file:
-            while block := file.read(1 << 22) + file.readline():
-                encode(block.removesuffix("\n").split("\n"))
+        if library == "gigatoken":
+            tokenizer.encode_batch(module.BytesSource(Path(path).read_bytes(), separator=b"\n"))
+        elif library == "tokie":
+            tokenizer.encode_files([path], b"\n")
+        else:
+            lines = lines_of(path)
+            while some := list(islice(lines, 10_000)):
+                tokenizer.encode_batch_fast(some)
     return {"seconds": time.perf_counter() - start}
 
 

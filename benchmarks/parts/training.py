@@ -93,10 +93,19 @@ def fine_tuning(bench: Bench) -> Iterator[Row]:
         arguments, files = bench.arguments(prefix, "fine-tuning"), bench.files(prefix)
         ours = isolated(finetuning.with_seqdm, arguments=arguments, **common)
         for sampler, words in samplers.items():
-            theirs = isolated(finetuning.with_transformers, files=files, sampler=sampler, **common)
+            theirs = _at_equal_memory(ours["mb"], files=files, sampler=sampler, **common)
             mine, its = (
                 f"{theirs['tokens'] / run['seconds']:,.0f} tokens/s in {run['mb']:,.0f} MB"
                 for run in (ours, theirs)
             )
             peer = f"`Seq2SeqTrainer`, {theirs['batch_size']} rows, {words}: {its}"
             yield f"t5-small, {kind}", mine, peer, f"{theirs['seconds'] / ours['seconds']:.2f}x"
+
+
+def _at_equal_memory(mb: float, **arguments: object) -> dict[str, float]:
+    """The peer's first run, as its batches grow, whose peak is at least 97% of this memory."""
+    for growth in (1.4, 1.8, 2.4, 3.2):
+        run = isolated(finetuning.with_transformers, growth=growth, **arguments)
+        if run["mb"] >= 0.97 * mb:
+            break
+    return run
