@@ -27,8 +27,8 @@ def wide_lines(cell):
 # Each file's text, and the error's words or the number of its pairs.
 CASES = {
     "deep.json": (lambda: nested(40_000), "nested too deeply"),
-    "field.json": (lambda: f'[{PAIR}, "n": {nested(2000)}}}]', "object 1 .* nested too deeply"),
-    "field.jsonl": (lambda: f'{PAIR}, "n": {nested(2000)}}}', "line 1 .* nested too deeply"),
+    "field.json": (lambda: f'[{PAIR}, "n": {nested(40_000)}}}]', "object 1 .* nested too deeply"),
+    "field.jsonl": (lambda: f'{PAIR}, "n": {nested(40_000)}}}', "line 1 .* nested too deeply"),
     "side.jsonl": (lambda: f'{{"de": {nested(600)}, "en": "x"}}', "not text"),
     "lists.jsonl": (lambda: wide_lines(lambda _: json.dumps([[]] * 220_000)), 40),
     "keys.jsonl": (
