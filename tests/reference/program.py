@@ -9,6 +9,7 @@ import json
 import re
 import unicodedata
 from collections import ChainMap
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
@@ -33,6 +34,11 @@ CASINGS = {
     "lower_case": str.lower,
     "title_case": lambda text: " ".join(word[:1].title() + word[1:] for word in text.split(" ")),
 }
+
+
+@cache
+def compiled(template):
+    return jinja2.Template(template, trim_blocks=True)
 
 
 class Allowed(NamedTuple):
@@ -303,7 +309,7 @@ class Reference:
         return tuple(prompt.split("\1") if side == "source" else answer.split("\2"))
 
     def _rendered(self, template, turns, asks):
-        return jinja2.Template(template, trim_blocks=True).render(
+        return compiled(template).render(
             messages=[{"role": role, "content": text} for role, text in turns],
             add_generation_prompt=asks,
             eos_token=self.roles["eos"],
