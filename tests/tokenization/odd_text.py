@@ -37,8 +37,10 @@ def lines_to_train_on(count):
 
 
 def every_character():
-    """The planes that hold characters, without the private ones."""
-    return list(map(chr, [*range(0xD800), *range(0xE000, 0x34000), *range(0xE0000, 0xE0200)]))
+    """The planes that hold characters, without the private ones, with old and new ones mixed."""
+    points = [*range(0xD800), *range(0xE000, 0x34000), *range(0xE0000, 0xE0200)]
+    random.Random(0).shuffle(points)
+    return list(map(chr, points))
 
 
 def shortcut_of(encoder, kind):
@@ -48,13 +50,13 @@ def shortcut_of(encoder, kind):
 def check_exact(encoder, kind, lines, least_share):
     """Without the spot checks, which would hide a fault by giving way."""
     shortcut, expected = shortcut_of(encoder, kind), encoder.encode_list(lines)
-    for start in (0, len(lines) * 3 // 4):  # the second time from its memory, and from a slice
+    for start in (0, len(lines) // 2):  # the second time from its memory, and from a slice
         ids, left = shortcut.encode(pa.array(lines, pa.large_string())[start:])
         rows = ids.tolist()
         taken = np.setdiff1d(np.arange(len(rows)), left).tolist()
         wrong = [lines[start + at] for at in taken if rows[at] != expected[start + at]]
         assert not wrong, f"{len(wrong)} rows, such as {sorted(wrong, key=len)[:20]!a}"
-        assert start or len(taken) / len(rows) >= least_share
+        assert len(taken) / len(rows) >= least_share
 
 
 def encoder_of(**tokenization):

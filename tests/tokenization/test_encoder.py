@@ -53,9 +53,10 @@ def test_the_fast_encoder_gives_way_when_it_differs(expected, monkeypatch, caplo
 
 def test_a_shortcut_that_fails_gives_way_with_a_log_line(expected, monkeypatch, caplog):
     monkeypatch.setattr(gigatoken.Tokenizer, "encode_batch", lambda *_: 1 / 0)
+    monkeypatch.setattr("seqdm.prepared.writer._THREADS", 1)  # or each thread may try it once
     with caplog.at_level(logging.INFO, "seqdm"):
         assert prepare("fast") == expected
-    assert "gigatoken cannot be used here: division by zero" in caplog.text
+    assert caplog.text.count("gigatoken cannot be used here: division by zero") == 1
 
 
 @pytest.mark.parametrize("name", [SMOL, "google-t5/t5-small", "facebook/bart-large-cnn"])
