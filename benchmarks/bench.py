@@ -4,6 +4,7 @@ import shutil
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from benchmarks import long_texts, peers, preparing, texts
@@ -56,16 +57,16 @@ class Bench:
     def prepare(self, train: Any, pretrained: Path | str | None = None, **options: Any) -> Any:
         """Prepare into an empty cache, and give the times of the steps."""
         tokenization = {"pretrained": pretrained} | options.pop("tokenization", {})
-        arguments = self._with_empty_cache(train, tokenization=tokenization, **options)
+        arguments = self.with_empty_cache(train, tokenization=tokenization, **options)
         return isolated(preparing.seqdm_prepare, arguments=arguments)
 
     def median_seconds(self, train: Any, pretrained: Path | str, **options: Any) -> float:
         """The median of three such runs, since one is short enough for a slow spell to spoil."""
-        return sorted(self.prepare(train, pretrained, **options)["seconds"] for _ in range(3))[1]
+        return median(self.prepare(train, pretrained, **options)["seconds"] for _ in range(3))
 
     def afresh(self, train: Any, **options: Any) -> dict[str, Any]:
         """The seconds and the memory of `prepare_data`, into an empty cache."""
-        return isolated(long_texts.prepare, arguments=self._with_empty_cache(train, **options))
+        return isolated(long_texts.prepare, arguments=self.with_empty_cache(train, **options))
 
     def trained(self, train: Any, name: str, **tokenization: str) -> Path:
         """The file of a tokenizer that is trained on that text."""
@@ -82,7 +83,7 @@ class Bench:
         shutil.rmtree(self.work / "peer")
         return seconds
 
-    def _with_empty_cache(self, train: Any, **options: Any) -> dict[str, Any]:
+    def with_empty_cache(self, train: Any, **options: Any) -> dict[str, Any]:
         shutil.rmtree(self.work / "last", ignore_errors=True)
         return self.arguments(train, "last", **options)
 

@@ -59,12 +59,18 @@ def write_conversations(path: Path, pairs: Iterable[Pair], count: int) -> Path:
     return path
 
 
+def ntrex100(data: Path) -> dict[str, bytes]:
+    """Each language's text, by its code."""
+    packed = sorted((data / "ntrex100").glob("news.*.gz"))
+    return {path.name.split(".")[1]: gzip.decompress(path.read_bytes()) for path in packed}
+
+
 def news_in_pairs(data: Path, folder: Path) -> list[dict[str, str]]:
     """ntrex100's languages two by two, as plain files. So no line stands in two corpora."""
-    packed = sorted((data / "ntrex100").glob("news.*.gz"))
-    langs = [path.name.split(".")[1] for path in packed]
-    for lang, path in zip(langs, packed, strict=True):
-        (folder / f"news.{lang}").write_bytes(gzip.decompress(path.read_bytes()))
+    news = ntrex100(data)
+    for lang, text in news.items():
+        (folder / f"news.{lang}").write_bytes(text)
+    langs = list(news)
     return [
         {"data": str(folder / "news"), "source_lang": source, "target_lang": target}
         for source, target in zip(langs[::2], langs[1::2], strict=True)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
+from statistics import median
 
 from huggingface_hub import hf_hub_download
 
@@ -103,7 +104,7 @@ def _bare_seconds(bench: Bench, file: Path | str, libraries: Iterable[str]) -> d
     for library in libraries:
         runs = [isolated(peers.bare_encoder, library=library, **given)["seconds"] for _ in range(3)]
         if None not in runs:
-            times[library] = sorted(runs)[1]
+            times[library] = median(runs)
     return times
 
 

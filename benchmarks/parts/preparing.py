@@ -1,12 +1,11 @@
 """Preparing from other formats, from raw text, and on several ranks."""
 
-import shutil
 from collections.abc import Iterator
 
 from benchmarks import peers, preparing, texts
 from benchmarks.bench import Bench
 from benchmarks.measuring import isolated
-from benchmarks.rows import Row, faster, peak_memory
+from benchmarks.rows import Row, faster, peak_memory, slower
 
 
 def costs(bench: Bench) -> Iterator[Row]:
@@ -29,12 +28,7 @@ def tables(bench: Bench) -> Iterator[Row]:
         texts.write_table(path, bench.langs, texts.pairs_of(bench.files(bench.some)))
         ours = bench.prepare(path, bench.tokenizer)["seconds"]
         path.unlink()
-        times = f"{ours:.2f} s", f"two plain files: {plain:.2f} s"
-        yield (
-            f"{bench.some_pairs:,} pairs as {kind}, BPE",
-            *times,
-            f"{ours / plain:.2f}x the time",
-        )
+        yield slower(f"{bench.some_pairs:,} pairs as {kind}, BPE", ours, "two plain files", plain)
 
 
 def cold(bench: Bench) -> Iterator[Row]:
@@ -73,8 +67,7 @@ def cold(bench: Bench) -> Iterator[Row]:
 def ranks(bench: Bench) -> Iterator[Row]:
     manifests, given = [], {"tokenization.pretrained": bench.tokenizer}
     for nodes in (1, 2, 4):
-        shutil.rmtree(bench.work / "last", ignore_errors=True)
-        arguments = bench.arguments(bench.corpus, "last", **given)
+        arguments = bench.with_empty_cache(bench.corpus, **given)
         done = isolated(preparing.on_ranks, arguments=arguments, nodes=nodes)
         manifests.append(done["manifest"])
         each = ", ".join(f"{seconds:.1f} s" for seconds in done["cpu_seconds"])

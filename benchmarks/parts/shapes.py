@@ -1,6 +1,5 @@
 """Corpora of other shapes: long texts, documents, and many corpora or directions."""
 
-import gzip
 from collections.abc import Iterator
 from itertools import islice
 
@@ -124,9 +123,8 @@ def languages(bench: Bench) -> Iterator[Row]:
         )
     if not bench.data:
         return
-    files = sorted((bench.data / "ntrex100").glob("news.*.gz"))
-    langs = [path.name.split(".")[1] for path in files]
-    text_mb = sum(len(gzip.decompress(path.read_bytes())) for path in files) / 1e6
+    news = texts.ntrex100(bench.data)
+    langs, text_mb = list(news), sum(map(len, news.values())) / 1e6
     arguments = bench.arguments(bench.data / "ntrex100/news", "directions")
     arguments |= {"source_lang": langs, "target_lang": langs}
     arguments["corpus_defaults"] = {"tag": "<2{target_lang}>"}

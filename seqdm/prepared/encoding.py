@@ -92,6 +92,6 @@ def _encode_whole(columns: Columns, wording: Wording, vocabulary: Vocabulary) ->
     sides = {side: vocabulary.encoder(side).encode(one) for side, one in texts.items()}
     truncated, apart = np.zeros((2, len(next(iter(texts.values())))), bool)
     if answers is not None:
-        prompts = texts["source"], sides["source"]
-        sides["target"], apart = _encode_answers(answers, *prompts, vocabulary)
+        prompts, prompt_ids = texts["source"], sides["source"]
+        sides["target"], apart = _encode_answers(answers, prompts, prompt_ids, vocabulary)
     return Encoded(sides, truncated, apart)
