@@ -14,9 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqdm.corpus.conversations import Conversation
-from seqdm.prepared.conversations import Conversations, RefusedError
+from seqdm.prepared.conversations import Conversations
 from seqdm.prepared.wording import marked
 from seqdm.ragged import Ragged, bytes_and_offsets, concatenated, places_in_rows, stack
+from seqdm.tokenization.chat import RefusedError
 from seqdm.tokenization.encoders.encoder import Encoder
 from seqdm.tokenization.guarding import BREAK
 
@@ -46,7 +47,7 @@ def encode_with_spans(conversations: Conversations, encoder: Encoder) -> tuple[R
 def _one_by_one(conversations: Conversations, rows: np.ndarray, encoder: Encoder) -> _Rendered:
     wholes, bounds = [], []
     for row in rows.tolist():
-        whole, places = conversations.with_answers(row, conversations.turns(row))
+        whole, places = conversations.with_answers(conversations.turns(row))
         before = marked([whole[:place] for place in places], encoder)
         wholes.append(whole)
         bounds.append(pc.binary_length(before).to_pylist())
@@ -86,7 +87,7 @@ def _stretches(conversations: Conversations, stand_ins: Conversation) -> list[st
     It is None unless every message stands in it exactly once, and the answers are in order.
     """
     try:
-        whole, places = conversations.with_answers(0, stand_ins)
+        whole, places = conversations.with_answers(stand_ins)
     except RefusedError:  # which is raised again for a real row
         return None
     stretches = [whole[start:stop] for start, stop in pairwise([0, *places, len(whole)])]

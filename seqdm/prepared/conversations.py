@@ -1,17 +1,16 @@
 """Put conversations through a chat template, one at a time."""
 
+from typing import NoReturn
+
 import numpy as np
 
 from seqdm.corpus.conversations import INSTRUCTING, Conversation, last_answer
 from seqdm.corpus.json_values import parse_json
 from seqdm.corpus.split_corpus import MESSAGES
 from seqdm.prepared.wording import Columns, Wording, marked
+from seqdm.tokenization.chat import RefusedError
 from seqdm.tokenization.encoders.encoder import Encoder
 from seqdm.tokenization.guarding import guarded
-
-
-class RefusedError(Exception):
-    """The chat template does not take a conversation. The arguments are its row and the reason."""
 
 
 class Conversations:
@@ -49,26 +48,26 @@ class Conversations:
     def prompt(self, row: int) -> str:
         """The prompt for generating its last answer."""
         turns = self.turns(row)
-        return self._wording.as_prompt(self._render(row, turns[: last_answer(turns)], asks=True))
+        return self._wording.as_prompt(self._render(turns[: last_answer(turns)], asks=True))
 
     def answer(self, row: int, prompt: str) -> str:
         """What follows that prompt, in a conversation that is cut after its last answer."""
         turns = self.turns(row)[: last_answer(self.raw_turns[row]) + 1]
-        whole = self._render(row, turns, asks=False)
+        whole = self._render(turns, asks=False)
         if whole.startswith(prompt):
             return whole[len(prompt) :]
         return self._wording.as_answer(turns[-1]["content"])
 
-    def with_answers(self, row: int, turns: Conversation) -> tuple[str, list[int]]:
+    def with_answers(self, turns: Conversation) -> tuple[str, list[int]]:
         """The whole text of these turns, and where each answer starts and stops in it."""
         space = self._wording.answer_space
         if not (places := [at for at, turn in enumerate(turns) if turn["role"] == "assistant"]):
             return "", []
-        whole = self._render(row, turns, asks=False)
+        whole = self._render(turns, asks=False)
         try:
             spans = [self.chat.answer_span(turns, at, whole, space) for at in places]
         except ValueError as error:
-            raise RefusedError(row, error) from None
+            _refuse(error)
         return whole, [bound for span in spans for bound in (span.start, span.stop)]
 
     def _drop_first_exchange(self, row: int) -> bool:
@@ -81,12 +80,18 @@ class Conversations:
         self.raw_turns[row] = kept + turns[questions[1] :]
         return True
 
-    def _render(self, row: int, turns: Conversation, *, asks: bool) -> str:
+    def _render(self, turns: Conversation, *, asks: bool) -> str:
         try:
             text = self.chat.render_turns(turns, add_generation_prompt=asks) if turns else ""
         except ValueError as error:
-            raise RefusedError(row, error) from None
+            _refuse(error)
         for turn in turns:
             if turn["role"] in INSTRUCTING and turn["content"].strip() not in text:
-                raise RefusedError(row, f"it leaves out the turn with the role {turn['role']!r}")
+                _refuse(f"it leaves out the turn with the role {turn['role']!r}")
         return text
+
+
+def _refuse(reason: object) -> NoReturn:
+    raise RefusedError(
+        f"The chat template fails on the conversation: {reason}. Mend its turns, or remove it."
+    ) from None

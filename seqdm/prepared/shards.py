@@ -11,11 +11,12 @@ from seqdm.corpus.prompts import with_text
 from seqdm.corpus.split_corpus import MESSAGES, REJECTED, SplitCorpus, side_of
 from seqdm.errors import SeqdmError
 from seqdm.hashing import hash_texts, scramble
-from seqdm.prepared.conversations import RefusedError
 from seqdm.prepared.encoding import Encoded
 from seqdm.prepared.store import EMPTY, MALFORMED
 from seqdm.prepared.template import Template
+from seqdm.prepared.wording import Columns
 from seqdm.ragged import bytes_and_offsets
+from seqdm.tokenization.chat import RefusedError
 from seqdm.tokenization.factors import check_factors, encode_factors, factor_keys
 
 Shard = dict[str, np.ndarray]
@@ -89,19 +90,25 @@ def _encoded(contents: Contents, chunk: Chunk, hashes: dict[str, np.ndarray]) ->
     columns = {key: chunk.columns[key] for key in keys}
     if "source" in hashes:
         columns |= template.choices(hashes["source"])
-    try:
-        encoded = template.encode(columns)
-    except RefusedError as error:
-        row, reason = error.args
-        raise SeqdmError(
-            f"{chunk.place(row)}: the chat template fails on the conversation: {reason}. Mend "
-            "its turns, or remove it."
-        ) from None
+    encoded = _encode_or_locate(template, columns, chunk)
     if not corpus.rejected:
         return encoded
-    worse = template.encode(columns | {"target": chunk.columns[REJECTED]})
+    worse = _encode_or_locate(template, columns | {"target": chunk.columns[REJECTED]}, chunk)
     sides = encoded.sides | {REJECTED: worse.sides["target"]}
     return Encoded(sides, encoded.truncated | worse.truncated, encoded.apart | worse.apart)
+
+
+def _encode_or_locate(template: Template, columns: Columns, chunk: Chunk) -> Encoded:
+    """If the chat template refuses a pair, halve the chunk until the error can name its line."""
+    try:
+        return template.encode(columns)
+    except RefusedError as error:
+        if len(chunk) == 1:
+            raise SeqdmError(f"{chunk.place(0)}: {error}") from None
+        for half in (slice(len(chunk) // 2), slice(len(chunk) // 2, None)):
+            some = {key: column[half] for key, column in columns.items()}
+            _encode_or_locate(template, some, chunk[half])
+        raise
 
 
 def _factors(contents: Contents, chunk: Chunk, side: str) -> Shard:

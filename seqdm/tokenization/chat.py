@@ -29,6 +29,10 @@ _ENDING_EARLY = string.Template(
 )
 
 
+class RefusedError(SeqdmError):
+    """The chat template does not take a pair or a conversation of the corpus."""
+
+
 class Turns(NamedTuple):
     """A rendered pair is `prompt + opening + the answer + closing`."""
 
@@ -212,7 +216,7 @@ class Chat:
             if texts[0] == QUESTION:
                 _fail(error)
             message, reason = unguarded(texts[0]), str(error).rstrip(".")
-            raise SeqdmError(
+            raise RefusedError(
                 f"The chat template refuses the pair whose message is {message!r:.200}: {reason}. "
                 "Mend that pair, or remove it."
             ) from None

@@ -178,7 +178,7 @@ def test_what_cannot_be_served_is_refused(public_data):
     with pytest.raises(SeqdmError, match=r"line 2: .*must end with the assistant's turn"):
         module_of([TALKS[0], TALKS[2][:3]], split="val").loader("val")
     gemma = (public_data / "chat_templates/gemma3.jinja").read_text("utf-8")
-    with pytest.raises(SeqdmError, match=r"line 2: the chat template fails .* must alternate"):
+    with pytest.raises(SeqdmError, match=r"line 2: The chat template fails .* must alternate"):
         module_of([TALKS[0], [TALKS[0][0], *TALKS[0]]], gemma).setup()
     with pytest.raises(SeqdmError, match="need a chat template"):
         module_of(TALKS, template=False).setup()

@@ -142,7 +142,7 @@ def test_a_pair_that_the_template_refuses_is_named(tokenizer):
         "{{ raise_exception('No kan.') if 'kan' in m.content else m.content }}"
     )
     train = pa.table({"de": ["lon", "ein kan"], "en": ["a", "b"]})
-    with pytest.raises(SeqdmError, match=r"whose message is 'ein kan': No kan\. Mend that pair"):
+    with pytest.raises(SeqdmError, match=r"line 2: .* is 'ein kan': No kan\. Mend that pair"):
         stored(template, tokenizer, "cache", train)
 
 
