@@ -1,5 +1,5 @@
-import gc
 import os
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -45,4 +45,4 @@ def small_shards(monkeypatch):
 
 
 def pytest_collection_finish():
-    gc.freeze()  # spares every later collection the walk over torch's and Lightning's objects
+    import_module("tests.overheads")

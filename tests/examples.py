@@ -12,10 +12,10 @@ def blocks_of(page):
     return re.findall(r"^```python\n(.*?)^```", Path(page).read_text("utf-8"), re.S | re.M)
 
 
-def write_data():
+def write_data(train=180):
     """The files that the examples name."""
     Path("data").mkdir()
-    counts = {"train": 180, "val": 7, "test": 5, "medical": 5, "news": 7, "worse": 180}
+    counts = {"train": train, "val": 7, "test": 5, "medical": 5, "news": 7, "worse": train}
     for seed, (split, count) in enumerate(counts.items()):
         lines = [(de, en, en.title()) for de, en in random_pairs(count, seed, longest=8)]
         write_pairs(f"data/{split}", lines, ("de", "en", "fr"))

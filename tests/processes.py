@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import runpy
 import socket
 import sys
 import tempfile
@@ -15,7 +16,7 @@ import psutil
 from tests.support import child_environment
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["tests.harness", "torch._dynamo", "tests.frozen"])
+_CONTEXT.set_forkserver_preload(["tests.harness", "torch._dynamo", "seqdm.hf", "tests.overheads"])
 
 
 class Outcome(NamedTuple):
@@ -53,6 +54,18 @@ def _run(function, arguments, env, log):
     except Exception:
         traceback.print_exc()
         sys.exit(1)
+
+
+def run_script(path, *arguments):
+    """Run a file as `python path arguments` would. Returns the output."""
+    status, output = Forked(_as_main, list(map(str, [path, *arguments]))).wait()
+    assert not status, output[-6000:]
+    return output
+
+
+def _as_main(command):
+    sys.argv = command
+    runpy.run_path(command[0], run_name="__main__")
 
 
 def on_ranks(count, function, *arguments, nodes=1, succeeds=True):

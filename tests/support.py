@@ -93,16 +93,12 @@ def rows_of(loader):
     """Each pair's source, decoder input and labels, without padding."""
     rows = {}
     for batch in loader:
-        fields = [getattr(batch, name).tolist() for name in ("source_ids", "target_ids", "labels")]
+        fields = [one.numpy() for one in (batch.source_ids, batch.target_ids, batch.labels)]
         masks = (batch.source_padding_mask, batch.target_padding_mask, batch.labels == -100)
+        real = [~mask.numpy() for mask in masks]
         for at, index in enumerate(batch.indices.tolist()):
             rows[index] = [
-                [
-                    token
-                    for token, hidden in zip(field[at], mask[at].tolist(), strict=True)
-                    if not hidden
-                ]
-                for field, mask in zip(fields, masks, strict=True)
+                field[at][shown[at]].tolist() for field, shown in zip(fields, real, strict=True)
             ]
     return [rows[index] for index in sorted(rows) if index >= 0]
 

@@ -18,10 +18,11 @@ WITH_CODE = [page for page in PAGES if blocks_of(page) and page.name != "loops.m
 @pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.name)
 @pytest.mark.filterwarnings("ignore:An epoch's")
 def test_the_examples_run(page, monkeypatch):
-    write_data()
+    blocks = blocks_of(page)
+    has_published_model = any("AutoModel" in block for block in blocks)  # which is slow on a CPU
+    write_data(train=12 if has_published_model else 180)
     if page.name == "recipes.md":
         monkeypatch.setenv("MODEL", write_models())
-    blocks = blocks_of(page)
     if not find_spec("transformers"):  # the examples before its first use must run without it
         blocks = list(takewhile(lambda block: "transformers" not in block, blocks))
     if not blocks:

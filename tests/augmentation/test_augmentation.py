@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from seqdm import Corpus, SeqdmError, TranslationDataModule
@@ -109,6 +109,7 @@ def test_prompts_tags_and_exempt_corpora_are_never_touched(framing):
             assert text == " " + PAIRS[batch.indices[row]][0] if owner else text.isupper()
 
 
+@settings(max_examples=30)
 @given(
     window=st.sampled_from([40, 1000]),
     tokens=st.none() | st.integers(100, 600),

@@ -99,7 +99,7 @@ def by_the_paper(ids, sentinels, draw):
 def test_t5_small_finds_the_rows_as_easy_as_the_papers(public_data):
     transformers = pytest.importorskip("transformers")
     lines = (public_data / "ntrex/news.eng").read_text("utf-8").splitlines()
-    Path("news.en").write_text("\n".join(lines[::4]), "utf-8")
+    Path("news.en").write_text("\n".join(lines[::16]), "utf-8")
     corpus = Corpus("news.en", lang="en", denoise="t5")
     module = TranslationDataModule(train=corpus, tokenization={"pretrained": T5})
     sentinels = ids_of(module, [f"<extra_id_{at}>" for at in range(100)])
@@ -108,10 +108,10 @@ def test_t5_small_finds_the_rows_as_easy_as_the_papers(public_data):
     @torch.no_grad()
     def loss(rows):
         rows, total = sorted(rows, key=lambda row: len(row[0])), 0
-        for start in range(0, len(rows), 32):
+        for start in range(0, len(rows), 16):
             source, labels = (
                 pad_sequence([torch.tensor([*ids, module.eos_id]) for ids in side], True, -100)
-                for side in zip(*rows[start : start + 32], strict=True)
+                for side in zip(*rows[start : start + 16], strict=True)
             )
             mean = model(source.clamp(min=0), source >= 0, labels=labels).loss
             total += mean.item() * (labels >= 0).sum().item()

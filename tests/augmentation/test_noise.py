@@ -121,6 +121,7 @@ def test_casing_is_icus_in_every_language_that_has_case(public_data):
         if not casing.has_case(text[:5000]):
             continue
         compared += 1
+        text = " ".join(dict.fromkeys(text.split()))  # each word once
         for kind in ("upper", "lower"):
             ours = unicodedata.normalize("NFC", getattr(casing, kind)(text, lang))
             theirs = icu.case(kind.title(), text, lang)

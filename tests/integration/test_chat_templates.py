@@ -1,4 +1,4 @@
-"""Ten published chat templates, each on SmolLM2's tokenizer with its control tokens added."""
+"""Ten published chat templates, on a part of SmolLM2's tokenizer with their control tokens."""
 
 import warnings
 
@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from seqdm import Scorer, TranslationDataModule
-from tests.chat_templates import CONTROL, END_OF_TURN
+from tests.chat_templates import CONTROL, END_OF_TURN, small_smol
 from tests.extras import transformers
-from tests.support import SMOL, rows_of
+from tests.support import rows_of
 
 WARNINGS = {
     "deepseekv3": "ends a prompt for generation with '<think>",
@@ -29,7 +29,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*seqdm inspect", "ignore:The ch
 def chat_module(public_data, name, more_tokens=(), **variables):
     template = (public_data / f"chat_templates/{name}.jinja").read_text("utf-8")
     tokens = sorted({*CONTROL.findall(template), *more_tokens})
-    options = {"pretrained": SMOL, "chat_template": template, "add_tokens": tokens}
+    options = {"pretrained": small_smol(), "chat_template": template, "add_tokens": tokens}
     return TranslationDataModule(
         source_lang="de",
         target_lang="en",

@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from seqdm import Corpus, Scorer, SeqdmError, TranslationDataModule
-from tests.chat_templates import CONTROL, END_OF_TURN
+from tests.chat_templates import CONTROL, END_OF_TURN, small_smol
 from tests.extras import transformers
 from tests.reference.options import CHAT
-from tests.support import SMOL, dropped_lines, make_module, rows_of
+from tests.support import dropped_lines, make_module, rows_of
 
 # The answers occur in the questions too, and one has white space that some templates trim.
 EXCHANGES = [
@@ -53,7 +53,7 @@ def module_of(talks, template=True, tokens=None, split="train", corpus=None, **o
     data = pa.table({"messages": talks}) if isinstance(talks, list) else talks
     return TranslationDataModule(
         **{split: Corpus(data, messages="messages", **corpus or {})},
-        tokenization={"pretrained": SMOL, "chat_template": template, "add_tokens": tokens},
+        tokenization={"pretrained": small_smol(), "chat_template": template, "add_tokens": tokens},
         batching={"layout": "decoder_only"},
         **{"filters": {"max_length": 999}} | options,
     )

@@ -8,7 +8,8 @@ import torch
 import yaml
 
 from tests.extras import transformers
-from tests.support import ROOT, SMOL, run_python, write_pairs
+from tests.processes import run_script
+from tests.support import ROOT, SMOL, write_pairs
 
 T5 = "google-t5/t5-small"
 PAIRS = [("The house is small.", "Das Haus ist klein."), ("Good morning", "Guten Morgen")] * 4
@@ -48,7 +49,7 @@ def written(path):
 def test_the_cli_exports_a_model_that_gives_the_evaluators_translations():
     before, script = tiny_t5(), ROOT / "examples/finetune.py"
     options = ["--model.name", "tiny", "--model.max_new_tokens", 6, "--trainer.accelerator", "cpu"]
-    run_python(script, "fit", "--config", ROOT / "examples/t5.yaml", *options)
+    run_script(script, "fit", "--config", ROOT / "examples/t5.yaml", *options)
     model, tokenizer = exported("outputs/model", before)
     for (source, _), line in zip(PAIRS[:2], written("outputs/val.en-de.txt"), strict=True):
         inputs = tokenizer(f"translate English to German: {source}", return_tensors="pt")
@@ -62,7 +63,7 @@ def test_lora_exports_a_chat_model_that_gives_the_scored_translations():
     heads = {"num_attention_heads": 2, "num_key_value_heads": 2}
     before = tiny(SMOL, transformers.AutoModelForCausalLM, **sizes, **heads)
     options = ["--name", "tiny", "--max_steps", 2, "--max_new_tokens", 6]
-    output = run_python(ROOT / "examples/lora.py", "data/train", "data/val", *LANGS, *options)
+    output = run_script(ROOT / "examples/lora.py", "data/train", "data/val", *LANGS, *options)
     assert "After: {'eval_bleu'" in output
     model, tokenizer = exported("outputs/model", before)
     system = {"role": "system", "content": "You translate English into German."}
@@ -79,7 +80,7 @@ def test_cpo_widens_the_margin_of_the_better_translations():
     before = tiny_t5()
     rows = ({"en": source, "de": target, "rejected": "Nein"} for source, target in PAIRS)
     Path("pairs.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    run_python(ROOT / "examples/cpo.py", "pairs.jsonl", *LANGS, "--name", "tiny")
+    run_script(ROOT / "examples/cpo.py", "pairs.jsonl", *LANGS, "--name", "tiny")
     model, tokenizer = exported("outputs", before)
 
     def margin(model):

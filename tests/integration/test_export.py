@@ -8,6 +8,7 @@ import pytest
 from tokenizers import Tokenizer, normalizers
 
 from seqdm import SeqdmError
+from tests.chat_templates import small_smol
 from tests.extras import transformers
 from tests.integration.families import CODES, FAMILIES, build
 from tests.integration.test_chat_templates import END_OF_TURN, PAIRS, chat_module
@@ -180,7 +181,7 @@ def test_a_module_without_corpora_exports_the_framing_of_training(chat, text):
     options = {"tokenization": {"chat_template": chat}, "batching": DECODER}
     if not chat:
         options["corpus_defaults"] = {"prompt": "German: {source}\nEnglish:"}
-    tokenization = {"pretrained": SMOL} | options.pop("tokenization")
+    tokenization = {"pretrained": small_smol()} | options.pop("tokenization")
     trained = make_module(pa.table(text), tokenization=tokenization, **options)
     expected = exported(trained)("Ja")["input_ids"]
     bare = make_module(None, tokenization={"pretrained": "saved"})

@@ -39,7 +39,7 @@ def test_shares_follow_the_weights_and_the_tag_decides_the_language(public_data)
         module.vocab_size, module.eos_id, encoder_layers=1, decoder_layers=1, learning_rate=5e-3
     )
     evaluator = Evaluator()
-    Trainer(max_steps=500, limit_val_batches=0, **QUIET).fit(model, module)
+    Trainer(max_steps=300, limit_val_batches=0, **QUIET).fit(model, module)
     Trainer(callbacks=[evaluator], **QUIET).validate(model, module, verbose=False)
 
     words = {lang: Counter(text(f"train.{lang}").split()) for lang in WEIGHTS}

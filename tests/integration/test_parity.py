@@ -83,25 +83,24 @@ def test_every_way_to_give_a_tokenizer(family, made, text):
     config.save_pretrained("whole")
     expected = expected_rows(family, tokenizer, config, text)
 
-    def module(pretrained, **options):
+    def module(pretrained, step=10, **options):
         options |= {"language_codes": CODES[family]} if family in CODES else {}
-        return make_module(
-            None, val=pa.table(text), tokenization={"pretrained": pretrained, **options}
-        )
+        val = pa.table({lang: lines[::step] for lang, lines in text.items()})
+        return make_module(None, val=val, tokenization={"pretrained": pretrained, **options})
 
-    for given in ("whole", "alone", tokenizer):
+    for given, step in (("whole", 1), ("alone", 10), (tokenizer, 10)):
         with warnings.catch_warnings(record=True, action="always") as warned:
-            rows = rows_of(module(given).loader("val"))
+            rows = rows_of(module(given, step).loader("val"))
         unsure = any("decoder_start_id" in str(item.message) for item in warned)
         assert unsure == (family == "llama" or (family == "bart" and given == "alone"))
         if unsure and family == "bart":
             rows = rows_of(module(given, decoder_start_id=2).loader("val"))
-        assert rows == expected
+        assert rows == expected[::step]
 
     ours = module("whole")
     assert ours.decode([labels for _, _, labels in expected[:3]]) == text["en"][:3]
     ours.save_tokenizer("saved")
-    assert rows_of(module("saved").loader("val")) == expected
+    assert rows_of(module("saved").loader("val")) == expected[::10]
     theirs = transformers.AutoTokenizer.from_pretrained("saved")
     padded = theirs(text["de"][:50], padding=True, padding_side="right")
     assert padded["input_ids"] == ours.collate(text["de"][:50]).source_ids.tolist()

@@ -93,5 +93,6 @@ trainer:
 
 def test_mixed_precision_with_clipping(monkeypatch):
     words = "--trainer.precision=bf16-mixed --trainer.gradient_clip_val=1 --trainer.fast_dev_run=2"
-    run = cli(monkeypatch, "fit", "--config", ROOT / "configs/numbers.yaml", *words.split())
+    config = ROOT / "configs/numbers.yaml"
+    run = cli(monkeypatch, "fit", "--config", config, "--model.width=16", *words.split())
     assert run.trainer.global_step == 2

@@ -9,7 +9,7 @@ import json
 import re
 import unicodedata
 from collections import ChainMap
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
@@ -372,6 +372,11 @@ class Reference:
 
     # Filters and augmentation
 
+    @cached_property
+    def _scored(self):
+        corpora = [*self.corpora("val"), *self.corpora("test")]
+        return [pair for corpus in corpora for pair in read(corpus)]
+
     def _is_kept(self, corpus, pair, seen):
         filters, sides = self.filters, self._sides(corpus, "train")
         if pair is None or not all(pair[side].strip() for side in sides):
@@ -390,12 +395,9 @@ class Reference:
             return False
         if "keep" in filters and not filters["keep"].pairwise(pair):
             return False
-        scored = [
-            one for split in ("val", "test") for other in self.corpora(split) for one in read(other)
-        ]
-        if filters.get("drop_overlap") and both_sides(pair) in map(both_sides, scored):
+        if filters.get("drop_overlap") and both_sides(pair) in map(both_sides, self._scored):
             return False
-        if filters.get("drop_leaks") and shares_a_sentence(pair, scored):
+        if filters.get("drop_leaks") and shares_a_sentence(pair, self._scored):
             return False
         context = [
             corpus["source_lang"],

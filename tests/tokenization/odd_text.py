@@ -49,14 +49,15 @@ def shortcut_of(encoder, kind):
 
 def check_exact(encoder, kind, lines, least_share):
     """Without the spot checks, which would hide a fault by giving way."""
-    shortcut, expected = shortcut_of(encoder, kind), encoder.encode_list(lines)
-    for start in (0, len(lines) // 2):  # the second time from its memory, and from a slice
-        ids, left = shortcut.encode(pa.array(lines, pa.large_string())[start:])
-        rows = ids.tolist()
-        taken = np.setdiff1d(np.arange(len(rows)), left).tolist()
-        wrong = [lines[start + at] for at in taken if rows[at] != expected[start + at]]
+    shortcut, texts = shortcut_of(encoder, kind), pa.array(lines, pa.large_string())
+    for some in (texts, texts[-2000:]):  # the second time from its memory, and from a slice
+        ids, left = shortcut.encode(some)
+        taken = np.setdiff1d(np.arange(len(some)), left)
+        assert len(taken) / len(some) >= least_share
+        asked = some.take(taken).to_pylist()
+        compared = zip(asked, ids.take(taken).tolist(), encoder.encode_list(asked), strict=True)
+        wrong = [line for line, ours, theirs in compared if ours != theirs]
         assert not wrong, f"{len(wrong)} rows, such as {sorted(wrong, key=len)[:20]!a}"
-        assert len(taken) / len(rows) >= least_share
 
 
 def encoder_of(**tokenization):
