@@ -72,7 +72,7 @@ def assemble(
 ) -> Vocabulary:
     head, tail = own_framing(next(iter(tokenizers.values())))
     stored = {key: tokenizer.to_str() for key, tokenizer in tokenizers.items()}
-    vocabs = {key: tokenizer.get_vocab() for key, tokenizer in tokenizers.items()}
+    vocabs = {key: make_encoder(text).ids for key, text in stored.items()}
     return replace(framed(stored, vocabs, roles, head, tail), delimiter=options.delimiter)
 
 

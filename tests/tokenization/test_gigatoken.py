@@ -1,3 +1,4 @@
+import copy
 import json
 
 import pytest
@@ -25,9 +26,9 @@ def digits_first(*, add_prefix_space=False):
 
 
 def with_byte_pieces(encoder):
-    vocab = encoder.config["model"]["vocab"]
-    vocab |= {f"<0x{byte:02X}>": encoder.size + byte for byte in range(256)}
-    return JsonEncoder(json.dumps(encoder.config))
+    config = copy.deepcopy(encoder.config)
+    config["model"]["vocab"] |= {f"<0x{byte:02X}>": encoder.size + byte for byte in range(256)}
+    return JsonEncoder(json.dumps(config))
 
 
 @pytest.mark.parametrize("name", [SMOL, "distilbert/distilgpt2", "facebook/bart-large-cnn"])

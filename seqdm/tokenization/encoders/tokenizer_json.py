@@ -1,13 +1,12 @@
 """Encode by a tokenizer.json, with `tokenizers`."""
 
 import contextlib
-import json
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 from tokenizers import Tokenizer
 
 from seqdm.errors import SeqdmError
@@ -19,6 +18,8 @@ from seqdm.tokenization.encoders.wordwise import Wordwise
 
 # A byte-level vocabulary writes the bytes that cannot be printed as the characters from 256 on.
 _UNPRINTABLE = dict(enumerate([*range(33), *range(127, 161), 173], 256))
+# A vocabulary is built in steps, each of which makes new encoders for its one or two files.
+_parsed = lru_cache(maxsize=2)(from_json)
 
 
 class JsonEncoder(Encoder):
@@ -29,8 +30,8 @@ class JsonEncoder(Encoder):
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        """The file's content. Parsing it is much quicker than loading the tokenizer."""
-        return json.loads(self._stored)
+        """The file's content, which encoders share. Parsing is much quicker than loading it."""
+        return _parsed(self._stored)
 
     @cached_property
     def ids(self) -> dict[str, int]:
