@@ -7,13 +7,14 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from seqdm import Evaluator
-from tests.processes import live_workers, on_ranks
-from tests.support import make_module, read_json, run_python
+from tests.processes import live_workers, on_ranks, run_script
+from tests.support import make_module, read_json
 
 QUIET = {
     "accelerator": "cpu",
@@ -96,9 +97,9 @@ class Recorder(Callback):
         self.updates, self.validations, self.largest = defaultdict(list), [], 0
 
     def _save(self, trainer, hook):
-        if hook in self.save_at:
-            place = f"{trainer.current_epoch}-{trainer.fit_loop.batch_idx + 1}"
-            trainer.save_checkpoint(f"{self.name}-{hook}-{place}.ckpt")
+        moment = f"{hook}-{trainer.current_epoch}-{trainer.fit_loop.batch_idx + 1}"
+        if hook in self.save_at or moment in self.save_at:
+            trainer.save_checkpoint(f"{self.name}-{moment}.ckpt")
 
     def on_train_epoch_start(self, trainer, model):
         self._save(trainer, "epoch_start")
@@ -128,7 +129,6 @@ class Recorder(Callback):
             "updates": self.updates,
             "validations": self.validations,
             "largest": self.largest,
-            "weights": model.weights().double().tolist(),
             "val_loss": getattr(model, "val_loss", None),
             "scores": next(
                 item for item in trainer.callbacks if isinstance(item, Evaluator)
@@ -136,6 +136,8 @@ class Recorder(Callback):
             "accumulation": trainer.accumulate_grad_batches,
         }
         Path(f"{self.name}.{trainer.global_rank}.json").write_text(json.dumps(record))
+        if trainer.is_global_zero:
+            np.save(f"{self.name}.npy", model.weights().double().numpy())
 
 
 def fit(
@@ -165,7 +167,7 @@ def result(name):
             updates[int(step)] += map(tuple, pairs)
     return records[0] | {
         "updates": {step: sorted(pairs) for step, pairs in updates.items()},
-        "weights": torch.tensor(records[0]["weights"], dtype=torch.float64),
+        "weights": torch.from_numpy(np.load(f"{name}.npy")),
         "largest": max(record["largest"] for record in records),
     }
 
@@ -189,7 +191,7 @@ def run_on(processes, runs, **options):
 def run_as_script(devices, runs):
     """Leave starting the ranks to Lightning."""
     Path("runs.json").write_text(json.dumps(runs))
-    return run_python(__file__, "runs.json", devices)
+    return run_script(__file__, "runs.json", devices)
 
 
 def assert_goes_on(resumed, whole, step):

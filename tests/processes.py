@@ -68,6 +68,13 @@ def _as_main(command):
     runpy.run_path(command[0], run_name="__main__")
 
 
+def torchrun(arguments):
+    """The launcher itself, whose ranks are fresh interpreters."""
+    from torch.distributed.run import main
+
+    main(arguments)
+
+
 def on_ranks(count, function, *arguments, nodes=1, succeeds=True):
     """Call `function` on each rank, in the environment that torchrun gives. Returns the outputs."""
     with socket.socket() as probe:

@@ -142,25 +142,16 @@ def child_environment():
     return env
 
 
-def start_python(*arguments, **options):
-    return subprocess.Popen(
+def run_python(*arguments):
+    """Run a fresh interpreter, which must succeed. Returns its output."""
+    ended = subprocess.run(
         [sys.executable, *map(str, arguments)],
         env=child_environment(),
         text=True,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        **options,
+        timeout=600,
+        check=False,
     )
-
-
-def finish(process, succeeds=True):
-    try:
-        output, _ = process.communicate(timeout=600)
-    finally:
-        process.kill()
-    assert (process.returncode == 0) == succeeds, output[-6000:]
-    return output
-
-
-def run_python(*arguments, succeeds=True, **options):
-    return finish(start_python(*arguments, **options), succeeds)
+    assert not ended.returncode, ended.stdout[-6000:]
+    return ended.stdout

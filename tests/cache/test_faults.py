@@ -11,15 +11,8 @@ import pytest
 from seqdm import SeqdmError
 from seqdm.cache import entries
 from seqdm.prepared import writer
-from tests.support import (
-    finish,
-    make_module,
-    random_pairs,
-    run_python,
-    served,
-    start_python,
-    write_pairs,
-)
+from tests.processes import Forked
+from tests.support import make_module, random_pairs, served, write_pairs
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 PREPARE = """
@@ -50,6 +43,10 @@ except SeqdmError as error:
 """
 
 
+def start_preparing(before_journal):
+    return Forked(exec, PREPARE.format(before_journal=before_journal), {})
+
+
 def stored(cache):
     files = Path(cache).glob("corpora/*/*")
     return {path.relative_to(cache): path.read_bytes() for path in files}
@@ -65,9 +62,7 @@ def clean():
 @pytest.mark.parametrize("shard", [1, 6])
 def test_a_killed_preparation_goes_on_from_its_finished_shards(clean, shard):
     kill = f"if len(shards) == {shard}: os.kill(os.getpid(), signal.SIGKILL)"
-    process = start_python("-c", PREPARE.format(before_journal=kill))
-    finish(process, succeeds=False)
-    assert process.returncode == -signal.SIGKILL
+    assert start_preparing(kill).wait().status == -signal.SIGKILL
     assert [path.suffix for path in Path("cache/corpora").iterdir()] == [".partial"]
 
     encoded, original = [], writer.encode_shard
@@ -83,18 +78,19 @@ def test_a_killed_preparation_goes_on_from_its_finished_shards(clean, shard):
 
 
 def test_two_at_once_prepare_once(clean):
-    script = PREPARE.format(before_journal="print('shard'); time.sleep(0.05)")
-    outputs = [finish(process) for process in [start_python("-c", script) for _ in range(2)]]
+    processes = [start_preparing("print('shard'); time.sleep(0.05)") for _ in range(2)]
+    ends = [(status, "shard" in output) for status, output in map(Forked.wait, processes)]
+    assert sorted(ends) == [(0, False), (0, True)]
     assert stored("cache") == clean
-    assert sorted("shard" in output for output in outputs) == [False, True]
 
 
 def test_a_full_disk_is_one_message_and_the_next_run_is_clean(clean):
     limit = "resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))"
-    output = run_python("-c", PREPARE.format(before_journal=limit), succeeds=False)
-    assert "Cannot write prepared data" in output
+    status, output = start_preparing(limit).wait()
+    assert status and "Cannot write prepared data" in output
     assert "Traceback" not in output
-    assert "Going on from" in run_python("-c", PREPARE.format(before_journal="pass"))
+    status, output = start_preparing("pass").wait()
+    assert not status and "Going on from" in output
     assert stored("cache") == clean
 
 

@@ -18,6 +18,11 @@ from tests.support import (
 
 PAIRS = [(source, f"{target}.") for source, target in random_pairs(1500, longest=20)]
 TRIALS, LAGS = 100, (1, 2, 3, -1, -2, -3)
+# The survey goes by sizes in bytes, so a vocabulary that takes no time to train will do.
+BYTES = {
+    "tokenization": {"vocab_size": 259, "sample_bytes": 100_000, "keep_marks": True},
+    "filters": {"max_length": 9999},
+}
 CORPORA = {
     "multi30k/train": ("de", "en"),
     "opennmt10k/train": ("en", "de"),
@@ -101,7 +106,7 @@ def test_the_toy_tasks_have_no_serious_finding():
 
 @pytest.mark.parametrize("prefix", CORPORA)
 @pytest.mark.filterwarnings("ignore:.*are dropped")
-def test_seeded_shifts_in_public_corpora(prefix, public_data, public_cache):
+def test_seeded_shifts_in_public_corpora(prefix, public_data):
     def lengths(lang):
         [path] = public_data.glob(f"{prefix}.{lang}*")
         data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
@@ -109,8 +114,8 @@ def test_seeded_shifts_in_public_corpora(prefix, public_data, public_cache):
 
     (first, *others), generator = CORPORA[prefix], random.Random(0)
     for lang in others:
-        langs = {"source_lang": first, "target_lang": lang, "cache_dir": public_cache}
-        module = make_module(public_data / prefix, tokenization={}, **langs)
+        langs = {"source_lang": first, "target_lang": lang}
+        module = make_module(public_data / prefix, **langs, **BYTES)
         assert not found(module, "line_shift") + found(module, "not_parallel")
         source, target, hits = lengths(first), lengths(lang), 0
         for _ in range(TRIALS):
@@ -137,9 +142,5 @@ def test_no_language_of_ntrex_raises_a_false_alarm_as_it_is_or_sorted(public_dat
             order = np.argsort(key, kind="stable")
             assert not survey([(english[order], own[order])], 1997).stretches, lang
     train = [{"data": public_data / "ntrex100/news", "target_lang": lang} for lang in sizes]
-    options = {"vocab_size": 259, "sample_bytes": 100_000, "keep_marks": True}
-    module = make_module(
-        train, source_lang="eng", tokenization=options, filters={"max_length": 9999}
-    )
-    findings = prepared(module).findings("train")
+    findings = prepared(make_module(train, source_lang="eng", **BYTES)).findings("train")
     assert not [item.message(corpus) for corpus, item in findings if item.serious]

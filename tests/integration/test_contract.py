@@ -208,7 +208,7 @@ def folder(tmp_path_factory):
         def runs(label, **options):
             return [{"name": f"{mode}-{label}", "data": data_of(mode), **options} for mode in MODES]
 
-        run_on(2, runs(2, save_at=["batch_end"]))
+        run_on(2, runs(2, save_at=["batch_end-1-1"]))
         resumed = [
             run | {"resume": checkpoint_of(mode)}
             for run, mode in zip(runs("2to3"), MODES, strict=True)

@@ -14,8 +14,8 @@ from seqdm import Evaluator, SeqdmError
 from tests.examples import blocks_of, run_blocks, write_data
 from tests.harness import QUIET
 from tests.optional import needs
-from tests.processes import Forked, on_ranks
-from tests.support import ROOT, make_module, run_python
+from tests.processes import Forked, on_ranks, torchrun
+from tests.support import ROOT, make_module
 
 SHARED, *_LOOPS = blocks_of(ROOT / "docs/loops.md")
 LOOPS = dict(zip(["plain", "fabric", "accelerate", "deepspeed"], _LOOPS, strict=True))
@@ -77,8 +77,9 @@ def run_loop(name, **env):
 
 def test_a_plain_loop_under_torchrun_and_its_state_on_three_ranks():
     Path("loop.py").write_text("\n".join([FLOAT64, SHARED, LOOPS["plain"], SAVE]))
-    launcher = "torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2"
-    output = run_python("-m", *launcher.split(), "loop.py")
+    command = "--standalone --local-addr=127.0.0.1 --nproc-per-node=2 loop.py"
+    status, output = Forked(torchrun, command.split()).wait()
+    assert not status, output
     scores, outputs = assert_ends_as_the_trainer(2)
     assert output.count(str({"bleu": scores["val_bleu"], "chrf": scores["val_chrf"]})) == 2
     assert Path("outputs/val.de-en.txt").read_bytes().count(b"\n") == len(outputs["val"]) == 7

@@ -14,8 +14,8 @@ from seqdm.corpus import lines
 from seqdm.prepared import writer
 from seqdm.prepared.template import Template
 from tests.cache.test_faults import stored
-from tests.processes import on_ranks
-from tests.support import finish, random_pairs, start_python, write_pairs
+from tests.processes import Forked, on_ranks, torchrun
+from tests.support import random_pairs, write_pairs
 
 CONFIG = """
 data:
@@ -64,14 +64,11 @@ def test_two_nodes_under_torchrun_write_what_one_process_does(alone):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    run = ["-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1"]
-    nodes = [
-        start_python(
-            *run, f"--master-port={port}", f"--node-rank={at}", "-m", "seqdm", *PREPARE, "cache"
-        )
-        for at in range(2)
-    ]
-    assert ["Prepared in" in finish(node) for node in nodes] == [True, False]
+    flags = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    command = ["-m", "seqdm", *PREPARE, "cache"]
+    nodes = [Forked(torchrun, [*flags, f"--node-rank={at}", *command]) for at in range(2)]
+    ends = [(status, "Prepared in" in output) for status, output in map(Forked.wait, nodes)]
+    assert ends == [(0, True), (0, False)]
     assert stored("cache") == alone
 
 

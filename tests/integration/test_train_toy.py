@@ -41,11 +41,11 @@ def test_every_config_trains_a_step(config, monkeypatch):
     words = [word for name in files for word in ("--config", name)]
     flags = []
     if "hf://" in Path(files[0]).read_text():
-        write_pairs("local", random_pairs(40))
+        write_pairs("local", random_pairs(40, longest=4))
         flags = [f"--data.{split}=local" for split in ("train", "val", "test")]
     Path("data").mkdir()
     for seed, name in enumerate(["train", "val", "test", "pairs", "mono"]):
-        lines = [(de, en, f"le {de}", f"{en} je") for de, en in random_pairs(40, seed)]
+        lines = [(de, en, f"le {de}", f"{en} je") for de, en in random_pairs(40, seed, longest=4)]
         write_pairs(f"data/{name}", lines, ["de", "en", "fr", "cs"])
     small = "--model.width=16 --trainer.accelerator=cpu --trainer.devices=1 --trainer.strategy=auto"
     run = cli(monkeypatch, "fit", *words, *flags, *small.split(), "--trainer.fast_dev_run=true")

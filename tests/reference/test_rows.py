@@ -71,18 +71,26 @@ def rows_in(batch, module, split):
                 if not values[at].isnan()
             }
             source, target = sides_of(batch, at, module, split)
-            labels, rejected = batch.labels[at][batch.labels[at] != -100].tolist(), None
+            labels, rejected = labels_of(batch, at), None
             if batch.rejected is not None:
                 same_source, rejected = sides_of(batch.rejected, at, module, split)
                 assert same_source == source and batch.rejected.labels.shape == batch.labels.shape
             yield key, Row(source, target, extras, factors_of(batch, at, module), labels, rejected)
 
 
+def unpadded(values, padding_mask, at):
+    return values.numpy()[at][~padding_mask.numpy()[at]].tolist()
+
+
+def labels_of(batch, at):
+    return [label for label in batch.labels[at].tolist() if label != -100]
+
+
 def sides_of(batch, at, module, split):
     """A row's source and target with all their special ids, after a check of its labels."""
-    source = batch.source_ids[at][~batch.source_padding_mask[at]].tolist()
-    inputs = batch.target_ids[at][~batch.target_padding_mask[at]].tolist()
-    labels = batch.labels[at][batch.labels[at] != -100].tolist()
+    source = unpadded(batch.source_ids, batch.source_padding_mask, at)
+    inputs = unpadded(batch.target_ids, batch.target_padding_mask, at)
+    labels = labels_of(batch, at)
     if not batch.decoder_only:
         assert labels[:-1] == ([] if split == "predict" else inputs[1:])
         return source, inputs + labels[-1:]
@@ -108,9 +116,9 @@ def sides_of(batch, at, module, split):
 def factors_of(batch, at, module):
     ids = {}
     if batch.source_factors is not None:
-        ids["source"] = batch.source_factors[at][~batch.source_padding_mask[at]].tolist()
+        ids["source"] = unpadded(batch.source_factors, batch.source_padding_mask, at)
     if batch.target_factors is not None and batch.num_labels:
-        later = batch.factor_labels[at][~batch.target_padding_mask[at]].tolist()
+        later = unpadded(batch.factor_labels, batch.target_padding_mask, at)
         ids["target"] = [batch.target_factors[at][0].tolist(), *later]
     return {
         side: [list(map(list.__getitem__, module.factor_vocabs(side), labels)) for labels in rows]
