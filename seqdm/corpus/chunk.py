@@ -34,7 +34,7 @@ class Chunk:
         return len(self.lines)
 
     @classmethod
-    def of_texts(cls, columns: Mapping[str, Sequence[str]]) -> "Chunk":
+    def of_texts(cls, columns: Mapping[str, Sequence[str | bytes]]) -> "Chunk":
         arrays = {key: pa.array(texts, pa.large_string()) for key, texts in columns.items()}
         return cls(arrays, np.arange(len(next(iter(arrays.values())))) + 1)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from seqdm.corpus.chunk import Chunk, bad_row_error
 from seqdm.corpus.joining import LINE_END
-from seqdm.corpus.json_values import parse_json, write_json
+from seqdm.corpus.json_values import json_cells, parse_json, write_json
 from seqdm.corpus.split_corpus import MESSAGES, SplitCorpus, lines_key
 from seqdm.errors import SeqdmError
 
@@ -24,7 +24,7 @@ def as_one_column(corpus: SplitCorpus) -> SplitCorpus:
     return replace(corpus, source_lang=None, target_column=corpus.messages)
 
 
-def as_json(cell: Any) -> str | None:
+def as_json(cell: Any) -> str | bytes | None:
     """A table's cell as text. One that is text already may hold JSON, as in a CSV file."""
     return cell if isinstance(cell, str | None) else write_json(cell)
 
@@ -33,9 +33,9 @@ def with_turns(chunk: Chunk, corpus: SplitCorpus) -> Chunk:
     """Parse the cells that a reader gave. The checks and the scores go by the last exchange."""
     malformed = np.zeros(len(chunk), bool) if chunk.malformed is None else chunk.malformed.copy()
     keys = [*corpus.langs, MESSAGES, lines_key("source")]
-    texts: dict[str, list[str]] = {key: [] for key in keys}
+    texts: dict[str, list[str | bytes]] = {key: [] for key in keys}
     # Only texts are kept, since many live lists and dicts would keep the garbage collector busy.
-    for row, cell in enumerate(chunk.columns["target"].to_pylist()):
+    for row, cell in enumerate(json_cells(chunk.columns["target"])):
         try:
             turns = [] if malformed[row] else _parsed(cell, corpus.split)
         except (ValueError, RecursionError) as error:
@@ -61,15 +61,15 @@ def last_answer(conversation: Conversation) -> int:
     return len(conversation)
 
 
-def _parsed(cell: str, split: str) -> Conversation:
+def _parsed(cell: bytes, split: str) -> Conversation:
     try:
-        turns = parse_json(cell or "[]")
+        turns = parse_json(cell or b"[]")
     except json.JSONDecodeError:
-        turns = cell
+        turns = cell.decode()
     if not isinstance(turns, list):
         raise ValueError(f"must be a list of turns, and is {turns!r:.60}")
     # The cell is valid UTF-8, so a surrogate can stand in it only as an escape.
-    has_escapes = "\\ud" in cell or "\\uD" in cell
+    has_escapes = b"\\ud" in cell or b"\\uD" in cell
     for number, turn in enumerate(turns, 1):
         if isinstance(turn, dict) and turn.get("tool_calls") and turn.get("content") is None:
             turn["content"] = ""
@@ -87,7 +87,7 @@ def _parsed(cell: str, split: str) -> Conversation:
         if not (turns := turns[:-1] if is_answered else turns):
             raise ValueError("has no turn to answer")
         turns.append({"role": "assistant", "content": ""})
-    if "null" not in cell:
+    if b"null" not in cell:
         return turns
     # A typed table gives each turn the keys of all, with null where it has none.
     return [{key: value for key, value in turn.items() if value is not None} for turn in turns]

@@ -7,19 +7,25 @@ elsewhere the caller refuses it with its line.
 import json
 from typing import Any
 
+import pyarrow as pa
 from pydantic_core import from_json, to_json
 
 
-def parse_json(text: bytes | str) -> Any:
+def parse_json(text: bytes) -> Any:
     try:
         return from_json(text, cache_strings="keys")
     except ValueError:
-        return json.loads(text if isinstance(text, str) else text.decode())
+        return json.loads(text.decode())
 
 
-def write_json(value: Any) -> str:
-    """A value that JSON has no type for is written as text."""
+def json_cells(column: pa.Array) -> list[bytes]:
+    """A column's texts as UTF-8, which the parser would otherwise have to make of them again."""
+    return column.cast(pa.large_binary()).to_pylist()
+
+
+def write_json(value: Any) -> bytes:
+    """UTF-8, which Arrow takes as it is. A value that JSON has no type for is written as text."""
     try:
-        return to_json(value, fallback=repr).decode()
+        return to_json(value, fallback=repr)
     except ValueError:
-        return json.dumps(value, default=repr)
+        return json.dumps(value, default=repr).encode()

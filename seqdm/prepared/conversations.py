@@ -5,7 +5,7 @@ from typing import NoReturn
 import numpy as np
 
 from seqdm.corpus.conversations import INSTRUCTING, Conversation, last_answer
-from seqdm.corpus.json_values import parse_json
+from seqdm.corpus.json_values import json_cells, parse_json
 from seqdm.corpus.split_corpus import MESSAGES
 from seqdm.prepared.wording import Columns, Wording, marked
 from seqdm.tokenization.chat import RefusedError
@@ -20,7 +20,7 @@ class Conversations:
         assert wording.chat
         self._wording, self.chat, self._encoder = wording, wording.chat, encoder
         # The corpus's own turns, after the settings' system message if they have none.
-        self.raw_turns: list[Conversation] = list(map(parse_json, columns[MESSAGES].to_pylist()))
+        self.raw_turns: list[Conversation] = list(map(parse_json, json_cells(columns[MESSAGES])))
         self.rows = list(range(len(self.raw_turns)))
         self._given_system: set[int] = set()
         if wording.system is not None:

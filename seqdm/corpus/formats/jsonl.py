@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from seqdm.corpus import lines
 from seqdm.corpus.chunk import ROW_LINES, Chunk, bad_row_error, is_blank, long_line_error
 from seqdm.corpus.decoding import utf8_blocks
-from seqdm.corpus.json_values import parse_json
+from seqdm.corpus.json_values import json_cells, parse_json
 from seqdm.corpus.keyed_rows import Records, record_chunks
 from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.errors import SeqdmError
@@ -44,7 +43,7 @@ def _object_lines(path: Path, corpus: SplitCorpus) -> Iterator[Records]:
     line = 1
     for block in lines.read_lines(path, _encoding(corpus), corpus.max_line_bytes):
         rows = np.flatnonzero(~is_blank(block))
-        texts = block.take(rows).cast(pa.large_binary()).to_pylist()
+        texts = json_cells(block.take(rows))
         yield Records([], rows[:0], skipped=len(block) - len(rows))
         for start in range(0, len(rows), _OBJECTS_AT_ONCE):
             some = slice(start, start + _OBJECTS_AT_ONCE)
