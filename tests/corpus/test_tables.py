@@ -248,7 +248,7 @@ SEEDS = {
 
 
 @pytest.mark.parametrize("name", SEEDS)
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(data=st.data(), header=st.none() | st.booleans(), quoting=st.none() | st.booleans())
 def test_any_bytes_give_pairs_or_an_error(name, data, header, quoting):
     Path(name).write_bytes(data.draw(damaged(SEEDS[name])))

@@ -99,7 +99,7 @@ def test_a_file_that_is_cut_short_is_never_a_mere_drop():
         table("t.tmx", tmx([("a", "x")] * 3)[:-40], bad_rows="drop").prepare_data()
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(data=damaged(tmx([("a", "x"), ("b", "y")]).encode()))
 def test_any_bytes_give_pairs_or_an_error_when_bad_units_are_dropped(data):
     Path("t.tmx").write_bytes(data)

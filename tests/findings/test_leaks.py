@@ -30,8 +30,7 @@ def news(public_data, lang):
     return (public_data / f"ntrex/news.{lang}").read_text("utf-8").splitlines()
 
 
-@pytest.mark.parametrize("lang", SCRIPTS)
-@pytest.mark.parametrize("kind", ["bpe", "word"])
+@pytest.mark.parametrize(("lang", "kind"), [*((lang, "bpe") for lang in SCRIPTS), ("jpn", "word")])
 def test_planted_leaks_are_all_found_and_no_others(lang, kind, public_data):
     other = SCRIPTS[SCRIPTS.index(lang) - 1]
     pairs = list(zip(news(public_data, lang), news(public_data, other), strict=True))

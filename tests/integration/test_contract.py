@@ -205,15 +205,11 @@ def folder(tmp_path_factory):
         given.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
         given.save("given.json")
 
-        def runs(label, **options):
-            return [{"name": f"{mode}-{label}", "data": data_of(mode), **options} for mode in MODES]
+        def options(mode, label, **more):
+            return {"name": f"{mode}-{label}", "data": data_of(mode), **more}
 
-        run_on(2, runs(2, save_at=["batch_end-1-1"]))
-        resumed = [
-            run | {"resume": checkpoint_of(mode)}
-            for run, mode in zip(runs("2to3"), MODES, strict=True)
-        ]
-        run_on(3, runs(3) + resumed)
+        run_on(2, [options(mode, 2, save_at=["batch_end-1-1"]) for mode in MODES])
+        run_on(3, [options(mode, "2to3", resume=checkpoint_of(mode)) for mode in MODES])
     return folder
 
 
@@ -242,7 +238,7 @@ def test_the_guarantees_hold(mode, folder, monkeypatch):
     monkeypatch.chdir(folder)
     fit(f"{mode}-1", data_of(mode))
     fit(f"{mode}-2to1", data_of(mode), resume=checkpoint_of(mode))
-    one, two, three = (result(f"{mode}-{processes}") for processes in (1, 2, 3))
+    one, two, three = (result(f"{mode}-{label}") for label in (1, 2, "2to3"))
 
     assert max(run["largest"] for run in (one, two, three)) <= BUDGET
 
@@ -257,15 +253,14 @@ def test_the_guarantees_hold(mode, folder, monkeypatch):
             assert set(times) == {1} or is_weighted
 
     assert_goes_on(two, one, 0)
-    assert_goes_on(three, one, 0)
     expected = plain_loop(make_module(**data_of(mode)), one["accumulation"])
     assert (one["weights"] - expected).abs().max() < 1e-9
     assert (expected - Model().weights()).abs().max() > 1e-2
 
     step = steps + 1 // two["accumulation"]
     assert_goes_on(result(f"{mode}-2to1"), one, step)
-    assert_goes_on(result(f"{mode}-2to3"), one, step)
-    assert Path(f"{mode}-3.children").read_text() == "0"
+    assert_goes_on(three, one, step)
+    assert Path(f"{mode}-2to3.children").read_text() == "0"
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,16 @@
 """Guarantee 8: a source has the same ids everywhere, and generation starts where a loss did."""
 
+import shutil
 import warnings
 
 import pyarrow as pa
 import pytest
 
 from seqdm import TranslationDataModule
+from tests.chat_templates import small_smol
 from tests.extras import transformers
 from tests.integration.families import build
-from tests.support import SMOL, rows_of, train_pieces
+from tests.support import rows_of, train_pieces
 
 SCRIPTS = ("eng", "deu", "jpn", "arb", "hin")
 PROMPT = "{source_language}: {source}\n{target_language}: "
@@ -21,7 +23,7 @@ TRAINED = {
 PRETRAINED = {
     "t5": {"pretrained": "google-t5/t5-small"},
     "gpt2": {"pretrained": "distilbert/distilgpt2"},
-    "smol": {"pretrained": SMOL},
+    "smol": {"pretrained": "smol"},
     "llama": {"pretrained": "llama"},
     "sentencepiece": {"pretrained": "own.model"},
 }
@@ -50,6 +52,8 @@ def text(public_data):
 @pytest.mark.parametrize("tokenizer", [*TRAINED, *PRETRAINED])
 def test_a_source_has_one_encoding(tokenizer, text, tmp_path):
     sources, targets = text
+    if tokenizer == "smol":
+        shutil.copytree(small_smol(), "smol")
     if tokenizer == "llama":
         build("llama", tmp_path / "work", sources[:80], targets[:40])[0].save_pretrained("llama")
     if tokenizer == "sentencepiece":

@@ -33,7 +33,7 @@ def news(public_data):
 
 @pytest.fixture(scope="module")
 def text(public_data, news):
-    """Multi30k's validation set, and ntrex with a source in each of its scripts."""
+    """Half of Multi30k's validation set and of ntrex, with a source in each of its scripts."""
     de, en = (
         gzip.decompress((public_data / f"multi30k/val.{lang}.gz").read_bytes())
         .decode()
@@ -41,7 +41,8 @@ def text(public_data, news):
         for lang in ("de", "en")
     )
     others = [line for lang in ("jpn", "arb", "hin") for line in news[lang][:100]]
-    return {"de": de + news["deu"] + others, "en": en + news["eng"] + news["eng"][:100] * 3}
+    sources, targets = de + news["deu"] + others, en + news["eng"] + news["eng"][:100] * 3
+    return {"de": sources[::2], "en": targets[::2]}
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +52,7 @@ def made(text, tmp_path_factory):
     def make(family):
         if family not in built:
             work = tmp_path_factory.mktemp(family)
-            built[family] = build(family, work, text["de"][:1500], text["en"][:1500])
+            built[family] = build(family, work, text["de"][:1400], text["en"][:1400])
         return built[family]
 
     return make

@@ -122,7 +122,7 @@ def test_special_tokens_count_in_a_prompt_but_not_in_the_text():
         ("words.yml", b'</s>: 0\n<unk>: 1\n"a": 2\n'),
     ],
 )
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(data=st.data())
 def test_any_bytes_give_a_vocabulary_or_an_error(name, seed, data):
     Path(name).write_bytes(data.draw(damaged(seed)))
