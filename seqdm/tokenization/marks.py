@@ -4,6 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqdm.tokenization.encoders.tokenizer_json import JsonEncoder
+from seqdm.tokenization.scripts import beyond_latin
 from seqdm.tokenization.vocabulary import Vocabulary
 
 # Above this share of the characters, marks are kept. News has 28% in Hindi and 0.6% in Arabic.
@@ -14,7 +15,7 @@ _ROWS = 5000
 def share_of_marks(texts: pa.Array | pa.ChunkedArray) -> float:
     """The share of the characters that are marks after a letter, in a sample of the texts."""
     some = texts[:: len(texts) // _ROWS + 1]
-    marks = pc.sum(pc.count_substring_regex(some, r"\pL\pM")).as_py()
+    marks = pc.sum(pc.count_substring_regex(beyond_latin(some), r"\pL\pM")).as_py()
     return marks / pc.sum(pc.utf8_length(some)).as_py() if marks else 0.0
 
 

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from seqdm.corpus.chunk import Chunk
 from seqdm.hashing import scramble
+from seqdm.tokenization.scripts import beyond_latin
 
 # BPE training is quadratic in a word's length, so one huge line could stall it.
 _MAX_CHARACTERS = 10_000
@@ -39,8 +40,10 @@ def sample_pairs(chunks: Iterable[Chunk], sides: list[str], max_bytes: int) -> p
 def unspaced_bytes(texts: pa.ChunkedArray) -> float:
     """How many bytes lie in long runs without spaces, estimated from a sample of the texts."""
     some = texts[:: len(texts) // _MEASURED_ROWS + 1]
-    rest = pc.replace_substring_regex(some, _UNSPACED, "")
-    return pc.mean(pc.subtract(*map(pc.binary_length, (some, rest)))).as_py() * len(texts)
+    searched = beyond_latin(some)
+    rest = pc.replace_substring_regex(searched, _UNSPACED, "")
+    removed = pc.subtract(pc.binary_length(searched), pc.binary_length(rest))
+    return pc.sum(removed, min_count=0).as_py() / len(some) * len(texts)
 
 
 def thinned(texts: pa.ChunkedArray, share: float) -> pa.ChunkedArray:
