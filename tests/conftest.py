@@ -3,7 +3,6 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
-import torch
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -15,7 +14,6 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-torch.set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)
@@ -44,5 +42,9 @@ def small_shards(monkeypatch):
     monkeypatch.setattr("seqdm.prepared.store.BLOCK_PAIRS", 37)
 
 
-def pytest_collection_finish():
+def pytest_collection_finish(session):
+    """What needs torch is done here, so that xdist starts its workers without importing it."""
+    advice = "lightning.fabric.utilities.warnings.PossibleUserWarning"
+    session.config.addinivalue_line("filterwarnings", f"ignore::{advice}")
+    import_module("torch").set_num_threads(1)
     import_module("tests.overheads")
