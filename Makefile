@@ -27,7 +27,7 @@ test-oldest:
 	$(OLDEST)/bin/pytest -n 2 --dist loadgroup
 	$(PYTHON) .ci/oldest.py hf language > $(OLDEST)/constraints.txt
 	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/constraints.txt --editable ".[hf,language]"
-	$(OLDEST)/bin/pytest tests/integration/test_hf_trainer.py tests/findings
+	$(OLDEST)/bin/pytest tests/integration/test_hf_trainer.py tests/quality
 
 lint: install
 	$(BIN)/ruff check .

@@ -7,11 +7,10 @@ import numpy as np
 
 from benchmarks.measuring import PeakMemory, isolated, median_time, private_mb
 from seqdm import TranslationDataModule
-from seqdm.planning.options import Batching
-from seqdm.planning.planner import Planner
-from seqdm.planning.recipe import Recipe
-from seqdm.planning.shapes import Shapes
-from seqdm.planning.sorting import Lengths
+from seqdm.options.groups import Batching
+from seqdm.plan.planner import Planner, PlanRules
+from seqdm.plan.shapes import Shapes
+from seqdm.plan.sorting import Lengths
 
 SHAPES = Shapes(Batching(max_tokens=4096, tokens_per_update=25000))
 
@@ -23,7 +22,7 @@ def kept_lengths(arguments: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
 
 def make_planner(source: np.ndarray, target: np.ndarray) -> Planner:
     pairs = np.arange(len(source), dtype=np.uint32)
-    return Planner(Lengths(source, target, target), lambda: pairs, SHAPES, Recipe(4096), seed=0)
+    return Planner(Lengths(source, target, target), lambda: pairs, SHAPES, PlanRules(4096), seed=0)
 
 
 def sort_and_cut(source: np.ndarray, target: np.ndarray) -> list[np.ndarray]:

@@ -15,8 +15,8 @@ from benchmarks.texts import lines_of
 def seqdm_prepare(arguments: dict[str, Any]) -> dict[str, Any]:
     """All of prepare_data: digest, tokenizer, checks, encoding, hashing and synced writes."""
     from seqdm.findings.review import review
+    from seqdm.options.settings import Settings
     from seqdm.prepared.data import PreparedData
-    from seqdm.settings import Settings
 
     with PeakMemory() as resident, PeakMemory(private_mb) as private:
         start = time.perf_counter()

@@ -7,17 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from seqdm.augmentation.options import Augmentation
-    from seqdm.batches.batch import Batch
-    from seqdm.corpus.options import Corpus
+    from seqdm.batch.batch import Batch
     from seqdm.datamodule import TranslationDataModule
     from seqdm.errors import SeqdmError
     from seqdm.evaluation.evaluator import Evaluator
     from seqdm.evaluation.scorer import Scorer
-    from seqdm.filters.options import Filters
-    from seqdm.planning.options import Batching
-    from seqdm.serving.options import Loading
-    from seqdm.tokenization.options import Tokenization
+    from seqdm.options.corpus import Corpus
+    from seqdm.options.groups import Augmentation, Batching, Filters, Loading, Tokenization
     from seqdm.toy.arithmetic import ToyArithmeticDataModule
 
 __all__ = [
@@ -37,16 +33,16 @@ __all__ = [
 
 # Imported on first use: torch and Lightning take seconds, and `seqdm --help` needs neither.
 _MODULES = {
-    "Augmentation": "augmentation.options",
-    "Batch": "batches.batch",
-    "Batching": "planning.options",
-    "Corpus": "corpus.options",
+    "Augmentation": "options.groups",
+    "Batch": "batch.batch",
+    "Batching": "options.groups",
+    "Corpus": "options.corpus",
     "Evaluator": "evaluation.evaluator",
-    "Filters": "filters.options",
-    "Loading": "serving.options",
+    "Filters": "options.groups",
+    "Loading": "options.groups",
     "Scorer": "evaluation.scorer",
     "SeqdmError": "errors",
-    "Tokenization": "tokenization.options",
+    "Tokenization": "options.groups",
     "ToyArithmeticDataModule": "toy.arithmetic",
     "TranslationDataModule": "datamodule",
 }

@@ -9,31 +9,27 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeAlias
 
 from lightning.pytorch import LightningDataModule, Trainer
 
-from seqdm.augmentation.options import Augmentation
-from seqdm.batches.batch import Batch
-from seqdm.batches.outputs import output_texts
+from seqdm.batch.batch import Batch
+from seqdm.batch.outputs import output_texts
 from seqdm.checkpoint.reading import read_module_state
-from seqdm.corpus.options import Corpus
 from seqdm.errors import SeqdmError
-from seqdm.filters.options import Filters
-from seqdm.planning.options import Batching
+from seqdm.inference import collate, save_tokenizer
+from seqdm.lightning.callback import Driver, TrainerLoader, place_of, prepare_for
+from seqdm.lightning.checks import WRONG_PACKAGE, check_package
+from seqdm.lightning.counters import is_fitting, is_running
+from seqdm.lightning.guard import GuardedLoader
+from seqdm.options.corpus import Corpus
+from seqdm.options.groups import Augmentation, Batching, Filters, Loading, Tokenization
+from seqdm.options.settings import GROUPS, SPLITS, Settings
+from seqdm.options.validation import as_group, check_names
 from seqdm.report.build import Report, build_report
 from seqdm.report.summary import announce
-from seqdm.serving import collating, exporting
+from seqdm.serve.loader import Loader
+from seqdm.serve.ranks import Rank
 from seqdm.serving.factory import LoaderFactory, Loaders
-from seqdm.serving.loader import Loader
-from seqdm.serving.options import Loading
-from seqdm.serving.ranks import Place
-from seqdm.settings import GROUPS, SPLITS, Settings
-from seqdm.tokenization.detokenizing import decode
-from seqdm.tokenization.factors import factor_keys
-from seqdm.tokenization.options import Tokenization
-from seqdm.tokenization.vocabulary import Vocabulary
-from seqdm.trainer.callback import Driver, TrainerLoader, place_of, prepare_for
-from seqdm.trainer.checks import WRONG_PACKAGE, check_package
-from seqdm.trainer.counters import is_fitting, is_running
-from seqdm.trainer.guard import GuardedLoader
-from seqdm.validation import as_group, check_names
+from seqdm.tokenizer.decoding import decode
+from seqdm.tokenizer.factors import factor_keys
+from seqdm.tokenizer.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -166,8 +162,8 @@ class TranslationDataModule(LightningDataModule):
         """
         check_names("loader(split)", [split], SPLITS)
         self._factory.refresh()
-        loaders = self._factory.agreed_loaders(split, Place.find(rank, world_size), accumulation)
-        if isinstance(loaders, Loader) and split == "train" and loaders.place.rank == 0:
+        loaders = self._factory.agreed_loaders(split, Rank.find(rank, world_size), accumulation)
+        if isinstance(loaders, Loader) and split == "train" and loaders.place.index == 0:
             announce(loaders)
         return loaders
 
@@ -246,12 +242,12 @@ class TranslationDataModule(LightningDataModule):
                 monolingual ones for a decoder-only model to go on from.
         """
         self._factory.keep_vocabulary()
-        return collating.collate(self._factory.data, texts, framing)
+        return collate(self._factory.data, texts, framing)
 
     def save_tokenizer(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder that AutoTokenizer and Tokenization(pretrained=...) both load."""
         self._factory.keep_vocabulary()
-        exporting.save_tokenizer(self._factory.data, Path(folder))
+        save_tokenizer(self._factory.data, Path(folder))
 
     def report(self, world_size: int = 1, *, accumulation: int = 1) -> Report:
         """Statistics, drops and the plan, as a JSON-ready dict that prints as tables."""
@@ -275,7 +271,7 @@ class TranslationDataModule(LightningDataModule):
             place_of(trainer).fail_together(failure)
             self._driver = Driver.attach(trainer, self._factory)
         elif stage is not None or self._factory.settings.has("train"):
-            self._factory.loaders(_SPLIT_OF_STAGE[stage or "fit"], Place())
+            self._factory.loaders(_SPLIT_OF_STAGE[stage or "fit"], Rank())
 
     def train_dataloader(self) -> Loader | TrainerLoader:
         trainer = self._trainer_asking()

@@ -1,7 +1,9 @@
-"""How seqdm speaks to its user: one error type and one logger."""
+"""Errors, warnings and the logger."""
 
 import logging
 import sys
+import warnings
+from collections.abc import Sequence
 
 
 class SeqdmError(Exception):
@@ -24,3 +26,21 @@ log = logging.getLogger("seqdm")
 log.addHandler(_DefaultHandler())
 if log.level == logging.NOTSET:
     log.setLevel(logging.INFO)
+
+
+# A split with more corpora is summed up in the log and the report.
+MOST_LISTED = 20
+_MOST_WARNINGS = 3
+
+
+def first_few(messages: Sequence[str]) -> list[str]:
+    """The first of some like messages, each about one corpus. The last tells of the others."""
+    few, others = list(messages[:_MOST_WARNINGS]), len(messages) - _MOST_WARNINGS
+    if others > 0:
+        few[-1] += f" The same is true of {others:,} more {'corpora' if others > 1 else 'corpus'}."
+    return few
+
+
+def warn_of_each(messages: Sequence[str]) -> None:
+    for message in first_few(messages):
+        warnings.warn(message, stacklevel=3)

@@ -38,8 +38,8 @@ def public_cache(tmp_path_factory):
 
 @pytest.fixture
 def small_shards(monkeypatch):
-    monkeypatch.setattr("seqdm.corpus.lines.BLOCK_BYTES", 256)
-    monkeypatch.setattr("seqdm.prepared.store.BLOCK_PAIRS", 37)
+    monkeypatch.setattr("seqdm.corpus.files.BLOCK_BYTES", 256)
+    monkeypatch.setattr("seqdm.encode.store.BLOCK_PAIRS", 37)
 
 
 def pytest_collection_finish(session):

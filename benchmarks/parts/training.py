@@ -7,7 +7,7 @@ from benchmarks import augmenting, denoising, finetuning, planning, serving
 from benchmarks.bench import T5, Bench
 from benchmarks.measuring import isolated
 from benchmarks.rows import Row, faster, token_rates
-from seqdm.corpus.split_corpus import MARKS
+from seqdm.options.spec import MARKS
 
 
 def batches(bench: Bench) -> Iterator[Row]:

@@ -7,12 +7,12 @@ from typing import Any
 
 from seqdm.checkpoint.state import ACROSS_CORPORA, BUCKETS, DATA, HELD_OUT, Fingerprint
 from seqdm.errors import SeqdmError
-from seqdm.planning.options import Batching
-from seqdm.planning.shapes import Bucket
+from seqdm.options.groups import Batching
+from seqdm.options.settings import Settings
+from seqdm.plan.shapes import Bucket
 from seqdm.prepared.holding_out import HoldOut
-from seqdm.settings import Settings
-from seqdm.tokenization.assembly import with_options
-from seqdm.tokenization.vocabulary import Vocabulary
+from seqdm.tokenizer.assembly import with_options
+from seqdm.tokenizer.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from seqdm.checkpoint.state import (
     RunState,
 )
 from seqdm.errors import SeqdmError
-from seqdm.tokenization.options import SHARDED_STATE
-from seqdm.tokenization.vocabulary import Vocabulary
+from seqdm.options.groups import SHARDED_STATE
+from seqdm.tokenizer.vocabulary import Vocabulary
 
 
 def read_run_state(saved: dict[str, Any]) -> RunState:
@@ -37,7 +37,7 @@ def read_module_state(saved: dict[str, Any]) -> ModuleState:
     _check_format("The checkpoint's seqdm state", saved.get(MODULE_KEY), MODULE_FORMAT)
     run = read_run_state(saved["run"]) if saved.get("run") else None
     training = run.fingerprint if run else upgrading.fingerprint(saved.get("trained_with", {}))
-    return ModuleState(Vocabulary(**saved["vocabulary"]), training, run)
+    return ModuleState(Vocabulary.from_state(saved["vocabulary"]), training, run)
 
 
 def find_module_state(checkpoint: Mapping[str, Any]) -> ModuleState | None:

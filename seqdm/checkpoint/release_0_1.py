@@ -8,13 +8,13 @@ import numpy as np
 
 from seqdm.checkpoint.rereading import Rules
 from seqdm.checkpoint.state import HELD_OUT, Fingerprint
-from seqdm.corpus.decoding import compression_of
-from seqdm.corpus.text import Text
-from seqdm.planning.grouping import Groups, Sizes, in_turn
-from seqdm.planning.recipe import Recipe
-from seqdm.settings import Settings
-from seqdm.tokenization.encoders.splitting import MARKS_PATTERN
-from seqdm.tokenization.vocabulary import Vocabulary
+from seqdm.corpus.files import compression_of
+from seqdm.corpus.raw import RawCorpus
+from seqdm.options.settings import Settings
+from seqdm.plan.grouping import Groups, Sizes, in_turn
+from seqdm.plan.planner import PlanRules
+from seqdm.tokenizer.encoders.splitting import MARKS_PATTERN
+from seqdm.tokenizer.vocabulary import Vocabulary
 
 UNFAIR_UPDATES = "The run keeps plan version 1, whose updates are not fair samples"
 
@@ -31,7 +31,7 @@ def bare_loader_state(saved: dict[str, Any]) -> tuple[int, int] | None:
     return (saved["epoch"], 1) if saved.keys() == {"epoch"} else None
 
 
-def recipe(later: Recipe) -> Recipe:
+def recipe(later: PlanRules) -> PlanRules:
     return later._replace(version=1, group=_by_cost)
 
 
@@ -67,7 +67,7 @@ def _keeps_marks(vocabulary: Vocabulary) -> bool:
     return any(json.dumps(MARKS_PATTERN) in text for text in vocabulary.tokenizers.values())
 
 
-def _chunks_in_doubt(text: Text) -> int | None:
+def _chunks_in_doubt(text: RawCorpus) -> int | None:
     """Whole lines were read as today, unless a file was foreign or had several streams."""
     several_streams = any(compression_of(path) in ("xz", "bz2") for path in text.files)
     if text.table or several_streams:

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from seqdm.cache.entries import Cache
 from seqdm.checkpoint.rereading import Rules
 from seqdm.checkpoint.state import (
     ACROSS_CORPORA,
@@ -26,22 +25,23 @@ from seqdm.checkpoint.state import (
     RunState,
 )
 from seqdm.corpus.formats.tables import table_suffix
-from seqdm.corpus.options import SIDES
-from seqdm.corpus.prompts import SOURCE
-from seqdm.corpus.split_corpus import SplitCorpus
-from seqdm.corpus.text import Text
+from seqdm.corpus.raw import RawCorpus
+from seqdm.encode.corpus import EncodedCorpus
+from seqdm.encode.shards import Contents
+from seqdm.encode.store import Store
+from seqdm.encode.template import Template
 from seqdm.errors import log
 from seqdm.hashing import digest_value, hash_texts
-from seqdm.planning.growth import CorpusSize, Draw
-from seqdm.planning.recipe import Recipe
-from seqdm.prepared.corpus import PreparedCorpus
-from seqdm.prepared.shards import Contents
-from seqdm.prepared.store import Store
-from seqdm.prepared.template import Template
+from seqdm.options.corpus import SIDES
+from seqdm.options.prompts import SOURCE
+from seqdm.options.settings import SPLITS, Settings
+from seqdm.options.spec import CorpusSpec
+from seqdm.options.validation import changed_fields
+from seqdm.plan.planner import PlanRules
+from seqdm.plan.windows import CorpusSize, Draw
 from seqdm.ragged import Ragged, from_offsets, join
-from seqdm.settings import SPLITS, Settings
-from seqdm.tokenization.vocabulary import Vocabulary
-from seqdm.validation import changed_fields
+from seqdm.storage.cache import Cache
+from seqdm.tokenizer.vocabulary import Vocabulary
 
 _ROWS_VERSION = 1
 
@@ -63,7 +63,7 @@ def fingerprint(saved: Fingerprint) -> Fingerprint:
     return saved and saved | {HELD_OUT: {ACROSS_CORPORA: False} | saved[HELD_OUT]}
 
 
-def recipe(later: Recipe) -> Recipe:
+def recipe(later: PlanRules) -> PlanRules:
     """seqdm 0.2 sized its windows and samples in pairs alone."""
     return later._replace(
         version=2,
@@ -114,7 +114,7 @@ def _misloaded(saved: Vocabulary, own: Vocabulary) -> bool:
     return all(saved.encoder(side).ids == own.encoder(side).ids for side in SIDES)
 
 
-def _may_have_misread(corpus: SplitCorpus) -> bool:
+def _may_have_misread(corpus: CorpusSpec) -> bool:
     """seqdm 0.2 read two tables as whole lines, a header as a pair, and some TMX units wrongly."""
     data = corpus.data if isinstance(corpus.data, str) else ""
     numbered = isinstance(corpus.source_column, int) or isinstance(corpus.target_column, int)
@@ -137,7 +137,7 @@ class _Fault(NamedTuple):
 
 
 def corrected(
-    saved: RunState, now: Fingerprint, corpora: list[PreparedCorpus], settings: Settings
+    saved: RunState, now: Fingerprint, corpora: list[EncodedCorpus], settings: Settings
 ) -> Corrected:
     """Account for the differences that come from rows which seqdm 0.2 served wrongly."""
     before = saved.fingerprint
@@ -169,18 +169,18 @@ def corrected(
     return Corrected(before | explained, warning, same_lengths)
 
 
-def _data_digest(corpora: list[PreparedCorpus]) -> str:
+def _data_digest(corpora: list[EncodedCorpus]) -> str:
     """seqdm 0.2 recorded no room for a prompted corpus, which alters no id unless a row is cut."""
     identities = []
     for corpus in corpora:
-        store, (heads, tails, room), kept = corpus.identity
-        unused = corpus.options.prompt and not corpus.truncated
-        identities.append([store, [heads, tails, None if unused else room], kept])
+        store, (heads, tails, max_tokens), kept = corpus.identity
+        unused = corpus.spec.prompt and not corpus.truncated
+        identities.append([store, [heads, tails, None if unused else max_tokens], kept])
     return digest_value(identities)[:16]
 
 
-def _faults_in_ids(corpus: PreparedCorpus, settings: Settings) -> Iterator[_Fault]:
-    store, template, options = corpus.store, corpus.template, corpus.options
+def _faults_in_ids(corpus: EncodedCorpus, settings: Settings) -> Iterator[_Fault]:
+    store, template, options = corpus.store, corpus.template, corpus.spec
     wording, vocabulary = template.wording, template.vocabulary
     if _may_have_misread(options):
         yield _Fault("misread some tables and translation memories")
@@ -206,17 +206,17 @@ def _faults_in_ids(corpus: PreparedCorpus, settings: Settings) -> Iterator[_Faul
         yield _Fault("read a prefix or suffix by other rules than a prompt")
 
 
-def _faults_in_filters(corpus: PreparedCorpus, settings: Settings) -> Iterator[_Fault]:
+def _faults_in_filters(corpus: EncodedCorpus, settings: Settings) -> Iterator[_Fault]:
     filters, wording = settings.filters, corpus.template.wording
     if filters.max_ratio and not wording.is_plain:
         yield _Fault("let a prefix or prompt count in max_ratio")
-    if filters.deduplicate and corpus.options.prompt:
+    if filters.deduplicate and corpus.spec.prompt:
         yield _Fault("took pairs under different prompts for duplicates")
-    if filters.drop_misaligned and _is_prompted(corpus.options.prompt, corpus.template.vocabulary):
+    if filters.drop_misaligned and _is_prompted(corpus.spec.prompt, corpus.template.vocabulary):
         yield _Fault("let a prompt count in the search for line shifts")
 
 
-def _faults_in_augmentation(corpora: list[PreparedCorpus], settings: Settings) -> Iterator[_Fault]:
+def _faults_in_augmentation(corpora: list[EncodedCorpus], settings: Settings) -> Iterator[_Fault]:
     if settings.augmentation.transform is not None:
         yield _Fault(
             "spelled out a transform's special tokens and served the sides that it emptied"
@@ -236,9 +236,9 @@ def _faults_in_augmentation(corpora: list[PreparedCorpus], settings: Settings) -
 READING = Rules("0.2", 3, lambda text: None if text.table or not text.files else 0)
 
 
-def older_tokenizer_key(key: list[Any], texts: list[Text]) -> list[Any]:
+def older_tokenizer_key(key: list[Any], texts: list[RawCorpus]) -> list[Any]:
     """seqdm 0.2's key for a trained tokenizer held each tag with its fields unfilled."""
-    return [key[0], [[text.digest, text.corpus.tag] for text in texts], *key[2:]]
+    return [key[0], [[text.digest, text.spec.tag] for text in texts], *key[2:]]
 
 
 def older_store(
@@ -248,7 +248,7 @@ def older_store(
     entry = cache.find("corpora", _store_key(contents, key, settings))
     if entry is None:
         return None
-    corpus, store = contents.corpus, Store(entry)
+    corpus, store = contents.spec, Store(entry)
     doubt = ", with extra_columns taken to be in the order given" if "extras" in key else ""
     log.warning(
         "%s %s is served as seqdm 0.2 prepared it%s. Prepare it from its text for all corrections",
@@ -263,7 +263,7 @@ def older_store(
 
 
 def _store_key(contents: Contents, key: dict[str, Any], settings: Settings) -> dict[str, Any]:
-    corpus, template, augmentation = contents.corpus, contents.template, settings.augmentation
+    corpus, template, augmentation = contents.spec, contents.template, settings.augmentation
     older = {name: key[name] for name in ("text", "tokenizers", "keeps_text", "rows")}
     if not _is_prompted(corpus.prompt, template.vocabulary):
         return older | {"prefix": key["prefix"]}
@@ -274,7 +274,14 @@ def _store_key(contents: Contents, key: dict[str, Any], settings: Settings) -> d
     filled = "".join(part for part in parts if isinstance(part, str))
     chat, joined = template.vocabulary.chat_template, template.wording.continued
     return older | {
-        "prompt": [corpus.prompt, filled, chat, joined, "target" in corpus.langs, template.room],
+        "prompt": [
+            corpus.prompt,
+            filled,
+            chat,
+            joined,
+            "target" in corpus.langs,
+            template.max_tokens,
+        ],
         "keeps_text": corpus.split != "train" or (corpus.augment and needed),
     }
 

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqdm.cache.entries import Cache
-from seqdm.corpus.text import Text
+from seqdm.corpus.raw import RawCorpus
+from seqdm.encode.store import Store
 from seqdm.errors import log
 from seqdm.hashing import digest_value, hash_texts
-from seqdm.prepared.store import Store
+from seqdm.storage.cache import Cache
 
 
 class Rules(NamedTuple):
@@ -22,10 +22,10 @@ class Rules(NamedTuple):
 
     release: str
     next_reader: int  # the `reader` in the manifests of the release that corrected them
-    chunks_in_doubt: Callable[[Text], int | None]  # how many to compare, or None for all
+    chunks_in_doubt: Callable[[RawCorpus], int | None]  # how many to compare, or None for all
 
 
-def checked_text(text: Text, key: Any, cache: Cache, rules: Rules) -> Text:
+def checked_text(text: RawCorpus, key: Any, cache: Cache, rules: Rules) -> RawCorpus:
     """The text, with another digest if the entry under `key` was made from a misreading of it.
 
     The entry is compared with the text once, and the verdict is noted.
@@ -36,10 +36,10 @@ def checked_text(text: Text, key: Any, cache: Cache, rules: Rules) -> Text:
     note = ["misread", entry.folder.name]
     if rules.next_reader > 2:  # the first notes had no number
         note.append(str(rules.next_reader))
-    misread = cache.notes.recall(note)
+    misread = cache.memo.recall(note)
     if misread is None and text.readers:
         misread = _differs(Store(entry), text, rules.chunks_in_doubt(text))
-        cache.notes.remember(note, misread)
+        cache.memo.remember(note, misread)
     if not misread:
         return text
     message = "seqdm %s misread %s, so its prepared data is not used"
@@ -47,7 +47,7 @@ def checked_text(text: Text, key: Any, cache: Cache, rules: Rules) -> Text:
     return replace(text, digest=digest_value([text.digest, rules.next_reader]))
 
 
-def _differs(store: Store, text: Text, count: int | None) -> bool:
+def _differs(store: Store, text: RawCorpus, count: int | None) -> bool:
     done = 0
     for chunk in islice(text.chunks(), count):
         for side in store.sides:

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from seqdm.checkpoint import upgrading
 from seqdm.checkpoint.state import HELD_OUT, PLAN_VERSION, STAGES, Fingerprint, RunState
+from seqdm.encode.corpus import EncodedCorpus
 from seqdm.errors import SeqdmError
-from seqdm.planning.options import Batching
-from seqdm.planning.recipe import Recipe
-from seqdm.prepared.corpus import PreparedCorpus
-from seqdm.settings import Settings
+from seqdm.options.groups import Batching
+from seqdm.options.settings import Settings
+from seqdm.plan.planner import PlanRules
 
 
 class Verdict(NamedTuple):
@@ -25,7 +25,7 @@ def batching_keys(batching: Batching) -> Fingerprint:
     return {f"batching.{name}": value for name, value in values if name != "plan_tokens"}
 
 
-def recipe_in(saved: Fingerprint, fresh: Recipe, batching: Batching) -> Recipe:
+def recipe_in(saved: Fingerprint, fresh: PlanRules, batching: Batching) -> PlanRules:
     """The saved run's recipe, as far as the settings leave it open."""
     inherits = batching.tokens_per_update and not batching.plan_tokens
     recipe = fresh._replace(tokens=saved["batching.max_tokens"]) if inherits else fresh
@@ -34,7 +34,7 @@ def recipe_in(saved: Fingerprint, fresh: Recipe, batching: Batching) -> Recipe:
 
 
 def judge(
-    saved: RunState, now: Fingerprint, corpora: list[PreparedCorpus], settings: Settings, slots: int
+    saved: RunState, now: Fingerprint, corpora: list[EncodedCorpus], settings: Settings, slots: int
 ) -> Verdict:
     """Decide whether a saved run can go on.
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from seqdm.tokenization.vocabulary import Vocabulary
+from seqdm.tokenizer.vocabulary import Vocabulary
 
 MODULE_KEY, MODULE_FORMAT = "seqdm_format", 1
 RUN_FORMAT = 1

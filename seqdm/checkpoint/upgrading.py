@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from seqdm.cache.entries import Cache
 from seqdm.checkpoint import release_0_1, release_0_2, rereading
 from seqdm.checkpoint.state import Fingerprint, ModuleState
-from seqdm.corpus.text import Text
-from seqdm.planning.recipe import Recipe
-from seqdm.settings import Settings
-from seqdm.tokenization.vocabulary import Vocabulary
+from seqdm.corpus.raw import RawCorpus
+from seqdm.options.settings import Settings
+from seqdm.plan.planner import PlanRules
+from seqdm.storage.cache import Cache
+from seqdm.tokenizer.vocabulary import Vocabulary
 
 # Each of these concerns one release only, and is described in its file.
 bare_loader_state = release_0_1.bare_loader_state
@@ -18,7 +18,7 @@ older_store = release_0_2.older_store
 older_tokenizer_key = release_0_2.older_tokenizer_key
 
 
-def checked_text(text: Text, key: dict[str, Any], cache: Cache) -> Text:
+def checked_text(text: RawCorpus, key: dict[str, Any], cache: Cache) -> RawCorpus:
     """The text, with another digest if an older release's prepared data of it is wrong."""
     for release in (release_0_1, release_0_2):
         text = rereading.checked_text(text, key | {"text": text.digest}, cache, release.READING)
@@ -34,13 +34,13 @@ def fingerprint(saved: Fingerprint) -> Fingerprint:
     return release_0_2.fingerprint(release_0_1.fingerprint(saved))
 
 
-def older_recipe(recipe: Recipe, version: int) -> Recipe:
+def older_recipe(recipe: PlanRules, version: int) -> PlanRules:
     """The recipe with the rules of an older plan version."""
     recipe = release_0_2.recipe(recipe)
     return release_0_1.recipe(recipe) if version == 1 else recipe
 
 
-def recipe_warning(recipe: Recipe) -> str:
+def recipe_warning(recipe: PlanRules) -> str:
     return release_0_1.UNFAIR_UPDATES if recipe.version == 1 else ""
 
 

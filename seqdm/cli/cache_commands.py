@@ -3,11 +3,10 @@
 from argparse import Namespace
 from datetime import datetime
 
-from seqdm.cache.entries import MANIFEST, Cache
-from seqdm.cache.records import read_record
 from seqdm.errors import SeqdmError
 from seqdm.report.plain_text import render_table
 from seqdm.report.tables import Table, visible
+from seqdm.storage.cache import MANIFEST, Cache, read_record
 
 _SHORT_KEY = 12
 

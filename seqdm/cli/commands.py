@@ -10,19 +10,18 @@ from typing import Any
 from seqdm.cli import torchrun
 from seqdm.cli.config import Hardware, read_config
 from seqdm.datamodule import factory_of
-from seqdm.errors import SeqdmError
-from seqdm.many import MOST_LISTED
-from seqdm.planning.dealing import Dealer
+from seqdm.errors import MOST_LISTED, SeqdmError
+from seqdm.options.settings import SPLITS
+from seqdm.options.validation import check_count
+from seqdm.plan.dealing import Dealer
 from seqdm.report.build import build_report, dropped_lines
 from seqdm.report.html import render_html
 from seqdm.report.plain_text import render_batch
 from seqdm.report.summary import summarize
 from seqdm.report.tables import visible
 from seqdm.report.updates import render_update
-from seqdm.serving.epoch import Epochs
+from seqdm.serve.epoch import Epochs
 from seqdm.serving.factory import LoaderFactory
-from seqdm.settings import SPLITS
-from seqdm.validation import check_count
 
 
 def run(args: Namespace, flags: list[str]) -> None:
@@ -47,10 +46,10 @@ def prepare_on_ranks(args: Namespace, flags: list[str]) -> None:
 
     with torchrun.joined() as place:
         factory = place.agree(lambda: _open(args, flags)[0], describe)
-        if place.rank:
-            return torchrun.assist(place.rank)
+        if place.index:
+            return torchrun.assist(place.index)
         with torchrun.Leader(place.world_size) as leader:
-            factory.prepare(SPLITS, spread=leader.spread)
+            factory.prepare(SPLITS, map_shards=leader.map_shards)
     _summarize(factory)
 
 

@@ -13,9 +13,9 @@ from typing import Any
 
 import torch.distributed as dist
 
+from seqdm.encode.shards import Shard, Task
 from seqdm.errors import SeqdmError
-from seqdm.prepared.shards import Shard, Task
-from seqdm.serving.ranks import Place
+from seqdm.serve.ranks import Rank
 
 # The others wait while rank 0 reads all text and trains a tokenizer. A rank's death ends the wait.
 _PATIENCE = timedelta(days=7)
@@ -26,7 +26,7 @@ class RankError(Exception):
 
 
 @contextlib.contextmanager
-def joined() -> Iterator[Place]:
+def joined() -> Iterator[Rank]:
     try:
         dist.init_process_group("gloo", timeout=_PATIENCE)
     except (ValueError, RuntimeError) as error:
@@ -35,7 +35,7 @@ def joined() -> Iterator[Place]:
             "to work alone."
         ) from None
     try:
-        yield Place.find(None, None)
+        yield Rank.find(None, None)
     except RankError as error:
         raise SeqdmError(str(error)) from None
     finally:
@@ -61,7 +61,7 @@ class Leader:
                     _receive(rank)
                 _send(rank, ending)
 
-    def spread(self, encode: Callable[[Task], Shard], tasks: Iterable[Task]) -> Iterator[Shard]:
+    def map_shards(self, encode: Callable[[Task], Shard], tasks: Iterable[Task]) -> Iterator[Shard]:
         for rank in self._ranks[1:]:
             _send(rank, encode)
         # Rank 0 goes last, since it has the reading and writing to do as well.

@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 
 from seqdm.corpus import stated_direction
-from seqdm.corpus.languages import same_language
-from seqdm.corpus.options import SIDES
-from seqdm.corpus.split_corpus import OneSide, SplitCorpus
 from seqdm.errors import SeqdmError
+from seqdm.options.corpus import SIDES
+from seqdm.options.languages import same_language
+from seqdm.options.spec import CorpusSpec, OneSide
 
 _ALIASES = {"source": ("source", "src"), "target": ("target", "tgt", "trg")}
-_ENDINGS = ("", "text", "sentence", "segment")  # after an alias, as in `Source Text`
+_ENDINGS = ("", "text", "sentence", "segment")  # after an alias, as in `Source RawCorpus`
 _LONE_TEXT = ("text", "sentence")
 ROW_ID = "id"  # the key in a Chunk of the ids by which a table for one side is checked
 # Indonesian and Norwegian, but far more often the rows' numbers.
@@ -22,7 +22,7 @@ class ColumnError(SeqdmError):
     """A table's columns do not tell where the text is."""
 
 
-def chosen_columns(corpus: SplitCorpus) -> dict[str, str | int | None]:
+def chosen_columns(corpus: CorpusSpec) -> dict[str, str | int | None]:
     """For each side and factor, the column that the user gave, if any."""
     return {side: getattr(corpus, f"{side}_column") for side in corpus.langs} | corpus.named
 
@@ -34,7 +34,7 @@ def takes_numbers(key: str) -> bool:
 
 
 def find_column(
-    names: Sequence[str], key: str, corpus: SplitCorpus, *, exact: bool = False
+    names: Sequence[str], key: str, corpus: CorpusSpec, *, exact: bool = False
 ) -> list[int]:
     """The best-named columns for a side or factor. If `exact`, no language's other names count."""
     chosen = chosen_columns(corpus)[key]
@@ -79,7 +79,7 @@ def _called_as_side(names: Sequence[str], side: str) -> list[int]:
 
 
 def choose_columns(
-    names: Sequence[str], corpus: SplitCorpus, place: str, first: Sequence[object] = ()
+    names: Sequence[str], corpus: CorpusSpec, place: str, first: Sequence[object] = ()
 ) -> dict[str, int]:
     """The place of each column that is read. `first` holds the values of the first row."""
     columns: dict[str, int] = {}
@@ -116,7 +116,7 @@ def choose_columns(
 
 
 def _telling_columns(
-    names: Sequence[str], corpus: SplitCorpus, side: str, text: int
+    names: Sequence[str], corpus: CorpusSpec, side: str, text: int
 ) -> dict[str, int]:
     """The columns that give each row's id and language, in a table with one `text` for a side."""
     folded = [name.strip().casefold() for name in names]
@@ -127,7 +127,7 @@ def _telling_columns(
     return {keys[name]: at for at, name in enumerate(folded) if name in keys}
 
 
-def goes_by_side(names: Sequence[str], corpus: SplitCorpus) -> bool:
+def goes_by_side(names: Sequence[str], corpus: CorpusSpec) -> bool:
     """Whether a side is found only by being called `source` or `target`, whatever its language."""
     return corpus.source_lang is not None and any(
         at in _called_as_side(names, side)
@@ -137,7 +137,7 @@ def goes_by_side(names: Sequence[str], corpus: SplitCorpus) -> bool:
     )
 
 
-def is_label(cell: str, corpus: SplitCorpus) -> bool:
+def is_label(cell: str, corpus: CorpusSpec) -> bool:
     """Whether a cell only names a side or one of the languages, as `Source (en-US)` does."""
     sides = "|".join(name for names in _ALIASES.values() for name in names)
     rest = re.sub(rf"\b({sides}|text|sentence|translation)\b|[()\[\]]", " ", cell, flags=re.I)
@@ -148,7 +148,7 @@ def is_label(cell: str, corpus: SplitCorpus) -> bool:
 
 
 def check_numbering(
-    key: str, name: str, first: object, corpus: SplitCorpus, place: str, names: Sequence[str]
+    key: str, name: str, first: object, corpus: CorpusSpec, place: str, names: Sequence[str]
 ) -> None:
     """Refuse a guessed column that holds row numbers. `first` is its first value."""
     guessed = chosen_columns(corpus)[key] is None

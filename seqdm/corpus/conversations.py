@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from seqdm.corpus.chunk import Chunk, bad_row_error
-from seqdm.corpus.joining import LINE_END
+from seqdm.corpus.documents import LINE_END
 from seqdm.corpus.json_values import json_cells, parse_json, write_json
-from seqdm.corpus.split_corpus import MESSAGES, SplitCorpus, lines_key
 from seqdm.errors import SeqdmError
+from seqdm.options.spec import MESSAGES, CorpusSpec, lines_key
 
 Conversation = list[dict[str, Any]]
 INSTRUCTING = ("system", "developer")
@@ -19,7 +19,7 @@ _ROLES = (*INSTRUCTING, "user", "assistant", "tool")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def as_one_column(corpus: SplitCorpus) -> SplitCorpus:
+def as_one_column(corpus: CorpusSpec) -> CorpusSpec:
     """The corpus as a reader sees it: one-sided text, whose cells are conversations as JSON."""
     return replace(corpus, source_lang=None, target_column=corpus.messages)
 
@@ -29,7 +29,7 @@ def as_json(cell: Any) -> str | bytes | None:
     return cell if isinstance(cell, str | None) else write_json(cell)
 
 
-def with_turns(chunk: Chunk, corpus: SplitCorpus) -> Chunk:
+def with_turns(chunk: Chunk, corpus: CorpusSpec) -> Chunk:
     """Parse the cells that a reader gave. The checks and the scores go by the last exchange."""
     malformed = np.zeros(len(chunk), bool) if chunk.malformed is None else chunk.malformed.copy()
     keys = [*corpus.langs, MESSAGES, lines_key("source")]

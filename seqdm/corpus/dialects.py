@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqdm.corpus import lines
 from seqdm.corpus.chunk import ROW_LINES, is_blank, long_line_error
 from seqdm.corpus.columns import MOST_COLUMNS
+from seqdm.corpus.files import BLOCK_BYTES, read_lines
 from seqdm.corpus.header import Head
-from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.errors import SeqdmError
+from seqdm.options.spec import CorpusSpec
 
 _HEAD_ROWS = 50
 
@@ -26,7 +26,7 @@ Rows = tuple[pa.Array, np.ndarray]
 @dataclass(frozen=True)
 class Dialect:
     path: Path
-    corpus: SplitCorpus
+    corpus: CorpusSpec
     delimiter: str
     quoting: bool
     spaced: bool = False  # spaces after a delimiter belong to it
@@ -66,7 +66,7 @@ class Dialect:
 
     def _lines(self) -> Iterator[pa.Array]:
         encoding, limit = self.corpus.sole_encoding(self.path), self.corpus.max_line_bytes
-        return lines.read_lines(self.path, encoding, limit, keep_cr=self.quoting)
+        return read_lines(self.path, encoding, limit, keep_cr=self.quoting)
 
     def _literal_rows(self) -> Iterator[Rows]:
         line = 1
@@ -97,7 +97,7 @@ class Dialect:
                     rows.append(row or [""])
                     numbers.append(line)
                     line, row_start = reader.line_num + 1, read
-                    if read - block_start > 2 * lines.BLOCK_BYTES:
+                    if read - block_start > 2 * BLOCK_BYTES:
                         break
             except csv.Error as error:
                 raise SeqdmError(

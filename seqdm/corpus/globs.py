@@ -6,7 +6,7 @@ import re
 import warnings
 from pathlib import Path
 
-from seqdm.corpus.decoding import COMPRESSIONS
+from seqdm.corpus.files import COMPRESSIONS
 from seqdm.corpus.foreign import refuse_stream
 from seqdm.errors import SeqdmError, log
 

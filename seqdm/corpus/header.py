@@ -14,9 +14,9 @@ from seqdm.corpus.columns import (
     is_label,
     is_numbering,
 )
-from seqdm.corpus.languages import is_common_language, language_of, same_language
-from seqdm.corpus.split_corpus import OneSide, SplitCorpus
 from seqdm.errors import SeqdmError
+from seqdm.options.languages import is_common_language, language_of, same_language
+from seqdm.options.spec import CorpusSpec, OneSide
 
 Head = dict[int, list[str]]  # the first rows that are not blank, by line
 _NO_HEADER = ", or set Corpus(header=False) if every row is text"
@@ -29,7 +29,7 @@ class Columns:
     header_line: int  # 0 without a header
 
 
-def find_columns(head: Head, path: Path, corpus: SplitCorpus) -> Columns:
+def find_columns(head: Head, path: Path, corpus: CorpusSpec) -> Columns:
     if not head:
         raise SeqdmError(f"{path} holds only blank lines. Point at a file that holds text.")
     chosen = chosen_columns(corpus)
@@ -72,7 +72,7 @@ def find_columns(head: Head, path: Path, corpus: SplitCorpus) -> Columns:
     return Columns(positions, width, line if has_header else 0)
 
 
-def _named(head: Head, named: list[str], path: Path, corpus: SplitCorpus) -> Columns | None:
+def _named(head: Head, named: list[str], path: Path, corpus: CorpusSpec) -> Columns | None:
     """The columns as the first row that names them all has them, if there is such a row."""
     lines, rows = list(head), list(head.values())
     for at, row in enumerate(rows):
@@ -104,7 +104,7 @@ def _named(head: Head, named: list[str], path: Path, corpus: SplitCorpus) -> Col
     return None
 
 
-def _heads_sentences(rows: list[list[str]], corpus: SplitCorpus) -> bool:
+def _heads_sentences(rows: list[list[str]], corpus: CorpusSpec) -> bool:
     """Whether one language's table has a single column, and is no list of words."""
     is_one_language = isinstance(corpus, OneSide) or bool(corpus.lang)
     is_column = all(len(row) == 1 for row in rows)
@@ -116,7 +116,7 @@ def _is_header(
     below: list[list[str]],
     chosen: dict[str, int],
     path: Path,
-    corpus: SplitCorpus,
+    corpus: CorpusSpec,
 ) -> bool:
     """Whether the first row is a header, in a table whose columns are chosen by their numbers."""
     cells = [first[chosen[side]] for side in corpus.langs]
@@ -144,7 +144,7 @@ def _are_labels(cells: list[str], header: list[str]) -> bool:
     return any(cell in header for cell in cells) and all(map(language_of, cells))
 
 
-def _check_unnamed(first: list[str], path: Path, corpus: SplitCorpus) -> None:
+def _check_unnamed(first: list[str], path: Path, corpus: CorpusSpec) -> None:
     """Columns are taken in order only if the first row says nothing against that."""
     if corpus.header is False or len(first) == 1:
         return
@@ -167,12 +167,12 @@ def _check_unnamed(first: list[str], path: Path, corpus: SplitCorpus) -> None:
         raise column_error(f"{path} has no header that names {langs}", first, _NO_HEADER)
 
 
-def _names_side(cell: str, corpus: SplitCorpus) -> bool:
+def _names_side(cell: str, corpus: CorpusSpec) -> bool:
     """Whether it is a label such as `Source (en-US)`."""
     return is_label(cell, corpus) and bool(re.match(r"\s*(source|target)\b", cell, re.I))
 
 
-def _check_first_column(rows: list[list[str]], path: Path, corpus: SplitCorpus) -> None:
+def _check_first_column(rows: list[list[str]], path: Path, corpus: CorpusSpec) -> None:
     """A source alone is the first of two columns, unless that looks like ids or half a sentence."""
     body = rows[1:] or rows
     if all(is_numbering(row[0]) for row in body):

@@ -9,9 +9,9 @@ from seqdm.corpus import stated_direction
 from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.columns import goes_by_side
 from seqdm.corpus.formats.arrow import CHUNK_ROWS, read_tables
-from seqdm.corpus.split_corpus import SplitCorpus
-from seqdm.corpus.text import Text
+from seqdm.corpus.raw import RawCorpus
 from seqdm.errors import MissingInputError, SeqdmError
+from seqdm.options.spec import CorpusSpec
 
 _NAME = re.compile(
     r"hf://(datasets/)?(?P<repo>[^/@:]+/[^/@:]+)(/(?P<config>[^@:]+))?"
@@ -25,7 +25,7 @@ _USUAL_SPLITS = {
 }
 
 
-def open_hub(name: str, corpus: SplitCorpus) -> Text:
+def open_hub(name: str, corpus: CorpusSpec) -> RawCorpus:
     parts = _NAME.fullmatch(name)
     if parts is None:
         raise SeqdmError(f"{name} is not of the form hf://owner/name[/config][@revision][:split].")
@@ -43,7 +43,7 @@ def _readings(name: str) -> list[tuple[Path, str | None]]:
     return [whole, (Path(start).expanduser(), end)] if start else [whole]
 
 
-def open_local(name: str, corpus: SplitCorpus) -> Text | None:
+def open_local(name: str, corpus: CorpusSpec) -> RawCorpus | None:
     """Open `folder[/config][:split]`, from `save_to_disk` or a copy of a data set repository."""
     for folder, split in _readings(name):
         if any((folder / file).exists() for file in ("state.json", "dataset_dict.json")):
@@ -85,8 +85,8 @@ def _load_saved(folder: Path) -> Any:
 
 
 def open_dataset(
-    data: Any, corpus: SplitCorpus, name: str, split: str | None = None, *, opened: bool = False
-) -> Text:
+    data: Any, corpus: CorpusSpec, name: str, split: str | None = None, *, opened: bool = False
+) -> RawCorpus:
     """Open a data set. If seqdm has `opened` it, no function of the user's has changed it."""
     import datasets
 
@@ -119,7 +119,7 @@ def open_dataset(
     tables = (table for table in (data.data, data._indices) if table is not None)
     on_disk = opened or all(isinstance(one, datasets.table.MemoryMappedTable) for one in tables)
     backing = [Path(file["filename"]) for file in data.cache_files if on_disk]
-    return Text(corpus, [name], [read], backing=backing, version=data._fingerprint)
+    return RawCorpus(corpus, [name], [read], backing=backing, version=data._fingerprint)
 
 
 def _load(

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from seqdm.corpus import lines
 from seqdm.corpus.chunk import Chunk, bad_row_error
 from seqdm.corpus.columns import MOST_COLUMNS, choose_columns, takes_numbers
 from seqdm.corpus.conversations import as_json
-from seqdm.corpus.split_corpus import SplitCorpus
+from seqdm.corpus.files import BLOCK_BYTES
+from seqdm.options.spec import CorpusSpec
 
 Keys = tuple[str, ...]  # the way to a value: its key, or its object's key and its own
 
@@ -30,7 +30,7 @@ class Records(NamedTuple):
 
 
 def record_chunks(
-    read: Callable[[], Iterable[Records]], path: Path, corpus: SplitCorpus
+    read: Callable[[], Iterable[Records]], path: Path, corpus: CorpusSpec
 ) -> Iterator[Chunk]:
     """The first objects are read twice, since holding them for their keys could fill the memory."""
 
@@ -47,14 +47,14 @@ def record_chunks(
     for block in blocks():
         held.append(_chunk(block, chosen, path, corpus))
         size += held[-1].nbytes
-        if size >= 2 * lines.BLOCK_BYTES:
+        if size >= 2 * BLOCK_BYTES:
             yield Chunk.concatenate(held)
             held, size = [], 0
     if held:
         yield Chunk.concatenate(held)
 
 
-def _only_objects(block: Records, path: Path, corpus: SplitCorpus) -> Records:
+def _only_objects(block: Records, path: Path, corpus: CorpusSpec) -> Records:
     for at, record in enumerate(block.values):
         if not isinstance(record, dict):
             if corpus.bad_rows == "error":
@@ -83,7 +83,7 @@ def _cells(record: dict[str, Any]) -> Iterator[tuple[Keys, Any]]:
             yield from (((key, name), inner) for name, inner in value.items())
 
 
-def _chunk(block: Records, chosen: dict[str, Keys], path: Path, corpus: SplitCorpus) -> Chunk:
+def _chunk(block: Records, chosen: dict[str, Keys], path: Path, corpus: CorpusSpec) -> Chunk:
     try:
         columns = _columns(block.values, chosen, corpus)
     except _NOT_TEXT:
@@ -101,7 +101,7 @@ def _chunk(block: Records, chosen: dict[str, Keys], path: Path, corpus: SplitCor
     return Chunk(columns, block.lines, malformed, block.skipped)
 
 
-def _problem_with(record: Any, chosen: dict[str, Keys], corpus: SplitCorpus) -> str:
+def _problem_with(record: Any, chosen: dict[str, Keys], corpus: CorpusSpec) -> str:
     for key, keys in chosen.items():
         try:
             _columns([record], {key: keys}, corpus)
@@ -113,7 +113,7 @@ def _problem_with(record: Any, chosen: dict[str, Keys], corpus: SplitCorpus) -> 
 
 
 def _columns(
-    records: list[Any], chosen: dict[str, Keys], corpus: SplitCorpus
+    records: list[Any], chosen: dict[str, Keys], corpus: CorpusSpec
 ) -> dict[str, pa.Array]:
     columns = {}
     for key, keys in chosen.items():

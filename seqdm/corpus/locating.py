@@ -11,23 +11,23 @@ import pyarrow as pa
 from seqdm.corpus import globs, hub, number_words
 from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.conversations import as_one_column
-from seqdm.corpus.decoding import COMPRESSIONS, utf8_blocks
+from seqdm.corpus.files import COMPRESSIONS, utf8_blocks
 from seqdm.corpus.formats.arrow import CHUNK_ROWS, read_tables, table_of_frame
 from seqdm.corpus.formats.delimited import is_tabbed
 from seqdm.corpus.formats.tables import READERS, table_suffix
+from seqdm.corpus.raw import RawCorpus
 from seqdm.corpus.side_by_side import is_data_set, side_by_side
-from seqdm.corpus.split_corpus import OneSide, SplitCorpus
-from seqdm.corpus.text import Text
 from seqdm.errors import MissingInputError, SeqdmError
+from seqdm.options.spec import CorpusSpec, OneSide
 
 
-def locate(corpus: SplitCorpus) -> Text:
+def locate(corpus: CorpusSpec) -> RawCorpus:
     if corpus.messages:
-        return replace(_locate(as_one_column(corpus)), corpus=corpus)
+        return replace(_locate(as_one_column(corpus)), spec=corpus)
     return _locate(corpus)
 
 
-def _locate(corpus: SplitCorpus) -> Text:
+def _locate(corpus: CorpusSpec) -> RawCorpus:
     data = corpus.data
     if data is None:
         return _explicit_files(corpus)
@@ -56,15 +56,15 @@ def is_data_frame(data: object) -> bool:
     return pandas is not None and isinstance(data, pandas.DataFrame)
 
 
-def _arrow_table(table: pa.Table, corpus: SplitCorpus, name: str) -> Text:
+def _arrow_table(table: pa.Table, corpus: CorpusSpec, name: str) -> RawCorpus:
     def read() -> Iterator[Chunk]:
         pieces = (table.slice(start, CHUNK_ROWS) for start in range(0, len(table), CHUNK_ROWS))
         return read_tables(pieces, table.schema, corpus, name)
 
-    return Text(corpus, [name], [read])
+    return RawCorpus(corpus, [name], [read])
 
 
-def _table_files(pattern: str, corpus: SplitCorpus) -> Text:
+def _table_files(pattern: str, corpus: CorpusSpec) -> RawCorpus:
     """Open the tables that match a pattern. A file with an unknown suffix is read as TSV."""
     paths, suffix = globs.expand(pattern), table_suffix(pattern) or ".tsv"
     if not paths:
@@ -72,10 +72,10 @@ def _table_files(pattern: str, corpus: SplitCorpus) -> Text:
     names, readers = list(map(str, paths)), [partial(READERS[suffix], at, corpus) for at in paths]
     if corpus.split == "train":
         globs.check_one_split(pattern, names)
-    return Text(corpus, names, [*readers], paths, [suffix, corpus.named], table=suffix)
+    return RawCorpus(corpus, names, [*readers], paths, [suffix, corpus.named], table=suffix)
 
 
-def _explicit_files(corpus: SplitCorpus) -> Text:
+def _explicit_files(corpus: CorpusSpec) -> RawCorpus:
     patterns = {side: getattr(corpus, side) for side in corpus.langs}
     for side, pattern in patterns.items():
         if pattern is None:
@@ -94,14 +94,14 @@ def _explicit_files(corpus: SplitCorpus) -> Text:
     return _aligned(found, corpus)
 
 
-def _find(patterns: dict[str, str], corpus: SplitCorpus) -> dict[str, list[Path] | str]:
+def _find(patterns: dict[str, str], corpus: CorpusSpec) -> dict[str, list[Path] | str]:
     """Each pattern's files, or the pattern itself where it names a data set."""
     found = {key: one if is_data_set(one) else globs.expand(one) for key, one in patterns.items()}
     _check_found(found, {key: [pattern] for key, pattern in patterns.items()}, corpus)
     return found
 
 
-def _prefix_or_folder(prefix: str, corpus: SplitCorpus) -> Text:
+def _prefix_or_folder(prefix: str, corpus: CorpusSpec) -> RawCorpus:
     langs = corpus.langs
     if len(set(langs.values())) < len(langs):
         raise SeqdmError(
@@ -142,7 +142,7 @@ def _prefix_or_folder(prefix: str, corpus: SplitCorpus) -> Text:
 
 
 def _check_found(
-    found: Mapping[str, Sized], tried: dict[str, list[str]], corpus: SplitCorpus
+    found: Mapping[str, Sized], tried: dict[str, list[str]], corpus: CorpusSpec
 ) -> None:
     missing = [name for side, paths in found.items() if not paths for name in tried[side]]
     if missing:
@@ -153,7 +153,7 @@ def _check_found(
         )
 
 
-def _aligned(sides: Mapping[str, list[Path] | str], corpus: SplitCorpus) -> Text:
+def _aligned(sides: Mapping[str, list[Path] | str], corpus: CorpusSpec) -> RawCorpus:
     try:
         others = _find(corpus.factors | corpus.further_targets, corpus)
     except MissingInputError as error:  # the sides are there, so the corpus is not absent

@@ -16,11 +16,11 @@ from seqdm.corpus.dialects import Dialect
 from seqdm.corpus.formats import jsonl
 from seqdm.corpus.formats.aligned import read_aligned, read_whole_lines
 from seqdm.corpus.formats.tables import READERS, table_suffix
-from seqdm.corpus.languages import same_language
-from seqdm.corpus.prompts import CONTEXT
-from seqdm.corpus.split_corpus import OneSide, SplitCorpus, side_of
-from seqdm.corpus.text import Text
+from seqdm.corpus.raw import RawCorpus
 from seqdm.errors import SeqdmError
+from seqdm.options.languages import same_language
+from seqdm.options.prompts import CONTEXT
+from seqdm.options.spec import CorpusSpec, OneSide, side_of
 
 _MOST_TITLE_ROWS = 5
 
@@ -32,7 +32,7 @@ def is_data_set(pattern: str) -> bool:
     return not globs.expand(pattern) and hub.is_local(pattern)
 
 
-def side_by_side(found: dict[str, list[Path] | str], corpus: SplitCorpus) -> Text:
+def side_by_side(found: dict[str, list[Path] | str], corpus: CorpusSpec) -> RawCorpus:
     """`found` has the files of each side, factor and reference, or the name of its data set."""
     in_columns = replace(corpus, documents=None) if found.keys() & corpus.document_ids else corpus
     parts = {
@@ -51,7 +51,7 @@ def side_by_side(found: dict[str, list[Path] | str], corpus: SplitCorpus) -> Tex
         names = [part.names[at] for part in parts.values()]
         return read_aligned(names, [part.readers[at]() for part in parts.values()])
 
-    text = Text(
+    text = RawCorpus(
         corpus,
         [" | ".join(parts[side].names[at] for side in corpus.langs) for at in groups],
         [partial(read, at) for at in groups],
@@ -65,7 +65,7 @@ def side_by_side(found: dict[str, list[Path] | str], corpus: SplitCorpus) -> Tex
     return replace(text, backing=[*chain(*backing)] if all(backing) else [], version=version)
 
 
-def _part(key: str, origin: list[Path] | str, corpus: SplitCorpus) -> Text:
+def _part(key: str, origin: list[Path] | str, corpus: CorpusSpec) -> RawCorpus:
     """The text of one side, factor or reference. Its `form` is None if it is whole lines."""
     side = side_of(key)
     own = corpus.one_side(side, has_columns=key == side)
@@ -76,15 +76,15 @@ def _part(key: str, origin: list[Path] | str, corpus: SplitCorpus) -> Text:
     elif _is_table(origin[0], own):
         suffix = str(table_suffix(str(origin[0])))
         readers = [partial(READERS[suffix], path, own) for path in origin]
-        text = Text(own, list(map(str, origin)), [*readers], origin, [suffix, own.named])
+        text = RawCorpus(own, list(map(str, origin)), [*readers], origin, [suffix, own.named])
     else:
         return _lines(key, origin, own)
     return replace(text, readers=[partial(_renamed, read, side, key) for read in text.readers])
 
 
-def _lines(key: str, paths: Any, corpus: SplitCorpus) -> Text:
+def _lines(key: str, paths: Any, corpus: CorpusSpec) -> RawCorpus:
     readers = [partial(read_whole_lines, path, key, corpus) for path in paths]
-    return Text(corpus, list(map(str, paths)), [*readers], paths)
+    return RawCorpus(corpus, list(map(str, paths)), [*readers], paths)
 
 
 def _renamed(read: Callable[[], Iterator[Chunk]], old: str, new: str) -> Iterator[Chunk]:
@@ -145,7 +145,7 @@ def _is_json_as_text(path: Path, corpus: OneSide) -> bool:
     return False
 
 
-def _check_options(tables: set[str], corpus: SplitCorpus) -> None:
+def _check_options(tables: set[str], corpus: CorpusSpec) -> None:
     if corpus.table_options and not tables:
         unused = ", ".join(corpus.table_options)
         warnings.warn(f"{corpus.name} is read as whole lines, so remove {unused}.", stacklevel=2)

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import pyarrow.compute as pc
 
 from seqdm.corpus.chunk import Chunk
-from seqdm.corpus.languages import code_of, is_common_language, language_of
-from seqdm.corpus.options import SIDES
-from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.errors import SeqdmError
+from seqdm.options.corpus import SIDES
+from seqdm.options.languages import code_of, is_common_language, language_of
+from seqdm.options.spec import CorpusSpec
 
 # The columns that state each row's direction, by their keys in a Chunk.
 STATED = {
@@ -30,7 +30,7 @@ def stating_columns(names: Sequence[str]) -> dict[str, int]:
     }
 
 
-def check_rows(chunk: Chunk, corpus: SplitCorpus) -> None:
+def check_rows(chunk: Chunk, corpus: CorpusSpec) -> None:
     """Check the columns that state the direction, and take them out of the chunk."""
     for key in [key for key in STATED if key in chunk.columns]:
         column, side = chunk.columns.pop(key), key.removeprefix("direction.")
@@ -41,7 +41,7 @@ def check_rows(chunk: Chunk, corpus: SplitCorpus) -> None:
                 raise _error(f"{place} has the {side} {value[:40]!r}", corpus)
 
 
-def check_name(config: str, place: str, corpus: SplitCorpus) -> None:
+def check_name(config: str, place: str, corpus: CorpusSpec) -> None:
     if _contradict(_readings(config), corpus):
         raise _error(f"{place} is the config {config!r}", corpus)
 
@@ -53,7 +53,7 @@ def _readings(pair: str) -> list[dict[str, str]]:
     return [dict(zip(SIDES, two, strict=True)) for two in halves if all(map(language_of, two))]
 
 
-def _contradict(readings: list[dict[str, str]], corpus: SplitCorpus) -> bool:
+def _contradict(readings: list[dict[str, str]], corpus: CorpusSpec) -> bool:
     """Whether there are readings, and each has another language on a side that is read."""
     ours = {side: code_of(getattr(corpus, f"{side}_lang")) for side in SIDES}
 
@@ -68,7 +68,7 @@ def _contradict(readings: list[dict[str, str]], corpus: SplitCorpus) -> bool:
     )
 
 
-def _error(statement: str, corpus: SplitCorpus) -> SeqdmError:
+def _error(statement: str, corpus: CorpusSpec) -> SeqdmError:
     read = " to ".join(corpus.langs.values())
     return SeqdmError(
         f"{statement}, but it is read as {read}. Correct the languages, or name the columns. For "

@@ -34,7 +34,7 @@ class SplitScorer:
     @property
     def _in_mean(self) -> set[str]:
         """Monolingual corpora count only if there are no others."""
-        others = {at for at, one in self.loaders.items() if not one.split.corpora[0].options.lang}
+        others = {at for at, one in self.loaders.items() if not one.split.corpora[0].spec.lang}
         return others or set(self.loaders)
 
 

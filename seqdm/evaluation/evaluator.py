@@ -6,15 +6,15 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from seqdm.batches.batch import Batch
+from seqdm.batch.batch import Batch
 from seqdm.datamodule import TranslationDataModule, factory_of
 from seqdm.errors import SeqdmError
 from seqdm.evaluation.best import BestOutputs
 from seqdm.evaluation.corpora import SplitScorer
 from seqdm.evaluation.metrics import Metrics, MetricSpecs
 from seqdm.evaluation.scorer import Scorer
-from seqdm.trainer.callback import Driver, place_of
-from seqdm.trainer.counters import is_fitting, logging_apart
+from seqdm.lightning.callback import Driver, place_of
+from seqdm.lightning.counters import is_fitting, logging_apart
 
 _MOST_ON_BAR = 3  # with more corpora, the progress bar shows only the means
 

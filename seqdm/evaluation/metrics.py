@@ -9,10 +9,9 @@ import regex
 import torchmetrics
 from sacrebleu.metrics import BLEU, CHRF, TER
 
-from seqdm.corpus.languages import code_of
 from seqdm.errors import SeqdmError
-from seqdm.functions import resolve
-from seqdm.validation import check_names
+from seqdm.options.languages import code_of
+from seqdm.options.validation import check_names, resolve
 
 if TYPE_CHECKING:
     MetricSpecs: TypeAlias = Sequence[Any] | Mapping[str, Any]

@@ -4,9 +4,9 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from seqdm.batches.batch import Batch
-from seqdm.batches.outputs import is_one_for_each_row
-from seqdm.batches.padding import IGNORE
+from seqdm.batch.batch import Batch
+from seqdm.batch.layout import IGNORE
+from seqdm.batch.outputs import is_one_for_each_row
 from seqdm.errors import SeqdmError
 
 # Turns one output for each row, as ids or strings, into texts.

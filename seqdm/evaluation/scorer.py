@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from seqdm.batches.batch import Batch
-from seqdm.batches.outputs import output_texts, plain_texts
-from seqdm.errors import SeqdmError, log
+from seqdm.batch.batch import Batch
+from seqdm.batch.outputs import output_texts, plain_texts
+from seqdm.errors import MOST_LISTED, SeqdmError, log
 from seqdm.evaluation.files import contents_of, write_files
 from seqdm.evaluation.metrics import Metrics, MetricSpecs, usual_tokenizer
 from seqdm.evaluation.results import Result, results_of
-from seqdm.many import MOST_LISTED
-from seqdm.serving.loader import Loader
-from seqdm.tokenization.detokenizing import bare_answer
+from seqdm.serve.loader import Loader
+from seqdm.tokenizer.decoding import bare_answer
 
 
 class Scorer:
@@ -50,12 +49,12 @@ class Scorer:
         self._name = f"{self._split.name}.{self._corpus.name}"
         self._folder = None if output_dir is None else Path(output_dir).expanduser()
         # The outputs for "t5" are the hidden spans, for which the text is no reference.
-        if self._split.name == "predict" or self._corpus.options.denoise == "t5":
+        if self._split.name == "predict" or self._corpus.spec.denoise == "t5":
             self._metrics = Metrics((), bleu_tokenizer)
         else:
             count = len(self._corpus)
             some = self._corpus.store.texts("target", np.arange(0, count, 1 + count // 200))
-            usual = usual_tokenizer(self._corpus.options.target_lang, some)
+            usual = usual_tokenizer(self._corpus.spec.target_lang, some)
             self._metrics = Metrics(metrics, bleu_tokenizer, usual)
         self._postprocess = postprocess
         self.signatures = self._metrics.signatures
@@ -67,12 +66,12 @@ class Scorer:
         settings, split = loader.split.settings, loader.split.name
         listed = settings.corpora("train" if settings.holds_out(split) else split)
         is_one_of_many = len(listed) > MOST_LISTED
-        self._logs = self._place.rank == 0 and not is_one_of_many
+        self._logs = self._place.index == 0 and not is_one_of_many
 
     def add(self, batch: Batch, outputs: Any) -> None:
         """`outputs` is what a step returns to the Evaluator. Filler rows count among the rows."""
         # One-sided text is scored whole, since its start is no prompt that an answer follows.
-        as_texts = output_texts if self._corpus.options.source_lang else plain_texts
+        as_texts = output_texts if self._corpus.spec.source_lang else plain_texts
         results = results_of(
             outputs, batch, lambda rows: as_texts(rows, batch, self._split.vocabulary)
         )
@@ -99,7 +98,7 @@ class Scorer:
         results = {row: found[number] for row, number in numbers if number in found}
         self._files = {}
         scores = self._score_outputs(results) | self._score_losses(results)
-        if self._place.rank == 0 and self._folder is not None and results:
+        if self._place.index == 0 and self._folder is not None and results:
             self._write(self._folder, results, scores)
         return scores
 
@@ -130,8 +129,8 @@ class Scorer:
     def _references(self) -> list[list[str]]:
         """The target counts once, even if it is listed among the further ones."""
         store = self._corpus.store
-        target, *further = map(store.texts, ["target", *self._corpus.options.further_references])
-        if self._corpus.options.messages:  # an answer may hold thoughts, which outputs lose too
+        target, *further = map(store.texts, ["target", *self._corpus.spec.further_references])
+        if self._corpus.spec.messages:  # an answer may hold thoughts, which outputs lose too
             target = [bare_answer(self._split.vocabulary, text) for text in target]
         return [target, *(texts for texts in further if texts != target)]
 

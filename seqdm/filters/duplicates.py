@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from seqdm.encode.corpus import KEPT, EncodedCorpus
 from seqdm.filters.rule import Rule, mask_of
 from seqdm.hashing import digest_value
-from seqdm.prepared.corpus import KEPT, PreparedCorpus
 from seqdm.prepared.pair_hashes import pair_keys, side_hashes
 
 
@@ -68,14 +68,14 @@ class Duplicates(Rule):
             yield rows, pair_keys(store, rows)
 
 
-def _context(corpus: PreparedCorpus) -> str:
+def _context(corpus: EncodedCorpus) -> str:
     """Pairs can be duplicates only if their corpora agree in languages and template."""
-    langs = corpus.options.source_lang, corpus.options.target_lang
+    langs = corpus.spec.source_lang, corpus.spec.target_lang
     frame, denoising = [corpus.frame.heads, corpus.frame.tails], corpus.template.denoising
     return digest_value([langs, corpus.template.wording.key, frame, repr(denoising)])
 
 
-def _row_hashes(corpus: PreparedCorpus, rows: np.ndarray) -> np.ndarray:
+def _row_hashes(corpus: EncodedCorpus, rows: np.ndarray) -> np.ndarray:
     """(hashes, rows): those of both sides, and one of any further columns."""
     store, hashes = corpus.store, side_hashes(corpus.store, rows)
     return np.stack(

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from seqdm.encode.corpus import EncodedCorpus
 from seqdm.errors import SeqdmError
 from seqdm.filters.rule import Rule
-from seqdm.findings.examination import Examination
-from seqdm.functions import resolve
+from seqdm.findings.examination import Inspector
 from seqdm.hashing import digest_array
-from seqdm.prepared.corpus import PreparedCorpus
+from seqdm.options.validation import resolve
 
 
 class Keep(Rule):
@@ -31,11 +31,11 @@ class Keep(Rule):
         return [_kept_by(keep, examined) for examined in self.examined]
 
 
-def _kept_by(keep: Callable[..., Any], examined: Examination) -> np.ndarray:
+def _kept_by(keep: Callable[..., Any], examined: Inspector) -> np.ndarray:
     corpus, masks, start = examined.corpus, [], 0
     for chunk in examined.chunks():
         table = pa.table({side: chunk.columns[side] for side in corpus.store.sides})
-        for at, name in enumerate(corpus.options.extras.values()):
+        for at, name in enumerate(corpus.spec.extras.values()):
             table = table.append_column(name, [corpus.store.extras[start : start + len(table), at]])
         masks.append(_ask(keep, table, corpus, start))
         start += len(table)
@@ -43,7 +43,7 @@ def _kept_by(keep: Callable[..., Any], examined: Examination) -> np.ndarray:
 
 
 def _ask(
-    keep: Callable[..., Any], table: pa.Table, corpus: PreparedCorpus, start: int
+    keep: Callable[..., Any], table: pa.Table, corpus: EncodedCorpus, start: int
 ) -> np.ndarray:
     try:
         mask = np.asarray(keep(table))
@@ -54,7 +54,7 @@ def _ask(
             _ask(keep, table[half:], corpus, start + half)
         place = corpus.place(start)
         place = f"the {len(table):,} pairs from {place}" if len(table) > 1 else place
-        hint = " Monolingual text has the column `target` alone." if corpus.options.lang else ""
+        hint = " Monolingual text has the column `target` alone." if corpus.spec.lang else ""
         raise SeqdmError(f"Filters' keep fails on {place}: {error!r}. Mend it.{hint}") from error
     if mask.shape != (len(table),) or mask.dtype != bool:
         raise SeqdmError(

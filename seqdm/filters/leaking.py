@@ -4,8 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
+from seqdm.encode.corpus import EncodedCorpus
 from seqdm.filters.rule import Rule, mask_of
-from seqdm.prepared.corpus import PreparedCorpus
 from seqdm.prepared.holding_out import MOST_REPEATS
 from seqdm.prepared.pair_hashes import PairSet, pair_keys
 
@@ -19,7 +19,7 @@ class Leaking(Rule):
         return bool(self._guarded)
 
     def key(self) -> list[str]:
-        return [corpus.options.split for corpus in self._guarded]
+        return [corpus.spec.split for corpus in self._guarded]
 
     def drops(self, at: int, block: slice) -> np.ndarray:
         corpus = self.corpora[at]
@@ -27,12 +27,12 @@ class Leaking(Rule):
         return shares | self._held_pairs.contains(corpus.store, block)
 
     @cached_property
-    def _guarded(self) -> list[PreparedCorpus]:
+    def _guarded(self) -> list[EncodedCorpus]:
         """A sentence that `val_share` holds out is kept from training even without the option."""
         scored = self.candidates.shared.scored
         if self.filters.drop_leaks:
             return scored
-        return [one for one in scored if one.options.split == "val" and self.candidates.guards_val]
+        return [one for one in scored if one.spec.split == "val" and self.candidates.guards_val]
 
     @cached_property
     def _keys(self) -> np.ndarray:
@@ -41,7 +41,7 @@ class Leaking(Rule):
             return keys
         return np.setdiff1d(keys, np.concatenate(list(map(self._common_keys, self.corpora))))
 
-    def _common_keys(self, corpus: PreparedCorpus) -> np.ndarray:
+    def _common_keys(self, corpus: EncodedCorpus) -> np.ndarray:
         """The sentences that stand in so many different pairs that training cannot spare them."""
         rows, keys = self.candidates.shared.of(corpus, with_context=False)
         pairs = pair_keys(corpus.store, rows).view(np.int64)
@@ -51,6 +51,6 @@ class Leaking(Rule):
     @cached_property
     def _held_pairs(self) -> PairSet:
         """A held-out pair takes its copies along, however short."""
-        val = [one for one in self._guarded if one.options.split == "val"]
+        val = [one for one in self._guarded if one.spec.split == "val"]
         held = val if self.candidates.guards_val else []
         return PairSet([(corpus.store, slice(None)) for corpus in held])

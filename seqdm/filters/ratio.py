@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from seqdm.cache.records import write_durably
-from seqdm.corpus.options import SIDES
+from seqdm.encode.store import Store
 from seqdm.filters.rule import Rule
-from seqdm.findings.examination import Examination
-from seqdm.prepared.store import Store
+from seqdm.findings.examination import Inspector
+from seqdm.options.corpus import SIDES
+from seqdm.storage.cache import write_durably
 
 FORMAT = 1  # of the cache's `lengths` entries
 
@@ -21,7 +21,7 @@ class Ratio(Rule):
 
     def drops(self, at: int, block: slice) -> np.ndarray:
         store, counted = self.corpora[at].store, self._counted[at]
-        if not self.corpora[at].options.sides_are_translations:
+        if not self.corpora[at].spec.sides_are_translations:
             return np.zeros(block.stop - block.start, bool)
         source, target = (
             counted[side][block] if side in counted else store.lengths(side, block)
@@ -36,10 +36,10 @@ class Ratio(Rule):
         return list(map(_own_lengths, self.examined))
 
 
-def _own_lengths(examined: Examination) -> dict[str, np.ndarray]:
+def _own_lengths(examined: Inspector) -> dict[str, np.ndarray]:
     """For each side whose stored ids are not those of its text alone, the text's own tokens."""
     wording, cache = examined.corpus.template.wording, examined.cache
-    if wording.is_plain or not examined.corpus.options.sides_are_translations:
+    if wording.is_plain or not examined.corpus.spec.sides_are_translations:
         return {}
     store, template = examined.corpus.store, examined.corpus.template
     if wording.columns and "source.text" not in store:  # the ids cannot tell text from columns
@@ -60,7 +60,7 @@ def _own_lengths(examined: Examination) -> dict[str, np.ndarray]:
     return {side: stored[side] for side in sides}
 
 
-def _count(examined: Examination, sides: list[str]) -> dict[str, np.ndarray]:
+def _count(examined: Inspector, sides: list[str]) -> dict[str, np.ndarray]:
     counts: dict[str, list[np.ndarray]] = {side: [] for side in sides}
     for chunk in examined.chunks():
         for side in sides:

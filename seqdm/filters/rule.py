@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from seqdm.findings.examination import Examination
+from seqdm.findings.examination import Inspector
 from seqdm.findings.shared_sentences import SharedSentences
 from seqdm.prepared.pair_hashes import PairSet
 
@@ -16,7 +16,7 @@ from seqdm.prepared.pair_hashes import PairSet
 class Candidates:
     """The training corpora while they are filtered. Each list has an item for each."""
 
-    examined: list[Examination]
+    examined: list[Inspector]
     held_out: list[np.ndarray]  # the rows that `val_share` chose
     shared: SharedSentences  # with the corpora of val and test
     guards_val: bool  # whether no sentence of val may be trained on, whatever the filters say

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from seqdm.cache.sharing import Arrays, Sharing
-from seqdm.errors import SeqdmError
+from seqdm.encode.corpus import KEPT, EncodedCorpus, Selection
+from seqdm.errors import SeqdmError, warn_of_each
 from seqdm.filters import (
     copied,
     duplicates,
@@ -19,10 +19,9 @@ from seqdm.filters import (
     unusable,
     wrong_language,
 )
-from seqdm.filters.options import Filters
 from seqdm.filters.rule import Candidates, Rule
-from seqdm.many import warn_of_each
-from seqdm.prepared.corpus import KEPT, PreparedCorpus, Selection
+from seqdm.options.groups import Filters
+from seqdm.storage.shared import Arrays, SharedArrays
 
 # A pair that fails several rules counts under the first.
 RULES: list[type[Rule]] = [
@@ -43,7 +42,7 @@ REASONS = ("kept", *(rule.reason for rule in RULES))
 _LARGE_SHARE = 0.1
 
 
-def select(candidates: Candidates) -> list[PreparedCorpus]:
+def select(candidates: Candidates) -> list[EncodedCorpus]:
     """The corpora with their selections. Large drops give a warning, and total ones an error."""
     corpora = [one.corpus for one in candidates.examined]
     filters = candidates.examined[0].settings.filters
@@ -54,7 +53,7 @@ def select(candidates: Candidates) -> list[PreparedCorpus]:
         repr(replace(filters, keep=None)),
         [corpus.store.checksum for corpus in candidates.shared.scored],
     ]
-    sharing = Sharing(key, sum(map(len, corpora)))
+    sharing = SharedArrays(key, sum(map(len, corpora)))
     arrays = sharing.arrays("selection", lambda: _apply(rules, candidates))
     reasons = _by_corpus(arrays["reasons"], corpora)
     overlaps = np.split(arrays["overlap"], arrays["overlap ends"][:-1])
@@ -63,7 +62,7 @@ def select(candidates: Candidates) -> list[PreparedCorpus]:
     return selected
 
 
-def _by_corpus(values: np.ndarray, corpora: list[PreparedCorpus]) -> list[np.ndarray]:
+def _by_corpus(values: np.ndarray, corpora: list[EncodedCorpus]) -> list[np.ndarray]:
     """Views of an array that has a value for each pair of all the corpora."""
     return np.split(values, np.cumsum(list(map(len, corpora)))[:-1])
 
@@ -94,7 +93,7 @@ def _overlapping_rows(candidates: Candidates, at: int) -> np.ndarray:
     return np.concatenate(found)
 
 
-def _selected(corpus: PreparedCorpus, reasons: np.ndarray, overlap: np.ndarray) -> PreparedCorpus:
+def _selected(corpus: EncodedCorpus, reasons: np.ndarray, overlap: np.ndarray) -> EncodedCorpus:
     totals = np.zeros(len(REASONS), np.int64)
     for block in corpus.store.blocks():
         totals += np.bincount(reasons[block], minlength=len(REASONS))
@@ -102,7 +101,7 @@ def _selected(corpus: PreparedCorpus, reasons: np.ndarray, overlap: np.ndarray) 
     return replace(corpus, selection=Selection(reasons, counts, overlap))
 
 
-def _large_drop(corpus: PreparedCorpus, filters: Filters) -> str:
+def _large_drop(corpus: EncodedCorpus, filters: Filters) -> str:
     """The warning to give, if any. A corpus that has no pair left is an error."""
     assert corpus.selection is not None
     counts = corpus.selection.counts
@@ -119,7 +118,7 @@ def _large_drop(corpus: PreparedCorpus, filters: Filters) -> str:
         if rule.reason in drops
         and (not counts["kept"] or drops[rule.reason] == max(drops.values()))
     )
-    place = f"{corpus.files[0]} ({corpus.name})" if corpus.options.declared else corpus.files[0]
+    place = f"{corpus.files[0]} ({corpus.name})" if corpus.spec.declared else corpus.files[0]
     message = f"{dropped:,} of the {read:,} pairs in {place} are dropped ({causes})."
     if not counts["kept"]:
         raise SeqdmError(f"{message} None is left. {remedies}")

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from seqdm.corpus.split_corpus import side_of
+from seqdm.encode.compiling import max_text_tokens
 from seqdm.filters.rule import Rule
-from seqdm.prepared.compiling import room_of
+from seqdm.options.spec import side_of
 
 
 class TooLong(Rule):
@@ -17,6 +17,6 @@ class TooLong(Rule):
 
     def drops(self, at: int, block: slice) -> np.ndarray:
         corpus = self.corpora[at]
-        room = room_of(corpus.frame, self.filters)
-        keys = [*corpus.sides, *corpus.options.rejected_column]
-        return np.any([corpus.tokens(key, block) > room[side_of(key)] for key in keys], 0)
+        max_tokens = max_text_tokens(corpus.frame, self.filters)
+        keys = [*corpus.sides, *corpus.spec.rejected_column]
+        return np.any([corpus.tokens(key, block) > max_tokens[side_of(key)] for key in keys], 0)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from seqdm.encode.store import EMPTY, MALFORMED
 from seqdm.filters.rule import Rule
-from seqdm.prepared.store import EMPTY, MALFORMED
 
 
 class Malformed(Rule):

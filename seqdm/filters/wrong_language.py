@@ -13,7 +13,7 @@ class WrongLanguage(Rule):
     remedy = "Check the files and the language names."
 
     def key(self) -> list[dict[str, str]]:
-        return [corpus.options.langs for corpus in self.corpora]
+        return [corpus.spec.langs for corpus in self.corpora]
 
     def drops(self, at: int, block: slice) -> np.ndarray:
         return self._verdicts[at][block] != FINE
@@ -22,7 +22,7 @@ class WrongLanguage(Rule):
     def _verdicts(self) -> list[np.ndarray]:
         found = (
             np.full(len(one.corpus), FINE)
-            if one.corpus.options.messages
+            if one.corpus.spec.messages
             else verdicts_by_language(one)
             for one in self.examined
         )

@@ -4,23 +4,23 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqdm.findings.examination import Examination, Sample
+from seqdm.encode.corpus import EncodedCorpus
+from seqdm.findings.examination import Inspector, Sample
 from seqdm.findings.finding import Finding, share
-from seqdm.prepared.corpus import PreparedCorpus
 
 _SERIOUS_SHARE = 0.005
 
 
-def rows_of(corpus: PreparedCorpus) -> np.ndarray:
+def rows_of(corpus: EncodedCorpus) -> np.ndarray:
     store = corpus.store
-    if corpus.options.split == "train" or len(store.sides) < 2 or not store.has_flags:
+    if corpus.spec.split == "train" or len(store.sides) < 2 or not store.has_flags:
         return np.zeros(0, np.int64)
     rows = np.flatnonzero(store["flags"])
     pairs = zip(store.texts("source", rows), store.texts("target", rows), strict=True)
     return rows[[bool(source.strip()) and not target.strip() for source, target in pairs]]
 
 
-def find(examined: Examination, _: Sample) -> Iterator[Finding]:
+def find(examined: Inspector, _: Sample) -> Iterator[Finding]:
     if len(rows := rows_of(examined.corpus)):
         yield Finding.of_rows(
             rows,

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqdm.findings.examination import Examination, Sample
+from seqdm.encode.store import Store
+from seqdm.findings.examination import Inspector, Sample
 from seqdm.findings.finding import Finding, share
 from seqdm.prepared.pair_hashes import is_copy
-from seqdm.prepared.store import Store
 
 _SERIOUS_SHARE = 0.02
 
@@ -21,7 +21,7 @@ def _copied_rows(store: Store) -> np.ndarray:
     return np.concatenate(found)
 
 
-def find(examined: Examination, _: Sample) -> Iterator[Finding]:
+def find(examined: Inspector, _: Sample) -> Iterator[Finding]:
     store = examined.corpus.store
     if len(rows := _copied_rows(store)):
         yield Finding.of_rows(

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqdm.findings.examination import Examination, Sample
+from seqdm.findings.examination import Inspector, Sample
 from seqdm.findings.finding import Finding
 
 _REFERENCE = r"&(?:[A-Za-z][A-Za-z0-9]{1,30}|#[0-9]{2,7}|#[xX][0-9A-Fa-f]{2,6});"
 
 
-def find(_: Examination, sample: Sample) -> Iterator[Finding]:
+def find(_: Inspector, sample: Sample) -> Iterator[Finding]:
     found = {
         row: reference
         for row, text in sample.matching(_REFERENCE)

@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqdm.cache.entries import Cache
 from seqdm.corpus.chunk import Chunk, picked
-from seqdm.corpus.text import Text
+from seqdm.corpus.raw import RawCorpus
+from seqdm.encode.corpus import EncodedCorpus
 from seqdm.findings.finding import share
-from seqdm.prepared.corpus import PreparedCorpus
+from seqdm.options.settings import Settings
 from seqdm.ragged import Ragged
-from seqdm.settings import Settings
-from seqdm.tokenization.vocabulary import Vocabulary
+from seqdm.storage.cache import Cache
+from seqdm.tokenizer.vocabulary import Vocabulary
 
 # A corpus within the first size is looked at whole. Of a larger one, a sample of the second is.
 _WHOLE_PAIRS, _SAMPLE_PAIRS = 50_000, 10_000
@@ -41,9 +41,9 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Examination:
-    corpus: PreparedCorpus
-    text: Text
+class Inspector:
+    corpus: EncodedCorpus
+    text: RawCorpus
     settings: Settings
     cache: Cache
 
@@ -58,10 +58,10 @@ class Examination:
     def noted(self, name: list[Any], compute: Callable[[], Any]) -> Any:
         """A plain value that is computed once for this prepared data, and kept in the cache."""
         note = [*name, self.key]
-        if (known := self.cache.notes.recall(note)) is None:
+        if (known := self.cache.memo.recall(note)) is None:
             known = compute()
             if self.text.readers:  # a cache that stands in for its text is left as it is
-                self.cache.notes.remember(note, known)
+                self.cache.memo.remember(note, known)
         return known
 
     def sample(self) -> Sample:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from seqdm.prepared.corpus import PreparedCorpus
+from seqdm.encode.corpus import EncodedCorpus
 
 _EXAMPLES = 3
 
@@ -30,10 +30,10 @@ class Finding:
         first, last = int(rows[0]), int(rows[-1])
         return cls(serious=bool(serious), examples=examples, first=first, last=last, **fields)
 
-    def message(self, corpus: PreparedCorpus) -> str:
+    def message(self, corpus: EncodedCorpus) -> str:
         return f"{self._place(corpus)}: {self.what} {self.remedy}"
 
-    def _place(self, corpus: PreparedCorpus) -> str:
+    def _place(self, corpus: EncodedCorpus) -> str:
         if self.first is None or self.last is None:
             return f"{corpus.files[0]} and others" if len(corpus.files) > 1 else corpus.files[0]
         if self.first == self.last:
@@ -44,7 +44,7 @@ class Finding:
         return f"{corpus.files[files[0]]}, lines {lines[0]} to {lines[1]}"
 
 
-Found = list[tuple[PreparedCorpus, Finding]]
+Found = list[tuple[EncodedCorpus, Finding]]
 
 
 def share(count: int, total: int, things: str = "pairs") -> str:

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqdm.findings.examination import Examination, Sample
+from seqdm.findings.examination import Inspector, Sample
 from seqdm.findings.finding import Finding, share
 
 
-def find(examined: Examination, _: Sample) -> Iterator[Finding]:
+def find(examined: Inspector, _: Sample) -> Iterator[Finding]:
     corpus, counts = examined.corpus, examined.corpus.store.values("lost_codes")
     if len(rows := np.flatnonzero(counts)):
-        dropped = corpus.options.inline_codes == "drop"
+        dropped = corpus.spec.inline_codes == "drop"
         yield Finding.of_rows(
             rows,
             kind="inline_codes",

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from seqdm.cache.records import write_durably
-from seqdm.corpus.languages import code_of
+from seqdm.encode.store import PairedStore
 from seqdm.errors import SeqdmError
-from seqdm.findings.examination import Examination
+from seqdm.findings.examination import Inspector
 from seqdm.findings.finding import Finding, share
-from seqdm.prepared.paired_store import PairedStore
+from seqdm.options.languages import code_of
+from seqdm.storage.cache import write_durably
 
 FORMAT = 1  # of the cache's `languages` entries
 FINE, WRONG, SWAPPED = range(3)
@@ -66,12 +66,12 @@ def verdicts(pairs: Iterable[tuple[str, ...]], langs: list[str]) -> np.ndarray:
     return np.fromiter(map(verdict, pairs), np.uint8)
 
 
-def verdicts_of(examined: Examination) -> np.ndarray:
+def verdicts_of(examined: Inspector) -> np.ndarray:
     """The verdict on each pair of a corpus."""
     return _cached_verdicts(examined, examined.key, examined.corpus.store.sides)
 
 
-def verdicts_by_language(examined: Examination) -> np.ndarray:
+def verdicts_by_language(examined: Inspector) -> np.ndarray:
     """Verdicts for which a shared text is identified once. They do not tell SWAPPED from WRONG."""
     store = examined.corpus.store
     if not isinstance(store, PairedStore):
@@ -80,12 +80,12 @@ def verdicts_by_language(examined: Examination) -> np.ndarray:
     return np.maximum(*found)
 
 
-def _cached_verdicts(examined: Examination, key: str, sides: list[str]) -> np.ndarray:
+def _cached_verdicts(examined: Inspector, key: str, sides: list[str]) -> np.ndarray:
     corpus = examined.corpus
-    langs = [corpus.options.langs[side] for side in sides]
+    langs = [corpus.spec.langs[side] for side in sides]
 
     def build(folder: Path) -> dict[str, Any]:
-        title = f"Checking the languages of {corpus.options.split} {corpus.name}"
+        title = f"Checking the languages of {corpus.spec.split} {corpus.name}"
         pairs = tqdm(examined.pairs(None, sides), title, len(corpus), delay=0.5)
         write_durably(folder / "verdicts", verdicts(pairs, langs).tobytes())
         return {"about": f"languages of {corpus.files[0]}"}
@@ -99,8 +99,8 @@ def is_mislabelled(found: np.ndarray) -> bool:
     return int(np.count_nonzero(found)) > 0.9 * len(found)
 
 
-def find(examined: Examination) -> Iterator[Finding]:
-    found, langs = verdicts_of(examined), list(examined.corpus.options.langs.values())
+def find(examined: Inspector) -> Iterator[Finding]:
+    found, langs = verdicts_of(examined), list(examined.corpus.spec.langs.values())
     for lang in langs:
         if not labels_of(lang):
             yield Finding(

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from seqdm.encode.corpus import KEPT, EncodedCorpus
 from seqdm.findings.finding import Finding, Found, share
 from seqdm.findings.shared_sentences import Matches, SharedSentences, columns_of
-from seqdm.prepared.corpus import KEPT, PreparedCorpus
 
 _SERIOUS_SHARE = 0.01  # of a val or test corpus's pairs
 
 
-def find_leaks(train: list[PreparedCorpus], shared: SharedSentences) -> Found:
+def find_leaks(train: list[EncodedCorpus], shared: SharedSentences) -> Found:
     if shared.is_empty:
         return []
     leaks = [(corpus, *_leaks_of(corpus, shared.of(corpus))) for corpus in train]
@@ -33,7 +33,7 @@ def find_leaks(train: list[PreparedCorpus], shared: SharedSentences) -> Found:
             rows,
             kind="leak",
             what=f"{share(len(rows), len(corpus))} share a sentence with val or test, as line "
-            f"{line} does with {other.options.split} {other.name} ({other.place(row)}).",
+            f"{line} does with {other.spec.split} {other.name} ({other.place(row)}).",
             remedy="They are dropped."
             if is_dropped
             else "Scores there are too high. Filters(drop_leaks=True) drops them from training.",
@@ -43,7 +43,7 @@ def find_leaks(train: list[PreparedCorpus], shared: SharedSentences) -> Found:
     return found
 
 
-def _leaks_of(corpus: PreparedCorpus, matches: Matches) -> tuple[Matches, np.ndarray]:
+def _leaks_of(corpus: EncodedCorpus, matches: Matches) -> tuple[Matches, np.ndarray]:
     """The matches to report, and the keys that are trained on and that `overlap` does not cover.
 
     A pair that another filter drops is no leak.
@@ -56,17 +56,17 @@ def _leaks_of(corpus: PreparedCorpus, matches: Matches) -> tuple[Matches, np.nda
     return Matches(matches.rows[reported], matches.keys[reported]), matches.keys[trained]
 
 
-def _seen_often(shared: SharedSentences, trained: np.ndarray) -> Iterator[PreparedCorpus]:
+def _seen_often(shared: SharedSentences, trained: np.ndarray) -> Iterator[EncodedCorpus]:
     for corpus in shared.scored if len(trained) else ():
         if len(np.unique(shared.of(corpus).among(trained).rows)) > _SERIOUS_SHARE * len(corpus):
             yield corpus
 
 
 def _first_places(
-    shared: SharedSentences, corpora: list[PreparedCorpus]
-) -> dict[int, tuple[PreparedCorpus, int]]:
+    shared: SharedSentences, corpora: list[EncodedCorpus]
+) -> dict[int, tuple[EncodedCorpus, int]]:
     """For each shared sentence, the first of these corpora that has it, and its row there."""
-    places: dict[int, tuple[PreparedCorpus, int]] = {}
+    places: dict[int, tuple[EncodedCorpus, int]] = {}
     looked_at: set[str] = set()
     for corpus in corpora:
         texts = set(map(corpus.store.text_id, columns_of(corpus)))

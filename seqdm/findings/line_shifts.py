@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from seqdm.corpus.joining import LINE_END
-from seqdm.corpus.options import SIDES
-from seqdm.corpus.split_corpus import lines_key
+from seqdm.corpus.documents import LINE_END
+from seqdm.encode.store import Store
 from seqdm.findings.alignment import Stretch, Survey, survey
-from seqdm.findings.examination import Examination, Sample
+from seqdm.findings.examination import Inspector, Sample
 from seqdm.findings.finding import Finding
-from seqdm.prepared.store import Store
+from seqdm.options.corpus import SIDES
+from seqdm.options.spec import lines_key
 from seqdm.ragged import Ragged
 
 FORMAT = 2  # raise it when the survey changes
 _JOINED_AT_ONCE = 1 << 15  # pairs
 
 
-def find(examined: Examination, _: Sample) -> Iterator[Finding]:
+def find(examined: Inspector, _: Sample) -> Iterator[Finding]:
     droppable = misaligned(examined)
     for stretch in survey_of(examined).stretches:
         start, stop, lag = stretch
@@ -34,20 +34,20 @@ def find(examined: Examination, _: Sample) -> Iterator[Finding]:
         )
 
 
-def misaligned(examined: Examination) -> list[Stretch]:
+def misaligned(examined: Inspector) -> list[Stretch]:
     """The stretches that may be dropped. One that spans the whole corpus may not."""
     whole = 0, len(examined.corpus)
     return [one for one in survey_of(examined).stretches if (one.start, one.stop) != whole]
 
 
-def survey_of(examined: Examination) -> Survey:
+def survey_of(examined: Inspector) -> Survey:
     store = examined.corpus.store
     # A held-out split's rows are not neighbours.
-    if "numbers" in store or not examined.corpus.options.sides_are_translations:
+    if "numbers" in store or not examined.corpus.spec.sides_are_translations:
         return Survey([], None)
 
     def run() -> Survey:
-        if examined.corpus.options.join:
+        if examined.corpus.spec.join:
             return _survey_of_lines(store)
         sizes = (tuple(examined.sizes(side, block) for side in SIDES) for block in store.blocks())
         return survey(sizes, len(store))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqdm.findings.examination import Examination, Sample
+from seqdm.findings.examination import Inspector, Sample
 from seqdm.findings.finding import Finding
 
 # UTF-8's first byte and then a further one, each read as a single-byte character.
@@ -22,7 +22,7 @@ _EAST_ASIAN = "|".join(
 )
 
 
-def find(_: Examination, sample: Sample) -> Iterator[Finding]:
+def find(_: Inspector, sample: Sample) -> Iterator[Finding]:
     garbled = [row for row, text in sample.matching(_MAYBE_MOJIBAKE) if _is_garbled(text)]
     if len(rows := np.unique([*garbled, *(row for row, _ in sample.matching(_EAST_ASIAN))])):
         yield Finding.of_rows(

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow.compute as pc
 
-from seqdm.corpus.languages import is_common_language, language_of
-from seqdm.findings.examination import Examination, Sample
+from seqdm.findings.examination import Inspector, Sample
 from seqdm.findings.finding import Finding
+from seqdm.options.languages import is_common_language, language_of
 
 # Such as `7`, `-0.25`, `2024-05-01` or `doc-3`.
 _NUMBER = r"^\s*[A-Za-z]{0,5}[-+_#]?[0-9][-+0-9.,:/_eE% ]*$"
 
 
-def find(examined: Examination, sample: Sample) -> Iterator[Finding]:
-    for side, lang in examined.corpus.options.langs.items():
+def find(examined: Inspector, sample: Sample) -> Iterator[Finding]:
+    for side, lang in examined.corpus.spec.langs.items():
         # A file's suffix such as `num` may be a rare language's code by chance.
         in_table = examined.text.table or not examined.text.files
         if not (is_common_language(lang) or (in_table and language_of(lang))):

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from seqdm.encode.corpus import KEPT, EncodedCorpus
 from seqdm.findings.finding import Finding, Found, share
-from seqdm.prepared.corpus import KEPT, PreparedCorpus
 from seqdm.prepared.pair_hashes import PairSet
 
 
-def find_overlap(train: list[PreparedCorpus], scored: list[PreparedCorpus]) -> Found:
+def find_overlap(train: list[EncodedCorpus], scored: list[EncodedCorpus]) -> Found:
     parts = []
     for corpus in train:
         assert corpus.selection is not None
@@ -18,7 +18,7 @@ def find_overlap(train: list[PreparedCorpus], scored: list[PreparedCorpus]) -> F
     deliberate = sum(len(rows) for _, rows in parts) == sum(one.kept_count for one in train)
     for corpus in scored:
         if len(rows := np.flatnonzero(trained.contains(corpus.store, slice(0, len(corpus))))):
-            things = f"{corpus.options.split} pairs"
+            things = f"{corpus.spec.split} pairs"
             finding = Finding.of_rows(
                 rows,
                 kind="overlap",

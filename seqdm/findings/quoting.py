@@ -5,16 +5,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqdm.findings.examination import Examination, Sample
+from seqdm.findings.examination import Inspector, Sample
 from seqdm.findings.finding import Finding
 
 _CSV_CELL = r'^"[^"]*(""[^"]*)+"$'
 _VALID_CELL = re.compile(r'"[^"]*(""[^"]*)*"')
 
 
-def find(examined: Examination, sample: Sample) -> Iterator[Finding]:
+def find(examined: Inspector, sample: Sample) -> Iterator[Finding]:
     text = examined.text
-    if examined.corpus.options.quoting is not None:
+    if examined.corpus.spec.quoting is not None:
         return
     if ".tsv" in text.suffixes:
         telling = _CSV_CELL

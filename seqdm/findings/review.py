@@ -7,8 +7,9 @@ from dataclasses import asdict, replace
 from itertools import chain, groupby
 from typing import Any
 
-from seqdm.corpus.languages import code_of
-from seqdm.corpus.split_corpus import SplitCorpus
+from seqdm.encode.corpus import EncodedCorpus
+from seqdm.encode.store import PairedStore
+from seqdm.errors import first_few
 from seqdm.findings import (
     blank_references,
     copies,
@@ -23,17 +24,16 @@ from seqdm.findings import (
     split_marks,
     unknown_tokens,
 )
-from seqdm.findings.examination import Examination, Sample
+from seqdm.findings.examination import Inspector, Sample
 from seqdm.findings.finding import Finding, Found
-from seqdm.many import first_few
-from seqdm.prepared.corpus import PreparedCorpus
+from seqdm.options.languages import code_of
+from seqdm.options.spec import CorpusSpec
+from seqdm.options.validation import changed_fields, check_names
 from seqdm.prepared.linking import Links
-from seqdm.prepared.paired_store import PairedStore
-from seqdm.validation import changed_fields, check_names
 
 FORMAT = 5  # raise it when any check changes
 # These checks are always on, and what they find is kept in the cache. Each has its kinds here.
-CHECKS: dict[Callable[[Examination, Sample], Iterable[Finding]], list[str]] = {
+CHECKS: dict[Callable[[Inspector, Sample], Iterable[Finding]], list[str]] = {
     line_shifts.find: ["line_shift", "not_parallel"],
     copies.find: ["copies"],
     blank_references.find: ["blank_references"],
@@ -49,7 +49,7 @@ CHECKS: dict[Callable[[Examination, Sample], Iterable[Finding]], list[str]] = {
 _OTHER_KINDS = ["overlap", "leak", "swapped_sides", "wrong_language", "unchecked_language"]
 
 
-def to_review(examined: list[Examination]) -> list[Examination]:
+def to_review(examined: list[Inspector]) -> list[Inspector]:
     """The corpora to check. Of directions that share their texts, enough to link all of those.
 
     A hundred languages need 99 directions, and not 9,900: a text that is out of step with one of
@@ -58,7 +58,7 @@ def to_review(examined: list[Examination]) -> list[Examination]:
     """
     links, chosen = Links(), set()
     for one in sorted(examined, key=_lacks_english):
-        store, expected = one.corpus.store, tuple(one.corpus.options.expected_findings or ())
+        store, expected = one.corpus.store, tuple(one.corpus.spec.expected_findings or ())
         texts = [(part.store.key, part.side, expected) for part in map(store.part, store.sides)]
         is_paired = isinstance(store, PairedStore)
         if isinstance(store, PairedStore) and store.has_gap:
@@ -71,16 +71,16 @@ def to_review(examined: list[Examination]) -> list[Examination]:
     return [one for one in examined if id(one) in chosen]
 
 
-def _lacks_english(examined: Examination) -> bool:
-    return "en" not in map(code_of, examined.corpus.options.langs.values())
+def _lacks_english(examined: Inspector) -> bool:
+    return "en" not in map(code_of, examined.corpus.spec.langs.values())
 
 
-def review(examined: Examination) -> list[Finding]:
+def review(examined: Inspector) -> list[Finding]:
     """A corpus's findings. Those whose pairs a filter drops are no longer serious."""
     findings, filters = _noted_findings(examined), examined.settings.filters
-    if filters.check_language and not examined.corpus.options.messages:
+    if filters.check_language and not examined.corpus.spec.messages:
         findings += languages.find(examined)
-    if examined.corpus.options.split != "train":
+    if examined.corpus.spec.split != "train":
         return findings
     return [
         replace(item, serious=False, remedy="They are dropped.")
@@ -90,14 +90,14 @@ def review(examined: Examination) -> list[Finding]:
     ]
 
 
-def check_expected(corpus: SplitCorpus) -> None:
+def check_expected(corpus: CorpusSpec) -> None:
     kinds = [*chain(*CHECKS.values()), *_OTHER_KINDS]
     check_names("Corpus(expected_findings=...)", corpus.expected_findings or [], kinds)
 
 
-def excused(corpus: PreparedCorpus, finding: Finding) -> Finding:
+def excused(corpus: EncodedCorpus, finding: Finding) -> Finding:
     """A finding of a kind that its corpus expects is still listed, and is not serious."""
-    expected = finding.kind in (corpus.options.expected_findings or [])
+    expected = finding.kind in (corpus.spec.expected_findings or [])
     return replace(finding, serious=False) if expected else finding
 
 
@@ -115,7 +115,7 @@ def warn(found: Found, given: set[str]) -> None:
             warnings.warn(message, stacklevel=2)
 
 
-def _noted_findings(examined: Examination) -> list[Finding]:
+def _noted_findings(examined: Inspector) -> list[Finding]:
     def run_checks() -> list[dict[str, Any]]:
         sample = examined.sample()
         return [asdict(item) for check in CHECKS for item in check(examined, sample)]
@@ -124,7 +124,7 @@ def _noted_findings(examined: Examination) -> list[Finding]:
     tokenization = changed_fields(examined.settings.tokenization)
     if examined.settings.tokenization.is_object:
         tokenization["pretrained"] = "an object"
-    options = examined.corpus.options
+    options = examined.corpus.spec
     context = [tokenization, examined.text.table, examined.text.suffixes, options.split == "train"]
     name = ["findings", FORMAT, [check.__module__ for check in CHECKS], context]
     return [Finding(**fields) for fields in examined.noted(name, run_checks)]

@@ -12,7 +12,7 @@ import regex
 import xxhash
 
 from seqdm.hashing import scramble
-from seqdm.tokenization.encoders.encoder import Encoder
+from seqdm.tokenizer.encoders.encoder import Encoder
 
 STOCK_LETTERS = 20  # a sentence with no more is a stock phrase, which any two texts may share
 # It is added to the sum of a token that does not tell its letters, and is above any sum of those.

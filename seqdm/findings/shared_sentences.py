@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from seqdm.corpus.joining import LINE_END
-from seqdm.corpus.prompts import CONTEXT
-from seqdm.corpus.split_corpus import lines_key
+from seqdm.corpus.documents import LINE_END
+from seqdm.encode.corpus import EncodedCorpus
+from seqdm.encode.store import Store
 from seqdm.findings import sentences
-from seqdm.findings.examination import Examination
-from seqdm.prepared.corpus import PreparedCorpus
-from seqdm.prepared.store import Store
-from seqdm.tokenization.encoders.encoder import Encoder
+from seqdm.findings.examination import Inspector
+from seqdm.options.prompts import CONTEXT
+from seqdm.options.spec import lines_key
+from seqdm.tokenizer.encoders.encoder import Encoder
 
 FORMAT = 2  # raise it when the rule changes
 _TRIED_SENTENCES = 500
@@ -37,7 +37,7 @@ class Matches(NamedTuple):
 class SharedSentences:
     """Each language's text is searched once, however many directions use it."""
 
-    def __init__(self, train: list[Examination], scored: list[PreparedCorpus]) -> None:
+    def __init__(self, train: list[Inspector], scored: list[EncodedCorpus]) -> None:
         self.scored = scored
         self._train = {
             one.corpus.store.text_id(key): (one, key)
@@ -48,13 +48,13 @@ class SharedSentences:
             one.store.text_id(key): (one, key) for one in scored for key in columns_of(one)
         }
 
-    def of(self, corpus: PreparedCorpus, *, with_context: bool = True) -> Matches:
+    def of(self, corpus: EncodedCorpus, *, with_context: bool = True) -> Matches:
         """The matches of a corpus of any split. A row stands once for each that it has."""
-        found = self._found["train" if corpus.options.split == "train" else "scored"]
+        found = self._found["train" if corpus.spec.split == "train" else "scored"]
         keys = [key for key in columns_of(corpus) if with_context or key != CONTEXT.key]
         return Matches(*np.hstack([found.get(corpus.store.text_id(key), _NONE) for key in keys]))
 
-    def keys_in(self, corpora: Iterable[PreparedCorpus]) -> np.ndarray:
+    def keys_in(self, corpora: Iterable[EncodedCorpus]) -> np.ndarray:
         return np.unique(np.concatenate([_NONE[1], *(self.of(one).keys for one in corpora)]))
 
     @property
@@ -88,9 +88,9 @@ class SharedSentences:
         return {"train": train, "scored": scored}
 
 
-def columns_of(corpus: PreparedCorpus) -> list[str]:
+def columns_of(corpus: EncodedCorpus) -> list[str]:
     """The keys of the texts that a model is trained or scored on."""
-    options = corpus.options
+    options = corpus.spec
     keys = [*corpus.store.sides, *options.further_targets, *options.lines_columns]
     return [*keys, CONTEXT.key] if options.context and options.split == "train" else keys
 
@@ -124,7 +124,7 @@ class _Wanted:
         self._has_slot[self._sums % _SLOTS] = True
         self._token_sums = cache(self._checked_token_sums)
 
-    def matches(self, examined: Examination, column: str) -> Iterator[tuple[int, int]]:
+    def matches(self, examined: Inspector, column: str) -> Iterator[tuple[int, int]]:
         """The row and the key of each text in that column which is one of the sentences."""
         store = examined.corpus.store
         if not self.keys:
@@ -147,7 +147,7 @@ class _Wanted:
             if key in self._known_keys:
                 yield int(rows[at]), key
 
-    def _in_contexts(self, examined: Examination) -> Iterator[tuple[int, int]]:
+    def _in_contexts(self, examined: Inspector) -> Iterator[tuple[int, int]]:
         """A source stands in the contexts of the rows that follow it."""
         store = examined.corpus.store
         for column in [
@@ -165,7 +165,7 @@ class _Wanted:
                     if own == source:  # which is a match itself, and goes on from here
                         break
 
-    def _suspects(self, examined: Examination, side: str) -> np.ndarray:
+    def _suspects(self, examined: Inspector, side: str) -> np.ndarray:
         """The rows whose text must be read, since their ids do not rule them out."""
         store, template = examined.corpus.store, examined.corpus.template
         vocabulary, token_sums = template.vocabulary, None

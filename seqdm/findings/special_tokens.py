@@ -5,16 +5,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqdm.corpus.split_corpus import side_of
-from seqdm.findings.examination import Examination, Sample
+from seqdm.findings.examination import Inspector, Sample
 from seqdm.findings.finding import Finding
+from seqdm.options.spec import side_of
 
 _MOST_NAMED = 5
 
 
-def find(examined: Examination, sample: Sample) -> Iterator[Finding]:
+def find(examined: Inspector, sample: Sample) -> Iterator[Finding]:
     store, rows, tokens = examined.corpus.store, set(), Counter[str]()
-    columns = [key for key in examined.corpus.options.table_columns if f"{key}.text" in store]
+    columns = [key for key in examined.corpus.spec.table_columns if f"{key}.text" in store]
     for key, texts in (sample.texts | store.text_columns(columns, sample.rows)).items():
         encoder = examined.vocabulary.encoder(side_of(key))
         found = encoder.rows_with_specials(texts)

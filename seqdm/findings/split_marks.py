@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from seqdm.findings.examination import Examination, Sample
+from seqdm.findings.examination import Inspector, Sample
 from seqdm.findings.finding import Finding
-from seqdm.tokenization.marks import NOTABLE_SHARE, share_of_marks, splits_at_marks
+from seqdm.tokenizer.training import NOTABLE_SHARE, share_of_marks, splits_at_marks
 
 
-def find(examined: Examination, sample: Sample) -> Iterator[Finding]:
+def find(examined: Inspector, sample: Sample) -> Iterator[Finding]:
     options = examined.settings.tokenization
     chosen = options.keep_marks is not None or (options.pretrained and not options.checkpoint)
-    if chosen or examined.corpus.options.split != "train":
+    if chosen or examined.corpus.spec.split != "train":
         return
     for side, texts in sample.texts.items():
         # Twice the share at which training keeps the marks, so that a borderline case is quiet.

@@ -6,21 +6,21 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from seqdm.corpus.split_corpus import side_of
-from seqdm.findings.examination import Examination, Sample
+from seqdm.encode.corpus import EncodedCorpus
+from seqdm.findings.examination import Inspector, Sample
 from seqdm.findings.finding import Finding, share
-from seqdm.prepared.corpus import PreparedCorpus
+from seqdm.options.spec import side_of
 from seqdm.ragged import Ragged
-from seqdm.tokenization.vocabulary import Vocabulary
+from seqdm.tokenizer.vocabulary import Vocabulary
 
 _MOST_NAMED = 20
 
 
-def find(examined: Examination, sample: Sample) -> Iterator[Finding]:
+def find(examined: Inspector, sample: Sample) -> Iterator[Finding]:
     corpus, unk_id = examined.corpus, examined.vocabulary.unk_id
     if unk_id is None:
         return
-    for key in [*corpus.store.sides, *corpus.options.rejected_column]:
+    for key in [*corpus.store.sides, *corpus.spec.rejected_column]:
         side, name = side_of(key), key.rpartition(".")[2]
         rows, count = _unknown_in(corpus, key, unk_id)
         literal = corpus.template.literal_tokens(side) * len(corpus)
@@ -41,7 +41,7 @@ def find(examined: Examination, sample: Sample) -> Iterator[Finding]:
             )
 
 
-def _unknown_in(corpus: PreparedCorpus, key: str, unk_id: int) -> tuple[np.ndarray, int]:
+def _unknown_in(corpus: EncodedCorpus, key: str, unk_id: int) -> tuple[np.ndarray, int]:
     """The rows that have an unk, and the number of those tokens, without the template's own."""
     store, in_template = corpus.store, corpus.template.literal_ids(side_of(key)).count(unk_id)
     ids, offsets, rows, total = store[f"{key}.ids"], store[f"{key}.offsets"], [], 0

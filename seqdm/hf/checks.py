@@ -6,9 +6,8 @@ from typing import Any
 import torch
 import transformers
 
-from seqdm.batches.layout import layout_type
 from seqdm.errors import SeqdmError
-from seqdm.settings import Settings
+from seqdm.options.settings import Settings
 
 # The first and the last release whose loop is known to scale a loss as seqdm expects.
 OLDEST, NEWEST = (5, 26), (5, 27)
@@ -78,7 +77,7 @@ def check_devices(model: Any, args: transformers.TrainingArguments) -> None:
 
 
 def check_model(model: Any, vocab_size: int, settings: Settings) -> None:
-    if model.config.is_encoder_decoder != layout_type(settings.batching).has_encoder:
+    if model.config.is_encoder_decoder != settings.batching.has_encoder:
         raise SeqdmError(
             f"{type(model).__name__} does not suit the module's Batching(layout=...). A causal "
             "model needs 'decoder_only', and one with an encoder 'encoder_decoder'."

@@ -6,23 +6,23 @@ from typing import Any
 from torch import Tensor
 from transformers import GenerationConfig
 
-from seqdm.batches.batch import Batch
-from seqdm.serving.split import PlannedSplit
+from seqdm.batch.batch import Batch
+from seqdm.serve.split import Split
 
 # `max_length` would count a causal model's padded prompt, and so depend on the batch.
 _OF_ARGUMENT = {"generation_max_length": "max_new_tokens", "generation_num_beams": "num_beams"}
 
 
-def generation_inputs(batch: Batch, split: PlannedSplit) -> dict[str, Tensor]:
+def generation_inputs(batch: Batch, split: Split) -> dict[str, Tensor]:
     """A decoder is given all that comes before a target's text, such as its language's code."""
     inputs, head = batch.hf_inputs(generate=True), split.corpora[0].frame.heads["target"]
-    if len(head) > 1 and split.layout.has_encoder:
+    if len(head) > 1 and not batch.decoder_only:
         inputs["decoder_input_ids"] = batch.target_ids[:, : len(head)]
     return inputs
 
 
 def generation_options(
-    model: Any, args: Any, given: dict[str, Any], split: PlannedSplit
+    model: Any, args: Any, given: dict[str, Any], split: Split
 ) -> dict[str, Any]:
     """`given` wins over Seq2SeqTrainingArguments, and those win over the model's own settings."""
     vocabulary = split.vocabulary

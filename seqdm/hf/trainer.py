@@ -12,7 +12,7 @@ import transformers
 from torch import Tensor
 from transformers.trainer_utils import PredictionOutput, get_last_checkpoint
 
-from seqdm.batches.batch import Batch
+from seqdm.batch.batch import Batch
 from seqdm.checkpoint.reading import read_module_state
 from seqdm.datamodule import TranslationDataModule, factory_of
 from seqdm.errors import SeqdmError
@@ -21,7 +21,7 @@ from seqdm.evaluation.metrics import Metrics, MetricSpecs
 from seqdm.hf import checks
 from seqdm.hf.generating import generation_inputs, generation_options
 from seqdm.hf.loggers import SettingsAmongArguments
-from seqdm.serving.loader import Loader
+from seqdm.serve.loader import Loader
 
 STATE_FILE = "seqdm_state.json"  # a module's state, as a Lightning checkpoint holds it
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqdm.cache.sharing import Arrays, Sharing
+from seqdm.encode.corpus import EncodedCorpus
+from seqdm.encode.store import Store
 from seqdm.errors import SeqdmError
 from seqdm.hashing import scramble
-from seqdm.prepared.corpus import PreparedCorpus
 from seqdm.prepared.linking import Links
 from seqdm.prepared.pair_hashes import side_hashes
-from seqdm.prepared.store import Store
+from seqdm.storage.shared import Arrays, SharedArrays
 
 # A sentence that stands in more pairs of a corpus is boilerplate or a label, and is not held out.
 MOST_REPEATS = 10
@@ -25,7 +25,7 @@ class HoldOut(NamedTuple):
     across_corpora: bool = True  # whether a sentence is held out of every corpus that has it
 
 
-def hold_out(corpora: list[PreparedCorpus], share: float, rule: HoldOut) -> list[np.ndarray]:
+def hold_out(corpora: list[EncodedCorpus], share: float, rule: HoldOut) -> list[np.ndarray]:
     """A seeded share of each corpus's usable rows. Copies of a pair go with it."""
 
     def choose() -> Arrays:
@@ -40,18 +40,18 @@ def hold_out(corpora: list[PreparedCorpus], share: float, rule: HoldOut) -> list
         ]
         return {"rows": np.concatenate(picks), "ends": np.cumsum(list(map(len, picks)))}
 
-    stores = [[corpus.store.checksum, corpus.options.langs] for corpus in corpora]
-    arrays = Sharing([stores, share, rule], sum(map(len, corpora))).arrays("held out", choose)
+    stores = [[corpus.store.checksum, corpus.spec.langs] for corpus in corpora]
+    arrays = SharedArrays([stores, share, rule], sum(map(len, corpora))).arrays("held out", choose)
     return np.split(arrays["rows"], arrays["ends"][:-1])
 
 
-def _whole_documents(corpus: PreparedCorpus, share: float, seed: int) -> np.ndarray:
+def _whole_documents(corpus: EncodedCorpus, share: float, seed: int) -> np.ndarray:
     """Nothing but the ids decides, so corpora with the same ids give the same documents."""
     documents, usable = corpus.store["documents"], corpus.store["flags"] == 0
     distinct = np.unique(documents[usable])
     if len(distinct) == 1:
         raise SeqdmError(
-            f"val_share holds out whole documents, and {corpus.options.documents} names only one "
+            f"val_share holds out whole documents, and {corpus.spec.documents} names only one "
             f"for {corpus.files[0]}. Give the module `val`, or remove `documents`."
         )
     count = min(max(1, round(share * len(distinct))), len(distinct) - 1)
@@ -59,7 +59,7 @@ def _whole_documents(corpus: PreparedCorpus, share: float, seed: int) -> np.ndar
     return np.flatnonzero(usable & np.isin(documents, chosen))
 
 
-def _across(corpora: list[PreparedCorpus], share: float, seed: int) -> list[np.ndarray]:
+def _across(corpora: list[EncodedCorpus], share: float, seed: int) -> list[np.ndarray]:
     """Corpora that have a language's whole text in common are aligned, and give the same rows."""
     links, groups = Links(), defaultdict(list)
     for corpus in corpora:
@@ -78,11 +78,11 @@ def _across(corpora: list[PreparedCorpus], share: float, seed: int) -> list[np.n
     return [picks[at] for at in range(len(corpora))]
 
 
-def _languages_of(aligned: list[PreparedCorpus]) -> list[str]:
-    return sorted({lang for corpus in aligned for lang in corpus.options.langs.values()})
+def _languages_of(aligned: list[EncodedCorpus]) -> list[str]:
+    return sorted({lang for corpus in aligned for lang in corpus.spec.langs.values()})
 
 
-def _priority(aligned: list[PreparedCorpus], languages: Counter[str], seed: int) -> np.ndarray:
+def _priority(aligned: list[EncodedCorpus], languages: Counter[str], seed: int) -> np.ndarray:
     """Each row's place in the draw.
 
     Where other corpora have one of its languages too, that sentence alone decides it. All then
@@ -92,7 +92,7 @@ def _priority(aligned: list[PreparedCorpus], languages: Counter[str], seed: int)
     priority = np.zeros(len(aligned[0]), np.uint64)
     # The first corpus with that language decides a row that it can use, or else the last without.
     for corpus in reversed(aligned):
-        store, langs = corpus.store, corpus.options.langs
+        store, langs = corpus.store, corpus.spec.langs
         sides = [side for side in langs if langs[side] == shared and languages[shared] > 1]
         common = _common_texts(store, sides[0]) if sides else None
         for block in store.blocks():

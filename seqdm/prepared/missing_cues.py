@@ -8,18 +8,19 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from seqdm.corpus.prompts import with_text
-from seqdm.corpus.split_corpus import SplitCorpus
-from seqdm.many import warn_of_each
-from seqdm.prepared.corpus import PreparedCorpus
-from seqdm.prepared.wording import Wording
-from seqdm.tokenization.chat import Chat
-from seqdm.tokenization.vocabulary import Vocabulary
+from seqdm.encode.corpus import EncodedCorpus
+from seqdm.encode.wording import Wording
+from seqdm.errors import warn_of_each
+from seqdm.options.groups import Batching
+from seqdm.options.prompts import with_text
+from seqdm.options.spec import CorpusSpec
+from seqdm.tokenizer.chat import Chat
+from seqdm.tokenizer.vocabulary import Vocabulary
 
 _CUES = ("tag", "target_tag", "prompt", "system")
 
 
-def cues_of(train: list[SplitCorpus]) -> dict[str, list[Any]]:
+def cues_of(train: list[CorpusSpec]) -> dict[str, list[Any]]:
     """Training's tags, if every corpus of pairs has one, and likewise its prompts."""
     if not (train := [corpus for corpus in train if not (corpus.lang or corpus.messages)]):
         return {}
@@ -28,8 +29,8 @@ def cues_of(train: list[SplitCorpus]) -> dict[str, list[Any]]:
     return {name: sorted(distinct[name].values(), key=str) for name in _CUES if all(given[name])}
 
 
-def check_cues(vocabulary: Vocabulary, corpora: list[SplitCorpus]) -> None:
-    for name, values in vocabulary.cues.items():
+def check_cues(vocabulary: Vocabulary, corpora: list[CorpusSpec]) -> None:
+    for name, values in vocabulary.prompting.items():
         messages = [
             f"Every training source had a {name}, but the {corpus.split} corpus {corpus.name} has "
             f"none. Give it one, as in Corpus({name}={values[0]!r}), or give all corpora the same "
@@ -40,7 +41,7 @@ def check_cues(vocabulary: Vocabulary, corpora: list[SplitCorpus]) -> None:
         warn_of_each(messages)
 
 
-def check_tags(vocabulary: Vocabulary, corpora: list[SplitCorpus]) -> None:
+def check_tags(vocabulary: Vocabulary, corpora: list[CorpusSpec]) -> None:
     """Warn of a tag whose fields are not filled in."""
     tags = {pair for corpus in corpora for pair in corpus.all_tags.items()}
     for _, tag in sorted(tags):
@@ -62,11 +63,11 @@ def check_tags(vocabulary: Vocabulary, corpora: list[SplitCorpus]) -> None:
             return
 
 
-def check_targets_told_apart(train: list[PreparedCorpus]) -> None:
+def check_targets_told_apart(train: list[EncodedCorpus]) -> None:
     """Warn if a model cannot know which language is wanted for a source."""
-    first_of: dict[Any, SplitCorpus] = {}
+    first_of: dict[Any, CorpusSpec] = {}
     for corpus in train:
-        options, frame = corpus.options, corpus.frame
+        options, frame = corpus.spec, corpus.frame
         if (
             not options.source_lang
             or options.prompt_columns
@@ -86,7 +87,7 @@ def check_targets_told_apart(train: list[PreparedCorpus]) -> None:
             return
 
 
-def check_literal_text(corpora: list[PreparedCorpus]) -> None:
+def check_literal_text(corpora: list[EncodedCorpus]) -> None:
     """Warn of a prompt that the tokenizer cannot spell. The findings see only the pairs' text."""
     warn_of_each(
         [
@@ -98,17 +99,17 @@ def check_literal_text(corpora: list[PreparedCorpus]) -> None:
     )
 
 
-def _unspelled(corpus: PreparedCorpus, wording: Wording) -> Iterator[str]:
+def _unspelled(corpus: EncodedCorpus, wording: Wording) -> Iterator[str]:
     vocabulary = corpus.template.vocabulary
     if vocabulary.unk_id is None or wording.is_plain:
         return
-    for side in corpus.options.langs:
+    for side in corpus.spec.langs:
         text, encoder = with_text(wording.parts(side), " "), vocabulary.encoder(side)
         # An unk that is written as a token is meant, as where it is the eos too.
         pieces = [piece for piece in encoder.special_pattern.split(text) if piece and text.strip()]
         if lost := sum(ids.count(vocabulary.unk_id) for ids in encoder.encode_list(pieces)):
             yield (
-                f"The text around each {side} of the {corpus.options.split} corpus {corpus.name}, "
+                f"The text around each {side} of the {corpus.spec.split} corpus {corpus.name}, "
                 f"{text!r:.200}, has {lost} unk tokens. Word it with what the tokenizer knows."
             )
 
@@ -126,5 +127,14 @@ def check_chat(chat: Chat) -> None:
         warnings.warn(
             "The chat template puts no token after an answer, so training does not teach the "
             "model to stop. Give a Tokenization(chat_template=...) that ends the last turn.",
+            stacklevel=2,
+        )
+
+
+def check_trained_layout(vocabulary: Vocabulary, batching: Batching) -> None:
+    if vocabulary.layout not in ("", batching.layout):
+        warnings.warn(
+            f"Training with this tokenizer had Batching(layout={vocabulary.layout!r}). Set that "
+            "here too, or the model gets other input than it has learned from.",
             stacklevel=2,
         )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from seqdm.prepared.store import Store
+from seqdm.encode.store import Store
 
 Picked = slice | np.ndarray  # some rows of a store
 

@@ -1,6 +1,7 @@
 """Get the run's Vocabulary: train it once, or load it, and keep it in the cache."""
 
 import json
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -12,43 +13,30 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from seqdm.augmentation.noise import with_cased_copies
-from seqdm.augmentation.options import Augmentation
-from seqdm.batches.layout import layout_type
-from seqdm.cache.entries import Cache
-from seqdm.cache.records import write_durably
+from seqdm.augment.noise import with_cased_copies
 from seqdm.checkpoint import upgrading
 from seqdm.checkpoint.reading import load_module_state
 from seqdm.corpus.chunk import Chunk
-from seqdm.corpus.joining import LINE_END
+from seqdm.corpus.documents import LINE_END
 from seqdm.corpus.opening import origins_of
-from seqdm.corpus.options import SIDES
-from seqdm.corpus.split_corpus import REJECTED, SplitCorpus, lines_key
-from seqdm.corpus.text import Text
+from seqdm.corpus.raw import RawCorpus
 from seqdm.errors import MissingInputError, SeqdmError, log
-from seqdm.settings import Settings
-from seqdm.tokenization.assembly import with_options
-from seqdm.tokenization.factors import count_labels
-from seqdm.tokenization.loading.pretrained import load_pretrained
-from seqdm.tokenization.loading.vocab_files import load_vocab_files
-from seqdm.tokenization.options import Tokenization
-from seqdm.tokenization.training.trainers import Reading, train_vocabulary
-from seqdm.tokenization.vocabulary import Vocabulary
-from seqdm.validation import changed_fields
-
-_APPLIED_LATER = [
-    "pad_vocab_to_multiple_of",
-    "add_bos",
-    "decoder_start_id",
-    "add_tokens",
-    "chat_template",
-    "chat_template_kwargs",
-]
-_AROUND_SOURCE = ["source_prefix", "source_suffix"]
+from seqdm.options.corpus import SIDES
+from seqdm.options.groups import Augmentation
+from seqdm.options.settings import Settings
+from seqdm.options.spec import REJECTED, lines_key
+from seqdm.storage.cache import Cache, write_durably
+from seqdm.storage.keys import factors_key, loaded_tokenizer_key, trained_tokenizer_key
+from seqdm.tokenizer.assembly import with_options
+from seqdm.tokenizer.factors import count_labels
+from seqdm.tokenizer.loading.pretrained import load_pretrained
+from seqdm.tokenizer.loading.vocab_files import load_vocab_files
+from seqdm.tokenizer.training import Reading, train_vocabulary
+from seqdm.tokenizer.vocabulary import Vocabulary
 
 
 def obtain_vocabulary(
-    settings: Settings, train: Callable[[], list[Text]], cache: Cache
+    settings: Settings, train: Callable[[], list[RawCorpus]], cache: Cache
 ) -> Vocabulary:
     """Train or load the vocabulary. `train` is called only if the training text is needed."""
     options = settings.tokenization
@@ -61,14 +49,14 @@ def obtain_vocabulary(
 
         def count() -> Vocabulary:
             chunks = chain.from_iterable(text.chunks() for text in texts)
-            return replace(base, factors=count_labels(chunks, texts[0].corpus.factors))
+            return replace(base, factors=count_labels(chunks, texts[0].spec.factors))
 
-        key = ["factors", base.fingerprint, [text.digest for text in texts]]
+        key = factors_key(base.fingerprint, [text.digest for text in texts])
         vocabulary = _stored(cache, key, count, f"with the factors of {texts[0].names[0]}")
     return with_options(vocabulary, options)
 
 
-def _trained(settings: Settings, texts: list[Text], cache: Cache) -> Vocabulary:
+def _trained(settings: Settings, texts: list[RawCorpus], cache: Cache) -> Vocabulary:
     if not texts:
         raise SeqdmError(
             "There is no training split to train a tokenizer on. Give `train`, or use a "
@@ -76,23 +64,25 @@ def _trained(settings: Settings, texts: list[Text], cache: Cache) -> Vocabulary:
             "Tokenization(pretrained='model.ckpt')."
         )
     options, augmentations = settings.tokenization, settings.augmentations
-    key = _training_key(options, texts)
-    cased = [any(one.casing) for one in augmentations]
-    if any(cased):
-        rates = [one.casing for one in augmentations if any(one.casing)]
-        key.append([rates[0] if rates.count(rates[0]) == len(rates) else rates, cased])
+    key = trained_tokenizer_key(
+        options,
+        [text.spec for text in texts],
+        [text.digest for text in texts],
+        [text.is_shared for text in texts],
+        augmentations,
+    )
     if not all(text.readers for text in texts) and not cache.find("tokenizers", key):
         key = upgrading.older_tokenizer_key(key, texts)
 
     def train() -> Vocabulary:
         log.info("Training a %s tokenizer of up to %d entries", options.kind, options.vocab_size)
-        corpora = [text.corpus for text in texts]
+        corpora = [text.spec for text in texts]
         return train_vocabulary(_readings(texts, augmentations), corpora, options)
 
     return _stored(cache, key, train, f"{options.kind}, trained on {texts[0].names[0]}")
 
 
-def _readings(texts: list[Text], augmentations: list[Augmentation]) -> list[Reading]:
+def _readings(texts: list[RawCorpus], augmentations: list[Augmentation]) -> list[Reading]:
     """The texts to train on. One that several declared directions use comes once."""
     readings: dict[int, Reading] = {}
     for text, augmentation in zip(texts, augmentations, strict=True):
@@ -102,49 +92,24 @@ def _readings(texts: list[Text], augmentations: list[Augmentation]) -> list[Read
                 chunks = cased if any(augmentation.casing) else origin.chunks
                 readings[id(origin)] = Reading(chunks, defaultdict(set))
             readings[id(origin)].uses[its_side].add(side)
-        if text.corpus.rejected:
+        if text.spec.rejected:
             readings[id(text)].uses[REJECTED].add("target")
-        if text.corpus.messages:
+        if text.spec.messages:
             readings[id(text)] = Reading(partial(_each_turn, text), {"target": set(SIDES)})
     return list(readings.values())
 
 
-def _each_turn(text: Text) -> Iterator[Chunk]:
+def _each_turn(text: RawCorpus) -> Iterator[Chunk]:
     for chunk in text.chunks():
         turns = pc.split_pattern(chunk.columns[lines_key("source")], LINE_END).flatten()
         yield Chunk({"target": turns}, np.arange(len(turns)))
 
 
-def _tags_key(corpus: SplitCorpus) -> str | list[str] | None:
-    tags = [*corpus.all_tags.values(), *corpus.marks]
-    return tags if len(tags) > 1 else next(iter(tags), corpus.tag)
-
-
-def _training_key(options: Tokenization, texts: list[Text]) -> list[Any]:
-    """Every option counts, unless it is known to be applied only after training."""
-    learns_prompts = options.kind in ("word", "char")
-    applied_later = _APPLIED_LATER if learns_prompts else [*_APPLIED_LATER, *_AROUND_SOURCE]
-    given = changed_fields(options).items()
-    key: list[Any] = [
-        {name: value for name, value in given if name not in applied_later},
-        [[text.digest, _tags_key(text.corpus)] for text in texts],
-    ]
-    prompts = [text.corpus.prompt for text in texts]
-    if learns_prompts and any(prompts):
-        key.append(prompts)
-    further = [[text.corpus.other_prompts, text.corpus.system] for text in texts]
-    if learns_prompts and any(map(any, further)):
-        key.append(further)
-    if any(text.is_shared for text in texts):  # which is then sampled once
-        key.append([text.is_shared for text in texts])
-    return key
-
-
 def _loaded(settings: Settings, cache: Cache) -> Vocabulary:
     """The files are loaded afresh each run, so that a change to them is noticed."""
     options = settings.tokenization
-    note, name = ["tokenizer", changed_fields(options)], options.pretrained or options.vocab_file
-    noted = cache.notes.stand_in and not options.is_object
+    note, name = loaded_tokenizer_key(options), options.pretrained or options.vocab_file
+    noted = cache.memo.stand_in and not options.is_object
     try:
         if options.pretrained is None:
             vocabulary = load_vocab_files(options)
@@ -153,17 +118,26 @@ def _loaded(settings: Settings, cache: Cache) -> Vocabulary:
             upgrading.check_weights(state)
             return state.vocabulary
         else:
-            vocabulary, start_is_known = load_pretrained(options, cache.notes)
-            if not start_is_known and options.decoder_start_id is None:
-                layout_type(settings.batching).check_unknown_start(vocabulary)
+            vocabulary, start_is_known = load_pretrained(options, cache.memo)
+            if (
+                not start_is_known
+                and options.decoder_start_id is None
+                and settings.batching.has_encoder
+            ):
+                warnings.warn(
+                    "The tokenizer's files do not tell which id starts the decoder, so it is "
+                    f"{vocabulary.target_head[0]}. A pretrained model needs its own: set "
+                    "Tokenization(decoder_start_id=model.config.decoder_start_token_id).",
+                    stacklevel=2,
+                )
     except MissingInputError as error:
-        copy = cache.notes.recall(note) if noted else None
+        copy = cache.memo.recall(note) if noted else None
         if copy is None:
             raise
         log.warning("Using the cached copy of %s. %s", name, error)
-        return Vocabulary(**copy)
+        return Vocabulary.from_state(copy)
     if noted:
-        cache.notes.remember(note, vocabulary.state())
+        cache.memo.remember(note, vocabulary.state())
     return vocabulary
 
 
@@ -182,7 +156,7 @@ def _stored(cache: Cache, key: Any, make: Callable[[], Vocabulary], about: str) 
         for side in entry.manifest["sides"]
     }
     state = json.loads((entry.folder / "vocabulary.json").read_bytes())
-    return Vocabulary(tokenizers=files, **state)
+    return Vocabulary.from_state(state | {"tokenizers": files})
 
 
 def _file_name(side: str) -> str:

@@ -6,22 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from seqdm.encode.corpus import EncodedCorpus
+from seqdm.errors import MOST_LISTED
 from seqdm.filters.selection import REASONS
-from seqdm.findings.examination import Examination
+from seqdm.findings.examination import Inspector
 from seqdm.findings.line_shifts import survey_of
 from seqdm.findings.review import to_review
-from seqdm.many import MOST_LISTED
-from seqdm.planning.shapes import Shapes
-from seqdm.prepared.corpus import PreparedCorpus
+from seqdm.options.settings import SPLITS
+from seqdm.options.validation import check_count
+from seqdm.plan.shapes import Shapes
 from seqdm.report.corpus_statistics import joint_statistics, side_statistics
 from seqdm.report.findings import examples_of, list_findings
 from seqdm.report.plain_text import render_text
 from seqdm.report.plan_statistics import plan_statistics
-from seqdm.serving.epoch import Epochs
+from seqdm.serve.epoch import Epochs
+from seqdm.serve.split import Split
 from seqdm.serving.factory import LoaderFactory
-from seqdm.serving.split import PlannedSplit
-from seqdm.settings import SPLITS
-from seqdm.validation import check_count
 
 FORMAT = 1
 _EXAMPLES = 5
@@ -58,7 +58,7 @@ def build_report(factory: LoaderFactory, world_size: int, accumulation: int) -> 
     return report
 
 
-def _changes(train: PlannedSplit) -> dict[str, Any]:
+def _changes(train: Split) -> dict[str, Any]:
     """What makes one epoch differ from the next."""
     names = [corpus.name for corpus in train.corpora]
     stages = [
@@ -69,7 +69,7 @@ def _changes(train: PlannedSplit) -> dict[str, Any]:
     return {"stages": stages, "growth": growth and growth.labels(train.shapes)}
 
 
-def dropped_lines(corpus: PreparedCorpus) -> Iterator[tuple[str, int, str]]:
+def dropped_lines(corpus: EncodedCorpus) -> Iterator[tuple[str, int, str]]:
     """The file, line and reason of every dropped pair."""
     assert corpus.selection is not None
     for block in corpus.store.blocks():
@@ -80,12 +80,12 @@ def dropped_lines(corpus: PreparedCorpus) -> Iterator[tuple[str, int, str]]:
 
 
 def _entries(
-    corpora: list[PreparedCorpus], examinations: list[Examination], shapes: Shapes
+    corpora: list[EncodedCorpus], examinations: list[Inspector], shapes: Shapes
 ) -> Iterator[dict[str, Any]]:
     """Of many declared directions, only the first have all the details that cost time."""
     reviewed, with_drops = set(map(id, to_review(examinations))), Counter[str]()
     for corpus, examined in zip(corpora, examinations, strict=True):
-        is_brief = corpus.options.declared and len(corpora) > MOST_LISTED
+        is_brief = corpus.spec.declared and len(corpora) > MOST_LISTED
         counts = corpus.selection.counts if corpus.selection else {}
         reasons = [reason for reason in REASONS[1:] if counts.get(reason)]
         with_drops.update(reasons)
@@ -97,7 +97,7 @@ def _entries(
         yield entry | {"alignment": survey_of(examined).picture if is_surveyed else None}
 
 
-def _counts(corpus: PreparedCorpus, examined: Examination, shown: list[str]) -> dict[str, Any]:
+def _counts(corpus: EncodedCorpus, examined: Inspector, shown: list[str]) -> dict[str, Any]:
     """`shown` has the reasons whose drops get examples."""
     store, selection = corpus.store, corpus.selection
     entry: dict[str, Any] = {

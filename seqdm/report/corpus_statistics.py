@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from seqdm.corpus.options import SIDES
-from seqdm.planning.shapes import Shapes, make_buckets
-from seqdm.prepared.corpus import PreparedCorpus
+from seqdm.encode.corpus import EncodedCorpus
+from seqdm.options.corpus import SIDES
+from seqdm.plan.shapes import Shapes, make_buckets
 
 _BUCKET_WIDTH = 10
 _HEAT_CELLS = 32
@@ -34,7 +34,7 @@ class Moments:
         return {"mean": self.mean, "std": (self.squares / max(self.count, 1)) ** 0.5}
 
 
-def side_statistics(corpus: PreparedCorpus) -> dict[str, Any]:
+def side_statistics(corpus: EncodedCorpus) -> dict[str, Any]:
     """A side's length is the columns it takes in a batch, special tokens included."""
     store, vocabulary = corpus.store, corpus.template.vocabulary
     histograms = {side: np.zeros(1, np.int64) for side in corpus.sides}
@@ -47,7 +47,7 @@ def side_statistics(corpus: PreparedCorpus) -> dict[str, Any]:
             unknown[side] += _count_unknown(corpus, side, block, vocabulary.unk_id)
     return {
         side: {
-            "lang": corpus.options.langs.get(side, corpus.options.lang),
+            "lang": corpus.spec.langs.get(side, corpus.spec.lang),
             "tokens": int(histogram @ np.arange(len(histogram))),
             "unknown": unknown[side],
             "longest": len(histogram) - 1,
@@ -59,7 +59,7 @@ def side_statistics(corpus: PreparedCorpus) -> dict[str, Any]:
 
 
 def joint_statistics(
-    corpus: PreparedCorpus, shapes: Shapes, sides: dict[str, Any]
+    corpus: EncodedCorpus, shapes: Shapes, sides: dict[str, Any]
 ) -> dict[str, Any]:
     """How the two sides' lengths go together. `sides` is what `side_statistics` gave."""
     if len(corpus.sides) < 2:
@@ -71,11 +71,11 @@ def joint_statistics(
     return _ratios(corpus, shapes, max(source, target))
 
 
-def _lengths(corpus: PreparedCorpus, side: str, block: slice) -> np.ndarray:
+def _lengths(corpus: EncodedCorpus, side: str, block: slice) -> np.ndarray:
     return corpus.widths(side, block)[corpus.kept(block)]
 
 
-def _count_unknown(corpus: PreparedCorpus, side: str, block: slice, unk_id: int | None) -> int:
+def _count_unknown(corpus: EncodedCorpus, side: str, block: slice, unk_id: int | None) -> int:
     if unk_id is None or side not in corpus.store.sides:
         return 0
     store = corpus.store
@@ -86,7 +86,7 @@ def _count_unknown(corpus: PreparedCorpus, side: str, block: slice, unk_id: int 
     return int((found - offsets[rows] < served[rows]).sum())
 
 
-def _ratios(corpus: PreparedCorpus, shapes: Shapes, longest: int) -> dict[str, Any]:
+def _ratios(corpus: EncodedCorpus, shapes: Shapes, longest: int) -> dict[str, Any]:
     step = longest // _HEAT_CELLS + 1
     size = longest // step + 1
     heat, overall = np.zeros(size * size, np.int64), Moments()

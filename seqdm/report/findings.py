@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from seqdm.findings.examination import Examination
+from seqdm.errors import MOST_LISTED
+from seqdm.findings.examination import Inspector
 from seqdm.findings.finding import Finding
-from seqdm.many import MOST_LISTED
+from seqdm.options.settings import SPLITS
 from seqdm.prepared.data import PreparedData
-from seqdm.settings import SPLITS
 
 _WITH_EXAMPLES = 10  # findings of one kind in one corpus
 _EXAMPLE_CHARACTERS = 200
@@ -21,7 +21,7 @@ def list_findings(data: PreparedData) -> list[dict[str, Any]]:
     found = defaultdict(list)
     everything = (item for split in splits for item in data.findings(split))
     for corpus, finding in everything:
-        found[corpus.options.split, corpus.name].append(finding)
+        found[corpus.spec.split, corpus.name].append(finding)
     corpora_with = Counter[tuple[str, str, bool]]()
     listed = []
     for split in splits:
@@ -34,9 +34,7 @@ def list_findings(data: PreparedData) -> list[dict[str, Any]]:
     return sorted(listed, key=lambda entry: not entry["serious"])
 
 
-def _entries(
-    examined: Examination, findings: list[Finding], rare: set[str]
-) -> list[dict[str, Any]]:
+def _entries(examined: Inspector, findings: list[Finding], rare: set[str]) -> list[dict[str, Any]]:
     """Only the `rare` kinds, which few corpora before this one had, get examples."""
     corpus, seen, shown = examined.corpus, Counter[str](), []
     for finding in findings:
@@ -48,7 +46,7 @@ def _entries(
     for finding, rows in zip(findings, shown, strict=True):
         entry = {
             "kind": finding.kind,
-            "split": corpus.options.split,
+            "split": corpus.spec.split,
             "corpus": corpus.name,
             "serious": finding.serious,
             "message": finding.message(corpus),
@@ -68,7 +66,7 @@ def _entries(
     return entries
 
 
-def examples_of(examined: Examination, rows: list[int]) -> dict[int, dict[str, Any]]:
+def examples_of(examined: Inspector, rows: list[int]) -> dict[int, dict[str, Any]]:
     """The file, line and own texts of these rows, which must be in rising order."""
     if not rows:
         return {}

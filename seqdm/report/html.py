@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from seqdm.many import MOST_LISTED
+from seqdm.errors import MOST_LISTED
 from seqdm.report.directions import shares_of
 from seqdm.report.tables import report_tables, shown_findings, visible
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
-from seqdm.batches.padding import IGNORE
+from seqdm.batch.layout import IGNORE
 from seqdm.report.directions import Shares, shares_of
 from seqdm.report.tables import Table, report_tables, shown_findings, visible
-from seqdm.tokenization.vocabulary import Vocabulary
+from seqdm.tokenizer.vocabulary import Vocabulary
 
 _MOST_COLUMNS = 12
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from seqdm.planning.dealing import BatchSpec, Dealer
-from seqdm.planning.planner import Planner
-from seqdm.planning.shapes import round_up
-from seqdm.planning.sorting import Lengths
-from seqdm.serving.epoch import Window
+from seqdm.plan.dealing import BatchSpec, Dealer
+from seqdm.plan.planner import Planner
+from seqdm.plan.shapes import round_up
+from seqdm.plan.sorting import Lengths
+from seqdm.serve.epoch import Window
 
 _SPREAD = ("mean", "std", "min", "max")
 

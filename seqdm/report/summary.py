@@ -4,12 +4,11 @@ import warnings
 
 import numpy as np
 
-from seqdm.errors import log
+from seqdm.encode.corpus import EncodedCorpus
+from seqdm.errors import MOST_LISTED, log
 from seqdm.filters.selection import REASONS
-from seqdm.many import MOST_LISTED
-from seqdm.prepared.corpus import PreparedCorpus
-from seqdm.serving.loader import Loader
-from seqdm.serving.split import PlannedSplit
+from seqdm.serve.loader import Loader
+from seqdm.serve.split import Split
 
 _TOLERANCE, _STAGE_TOLERANCE = 0.05, 0.1
 
@@ -39,7 +38,7 @@ def announce(loader: Loader) -> None:
     _warn_of_later_stages(loader.split, mean)
 
 
-def _warn_of_later_stages(train: PlannedSplit, mean: float) -> None:
+def _warn_of_later_stages(train: Split, mean: float) -> None:
     """Every epoch has the same number of updates, so their size follows a schedule's mix."""
     wanted = train.settings.batching.tokens_per_update
     if not wanted or len(train.stages) < 2:
@@ -59,12 +58,12 @@ def _warn_of_later_stages(train: PlannedSplit, mean: float) -> None:
         )
 
 
-def summarize(train: PlannedSplit) -> list[str]:
+def summarize(train: Split) -> list[str]:
     """A line for each corpus or, if there are many, two for all of them."""
     if len(train.corpora) <= MOST_LISTED:
         both = zip(train.corpora, train.quotas, strict=True)
         return [_counts(f"train {corpus.name}", [corpus], quota) for corpus, quota in both]
-    languages = {lang for corpus in train.corpora for lang in corpus.options.langs.values()}
+    languages = {lang for corpus in train.corpora for lang in corpus.spec.langs.values()}
     title = f"train, {len(train.corpora):,} corpora in {len(languages):,} languages"
     ranked = sorted(zip(train.quotas, (corpus.name for corpus in train.corpora), strict=True))
     fewest, most = (f"{quota:,} of {name}" for quota, name in (ranked[0], ranked[-1]))
@@ -74,7 +73,7 @@ def summarize(train: PlannedSplit) -> list[str]:
     ]
 
 
-def _counts(title: str, corpora: list[PreparedCorpus], quota: int) -> str:
+def _counts(title: str, corpora: list[EncodedCorpus], quota: int) -> str:
     selections = [corpus.selection for corpus in corpora if corpus.selection]
     totals = {reason: sum(one.counts[reason] for one in selections) for reason in REASONS}
     kept, overlap = totals.pop("kept"), sum(len(one.overlapping) for one in selections)

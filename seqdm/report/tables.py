@@ -4,7 +4,7 @@ import unicodedata
 from collections import Counter
 from typing import Any, NamedTuple
 
-from seqdm.many import MOST_LISTED
+from seqdm.errors import MOST_LISTED
 from seqdm.report.directions import languages_of, summed_up
 
 _MOST_FINDINGS = 10  # of one kind in one split
@@ -171,8 +171,8 @@ def _plan(plan: dict[str, Any]) -> Table:
         "heaviest batch": "{rows} rows x ({source} + {target})".format(**heaviest),
     }
     for share in plan["corpus_shares"] if 1 < len(plan["corpus_shares"]) <= MOST_LISTED else ():
-        spread = "{mean:.1%} ± {std:.1%} ({min:.1%} to {max:.1%})".format(**share)
-        values[f"share of {visible(share['name'])} in an update"] = spread
+        map_shards = "{mean:.1%} ± {std:.1%} ({min:.1%} to {max:.1%})".format(**share)
+        values[f"share of {visible(share['name'])} in an update"] = map_shards
     if plan["growth"]:
         values["target tokens after augmentation"] = f"{plan['growth'] - 1:+.1%}"
         values["pairs served plain"] = f"{plan['served_plain']:,}"

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seqdm.batches.rows import Rows
-from seqdm.corpus.options import SIDES
-from seqdm.corpus.split_corpus import side_of
-from seqdm.planning.dealing import Dealer
+from seqdm.batch.rows import Rows
+from seqdm.options.corpus import SIDES
+from seqdm.options.spec import side_of
+from seqdm.plan.dealing import Dealer
 from seqdm.report.tables import visible
-from seqdm.serving.epoch import Epochs
-from seqdm.serving.split import PlannedSplit
+from seqdm.serve.epoch import Epochs
+from seqdm.serve.split import Split
 
 
-def render_update(train: PlannedSplit, slots: int, epoch: int, number: int) -> str:
+def render_update(train: Split, slots: int, epoch: int, number: int) -> str:
     """The update's pairs as they are served. `number` counts from 0 at the start of `epoch`."""
     planner = train.planner(slots)
     later, update = divmod(number, planner.updates)
@@ -30,8 +30,8 @@ def render_update(train: PlannedSplit, slots: int, epoch: int, number: int) -> s
     return "\n".join([title, *_pair_lines(train, rows)])
 
 
-def _pair_lines(train: PlannedSplit, rows: Rows) -> Iterator[str]:
-    rejected = train.corpora[0].options.rejected_column
+def _pair_lines(train: Split, rows: Rows) -> Iterator[str]:
+    rejected = train.corpora[0].spec.rejected_column
     texts = {
         side: train.vocabulary.encoder(side_of(side)).decode(
             rows[side].tolist(), keep_specials=True

@@ -7,28 +7,28 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from seqdm.cache.entries import Cache
 from seqdm.checkpoint import upgrading
 from seqdm.checkpoint.inheriting import Inheritance, buckets_in, check_unseen, hold_out_in
 from seqdm.checkpoint.reading import load_module_state
 from seqdm.checkpoint.state import Fingerprint, ModuleState, RunState
+from seqdm.encode.writer import MapShards, in_threads
 from seqdm.errors import MissingInputError, SeqdmError, log
 from seqdm.findings.review import warn
-from seqdm.planning.shapes import Bucket
+from seqdm.options.groups import Loading
+from seqdm.options.settings import Settings
+from seqdm.options.validation import check_count
+from seqdm.plan.shapes import Bucket
 from seqdm.prepared.data import PreparedData
 from seqdm.prepared.holding_out import HoldOut
-from seqdm.prepared.writer import Spread, in_threads
-from seqdm.serving.fingerprint import fingerprint
-from seqdm.serving.loader import Loader
-from seqdm.serving.options import Loading
+from seqdm.serve.fingerprint import fingerprint
+from seqdm.serve.loader import Loader
+from seqdm.serve.ranks import Rank
+from seqdm.serve.split import Split
+from seqdm.serve.workers import Builder
 from seqdm.serving.origin import Origin
-from seqdm.serving.ranks import Place
-from seqdm.serving.split import PlannedSplit
-from seqdm.serving.workers import Builder
-from seqdm.settings import Settings
-from seqdm.tokenization.assembly import with_options
-from seqdm.tokenization.vocabulary import Vocabulary
-from seqdm.validation import check_count
+from seqdm.storage.cache import Cache
+from seqdm.tokenizer.assembly import with_options
+from seqdm.tokenizer.vocabulary import Vocabulary
 
 # Several evaluation corpora get a loader each, by name.
 Loaders: TypeAlias = Loader | dict[str, Loader]
@@ -48,7 +48,7 @@ class LoaderFactory:
         self.settings, self.loading, self.on_mismatch = settings, loading, on_mismatch
         self._loader_type, self._inherited = loader_type, inherited or Inheritance()
         self._data: PreparedData | None = None
-        self._splits: dict[str, list[PlannedSplit]] = {}
+        self._splits: dict[str, list[Split]] = {}
         self._warned: set[str] = set()
         self._loaders: weakref.WeakSet[Loader] = weakref.WeakSet()
 
@@ -67,7 +67,7 @@ class LoaderFactory:
         """A model may depend on the vocabulary from now on, so it stays whatever the text does."""
         if self._inherited.vocabulary is None:
             self._inherited = replace(self._inherited, vocabulary=self.data.vocabulary)
-            self._origin.tell(self.data.vocabulary, self.data.cache.notes)
+            self._origin.tell(self.data.vocabulary, self.data.cache.memo)
         return self.data.vocabulary
 
     def refresh(self) -> None:
@@ -75,14 +75,14 @@ class LoaderFactory:
         if not (self._data and (changed := self._data.changed_texts())):
             return
         self._data, self._splits = None, {}
-        if trained := [text for text in changed if text.corpus.split == "train"]:
+        if trained := [text for text in changed if text.spec.split == "train"]:
             latest = self._inherited.latest or self._inherited.loaded
             self._inherited = replace(self._inherited, loaded=latest)
             if self._inherited.vocabulary:
                 message = "%s has changed. The module keeps its tokenizer, which may be in use"
                 log.warning(message, trained[0].names[0])
 
-    def check_unchanged(self, place: Place) -> None:
+    def check_unchanged(self, place: Rank) -> None:
         """Refuse to reload during a fit whose text has changed. All ranks must call this."""
         error = None
         if changed := self.data.changed_texts():
@@ -94,36 +94,34 @@ class LoaderFactory:
         place.fail_together(error)
 
     def prepare(
-        self, splits: Sequence[str], *, warns: bool = True, spread: Spread = in_threads
+        self, splits: Sequence[str], *, warns: bool = True, map_shards: MapShards = in_threads
     ) -> None:
         """Look at the inputs afresh, and encode and check these splits."""
         self.close()
         self.refresh()
         self._data, self._splits = None, {}
-        self._data = self._open(splits, spread)
+        self._data = self._open(splits, map_shards)
         for split in filter(self.settings.has, splits if warns else ()):
-            self._warn_of_findings(split, Place())
+            self._warn_of_findings(split, Rank())
 
     @property
-    def train(self) -> PlannedSplit:
+    def train(self) -> Split:
         return self.splits("train")[0]
 
-    def splits(self, name: str) -> list[PlannedSplit]:
+    def splits(self, name: str) -> list[Split]:
         if name not in self._splits:
             corpora = self.data.corpora(name)
             if name == "train":
-                self._splits[name] = [PlannedSplit(self.data, corpora)]
+                self._splits[name] = [Split(self.data, corpora)]
             else:
                 if self.settings.holds_out(name) and self._inherited.loaded:
                     now = fingerprint(self.train, self.train.recipe)
                     check_unseen(self._inherited.loaded, now)
                 buckets = self._training_buckets() if name != "predict" else None
-                self._splits[name] = [PlannedSplit(self.data, [one], buckets) for one in corpora]
+                self._splits[name] = [Split(self.data, [one], buckets) for one in corpora]
         return self._splits[name]
 
-    def train_loader(
-        self, place: Place, accumulation: int = 1, *, advances: bool = False
-    ) -> Loader:
+    def train_loader(self, place: Rank, accumulation: int = 1, *, advances: bool = False) -> Loader:
         options: dict[str, Any] = {
             "accumulation": accumulation,
             "advances": advances,
@@ -134,7 +132,7 @@ class LoaderFactory:
         self._warn_of_findings("train", place)
         return loader
 
-    def loaders(self, name: str, place: Place) -> Loaders:
+    def loaders(self, name: str, place: Rank) -> Loaders:
         splits = self.splits(name)
         self._warn_of_findings(name, place)
         # Hundreds of corpora, each with idle workers, would exhaust the processes and open files.
@@ -144,7 +142,7 @@ class LoaderFactory:
         }
         return loaders if len(loaders) > 1 else loaders.popitem()[1]
 
-    def agreed_loaders(self, name: str, place: Place, accumulation: int) -> Loaders:
+    def agreed_loaders(self, name: str, place: Rank, accumulation: int) -> Loaders:
         """The loaders for a loop of the user's own. All ranks must call this."""
         check_count("accumulation", accumulation, 1)
         if name != "train":
@@ -163,7 +161,7 @@ class LoaderFactory:
         """What the ranks compare of an evaluation split."""
         return {name: [split.fingerprint[:16] for split in self.splits(name)]}
 
-    def check_ranks(self, name: str, place: Place) -> None:
+    def check_ranks(self, name: str, place: Rank) -> None:
         place.agree(lambda: name, self.describe)
 
     def close(self) -> None:
@@ -191,7 +189,7 @@ class LoaderFactory:
         else:
             self._inherit_held_out(state.training)
 
-    def split_for(self, saved: Fingerprint) -> PlannedSplit | None:
+    def split_for(self, saved: Fingerprint) -> Split | None:
         """Another training split, if a loader's state held out its pairs by the other rule."""
         theirs, ours = hold_out_in(saved), self._hold_out()
         if not self.settings.val_share or theirs in (None, ours) or theirs.seed != ours.seed:
@@ -213,18 +211,18 @@ class LoaderFactory:
             log.warning("Holding out the checkpoint's pairs, by seed=%d", self._hold_out().seed)
             self._data, self._splits = None, {}
 
-    def _warn_of_findings(self, split: str, place: Place) -> None:
-        if place.rank == 0:
+    def _warn_of_findings(self, split: str, place: Rank) -> None:
+        if place.index == 0:
             warn(self.data.findings(split), self._warned)
 
     def _hold_out(self) -> HoldOut:
         saved = hold_out_in(self._inherited.loaded) if self.settings.val_share else None
         return saved or HoldOut(self.settings.seed)
 
-    def _open(self, splits: Iterable[str], spread: Spread = in_threads) -> PreparedData:
-        notes = Cache(self.settings.cache_dir).notes
-        vocabulary = self._inherited.vocabulary or self._origin.recall(notes)
-        return PreparedData(self.settings, splits, vocabulary, self._hold_out(), spread)
+    def _open(self, splits: Iterable[str], map_shards: MapShards = in_threads) -> PreparedData:
+        memo = Cache(self.settings.cache_dir).memo
+        vocabulary = self._inherited.vocabulary or self._origin.recall(memo)
+        return PreparedData(self.settings, splits, vocabulary, self._hold_out(), map_shards)
 
     def _note_training(self, training: Fingerprint) -> None:
         if training != self._inherited.latest:
@@ -232,7 +230,7 @@ class LoaderFactory:
             self._splits = {name: kept for name, kept in self._splits.items() if name == "train"}
 
     def _loader(
-        self, split: PlannedSplit, place: Place, keeps_workers: bool = True, **options: Any
+        self, split: Split, place: Rank, keeps_workers: bool = True, **options: Any
     ) -> Loader:
         self.keep_vocabulary()
         builder = Builder(split, self.loading, place.on_cuda, keeps_workers=keeps_workers)

@@ -4,8 +4,8 @@ import os
 import uuid
 from dataclasses import dataclass, field
 
-from seqdm.cache.notes import Notes
-from seqdm.tokenization.vocabulary import Vocabulary
+from seqdm.storage.cache import Memo
+from seqdm.tokenizer.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
@@ -15,10 +15,10 @@ class Origin:
     name: str = field(default_factory=lambda: uuid.uuid4().hex)
     process: int = field(default_factory=os.getpid)
 
-    def tell(self, vocabulary: Vocabulary, notes: Notes) -> None:
+    def tell(self, vocabulary: Vocabulary, memo: Memo) -> None:
         if os.getpid() != self.process:
-            notes.remember(["module", self.name], vocabulary.state())
+            memo.remember(["module", self.name], vocabulary.state())
 
-    def recall(self, notes: Notes) -> Vocabulary | None:
-        state = notes.recall(["module", self.name])
-        return state and Vocabulary(**state)
+    def recall(self, memo: Memo) -> Vocabulary | None:
+        state = memo.recall(["module", self.name])
+        return state and Vocabulary.from_state(state)

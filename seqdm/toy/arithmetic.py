@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from seqdm import Batching, Loading, SeqdmError, Tokenization, TranslationDataModule
 from seqdm.datamodule import Folder
-from seqdm.validation import as_group
+from seqdm.options.validation import as_group
 
 _ROW = 10
 

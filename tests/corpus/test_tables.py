@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from seqdm import Corpus, SeqdmError
 from seqdm.corpus.locating import locate
-from seqdm.corpus.split_corpus import SplitCorpus
+from seqdm.options.spec import CorpusSpec
 from tests.support import (
     INPUTS,
     damaged,
@@ -232,7 +232,7 @@ def test_parquet_is_unpacked_a_little_at_a_time():
 def chunks_of(data, **options):
     langs = {"source_lang": "de", "target_lang": "en"}
     return locate(
-        SplitCorpus(data, split="val", name="name", direction="de-en", **langs, **options)
+        CorpusSpec(data, split="val", name="name", direction="de-en", **langs, **options)
     ).chunks()
 
 
@@ -299,7 +299,7 @@ def test_any_pairs_read_back_the_same(form, pairs, small_shards):
         pairs = [tuple(text.replace(character, "") for text in pair) for pair in pairs]
     langs = {"source_lang": "de", "target_lang": "en"}
     text = locate(
-        SplitCorpus(write(form, pairs), split="train", name="name", direction="de-en", **langs)
+        CorpusSpec(write(form, pairs), split="train", name="name", direction="de-en", **langs)
     )
     read = [
         pair

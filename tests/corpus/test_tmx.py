@@ -6,7 +6,7 @@ from hypothesis import given, settings
 
 from seqdm import Corpus, SeqdmError
 from tests.corpus.test_tables import chunks_of, table, tmx
-from tests.findings.test_alignment import found
+from tests.quality.test_alignment import found
 from tests.support import INPUTS, damaged, dropped_lines, make_module, served
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*are dropped", "ignore:.*inline codes")

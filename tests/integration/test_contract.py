@@ -165,7 +165,7 @@ MODES = {
     "schedule": ({"train": ["train", {"data": "small", "weight": {0: 3, 1: 0}}]}, [25, 75]),
 }
 AUGMENTATIONS = dict.fromkeys(vars(Augmentation()), 0.3)
-AUGMENTATIONS["transform"] = "tests.augmentation.test_augmentation.lengthen"
+AUGMENTATIONS["transform"] = "tests.augment.test_augmentation.lengthen"
 MODES |= {name: ({"augmentation": {name: rate}}, [90]) for name, rate in AUGMENTATIONS.items()}
 MODES["all_augmentations"] = (MODES["workers"][0] | {"augmentation": AUGMENTATIONS}, [90])
 pytestmark = pytest.mark.xdist_group("contract")

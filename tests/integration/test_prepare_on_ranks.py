@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 from seqdm import cli
-from seqdm.corpus import lines
-from seqdm.prepared import writer
-from seqdm.prepared.template import Template
-from tests.cache.test_faults import stored
+from seqdm.corpus import files
+from seqdm.encode import writer
+from seqdm.encode.template import Template
 from tests.processes import Forked, on_ranks, torchrun
+from tests.storage.test_faults import stored
 from tests.support import random_pairs, write_pairs
 
 CONFIG = """
@@ -42,7 +42,7 @@ def alone():
 
 def prepare(fault="pass", *flags):
     """`fault` runs before each chunk is encoded."""
-    lines.BLOCK_BYTES, original, calls = 4096, Template.encode, []
+    files.BLOCK_BYTES, original, calls = 4096, Template.encode, []
 
     def encode(self, columns):
         calls.append(columns["source"])

@@ -62,7 +62,7 @@ def test_an_exported_tokenizer_gives_the_same_ids(mode):
 
 @pytest.mark.parametrize("mode", ["dropout", "capitals", "transform", "chat_dropout"])
 def test_its_windows_are_kept_whatever_todays_size(mode, monkeypatch):
-    monkeypatch.setattr("seqdm.planning.windows.WINDOW_TOKENS", 500)
+    monkeypatch.setattr("seqdm.plan.windows.WINDOW_TOKENS", 500)
     restore("text")
     _, loader = resumed_loader(mode)
     assert list(map(digest, islice(loader.updates(), 4))) == EXPECTED[mode]["loader"]

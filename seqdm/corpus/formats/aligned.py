@@ -7,17 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from seqdm.corpus import lines
 from seqdm.corpus.chunk import Chunk, is_blank
+from seqdm.corpus.files import BLOCK_BYTES, read_lines
 from seqdm.corpus.in_step import InStep
-from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.errors import SeqdmError
+from seqdm.options.spec import CorpusSpec
 
 
-def read_whole_lines(path: Path, key: str, corpus: SplitCorpus) -> Iterator[Chunk]:
+def read_whole_lines(path: Path, key: str, corpus: CorpusSpec) -> Iterator[Chunk]:
     """Each line is one text of the column `key`."""
     line = 1
-    for block in lines.read_lines(path, corpus.encoding_of(key), corpus.max_line_bytes):
+    for block in read_lines(path, corpus.encoding_of(key), corpus.max_line_bytes):
         yield Chunk({key: block}, np.arange(line, line + len(block)))
         line += len(block)
 
@@ -60,7 +60,7 @@ def read_aligned(names: list[str], readers: list[Iterator[Chunk]]) -> Iterator[C
 
 def _top_up(held: list[Chunk], reader: Iterator[Chunk]) -> None:
     """Read on until there are some more rows, unless a block's worth is waiting already."""
-    if any(map(len, held)) and sum(chunk.nbytes for chunk in held) >= lines.BLOCK_BYTES:
+    if any(map(len, held)) and sum(chunk.nbytes for chunk in held) >= BLOCK_BYTES:
         return
     for chunk in reader:
         held.append(chunk)

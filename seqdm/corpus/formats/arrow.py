@@ -7,21 +7,20 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from seqdm.corpus import lines
 from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.columns import check_numbering, choose_columns, takes_numbers
 from seqdm.corpus.conversations import as_json
-from seqdm.corpus.decoding import byte_blocks
+from seqdm.corpus.files import BLOCK_BYTES, byte_blocks
 from seqdm.corpus.foreign import refuse_binary
-from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.errors import SeqdmError
+from seqdm.options.spec import CorpusSpec
 
 CHUNK_ROWS = 20_000
 # Parquet can hold gigabytes of text in kilobytes, so it is unpacked a few rows at a time.
 _PARQUET_ROWS = 128
 
 
-def read_parquet(path: Path, corpus: SplitCorpus) -> Iterator[Chunk]:
+def read_parquet(path: Path, corpus: CorpusSpec) -> Iterator[Chunk]:
     import pyarrow.parquet
 
     try:
@@ -43,7 +42,7 @@ def _joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     for batch in batches:
         held.append(batch)
         size += batch.get_total_buffer_size()
-        if size > 2 * lines.BLOCK_BYTES or len(held) * _PARQUET_ROWS >= CHUNK_ROWS:
+        if size > 2 * BLOCK_BYTES or len(held) * _PARQUET_ROWS >= CHUNK_ROWS:
             yield pa.Table.from_batches(held)
             held, size = [], 0
     if held:
@@ -51,13 +50,13 @@ def _joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
 
 
 def read_tables(
-    tables: Iterable[pa.Table], schema: pa.Schema, corpus: SplitCorpus, name: str
+    tables: Iterable[pa.Table], schema: pa.Schema, corpus: CorpusSpec, name: str
 ) -> Iterator[Chunk]:
     names = schema.empty_table().flatten().column_names
     return _chunks(tables, corpus, name, names, _used_columns(names, corpus, name))
 
 
-def table_of_frame(frame: Any, corpus: SplitCorpus, name: str) -> pa.Table:
+def table_of_frame(frame: Any, corpus: CorpusSpec, name: str) -> pa.Table:
     """A pandas DataFrame as a table. A column that Arrow cannot hold matters only if it is read."""
     labels, columns = list(map(str, frame.columns)), []
     for at, label in enumerate(labels):
@@ -72,13 +71,13 @@ def table_of_frame(frame: Any, corpus: SplitCorpus, name: str) -> pa.Table:
     return pa.table(columns, labels)
 
 
-def _used_columns(names: list[str], corpus: SplitCorpus, place: str) -> dict[str, str]:
+def _used_columns(names: list[str], corpus: CorpusSpec, place: str) -> dict[str, str]:
     return {key: names[at] for key, at in choose_columns(names, corpus, place).items()}
 
 
 def _chunks(
     tables: Iterable[pa.Table],
-    corpus: SplitCorpus,
+    corpus: CorpusSpec,
     name: str,
     names: list[str],
     used: dict[str, str],

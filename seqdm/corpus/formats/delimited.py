@@ -13,23 +13,23 @@ import pyarrow.compute as pc
 from seqdm.corpus.chunk import Chunk, bad_row_error, is_blank
 from seqdm.corpus.dialects import Dialect, Rows
 from seqdm.corpus.header import Columns, Head, find_columns
-from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.errors import SeqdmError, log
+from seqdm.options.spec import CorpusSpec
 
 
-def read_tsv(path: Path, corpus: SplitCorpus) -> Iterator[Chunk]:
+def read_tsv(path: Path, corpus: CorpusSpec) -> Iterator[Chunk]:
     return _read(path, corpus, corpus.delimiter or "\t", bool(corpus.quoting))
 
 
-def read_csv(path: Path, corpus: SplitCorpus) -> Iterator[Chunk]:
+def read_csv(path: Path, corpus: CorpusSpec) -> Iterator[Chunk]:
     return _read(path, corpus, corpus.delimiter or ",;\t|", corpus.quoting is not False)
 
 
-def is_tabbed(path: Path, corpus: SplitCorpus) -> bool:
+def is_tabbed(path: Path, corpus: CorpusSpec) -> bool:
     return all(len(row) > 1 for row in Dialect(path, corpus, "\t", False).head().values())
 
 
-def _read(path: Path, corpus: SplitCorpus, delimiters: str, quoting: bool) -> Iterator[Chunk]:
+def _read(path: Path, corpus: CorpusSpec, delimiters: str, quoting: bool) -> Iterator[Chunk]:
     dialect, columns = _fitting([Dialect(path, corpus, one, quoting) for one in delimiters])
     if not columns.header_line and corpus.header is None:
         order = ", ".join(f"column {at} as {key}" for key, at in columns.positions.items())

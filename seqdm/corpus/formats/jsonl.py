@@ -9,39 +9,38 @@ from typing import Any
 
 import numpy as np
 
-from seqdm.corpus import lines
 from seqdm.corpus.chunk import ROW_LINES, Chunk, bad_row_error, is_blank, long_line_error
-from seqdm.corpus.decoding import utf8_blocks
+from seqdm.corpus.files import BLOCK_BYTES, read_lines, utf8_blocks
 from seqdm.corpus.json_values import json_cells, parse_json
 from seqdm.corpus.keyed_rows import Records, record_chunks
-from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.errors import SeqdmError
+from seqdm.options.spec import CorpusSpec
 
 # Parse in small groups: larger ones trigger garbage collections and fall out of the CPU cache.
 _OBJECTS_AT_ONCE = 150
 _NOT_SPACE = re.compile(r"[^ \t\r\n]")
 
 
-def read_json(path: Path, corpus: SplitCorpus) -> Iterator[Chunk]:
+def read_json(path: Path, corpus: CorpusSpec) -> Iterator[Chunk]:
     read = _array if re.match(rb"\[\s*($|[{\[\]])", _start_of(path, corpus)) else _object_lines
     return record_chunks(partial(read, path, corpus), path, corpus)
 
 
-def holds_objects(path: Path, corpus: SplitCorpus) -> bool:
+def holds_objects(path: Path, corpus: CorpusSpec) -> bool:
     return bool(re.match(rb'(\[\s*)?\{\s*"', _start_of(path, corpus)))
 
 
-def _start_of(path: Path, corpus: SplitCorpus) -> bytes:
+def _start_of(path: Path, corpus: CorpusSpec) -> bytes:
     return next(filter(None, map(bytes.strip, utf8_blocks(path, _encoding(corpus), 4096))), b"")
 
 
-def _encoding(corpus: SplitCorpus) -> str:
+def _encoding(corpus: CorpusSpec) -> str:
     return corpus.encoding_of(next(iter(corpus.langs)))
 
 
-def _object_lines(path: Path, corpus: SplitCorpus) -> Iterator[Records]:
+def _object_lines(path: Path, corpus: CorpusSpec) -> Iterator[Records]:
     line = 1
-    for block in lines.read_lines(path, _encoding(corpus), corpus.max_line_bytes):
+    for block in read_lines(path, _encoding(corpus), corpus.max_line_bytes):
         rows = np.flatnonzero(~is_blank(block))
         texts = json_cells(block.take(rows))
         yield Records([], rows[:0], skipped=len(block) - len(rows))
@@ -51,7 +50,7 @@ def _object_lines(path: Path, corpus: SplitCorpus) -> Iterator[Records]:
         line += len(block)
 
 
-def _parsed(texts: list[bytes], numbers: np.ndarray, path: Path, corpus: SplitCorpus) -> Records:
+def _parsed(texts: list[bytes], numbers: np.ndarray, path: Path, corpus: CorpusSpec) -> Records:
     values = []
     for text in texts:
         try:
@@ -72,7 +71,7 @@ def _problem(error: Exception) -> str:
     return str(getattr(error, "msg", error))
 
 
-def _array(path: Path, corpus: SplitCorpus) -> Iterator[Records]:
+def _array(path: Path, corpus: CorpusSpec) -> Iterator[Records]:
     """An object's number stands for its line."""
     text, done = _Stream(path, corpus), 0
     values: list[Any] = []
@@ -84,7 +83,7 @@ def _array(path: Path, corpus: SplitCorpus) -> Iterator[Records]:
             value = text.take_value(f"{path}, object {done + len(values) + 1}")
             mark = text.take_mark(",]")
             values.append(value)
-            is_large = text.position - group_start > lines.BLOCK_BYTES
+            is_large = text.position - group_start > BLOCK_BYTES
             if mark == "]" or len(values) == _OBJECTS_AT_ONCE or is_large:
                 yield Records(values, np.arange(done + 1, done + len(values) + 1))
                 values, done, group_start = [], done + len(values), text.position
@@ -100,8 +99,8 @@ def _array(path: Path, corpus: SplitCorpus) -> Iterator[Records]:
 class _Stream:
     """A file's text, of which only the part around the next value is in memory."""
 
-    def __init__(self, path: Path, corpus: SplitCorpus) -> None:
-        self._blocks = utf8_blocks(path, _encoding(corpus), lines.BLOCK_BYTES)
+    def __init__(self, path: Path, corpus: CorpusSpec) -> None:
+        self._blocks = utf8_blocks(path, _encoding(corpus), BLOCK_BYTES)
         self._limit, self._decoder = corpus.max_line_bytes, json.JSONDecoder()
         self._text, self._at, self._dropped = "", 0, 0
 

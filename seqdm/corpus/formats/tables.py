@@ -6,9 +6,9 @@ from pathlib import Path
 from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.formats import arrow, delimited, jsonl, tmx
 from seqdm.corpus.globs import uncompressed
-from seqdm.corpus.split_corpus import SplitCorpus
+from seqdm.options.spec import CorpusSpec
 
-READERS: dict[str, Callable[[Path, SplitCorpus], Iterator[Chunk]]] = {
+READERS: dict[str, Callable[[Path, CorpusSpec], Iterator[Chunk]]] = {
     ".tsv": delimited.read_tsv,
     ".csv": delimited.read_csv,
     ".jsonl": jsonl.read_json,

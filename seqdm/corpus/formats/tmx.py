@@ -10,14 +10,13 @@ from xml.parsers import expat
 
 import numpy as np
 
-from seqdm.corpus import lines
 from seqdm.corpus.chunk import ROW_LINES, Chunk, bad_row_error, long_line_error
 from seqdm.corpus.columns import MOST_COLUMNS, choose_columns, chosen_columns, find_column
-from seqdm.corpus.decoding import byte_blocks, utf8_blocks
+from seqdm.corpus.files import BLOCK_BYTES, byte_blocks, utf8_blocks
 from seqdm.corpus.formats.segments import Segment
-from seqdm.corpus.options import SIDES
-from seqdm.corpus.split_corpus import SplitCorpus
 from seqdm.errors import SeqdmError
+from seqdm.options.corpus import SIDES
+from seqdm.options.spec import CorpusSpec
 
 _DECLARED = re.compile(rb"""<\?xml\s[^>]*encoding\s*=\s*["'](?!utf|ucs|unicode)([\w.-]+)""", re.I)
 _BEFORE_UNIT = re.compile(rb"(?=<tu[\s>])")
@@ -27,7 +26,7 @@ class _BadUnitError(Exception):
     """The text cannot be parsed from here on. The arguments are the problem and its remedy."""
 
 
-def read_tmx(path: Path, corpus: SplitCorpus) -> Iterator[Chunk]:
+def read_tmx(path: Path, corpus: CorpusSpec) -> Iterator[Chunk]:
     if corpus.documents:
         raise SeqdmError(
             f"{path} is a translation memory, which names no documents. Remove `documents`, or "
@@ -35,7 +34,7 @@ def read_tmx(path: Path, corpus: SplitCorpus) -> Iterator[Chunk]:
         )
     table, waiting, limit = _Table(path, corpus), 0, corpus.max_line_bytes
     parser, rest = _Parser(table), b""
-    for block in utf8_blocks(path, _encoding(path, corpus), lines.BLOCK_BYTES, markup=True):
+    for block in utf8_blocks(path, _encoding(path, corpus), BLOCK_BYTES, markup=True):
         # The last few bytes wait, since they may be the start of a unit's tag.
         data = rest + block
         end = data.rfind(b"<", -4)
@@ -51,9 +50,9 @@ def read_tmx(path: Path, corpus: SplitCorpus) -> Iterator[Chunk]:
     yield table.take()
 
 
-def _encoding(path: Path, corpus: SplitCorpus) -> str:
+def _encoding(path: Path, corpus: CorpusSpec) -> str:
     """The encoding that the file declares counts, unless the corpus names one."""
-    given, start = corpus.sole_encoding(path), next(byte_blocks(path, lines.BLOCK_BYTES), b"")
+    given, start = corpus.sole_encoding(path), next(byte_blocks(path, BLOCK_BYTES), b"")
     if given != "utf-8" or not (declared := _DECLARED.match(start)):
         return given
     # An editor that converts a file to UTF-8 leaves its declaration as it was.
@@ -70,7 +69,7 @@ def _encoding(path: Path, corpus: SplitCorpus) -> str:
 class _Table:
     """Picks the wanted texts out of each unit, whichever languages that unit has."""
 
-    def __init__(self, path: Path, corpus: SplitCorpus) -> None:
+    def __init__(self, path: Path, corpus: CorpusSpec) -> None:
         self.path, self.corpus, self._wanted = path, corpus, chosen_columns(corpus)
         self._languages: list[str] = []  # of the whole file, as they first occur
         self._matches: dict[tuple[str, ...], dict[str, list[int]]] = {}

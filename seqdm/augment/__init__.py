@@ -1,0 +1,1 @@
+"""Change training rows from epoch to epoch, and hide spans for denoising."""

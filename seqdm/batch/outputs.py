@@ -1,0 +1,74 @@
+"""Turn what a model gives for a batch into one text for each row."""
+
+from typing import Any
+
+from seqdm.batch.batch import Batch
+from seqdm.errors import SeqdmError
+from seqdm.tokenizer.decoding import bare_answer, decode, decode_answers
+from seqdm.tokenizer.vocabulary import Vocabulary
+
+
+def output_texts(outputs: Any, batch: Batch, vocabulary: Vocabulary) -> list[str]:
+    """`outputs` has ids or a string for each row. A causal model's may begin with the prompts."""
+    rows = _checked_rows(outputs, batch)
+    if not batch.decoder_only:
+        return plain_texts(rows, batch, vocabulary)
+    rows = _without_prompts(rows, batch, vocabulary)
+    if isinstance(rows[0], str):
+        return [bare_answer(vocabulary, text) for text in rows]
+    return decode_answers(vocabulary, rows)
+
+
+def plain_texts(outputs: Any, batch: Batch, vocabulary: Vocabulary) -> list[str]:
+    """Turn outputs into one text for each row, without looking for prompts in them."""
+    rows = _checked_rows(outputs, batch)
+    return rows if isinstance(rows[0], str) else decode(vocabulary, rows, "target")
+
+
+def is_one_for_each_row(outputs: Any, batch: Batch) -> bool:
+    rows = _as_rows(outputs)
+    return isinstance(rows, list) and len(rows) == len(batch) and all(map(_is_output, rows))
+
+
+def _as_rows(outputs: Any) -> Any:
+    rows = getattr(outputs, "sequences", outputs)  # as transformers' generate may return them
+    rows = rows.tolist() if hasattr(rows, "tolist") else rows
+    if isinstance(rows, list | tuple):
+        return [row.tolist() if hasattr(row, "tolist") else row for row in rows]
+    return rows
+
+
+def _checked_rows(outputs: Any, batch: Batch) -> list[Any]:
+    rows: list[Any] = _as_rows(outputs)
+    if not is_one_for_each_row(rows, batch):
+        raise SeqdmError(
+            f"Give one output for each of the batch's {len(batch)} rows, filler rows included: ids "
+            "of shape (rows, length), or a list of strings. Of an n-best list, give the best, or "
+            "a dict of all as 'outputs' with their 'scores'."
+        )
+    return rows
+
+
+def _is_output(row: Any) -> bool:
+    if isinstance(row, list | tuple):
+        return all(hasattr(token, "__index__") for token in row[:1])
+    return isinstance(row, str)
+
+
+def _without_prompts(rows: list[Any], batch: Batch, vocabulary: Vocabulary) -> list[Any]:
+    """Take the prompts off only if all rows begin with theirs: one may well repeat its source."""
+    padded, gaps = batch.source_ids.tolist(), batch.source_padding_mask.sum(1).tolist()
+    bare = [row[gap:] for row, gap in zip(padded, gaps, strict=True)]
+    forms: list[Any] = [padded, bare]
+    if isinstance(rows[0], str):
+        forms = [vocabulary.encoder("source").decode(bare)]
+    real = (batch.indices >= 0).nonzero().flatten().tolist()
+    for prompts in forms:
+        pairs = list(zip(rows, prompts, strict=True))
+        if all(_goes_on_from(*pairs[at]) for at in real):
+            return [row[len(prompt) :] for row, prompt in pairs]
+    return rows
+
+
+def _goes_on_from(row: Any, prompt: Any) -> bool:
+    return len(row) > len(prompt) and list(row[: len(prompt)]) == list(prompt)

@@ -1,1 +1,0 @@
-"""From rows of ids to padded batches. Only this folder knows how the layouts differ."""

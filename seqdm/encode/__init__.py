@@ -1,0 +1,1 @@
+"""Turn a corpus's text into ids, and store them in the cache."""

@@ -1,0 +1,134 @@
+"""One corpus, encoded and ready to serve."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from seqdm.encode.frame import NO_FRAME, Frame
+from seqdm.encode.store import Store
+from seqdm.encode.template import Template
+from seqdm.hashing import digest_array
+from seqdm.options.corpus import SIDES
+from seqdm.options.spec import REJECTED, CorpusSpec, side_of
+
+KEPT = 0
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What the filters made of a training corpus."""
+
+    reasons: np.ndarray  # for each pair KEPT, or the place of its filter's reason in `counts`
+    counts: dict[str, int]  # "kept", and then each reason
+    overlapping: np.ndarray  # the rows that pass the earlier filters and are also in val or test
+
+    def kept_bits(self) -> np.ndarray:
+        """The same as `packbits(reasons == KEPT)`, without a temporary byte for each pair."""
+        bits = np.packbits(self.reasons)
+        np.invert(bits, out=bits)
+        padding = -len(self.reasons) % 8
+        bits[-1:] &= (0xFF << padding) & 0xFF
+        return bits
+
+
+@dataclass(frozen=True)
+class EncodedCorpus:
+    spec: CorpusSpec
+    files: list[str]
+    store: Store
+    template: Template
+    selection: Selection | None = None  # None in evaluation, which keeps every pair
+
+    def __len__(self) -> int:
+        return len(self.store)
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def frame(self) -> Frame:
+        return self.template.frame
+
+    @property
+    def stored_frame(self) -> Frame:
+        """The frame around its stored ids. A denoised text is framed only once it has two sides."""
+        return NO_FRAME if self.template.denoising else self.frame
+
+    @property
+    def sides(self) -> list[str]:
+        """The sides of its rows that hold text."""
+        return list(SIDES) if self.template.denoising else self.store.sides
+
+    @cached_property
+    def max_tokens(self) -> dict[str, int]:
+        """The most tokens of each side that is cut as it is served, and not as it is stored."""
+        max_tokens = {} if self.template.wording.max_tokens else self.template.max_tokens
+        return (
+            max_tokens | {REJECTED: max_tokens["target"]}
+            if self.spec.rejected and "target" in max_tokens
+            else max_tokens
+        )
+
+    @property
+    def kept_count(self) -> int:
+        return self.selection.counts["kept"] if self.selection else len(self)
+
+    @cached_property
+    def identity(self) -> list[Any]:
+        """All that decides which rows of ids it serves. Checkpoints hold a digest of this."""
+        kept = self.selection and digest_array(self.selection.kept_bits())
+        framing: list[Any] = [self.frame.heads, self.frame.tails, self.max_tokens or None]
+        if denoising := self.template.denoising:
+            framing.append(
+                {"kind": denoising.kind, "share": denoising.share, "marks": denoising.marks}
+            )
+        return [self.store.fingerprint, framing, kept]
+
+    def kept(self, block: slice) -> np.ndarray:
+        if self.selection is None:
+            return np.ones(block.stop - block.start, bool)
+        return self.selection.reasons[block] == KEPT
+
+    def tokens(self, side: str, block: slice) -> np.ndarray:
+        """How many tokens each row has on that side, beside its special ids."""
+        if (denoising := self.template.denoising) is None:
+            return self.tokens_left(side, block)
+        numbers = self.store.numbers(np.arange(block.start, block.stop))
+        return denoising.lengths(self.tokens_left("target", block), numbers)[side]
+
+    def tokens_left(self, side: str, block: slice) -> np.ndarray:
+        """How many of each pair's stored tokens truncation leaves."""
+        lengths = self.store.lengths(side, block)
+        return np.minimum(lengths, self.max_tokens[side]) if side in self.max_tokens else lengths
+
+    def widths(self, side: str, block: slice) -> np.ndarray:
+        """How many columns each pair's side takes: its tokens and its special ids."""
+        return self.tokens(side, block) + self.frame.extra(side_of(side))
+
+    @cached_property
+    def truncated(self) -> int:
+        """How many of the pairs that are served are cut."""
+        store, count = self.store, 0
+        for block in store.blocks() if self.template.max_tokens else ():
+            cut = [
+                store.lengths(side, block) > max_tokens
+                for side, max_tokens in self.max_tokens.items()
+            ]
+            if "truncated" in store:
+                cut.append(store["truncated"][block] > 0)
+            count += int((np.any(cut, axis=0) & self.kept(block)).sum())
+        return count
+
+    def prompt_choices(self, rows: np.ndarray) -> dict[str, pa.Array]:
+        """The column that gives each of these rows its prompt, if there are several."""
+        if "source" not in self.store.sides:
+            return {}
+        return self.template.choices(self.store["source.hashes"][rows])
+
+    def place(self, row: int) -> str:
+        files, lines = self.store.places(np.array([row]))
+        return f"{self.files[files[0]]}, line {lines[0]}"

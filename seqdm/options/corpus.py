@@ -1,0 +1,241 @@
+"""The long form of a split."""
+
+import codecs
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+from seqdm.errors import SeqdmError
+from seqdm.options import prompts
+from seqdm.options.groups import Augmentation
+from seqdm.options.validation import (
+    as_group,
+    changed_fields,
+    check_count,
+    check_fields,
+    given_arguments,
+    notes_arguments,
+)
+
+SIDES = ("source", "target")
+TABLE_OPTIONS = ("source_column", "target_column", "header", "delimiter", "quoting")
+Langs = str | list[str] | None
+# The options of a Corpus that have a meaning only for pairs, or only for monolingual text.
+FOR_PAIRS = (
+    *("source", "source_column", "source_lang", "target_lang", "both_directions"),
+    *("source_factors", "target_factors", "prompt", "system", "references", "context"),
+    *("messages", "rejected"),
+)
+FOR_MONOLINGUAL = ("denoise", "denoise_share")
+# Those that have no meaning for conversations.
+NOT_FOR_MESSAGES = (
+    *("source", "target", "source_column", "target_column", "both_directions", "prompt"),
+    *("source_factors", "target_factors", "tag", "target_tag", "context", "join", "rejected"),
+)
+
+
+@notes_arguments
+@dataclass(frozen=True)
+class Corpus:
+    """One body of parallel or monolingual text, and how to read it.
+
+    Args:
+        data: A prefix of line-aligned files, a table, a glob of either, a data set folder,
+            `hf://owner/name[/config][@revision][:split]`, a `datasets.Dataset`, an Arrow table
+            or a pandas DataFrame. A name may hold {source_lang}, {target_lang} and {pair}, or
+            {lang} if each language has a file or config of its own.
+        source: The source's file, glob or data set, with `target`, instead of `data`. A table
+            gives its text column.
+        target: The same for the target, row by row.
+        source_column: A table's source column, by name or 0-based number. Default: the language.
+        target_column: A table's target column.
+        header: Whether a TSV or CSV file names its columns. Default: look for the names.
+        delimiter: Default: tab, or in a .csv file comma, semicolon, tab or bar, whichever fits.
+        quoting: Whether cells may stand in quotes. Default: in a .csv file only.
+        encoding: The files' encoding, or one for each language. A byte-order mark overrides it.
+        bad_rows: What a training row that cannot be read gives: an error, or a counted drop.
+        inline_codes: Whether TMX's codes, such as `<ph>{0}</ph>`, stay as their native text.
+        max_line_bytes: The longest line that is read. A longer one is an error.
+        source_factors: Files, or a table's columns, with one label for each source word.
+        target_factors: The same for the target.
+        source_lang: This corpus's source language, if it differs from the module's. With a list
+            on either side, it stands for one corpus for each pair of different languages.
+        target_lang: This corpus's target language or languages, if they differ from the module's.
+        both_directions: Whether each direction is followed by its reverse, from the same text.
+        lang: The language of monolingual text, or a list for one corpus in each. It is given in
+            place of source_lang and target_lang, and takes no prompt or chat template.
+        denoise: How monolingual text trains an encoder-decoder model. Spans of its source are
+            hidden, and the target is the whole text for "bart", or the spans for "t5".
+        denoise_share: The share of the tokens to hide. Default: 0.3 for "bart", 0.15 for "t5".
+        documents: A file or a column with each line's document id. Default: all is one document.
+        context: How many earlier sources of its document a pair has in the prompt's {context}.
+        join: The most neighbouring lines of a document that become one pair.
+        tag: A special token put before each source, such as `<2{target_lang}>`, or a list of them.
+        target_tag: The same, put before each target. Generation is given it, and goes on from it.
+        prompt: The text that stands for each source. It holds {source}, and may hold
+            {source_language}, {target_language}, {source_lang}, {target_lang} and table columns.
+            With a list, a training source always gets the same one. Evaluation uses the first.
+        system: Under a chat template, a system message before each source, with a prompt's fields.
+        messages: A table's column of conversations, which are lists of `role` and `content`.
+        rejected: A file or a column with a worse translation of each source, for `batch.rejected`.
+        references: For scoring, further files or columns of translations beside the target.
+        weight: This corpus's share of an epoch's pairs, relative to the other weights, or a dict
+            from the epoch at which each weight begins.
+        augment: Whether the module's `Augmentation` applies to it, or one of its own instead.
+        extra_columns: A table's columns of numbers, for `batch.extras` and `Filters(keep=...)`.
+        expected_findings: Kinds of finding that are normal here. They are listed, never serious.
+        name: The name in reports, metrics and output files. Default: the language pair.
+    """
+
+    data: Any = None
+    _: KW_ONLY
+    source: str | None = None
+    target: str | None = None
+    source_column: str | int | None = None
+    target_column: str | int | None = None
+    header: bool | None = None
+    delimiter: str | None = None
+    quoting: bool | None = None
+    encoding: str | dict[str, str] = "utf-8"
+    bad_rows: Literal["error", "drop"] = "error"
+    inline_codes: Literal["drop", "keep"] = "drop"
+    max_line_bytes: int = 1 << 20
+    source_factors: list[str] | None = None
+    target_factors: list[str] | None = None
+    source_lang: Langs = None
+    target_lang: Langs = None
+    both_directions: bool = False
+    lang: Langs = None
+    denoise: Literal["bart", "t5"] | None = None
+    denoise_share: float | None = None
+    documents: str | None = None
+    context: int | None = None
+    join: int | None = None
+    tag: str | list[str] | None = None
+    target_tag: str | list[str] | None = None
+    prompt: str | list[str] | None = None
+    system: str | None = None
+    messages: str | None = None
+    rejected: str | None = None
+    references: list[str] | None = None
+    weight: float | dict[int, float] | None = None
+    augment: bool | Augmentation = True
+    extra_columns: list[str] | None = None
+    expected_findings: list[str] | None = None
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.weight, Mapping):
+            object.__setattr__(self, "weight", _schedule(self.weight))
+        if isinstance(self.augment, Mapping):
+            object.__setattr__(self, "augment", as_group(Augmentation, self.augment))
+        check_fields(
+            self,
+            positive=["max_line_bytes", "join", *([] if self.scheduled else ["weight"])],
+            unchecked=["augment"] if isinstance(self.augment, Augmentation) else [],
+        )
+        check_languages(self, "Corpus")
+        self._check_kind()
+        if self.context is not None:
+            check_count("context", self.context, 0)
+        if (self.data is None) == (self.source is None and self.target is None):
+            raise SeqdmError("Give a Corpus either `data`, or `source` and `target` files.")
+        if self.delimiter is not None and not re.fullmatch(r'[^"\r\n]', self.delimiter):
+            raise SeqdmError(
+                f"Corpus(delimiter={self.delimiter!r}) must be one character, and no quote or "
+                "line end."
+            )
+        self._check_prompts()
+        if self.data is None and self.target is None and self.references:
+            object.__setattr__(self, "target", self.references[0])
+        if self.name is not None and (not self.name or set(self.name) & set("/\\\0")):
+            raise SeqdmError(f"Corpus(name={self.name!r}) names output files: use no slash in it.")
+        for name in self.encoding.values() if isinstance(self.encoding, dict) else [self.encoding]:
+            try:
+                codecs.lookup(name)
+                "".encode(name)
+            except LookupError:
+                raise SeqdmError(
+                    f"Corpus(encoding={name!r}) is no text encoding. Try 'cp1252' or 'latin-1'."
+                ) from None
+
+    def _check_prompts(self) -> None:
+        if self.prompt == []:
+            raise SeqdmError("Corpus(prompt=[]) lists no prompt. Give one, or None.")
+        for prompt in [self.prompt] if isinstance(self.prompt, str) else self.prompt or []:
+            if not prompts.has_source(prompt):
+                raise SeqdmError(
+                    f"Corpus(prompt={prompt!r}) must say where {{source}} goes, in single braces."
+                )
+        if self.system is not None and prompts.has_source(self.system):
+            raise SeqdmError("The source is the user's message. Move {source} into the prompt.")
+
+    def _check_kind(self) -> None:
+        given = changed_fields(self)
+        if self.messages and (names := [name for name in NOT_FOR_MESSAGES if name in given]):
+            raise SeqdmError(
+                f"Corpus(messages=...) holds whole conversations, so remove `{names[0]}`."
+            )
+        if self.lang and (names := [name for name in FOR_PAIRS if name in given]):
+            raise SeqdmError(
+                f"Corpus(lang=...) is monolingual text, so remove `{names[0]}`. Its file goes into "
+                "`data`, and a table's column into `target_column`."
+            )
+        if not self.lang and (names := [name for name in FOR_MONOLINGUAL if name in given]):
+            raise SeqdmError(f"`{names[0]}` is for monolingual text. Give Corpus(lang=...) too.")
+        if self.denoise_share is not None and not 0 < self.denoise_share < 1:
+            raise SeqdmError(f"Corpus(denoise_share={self.denoise_share}) must be between 0 and 1.")
+
+    def own_values(self, defaults: Iterable[str]) -> dict[str, Any]:
+        """The fields that differ from the usual values, and those of `defaults` that were given."""
+        chosen = given_arguments(self) & set(defaults)
+        return changed_fields(self) | {name: getattr(self, name) for name in chosen}
+
+    @property
+    def scheduled(self) -> bool:
+        return isinstance(self.weight, dict)
+
+    def weight_in(self, epoch: int) -> float:
+        if isinstance(self.weight, dict):
+            return self.weight[max(start for start in self.weight if start <= epoch)]
+        return self.weight or 1.0
+
+
+def as_list(value: str | list[str] | None) -> list[str]:
+    """An option that takes one string or several."""
+    return value if isinstance(value, list) else [value] if value else []
+
+
+def check_languages(group: Any, owner: str) -> None:
+    for name in ("source_lang", "target_lang", "lang"):
+        langs = getattr(group, name, None)
+        if isinstance(langs, list) and not (langs and len({*langs} - {""}) == len(langs)):
+            raise SeqdmError(f"{owner}({name}={langs!r:.200}) must name each language once.")
+
+
+def _schedule(given: Mapping[Any, Any]) -> dict[int, float]:
+    try:
+        weights = {int(str(epoch)): float(weight) for epoch, weight in given.items()}
+    except (TypeError, ValueError):
+        weights = {}
+    if min(weights, default=None) != 0 or not all(0 <= one < math.inf for one in weights.values()):
+        raise SeqdmError(
+            f"Corpus(weight={given!r}) must give weights of 0 or more by epoch, from epoch 0 on, "
+            "as in {0: 1, 4: 0}."
+        )
+    return weights
+
+
+def as_corpora(split: Any) -> list[Corpus]:
+    """Turn any accepted form of a split into a list of corpora."""
+    if split is None:
+        return []
+    items = split if isinstance(split, list | tuple) else [split]
+    return [as_group(Corpus, item) if _is_long_form(item) else Corpus(item) for item in items]
+
+
+def _is_long_form(item: Any) -> bool:
+    # A DatasetDict is a Mapping too.
+    return isinstance(item, Corpus) or (isinstance(item, Mapping) and not hasattr(item, "map"))

@@ -1,0 +1,339 @@
+"""The option groups that a module takes. Each checks its own fields."""
+
+import json
+import multiprocessing
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from seqdm.errors import SeqdmError
+from seqdm.options.validation import Function, changed_fields, check_fields, check_names
+
+ROLES = ("bos", "eos", "pad", "unk")
+SHARDED_STATE = "meta.pt"  # in the folder of a sharded checkpoint, all that is not a tensor
+_TRAINING = {
+    "vocab_size",
+    "min_frequency",
+    "special_tokens",
+    "sample_bytes",
+    "keep_marks",
+    "normalize",
+}
+
+if TYPE_CHECKING:
+    Pretrained: TypeAlias = Any
+else:
+    Pretrained = str | None  # all that a config file can hold
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tokenization:
+    """How text becomes ids. A change prepares the data again.
+
+    Args:
+        kind: The tokenizer to train. `bpe` and `unigram` work on bytes and lose nothing.
+        vocab_size: The most entries to train, special tokens included.
+        min_frequency: How often a word, character or BPE merge must occur to get an entry.
+        joint: One vocabulary for both sides, or one a side.
+        special_tokens: Tokens that take ids 0, 1, 2... A list that names no end-of-sequence
+            token follows the default ones instead.
+        special_roles: The token for `bos`, `eos`, `pad` or `unk`, where its name does not say.
+        delimiter: What separates words for `kind="word"`. Default: any whitespace.
+        sample_bytes: The most text, drawn from the whole corpus, that trains `bpe` or `unigram`.
+        keep_marks: Whether `bpe` and `unigram` keep combining marks inside words. Default: if
+            they are over 1% of the characters on any side of any corpus.
+        normalize: The Unicode form that a trained tokenizer first gives its text.
+        pretrained: A tokenizer.json, a SentencePiece model, a folder, a hub name, a seqdm
+            checkpoint, or a tokenizer of transformers or tokenizers. It is used as it is.
+        vocab_file: Another toolkit's word or character vocabulary, or with a SentencePiece model
+            its pieces' dictionary.
+        target_vocab_file: The target's vocabulary, if it has its own.
+        pad_vocab_to_multiple_of: Round the reported vocabulary size up, with ids never used.
+        add_bos: Whether a source or prompt starts with the tokenizer's start token.
+        source_prefix: Text before each source. It may hold a prompt's language fields.
+        source_suffix: Text after each source. In a decoder-only row it replaces the eos there.
+        language_codes: Each language's code token, for NLLB-style pretrained tokenizers.
+        decoder_start_id: The decoder's first input, where the tokenizer's files do not tell it.
+        add_tokens: Further special tokens, such as new tags. They follow all existing ids.
+        chat_template: Make each pair a user's message and its answer, by the tokenizer's own
+            template or by this Jinja text.
+        chat_template_kwargs: Variables for that template, such as `enable_thinking`. Under
+            `strftime_now`, a date such as "2025-08-05" is what the template takes for today.
+    """
+
+    kind: Literal["bpe", "unigram", "word", "char"] = "bpe"
+    vocab_size: int = 37000
+    min_frequency: int = 1
+    joint: bool = True
+    special_tokens: list[str] | None = None
+    special_roles: dict[str, str] | None = None
+    delimiter: str | None = None
+    sample_bytes: int = 64 << 20
+    keep_marks: bool | None = None
+    normalize: Literal["NFC", "NFKC"] | None = None
+    pretrained: Pretrained = None
+    vocab_file: str | None = None
+    target_vocab_file: str | None = None
+    pad_vocab_to_multiple_of: int = 1
+    add_bos: bool = True
+    source_prefix: str = ""
+    source_suffix: str | None = None
+    language_codes: dict[str, str] | None = None
+    decoder_start_id: int | None = None
+    add_tokens: list[str] | None = None
+    chat_template: bool | str = False
+    chat_template_kwargs: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        sizes = ("vocab_size", "min_frequency", "sample_bytes", "pad_vocab_to_multiple_of")
+        check_fields(self, positive=sizes, unchecked=["pretrained"] if self.is_object else [])
+        check_names("Tokenization(special_roles=...)", self.special_roles or {}, ROLES)
+        if self.pretrained is not None:
+            unused = {"kind", "joint", "delimiter"}
+            unused |= set() if self.is_sentencepiece else {"vocab_file", "target_vocab_file"}
+            self._refuse(_TRAINING | unused, "a pretrained tokenizer is used as it is")
+        else:
+            self._refuse({"language_codes"}, "it needs `pretrained`; otherwise use Corpus(tag=...)")
+        if self.vocab_file is not None:
+            self._refuse(_TRAINING | {"joint"}, "a vocabulary file is used as it is")
+            if self.kind not in ("word", "char") and not self.is_sentencepiece:
+                raise SeqdmError("Tokenization(vocab_file=...) needs kind='word' or kind='char'.")
+        else:
+            self._refuse({"target_vocab_file"}, "it needs `vocab_file` for the source")
+        if self.kind != "word":
+            self._refuse({"delimiter"}, "it needs kind='word'")
+        if self.kind == "unigram":
+            self._refuse({"min_frequency"}, "unigram training has no such threshold")
+        if self.kind in ("word", "char"):
+            self._refuse({"sample_bytes"}, "words and characters are counted over the whole corpus")
+            self._refuse({"keep_marks"}, "words and characters are never split at marks")
+        if self.delimiter == "":
+            raise SeqdmError("Tokenization(delimiter='') splits nothing. Use kind='char' instead.")
+        if self.chat_template:
+            self._refuse({"source_prefix", "source_suffix", "add_bos"}, "the template frames a row")
+        try:
+            json.dumps(self.chat_template_kwargs, sort_keys=True)
+        except TypeError as error:
+            raise SeqdmError(
+                f"Tokenization(chat_template_kwargs=...) goes into checkpoints, so it takes plain "
+                f"values only: {error}. Give a date as a string, in YAML in quotes."
+            ) from None
+        for name in ("special_tokens", "add_tokens"):
+            tokens = getattr(self, name) or []
+            if len(set(tokens)) < len(tokens) or any(len(token) < 2 for token in tokens):
+                raise SeqdmError(
+                    f"Tokenization({name}={tokens}) must be distinct and each at least two "
+                    "characters long, so that none is also a character of the text."
+                )
+
+    @property
+    def is_object(self) -> bool:
+        return any(hasattr(self.pretrained, name) for name in ("save_pretrained", "to_str"))
+
+    @property
+    def is_sentencepiece(self) -> bool:
+        return isinstance(self.pretrained, str) and self.pretrained.endswith((".model", ".spm"))
+
+    @property
+    def checkpoint(self) -> str | None:
+        """The path in `pretrained`, if that is a checkpoint."""
+        if not isinstance(name := self.pretrained, str):
+            return None
+        path = Path(name).expanduser()
+        saved_by_torch = name.endswith((".ckpt", ".pt", ".pth")) or zipfile.is_zipfile(path)
+        return name if saved_by_torch or (path / SHARDED_STATE).is_file() else None
+
+    def _refuse(self, names: set[str], reason: str) -> None:
+        if given := sorted(names & changed_fields(self).keys()):
+            raise SeqdmError(f"Remove {', '.join(given)} from Tokenization: {reason}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Filters:
+    """Which training pairs are kept. Empty ones never are. A change seldom re-encodes.
+
+    Args:
+        max_length: The most tokens a side, special tokens included.
+        max_target_length: The target's own limit, if it differs.
+        truncate: Cut a side that is too long, instead of dropping the pair. Its eos and its
+            prompt stay, and the prompt's columns give way before the source does.
+        truncate_eval_source: Cut the sources of val, test and predict to `max_length` too.
+        max_ratio: Drop a pair if one side has more than this many times the other's tokens.
+            Only the pair's own text counts.
+        deduplicate: Keep only the first of identical pairs.
+        drop_overlap: Drop pairs that are also in val or test. They are counted either way.
+        drop_leaks: Drop pairs that share a sentence with val or test, on either side of either.
+        drop_copies: Drop pairs whose target equals their source.
+        drop_misaligned: Drop the stretches in which the two sides are out of step.
+        check_language: Identify every text's language, and drop the pairs in another.
+        keep: A function, or its import path, from an Arrow table of `source`, `target` and the
+            extra columns to a mask of the pairs to keep. It runs at every start.
+    """
+
+    max_length: int = 256
+    max_target_length: int | None = None
+    truncate: bool = False
+    truncate_eval_source: bool = False
+    max_ratio: float | None = None
+    deduplicate: bool = False
+    drop_overlap: bool = False
+    drop_leaks: bool = False
+    drop_copies: bool = False
+    drop_misaligned: bool = False
+    check_language: bool = False
+    keep: Function = None
+
+    def __post_init__(self) -> None:
+        limits = ("max_length", "max_target_length", "max_ratio")
+        check_fields(self, positive=limits, unchecked=["keep"] if callable(self.keep) else [])
+        if self.max_ratio is not None and self.max_ratio < 1:
+            raise SeqdmError(
+                f"Filters(max_ratio={self.max_ratio}) would drop every pair: it bounds the longer "
+                "side over the shorter, so it must be at least 1."
+            )
+
+    def limit(self, side: str) -> int:
+        return self.max_length if side == "source" else self.max_target_length or self.max_length
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batching:
+    """How pairs become batches and updates. A change only re-plans, and is checked on resume.
+
+    Args:
+        max_tokens: The most padded tokens in a batch: its rows times its longer side.
+        tokens_per_update: The mean number of real target tokens in an optimizer update, over all
+            devices. It sets the Trainer's accumulation. Default: use the Trainer's own.
+        plan_tokens: The budget that updates are planned with. Their batches are then cut to fit
+            `max_tokens`. Default: `max_tokens`, or on resume the checkpoint's.
+        max_pairs: The most rows in a batch.
+        pad_to_multiple_of: Round each batch's lengths up to a multiple of this.
+        rows_multiple_of: Round each batch's row count up to a multiple of this, with filler rows.
+        bucket_width: Pad every batch to one of a few fixed shapes, this many tokens apart.
+        bucket_scaling: Scale the shorter side's bucket step by the mean length ratio.
+        shuffle: Sort by length and shuffle each epoch. If off, pairs come in input order.
+        heaviest_first: Start epoch 0 with the batches that need the most memory.
+        layout: Source and target in separate rows, or joined in one for a decoder-only model.
+        loss_on: Which tokens of a decoder-only row have labels.
+        temperature: Give each training corpus a share in proportion to size ** (1 / temperature),
+            times its weight if it has one.
+        epoch_size: Pairs in an epoch drawn from weighted corpora. Default: all their pairs' count.
+    """
+
+    max_tokens: int = 4096
+    tokens_per_update: int | None = None
+    plan_tokens: int | None = None
+    max_pairs: int | None = None
+    pad_to_multiple_of: int = 1
+    rows_multiple_of: int = 1
+    bucket_width: int | None = None
+    bucket_scaling: bool = True
+    shuffle: bool = True
+    heaviest_first: bool = False
+    layout: Literal["encoder_decoder", "decoder_only"] = "encoder_decoder"
+    loss_on: Literal["target", "all"] = "target"
+    temperature: float | None = None
+    epoch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        budgets = ("max_tokens", "tokens_per_update", "plan_tokens", "max_pairs")
+        steps = ("pad_to_multiple_of", "rows_multiple_of", "bucket_width")
+        check_fields(self, positive=(*budgets, *steps, "temperature", "epoch_size"))
+        if self.plan_tokens and not self.tokens_per_update:
+            raise SeqdmError(
+                "Batching(plan_tokens=...) needs tokens_per_update. Without it an update is one "
+                "batch for each device and accumulation step, so it depends on the hardware."
+            )
+        if self.max_pairs is not None and self.max_pairs % self.rows_multiple_of:
+            raise SeqdmError(
+                f"Batching(max_pairs={self.max_pairs}) must be a multiple of "
+                f"rows_multiple_of={self.rows_multiple_of}."
+            )
+        if self.loss_on == "all" and self.layout != "decoder_only":
+            raise SeqdmError("Batching(loss_on='all') needs layout='decoder_only'.")
+        if not self.bucket_scaling and self.bucket_width is None:
+            raise SeqdmError("Batching(bucket_scaling=False) needs a bucket_width.")
+        if not self.shuffle and (self.heaviest_first or self.bucket_width):
+            other = "heaviest_first" if self.heaviest_first else "bucket_width"
+            raise SeqdmError(
+                f"Batching(shuffle=False) keeps the input order, which {other} would change. "
+                "Remove one of them."
+            )
+
+    @property
+    def has_encoder(self) -> bool:
+        return self.layout == "encoder_decoder"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Augmentation:
+    """How training pairs change from epoch to epoch. Each rate is from 0 to 1.
+
+    Args:
+        subword_dropout: The chance that a subword is split in two, and then each of its parts.
+        upper_case: The share of pairs that are put into capitals, on both sides.
+        lower_case: The share that are put into small letters.
+        title_case: The share whose words each begin with a capital.
+        drop_end_punctuation: The share that lose their final punctuation, if both sides have it.
+        typos: The share whose source gets one typo.
+        transform: A function `(source, target, rng) -> (source, target)`, or its import path. It
+            comes first, and `rng` is a `random.Random` of that pair and epoch.
+    """
+
+    subword_dropout: float = 0.0
+    upper_case: float = 0.0
+    lower_case: float = 0.0
+    title_case: float = 0.0
+    drop_end_punctuation: float = 0.0
+    typos: float = 0.0
+    transform: Function = None
+
+    def __post_init__(self) -> None:
+        check_fields(self, unchecked=["transform"] if callable(self.transform) else [])
+        for name, rate in vars(self).items():
+            if name != "transform" and not 0 <= rate <= 1:
+                raise SeqdmError(f"Augmentation({name}={rate}) must be from 0 to 1.")
+        if sum(self.casing) > 1 + 1e-9:
+            raise SeqdmError(
+                "A pair gets one casing, so their three rates must add up to at most 1."
+            )
+
+    @property
+    def is_on(self) -> bool:
+        return bool(changed_fields(self))
+
+    @property
+    def casing(self) -> list[float]:
+        return [float(self.upper_case), float(self.lower_case), float(self.title_case)]
+
+    @property
+    def changes_text(self) -> bool:
+        """Whether anything starts from the raw text, which the cache must then keep."""
+        noise = any([*self.casing, self.drop_end_punctuation, self.typos])
+        return noise or self.transform is not None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loading:
+    """Where batches are built. No setting here alters a batch.
+
+    Args:
+        num_workers: Processes for each loader that build its batches or, under augmentation,
+            change its rows. With 0, the rank's own process does that.
+        pin_memory: Whether batches are page-locked. Default: when they go to a CUDA device.
+        start_method: How workers are started. Default: as the platform starts processes.
+    """
+
+    num_workers: int = 0
+    pin_memory: bool | None = None
+    start_method: Literal["fork", "forkserver", "spawn"] | None = None
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        if self.num_workers < 0:
+            raise SeqdmError(f"Loading(num_workers={self.num_workers}) must be 0 or more.")
+        if self.start_method not in (None, *multiprocessing.get_all_start_methods()):
+            raise SeqdmError(
+                f"This platform lacks start_method={self.start_method!r}. Use 'spawn'."
+            )

@@ -1,0 +1,85 @@
+"""The fields in braces that a prompt, a prefix, a suffix or a tag may hold."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from seqdm.options.languages import english_name
+
+_LANGUAGE_FIELD = re.compile(r"\{(source|target)_(lang|language)\}")
+# Other braces in a prompt are text, and doubled ones stand for one.
+_PROMPT_FIELD = re.compile(r"(\{\w[\w.-]*\}|\{\{|\}\})")
+_COLUMN = "source.column."
+
+
+@dataclass(frozen=True)
+class Field:
+    """The place in a template where each pair's own text goes."""
+
+    key: str  # of a Chunk's column: "source", "target" or "source.column.NAME"
+
+    @property
+    def column(self) -> str | None:
+        """The table's name for it, unless it is one of the two sides."""
+        return self.key.removeprefix(_COLUMN) if self.key.startswith(_COLUMN) else None
+
+
+SOURCE, TARGET, CONTEXT = Field("source"), Field("target"), Field(f"{_COLUMN}context")
+# Literal text and fields, in order. Special tokens count in the literal text only.
+Parts = tuple[str | Field, ...]
+
+
+def fill_languages(text: str, source_lang: str | None, target_lang: str) -> str:
+    """Fill in {source_lang}, {target_lang}, {source_language} and {target_language}."""
+    langs = {"source": source_lang or "", "target": target_lang}
+
+    def value(field: re.Match[str]) -> str:
+        lang = langs[field[1]]
+        return english_name(lang) if lang and field[2] == "language" else lang
+
+    return _LANGUAGE_FIELD.sub(value, text)
+
+
+def parse_prompt(prompt: str, source_lang: str | None, target_lang: str) -> Parts:
+    """The languages are filled in, and any other field but {source} is a table's column."""
+    parts: list[str | Field] = []
+    for piece in _PROMPT_FIELD.split(prompt):
+        if piece in ("{{", "}}"):
+            parts.append(piece[0])
+        elif _LANGUAGE_FIELD.fullmatch(piece):
+            parts.append(fill_languages(piece, source_lang, target_lang))
+        elif _PROMPT_FIELD.fullmatch(piece):
+            parts.append(SOURCE if piece == "{source}" else Field(_COLUMN + piece[1:-1]))
+        else:
+            parts.append(piece)
+    return merged(parts)
+
+
+def has_source(prompt: str) -> bool:
+    return "{source}" in _PROMPT_FIELD.split(prompt)
+
+
+def merged(parts: Iterable[str | Field]) -> Parts:
+    """Join neighbouring literal texts and drop empty ones, so that like prompts compare equal."""
+    result: list[str | Field] = []
+    for part in parts:
+        if isinstance(part, str) and result and isinstance(result[-1], str):
+            result[-1] += part
+        elif part:
+            result.append(part)
+    return tuple(result)
+
+
+def fields_in(parts: Parts) -> list[Field]:
+    return list(dict.fromkeys(part for part in parts if isinstance(part, Field)))
+
+
+def with_text(parts: Parts, text: str) -> str:
+    """The parts as one string, with the same text in every field."""
+    return "".join(part if isinstance(part, str) else text for part in parts)
+
+
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
+    """How many characters or ids the two have in common at their start."""
+    both = enumerate(zip(first, second, strict=False))
+    return next((at for at, (one, other) in both if one != other), min(len(first), len(second)))

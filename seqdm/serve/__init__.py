@@ -1,0 +1,1 @@
+"""Serve one rank its share of each update. Nothing here needs Lightning."""

@@ -1,0 +1,1 @@
+"""What seqdm stores: the cache, its keys, saved states, and arrays that a machine's ranks share."""

@@ -1,0 +1,271 @@
+"""The cache folder: entries that are whole or absent, and a memo of what earlier runs computed."""
+
+import contextlib
+import json
+import os
+import shutil
+import sys
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from seqdm.errors import SeqdmError, log
+from seqdm.hashing import digest_file, digest_value
+
+FORMAT = 1
+
+
+def read_record(path: Path) -> dict[str, Any] | None:
+    """A versioned JSON file, or None if it is absent or damaged."""
+    try:
+        record = json.loads(path.read_bytes())
+        version = int(record["format"])
+    except PermissionError:
+        raise SeqdmError(f"Cannot read {path}. Allow it, or choose another cache_dir.") from None
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    if version > FORMAT:
+        raise SeqdmError(
+            f"{path} has format version {version}, from a newer seqdm; this one reads up to "
+            f"{FORMAT}. Upgrade seqdm or choose another cache_dir. Nothing was deleted."
+        )
+    return record
+
+
+def write_record(path: Path, record: dict[str, Any]) -> None:
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        write_durably(temporary, json.dumps({"format": FORMAT, **record}, indent=1).encode())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_durably(path: Path, data: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@dataclass(frozen=True)
+class Memo:
+    """Notes only save work, so a read-only cache goes without new ones."""
+
+    folder: Path
+    # Whether a note may stand in for an absent input. The shared default cache may know the same
+    # relative path from another project, so its notes may not.
+    stand_in: bool
+
+    def recall(self, key: Any) -> Any:
+        record = read_record(self._path(key))
+        return record and record["value"]
+
+    def remember(self, key: Any, value: Any) -> None:
+        if self.recall(key) != value:
+            with contextlib.suppress(OSError):
+                self.folder.mkdir(parents=True, exist_ok=True)
+                write_record(self._path(key), {"value": value})
+
+    def digest(self, key: Any, stamp: Any, compute: Callable[[], str]) -> str:
+        """The noted digest, computed again only if `stamp` has changed."""
+        known = self.recall(key)
+        if known is None or known["stamp"] != stamp:
+            known = {"stamp": stamp, "digest": compute()}
+            self.remember(key, known)
+        return known["digest"]
+
+    def _path(self, key: Any) -> Path:
+        return self.folder / f"{digest_value(key)}.json"
+
+
+if sys.platform != "win32":
+    import fcntl
+
+KINDS = ("tokenizers", "corpora", "languages", "lengths")
+MANIFEST = "manifest.json"
+_KEY = "[0-9a-f]" * 32
+# Larger files are checked by size alone, which keeps a warm start independent of the corpus.
+_CHECKSUM_UP_TO = 4 << 20
+
+
+@dataclass(frozen=True)
+class Entry:
+    folder: Path
+    manifest: dict[str, Any]
+
+
+class Cache:
+    def __init__(self, folder: str | None) -> None:
+        usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "seqdm"
+        self.folder = Path(folder or os.environ.get("SEQDM_CACHE") or usual).expanduser().absolute()
+        self.memo = Memo(self.folder / "notes", stand_in=folder is not None)
+        self._whole: dict[Path, Entry] = {}
+
+    @property
+    def writable(self) -> bool:
+        return os.access(self.folder, os.W_OK) or not self.folder.exists()
+
+    def find(self, kind: str, key: Any) -> Entry | None:
+        folder = self.folder / kind / digest_value(key)
+        if folder not in self._whole and (manifest := _whole_manifest(folder)):
+            self._whole[folder] = Entry(folder, manifest)
+        return self._whole.get(folder) if folder.exists() else None
+
+    def entry(self, kind: str, key: Any, build: Callable[[Path], dict[str, Any]]) -> Entry:
+        """Open an entry, first letting `build` fill a folder, which may hold its earlier work."""
+        if found := self.find(kind, key):
+            return found
+        folder = self.folder / kind / digest_value(key)
+        note = ["failure", folder.name]
+        earlier = self.memo.recall(note)
+        try:
+            with self._lock(folder):
+                # It failed while this process waited, and would only take as long to fail again.
+                if (failure := self.memo.recall(note)) not in (None, earlier):
+                    raise SeqdmError(failure["message"])
+                try:
+                    whole = _whole_manifest(folder) if _is_listed(folder) else None
+                    return Entry(folder, whole or _publish(folder, key, build))
+                except SeqdmError as error:
+                    self.memo.remember(note, {"message": str(error), "id": uuid.uuid4().hex})
+                    raise
+        except OSError as error:
+            raise SeqdmError(
+                f"Cannot write prepared data to {self.folder}: {error}. Free space there or choose "
+                "a writable cache_dir, then run again: finished shards are kept."
+            ) from None
+
+    def verify(self, folder: Path) -> bool:
+        """Check every byte. A damaged entry loses its manifest, so that it is prepared again."""
+        if _whole_manifest(folder, fully=True):
+            return True
+        with contextlib.suppress(OSError), self._lock(folder):
+            (folder / MANIFEST).unlink()
+        return False
+
+    def forget(self) -> None:
+        for path in self.memo.folder.glob(f"{_KEY}.json"):
+            path.unlink()
+
+    def folders(self) -> list[Path]:
+        """The entries' folders, known by their names, since a user's files may lie beside them."""
+        patterns = [f"{kind}/{_KEY}{ending}" for kind in KINDS for ending in ("", ".partial")]
+        return sorted(path for pattern in patterns for path in self.folder.glob(pattern))
+
+    def remove(self, folder: Path) -> None:
+        try:
+            with self._lock(folder, wait=False):
+                (folder / MANIFEST).unlink(missing_ok=True)
+                shutil.rmtree(folder)
+        except Timeout:
+            raise SeqdmError(f"{folder} is being prepared. Stop that run or wait for it.") from None
+        except OSError as error:
+            raise SeqdmError(f"Cannot remove {folder}: {error}. Check its permissions.") from None
+
+    @contextlib.contextmanager
+    def _lock(self, folder: Path, *, wait: bool = True) -> Iterator[None]:
+        (self.folder / "locks").mkdir(parents=True, exist_ok=True)
+        _check_locks(self.folder / "locks")
+        lock = FileLock(self.folder / "locks" / f"{folder.stem}.lock")
+        try:
+            lock.acquire(timeout=1 if wait else 0)
+        except Timeout:
+            if not wait:
+                raise
+            log.info("Waiting for another process to prepare %s", folder)
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+def _check_locks(folder: Path) -> None:
+    """Refuse a file system without locks, on which waiting for one would never end."""
+    if sys.platform == "win32":
+        return
+    with tempfile.TemporaryFile(dir=folder) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            raise SeqdmError(
+                f"The file system of {folder.parent} has no working file locks ({error.strerror}), "
+                "which keep two processes from preparing the same data. Choose a cache_dir on a "
+                "local disk, or mount it with locks: `flock` on Lustre, and no `nolock` on NFS. "
+                "Data that was prepared elsewhere and copied there needs none."
+            ) from None
+
+
+def _whole_manifest(folder: Path, *, fully: bool = False) -> dict[str, Any] | None:
+    manifest = read_record(folder / MANIFEST)
+    if manifest is None or "files" not in manifest:
+        return None
+    files = manifest["files"].items()
+    return (
+        manifest if all(_holds(folder / name, file, fully=fully) for name, file in files) else None
+    )
+
+
+def _publish(folder: Path, key: Any, build: Callable[[Path], dict[str, Any]]) -> dict[str, Any]:
+    partial = folder.with_suffix(".partial")
+    partial.mkdir(parents=True, exist_ok=True)
+    try:
+        manifest = build(partial) | {"key": key}
+    except SeqdmError:
+        # The input must change, and its key with it, so nothing would ever resume these shards.
+        shutil.rmtree(partial, ignore_errors=True)
+        raise
+    (partial / MANIFEST).unlink(missing_ok=True)
+    manifest["files"] = {
+        path.name: {"bytes": path.stat().st_size, "xxh3_128": digest_file(path)}
+        for path in sorted(partial.iterdir())
+        if not path.name.startswith(".")
+    }
+    write_record(partial / MANIFEST, manifest)
+    for scratch in partial.glob(".*"):
+        scratch.unlink()
+    try:
+        partial.rename(folder)
+    except OSError:
+        # Another node may have finished it, which a network file system can hide for a while.
+        if not _is_listed(folder):
+            raise
+        theirs = _whole_manifest(folder)
+        if theirs is None:
+            _repair(folder, partial, manifest)
+        shutil.rmtree(partial)
+        if theirs is not None:
+            return theirs
+    return {"format": FORMAT, **manifest}
+
+
+def _is_listed(folder: Path) -> bool:
+    """Whether it exists. Opening its parent makes NFS forget that it was "not found"."""
+    with contextlib.suppress(OSError), os.scandir(folder.parent):
+        return any(folder.iterdir())
+    return False
+
+
+def _repair(folder: Path, fresh: Path, manifest: dict[str, Any]) -> None:
+    """Replace only the files that are wrong, since another node may have mapped the others."""
+    wrong = [name for name, file in manifest["files"].items() if not _holds(folder / name, file)]
+    if wrong:
+        log.warning("%s was damaged, so it has been prepared again", folder)
+    for name in [*wrong, MANIFEST]:
+        (fresh / name).replace(folder / name)
+
+
+def _holds(path: Path, file: dict[str, Any], *, fully: bool = True) -> bool:
+    """Whether a file is as a manifest describes it."""
+    try:
+        size = path.stat().st_size
+        checked = fully or size <= _CHECKSUM_UP_TO
+        return size == file["bytes"] and (not checked or digest_file(path) == file["xxh3_128"])
+    except (OSError, KeyError):
+        return False

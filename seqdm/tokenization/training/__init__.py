@@ -1,1 +1,0 @@
-"""Train a tokenizer on the training text."""

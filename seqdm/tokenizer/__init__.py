@@ -1,0 +1,1 @@
+"""Train, load, run and export tokenizers."""

@@ -1,0 +1,152 @@
+"""Encode by a tokenizer.json, with `tokenizers`."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+from pydantic_core import from_json, to_json
+from tokenizers import Tokenizer
+
+from seqdm.errors import SeqdmError
+from seqdm.tokenizer.encoders.encoder import Encoder, Shortcut, hidden_name
+from seqdm.tokenizer.encoders.gigatoken import Gigatoken
+from seqdm.tokenizer.encoders.splitting import parts_at_spaces, space_mark, splitters
+from seqdm.tokenizer.encoders.tokie import Tokie
+from seqdm.tokenizer.encoders.wordwise import Wordwise
+
+# A byte-level vocabulary writes the bytes that cannot be printed as the characters from 256 on.
+_UNPRINTABLE = dict(enumerate([*range(33), *range(127, 161), 173], 256))
+# A vocabulary is built in steps, each of which makes new encoders for its one or two files.
+_parsed = lru_cache(maxsize=2)(from_json)
+
+
+class JsonEncoder(Encoder):
+    @cached_property
+    def standard(self) -> Tokenizer:
+        """The tokenizer as it is saved."""
+        return Tokenizer.from_str(self._stored)
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """The file's content, which encoders share. Parsing is much quicker than loading it."""
+        return _parsed(self._stored)
+
+    @cached_property
+    def ids(self) -> dict[str, int]:
+        vocab = self.config["model"]["vocab"]
+        if isinstance(vocab, list):
+            vocab = {token: at for at, (token, _) in enumerate(vocab)}
+        return vocab | self.added
+
+    @cached_property
+    def specials(self) -> dict[str, int]:
+        added = self.config["added_tokens"]
+        return {token["content"]: token["id"] for token in added if token["special"]}
+
+    @property
+    def added(self) -> dict[str, int]:
+        return {token["content"]: token["id"] for token in self.config["added_tokens"]}
+
+    @property
+    def whole_words(self) -> bool:
+        return self.config["model"]["type"] == "WordLevel"
+
+    @property
+    def normalizes(self) -> bool:
+        return self.config["normalizer"] is not None
+
+    def decode(self, rows: list[list[int]], *, keep_specials: bool = False) -> list[str]:
+        tokenizer = self.standard if keep_specials else self.literal  # which spares loading both
+        return tokenizer.decode_batch(rows, skip_special_tokens=not keep_specials)
+
+    def with_specials(self, tokens: list[str]) -> str:
+        tokenizer = Tokenizer.from_str(self._stored)
+        tokenizer.add_special_tokens(tokens)
+        if min(map(tokenizer.token_to_id, tokens)) < self.size:
+            raise SeqdmError(f"The vocabulary's ids have gaps. List {tokens} in its file instead.")
+        return tokenizer.to_str()
+
+    @cached_property
+    def _literal_config(self) -> dict[str, Any]:
+        # Renaming the special tokens hides them from the model's own vocabulary too, where word
+        # and unigram models would find them whatever `encode_special_tokens` says.
+        hidden = {token: hidden_name(number) for token, number in self.specials.items()}
+        added = [
+            token | {"content": hidden[token["content"]], "normalized": False}
+            if token["special"]
+            else token
+            for token in self.config["added_tokens"]
+        ]
+        model = dict(self.config["model"])
+        if isinstance(model["vocab"], dict):
+            model["vocab"] = {hidden.get(token, token): at for token, at in model["vocab"].items()}
+        else:
+            model["vocab"] = [
+                [hidden[piece[0]], piece[1]] if piece[0] in hidden else piece
+                for piece in model["vocab"]
+            ]
+        if model.get("unk_token") in hidden:
+            model["unk_token"] = hidden[model["unk_token"]]
+        if "merges" in model:
+            model["merges"] = [
+                pair for pair in model["merges"] if hidden.keys().isdisjoint((*pair, "".join(pair)))
+            ]
+        return self.config | {"added_tokens": added, "model": model, "post_processor": None}
+
+    @cached_property
+    def literal(self) -> Tokenizer:
+        """The tokenizer with its special tokens renamed, so that no text can spell them."""
+        return Tokenizer.from_buffer(to_json(self._literal_config))
+
+    def encode_list(self, texts: list[str]) -> list[list[int]]:
+        try:
+            encodings = self.literal.encode_batch_fast(texts, add_special_tokens=False)
+        except TypeError:
+            raise SeqdmError("Only strings of valid Unicode can be encoded.") from None
+        except Exception as error:  # tokenizers raises no narrower type
+            raise SeqdmError(
+                f"The tokenizer cannot encode the text ({error}). Give its vocabulary an unknown "
+                "token."
+            ) from None
+        return [encoding.ids for encoding in encodings]
+
+    def token_starts(self, texts: list[str]) -> list[list[int]]:
+        encodings = self.literal.encode_batch(texts, add_special_tokens=False)
+        return [[start for start, _ in encoding.offsets] for encoding in encodings]
+
+    def spelling(self, token: str) -> bytes:
+        if self._is_byte_level:
+            return token.translate(_UNPRINTABLE).encode("latin-1", "ignore")
+        return super().spelling(token)
+
+    @cached_property
+    def _is_byte_level(self) -> bool:
+        return any(step["type"] == "ByteLevel" for step in splitters(self.config))
+
+    def shortcuts(self) -> Iterator[Shortcut]:
+        if Gigatoken.suits(self._literal_config):
+            yield Gigatoken(self._literal_config, self.size)
+        if Tokie.suits(self._literal_config):
+            yield Tokie(self._literal_config)
+        if parts_at_spaces(self.config):
+            normalizer = self.literal.normalizer
+            normalize = normalizer.normalize_str if normalizer else str
+            # A vocabulary without an unknown token may lack the word that others are put after.
+            with contextlib.suppress(SeqdmError):
+                yield Wordwise(self.encode_plainly, normalize, self._added_ids, self._word_starts())
+
+    @cached_property
+    def _added_ids(self) -> list[int]:
+        """The ids of the added tokens that are not special."""
+        return sorted(set(self.added.values()) - self.special_ids)
+
+    def _word_starts(self) -> np.ndarray | None:
+        """True for each id that only a word's first token can have, if ids tell that."""
+        # A further splitter might leave a word no token at all.
+        each_word = self.whole_words and self.config["pre_tokenizer"]["type"] != "Sequence"
+        starts = np.full(self.size, each_word)
+        if (mark := space_mark(self.config)) and mark in self.ids:
+            starts[[at for token, at in self.ids.items() if token.startswith(mark)]] = True
+        return starts if starts.any() and not self._added_ids else None

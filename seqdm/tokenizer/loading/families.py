@@ -1,0 +1,139 @@
+"""The tokenizers that come without a tokenizer.json: SentencePiece, Marian, M2M100 and ByT5."""
+
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+from seqdm.errors import MissingInputError, SeqdmError
+from seqdm.options.groups import ROLES, Tokenization
+from seqdm.tokenizer.assembly import add_framing, assemble, framed
+from seqdm.tokenizer.encoders.sentencepiece import processor, stored_form
+from seqdm.tokenizer.loading.files import Files
+from seqdm.tokenizer.loading.vocab_files import Listing, read_listing, read_listings
+from seqdm.tokenizer.vocabulary import Vocabulary, find_roles
+
+# Their ids follow the vocabulary's in this order, which a saved folder need not tell.
+_M2M100_LANGUAGES = {
+    "m2m100": (
+        "af am ar ast az ba be bg bn br bs ca ceb cs cy da de el en es et fa ff fi fr fy ga gd "
+        "gl gu ha he hi hr ht hu hy id ig ilo is it ja jv ka kk km kn ko lb lg ln lo lt lv mg "
+        "mk ml mn mr ms my ne nl no ns oc or pa pl ps pt ro ru sd si sk sl so sq sr ss su sv sw "
+        "ta th tl tn tr uk ur uz vi wo xh yi yo zh zu "
+    ),
+    "wmt21": "en ha is ja cs ru zh de",
+}
+
+
+def token_name(entry: Any) -> Any:
+    """A token's text, which transformers saves either bare or inside a record."""
+    return entry.get("content") if isinstance(entry, dict) else entry
+
+
+def load_sentencepiece(options: Tokenization) -> Vocabulary:
+    """Load a SentencePiece model. A source is framed as its text and then eos."""
+    path = Path(options.pretrained).expanduser()
+    if not path.is_file():
+        raise MissingInputError(f"Found no model at {path}. Check Tokenization(pretrained=...).")
+    model = processor(path.read_bytes(), path)
+    if options.vocab_file:
+        listings = read_listings(options)
+        *_, listing = listings.values()
+        vocabs = {key: one.ids for key, one in listings.items()}
+        return listing.frame(_assemble(dict.fromkeys(vocabs, path), vocabs, listing.roles(options)))
+    ids = {model.id_to_piece(number): number for number in range(len(model))}
+    numbers = {role: getattr(model, f"{role}_id")() for role in ROLES}
+    roles = {role: model.id_to_piece(number) for role, number in numbers.items() if number >= 0}
+    controls = [token for token, number in ids.items() if model.is_control(number)]
+    roles = find_roles(controls, roles | (options.special_roles or {}))
+    return _assemble({"joint": path}, {"joint": ids}, roles, controls)
+
+
+def load_marian(files: Files, options: Tokenization) -> Vocabulary:
+    source = read_listing(files.get("vocab.json")).ids
+    separate = files.config.get("separate_vocabs")
+    target = read_listing(files.get("target_vocab.json")).ids if separate else source
+    added = _added_tokens(files)
+    vocabs = {"source": source | added, "target": target | added}
+    paths = {side: files.get(f"{side}.spm") for side in vocabs}
+    if not separate and len({path.read_bytes() for path in paths.values()}) == 1:
+        paths, vocabs = {"joint": paths["source"]}, {"joint": vocabs["source"]}
+    roles, kinds = _roles(files, source, options), _kinds(files, added)
+    return _assemble(paths, vocabs, roles, leading_codes=True, **kinds)
+
+
+def load_m2m100(files: Files, options: Tokenization) -> Vocabulary:
+    ids, config = read_listing(files.get("vocab.json")).ids, files.config
+    languages = _M2M100_LANGUAGES.get(config.get("language_codes", "m2m100"), "")
+    codes = [f"__{lang}__" for lang in languages.split()]
+    added = _added_tokens(files) | {code: at for at, code in enumerate(codes, len(ids))}
+    for token, at in added.items():
+        if token not in codes and 0 <= at - len(ids) < len(codes):
+            raise SeqdmError(
+                f"In {files.name}, the added token {token!r} has the id of the language code "
+                f"{codes[at - len(ids)]}. List the codes in the tokenizer's "
+                "additional_special_tokens, as the published M2M100 does, and then add the token."
+            )
+    paths, roles = {"joint": files.get("sentencepiece.bpe.model")}, _roles(files, ids, options)
+    return _assemble(paths, {"joint": added | ids}, roles, **_kinds(files, added, codes))
+
+
+def load_byt5(files: Files, options: Tokenization) -> Vocabulary:
+    roles = {"pad": "<pad>", "eos": "</s>", "unk": "<unk>"}
+    # The byte-level alphabet keeps the printable bytes' code points, and moves the others up.
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    moved = iter(letter for letter in alphabet if ord(letter) > 255)
+    letters = [chr(byte) if chr(byte) in alphabet else next(moved) for byte in range(256)]
+    ids = {token: at for at, token in enumerate([*roles.values(), *letters])}
+    sentinels = {f"<extra_id_{at}>": len(ids) + at for at in range(125)}
+    added = {token: at for token, at in _added_tokens(files).items() if at >= len(ids)} or sentinels
+    tokenizer = Tokenizer(models.BPE(ids | added, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    add_framing(tokenizer, [*roles.values(), *added], roles)
+    return assemble({"joint": tokenizer}, roles | (options.special_roles or {}), options)
+
+
+def _added_tokens(files: Files) -> dict[str, int]:
+    listed = files.config.get("added_tokens_decoder", {}).items()
+    return files.read_json("added_tokens.json") | {token_name(one): int(at) for at, one in listed}
+
+
+def _kinds(files: Files, added: dict[str, int], codes: Sequence[str] = ()) -> dict[str, Any]:
+    """Part the added tokens into control tokens and plain ones, which the text itself may spell."""
+    config = files.config
+    records = {token_name(one): one for one in config.get("added_tokens_decoder", {}).values()}
+    lists = (config.get(f"{kind}_special_tokens") or [] for kind in ("additional", "extra"))
+    named = {*codes, *map(token_name, chain(*lists))}
+    named |= {token_name(value) for key, value in config.items() if key.endswith("_token")}
+    plain = {
+        token: {"single_word": bool(records.get(token, {}).get("single_word"))}
+        for token in added
+        if token not in named and not records.get(token, {}).get("special")
+    }
+    controls = [token for token in added if token not in plain]
+    return {"controls": controls, "plain_added": plain} if plain else {"controls": controls}
+
+
+def _roles(files: Files, ids: dict[str, int], options: Tokenization) -> dict[str, str]:
+    stated = {role: token_name(files.config.get(f"{role}_token")) for role in ROLES}
+    known = {role: name for role, name in stated.items() if name in ids}
+    return Listing(ids).roles(options) | known | (options.special_roles or {})
+
+
+def _assemble(
+    paths: dict[str, Path],
+    vocabs: dict[str, dict[str, int]],
+    roles: dict[str, str],
+    controls: list[str] | None = None,
+    **more: Any,
+) -> Vocabulary:
+    if "unk" not in roles:
+        raise SeqdmError("The dictionary has no <unk>. Name it in Tokenization(special_roles=...).")
+    specials, stored = list(dict.fromkeys([*roles.values(), *(controls or [])])), {}
+    for key, path in paths.items():
+        processor(model := path.read_bytes(), path)
+        stored[key] = stored_form(model, vocabs[key], specials, unk=roles["unk"], **more)
+    return framed(stored, vocabs, roles, [], [])

@@ -1,0 +1,109 @@
+"""Load other toolkits' vocabularies, keeping their ids and their framing."""
+
+import json
+import re
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from seqdm.corpus.files import read_lines
+from seqdm.errors import MissingInputError, SeqdmError
+from seqdm.options.groups import Tokenization
+from seqdm.tokenizer.assembly import add_framing, assemble, lookup_tokenizer
+from seqdm.tokenizer.vocabulary import Vocabulary, find_roles
+
+_OPENSEQ2SEQ_SPECIALS = ["<PAD>", "</S>", "<S>", "<UNK>"]
+_FAIRSEQ_SPECIALS = ["<s>", "<pad>", "</s>", "<unk>"]
+_FAIRSEQ_LINE = re.compile(r"([^\t]+) \d+( #fairseq:overwrite)?")
+_JOEYNMT_SPECIALS = ["<unk>", "<pad>", "<s>", "</s>"]
+_MOST_IDS = 1 << 26
+
+
+class Listing(NamedTuple):
+    ids: dict[str, int]
+    toolkit: str = ""  # where its framing is not bos, text, eos
+
+    def roles(self, options: Tokenization) -> dict[str, str]:
+        return find_roles(sorted(self.ids, key=self.ids.__getitem__), options.special_roles)
+
+    def frame(self, vocabulary: Vocabulary) -> Vocabulary:
+        start = [vocabulary.eos_id] if self.toolkit == "fairseq" else vocabulary.target_head
+        return (
+            replace(vocabulary, source_head=[], target_head=start) if self.toolkit else vocabulary
+        )
+
+
+def read_listings(options: Tokenization) -> dict[str, Listing]:
+    files = {"joint": options.vocab_file}
+    if options.target_vocab_file is not None:
+        files = {"source": options.vocab_file, "target": options.target_vocab_file}
+    return {key: read_listing(Path(str(name)).expanduser()) for key, name in files.items()}
+
+
+def load_vocab_files(options: Tokenization) -> Vocabulary:
+    tokenizers = {}
+    for key, listing in read_listings(options).items():
+        roles = listing.roles(options)
+        tokenizers[key] = lookup_tokenizer(listing.ids, roles.get("unk"), options)
+        specials = [token for token in roles.values() if token in listing.ids]
+        add_framing(tokenizers[key], specials, roles)
+    return listing.frame(assemble(tokenizers, roles, options))
+
+
+def read_listing(path: Path) -> Listing:
+    if not path.is_file():
+        raise MissingInputError(f"Found no vocabulary file {path}. Check the path.")
+    lines = [line for block in read_lines(path, "utf-8", 1 << 28) for line in block.to_pylist()]
+    if {".json", ".yml", ".yaml"} & set(path.suffixes):
+        return Listing(_mapping("\n".join(lines), path))
+    entries = [(at, line) for at, line in enumerate(lines, 1) if line]
+    counted = [(at, _FAIRSEQ_LINE.fullmatch(line)) for at, line in entries]
+    if entries and all(found for _, found in counted):
+        tokens = [(at, found[1], bool(found[2])) for at, found in counted if found]
+        return Listing(_numbered(_FAIRSEQ_SPECIALS, tokens, path), "fairseq")
+    tokens = [(at, line.partition("\t")[0], False) for at, line in entries]
+    first = [token for _, token, _ in tokens[:5]]
+    # A list that does not start with its own special tokens is OpenSeq2Seq's, which adds them.
+    before = [] if "eos" in find_roles(first, None) else _OPENSEQ2SEQ_SPECIALS
+    toolkit = "joeynmt" if first[:4] == _JOEYNMT_SPECIALS else ""
+    return Listing(_numbered(before, tokens, path), toolkit)
+
+
+def _mapping(text: str, path: Path) -> dict[str, int]:
+    """Sockeye's JSON, or Marian's YAML, in which `no` and `007` are words."""
+    kind = "JSON" if ".json" in path.suffixes else "YAML"
+    try:
+        if kind == "JSON":
+            ids: Any = json.loads(text)
+        else:
+            ids = yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+            ids = {token: int(number) for token, number in ids.items()}
+        "".join(ids).encode()
+    except (ValueError, TypeError, AttributeError, RecursionError, yaml.YAMLError) as error:
+        problem = " ".join(str(error).split())[:200]
+        raise SeqdmError(f"{path} is no valid {kind} vocabulary: {problem}. Mend it.") from None
+    numbers = ids.values() if isinstance(ids, dict) else [None]
+    if not all(type(number) is int and 0 <= number < _MOST_IDS for number in numbers):
+        raise SeqdmError(
+            f"{path} must map each token to a whole number. For a tokenizer.json, use "
+            "Tokenization(pretrained=...)."
+        )
+    if shared := [at for at, count in Counter(ids.values()).items() if count > 1]:
+        raise SeqdmError(f"{path} gives id {shared[0]} to several tokens. Give each its own.")
+    return ids
+
+
+def _numbered(before: list[str], tokens: list[tuple[int, str, bool]], path: Path) -> dict[str, int]:
+    """Number the tokens after `before`. Each comes with its line, and whether it may repeat."""
+    ids = {token: at for at, token in enumerate(before)}
+    for number, (line, token, replaces) in enumerate(tokens, len(before)):
+        if token in ids and not replaces:
+            raise SeqdmError(
+                f"{path}, line {line}: {token!r} already has id {ids[token]}. List each token "
+                "once, and the special ones either at the start or not at all."
+            )
+        ids[token] = number
+    return ids

@@ -1,0 +1,140 @@
+"""The record of everything that maps text to ids and back. It travels in checkpoints."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from seqdm.errors import SeqdmError
+from seqdm.hashing import digest_value
+from seqdm.storage.state import OPTIONAL_VOCABULARY_KEYS, VOCABULARY_KEYS, VOCABULARY_REMARKS
+from seqdm.tokenizer.chat import Chat
+from seqdm.tokenizer.encoders.encoder import Encoder
+from seqdm.tokenizer.encoders.sentencepiece import MARK, PieceEncoder
+from seqdm.tokenizer.encoders.tokenizer_json import JsonEncoder
+
+_USUAL_NAMES = {
+    "bos": ("<bos>", "[bos]", "<s>", "<sos>", "<|begin_of_text|>"),
+    "eos": ("<eos>", "[eos]", "</s>", "<|endoftext|>", "<|end_of_text|>"),
+    "pad": ("<pad>", "[pad]"),
+    "unk": ("<unk>", "[unk]"),
+}
+# The attribute for each key of a saved state that has another name.
+_ATTRIBUTE_OF_KEY = {"cues": "prompting"}
+
+
+def make_encoder(stored: str) -> Encoder:
+    return PieceEncoder(stored) if stored.startswith(MARK) else JsonEncoder(stored)
+
+
+def find_roles(tokens: Iterable[str], chosen: dict[str, str] | None) -> dict[str, str]:
+    """Tell which of `tokens` is bos, eos, pad and unk: as chosen, or else by the usual names."""
+    roles: dict[str, str] = {}
+    for token in tokens:
+        for role, names in _USUAL_NAMES.items():
+            if token.lower() in names:
+                roles.setdefault(role, token)
+    return roles | (chosen or {})
+
+
+@dataclass(kw_only=True)
+class Vocabulary:
+    """All that maps text to ids and back, in plain values that JSON and `weights_only` take."""
+
+    # The text of a tokenizer.json or of a SentencePiece model, under "joint" or under each side.
+    tokenizers: dict[str, str]
+    sizes: dict[str, int]
+    bos_id: int | None
+    eos_id: int
+    pad_id: int
+    unk_id: int | None
+    # A source is head + tokens + tail. A target is decoder_start + head + tokens + tail.
+    source_head: list[int]
+    target_head: list[int]
+    tail: list[int]
+    delimiter: str | None = None
+    source_prefix: str = ""
+    source_suffix: str | None = None
+    language_codes: dict[str, str] = field(default_factory=dict)
+    code_position: str | None = None  # "first" as in NLLB, or "last" as in mBART-25
+    factors: dict[str, list[str]] = field(default_factory=dict)  # labels in id order
+    chat_template: str | None = None
+    chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
+    generation_stop_ids: list[int] = field(default_factory=list)  # from generation_config.json
+    # Training's values of `tag`, `target_tag` and `prompt`, for each that every corpus had.
+    prompting: dict[str, list[Any]] = field(default_factory=dict)
+    layout: str = ""  # training's, once there has been a training split
+    thinned: bool = False  # whether it was trained on less text, for want of spaces
+    positions: int | None = None  # the longest row that a pretrained model takes
+    # What a pretrained tokenizer came with, which an export keeps.
+    own_config: dict[str, Any] = field(default_factory=dict)
+    own_chat_template: str | None = None
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Vocabulary":
+        return cls(**{_ATTRIBUTE_OF_KEY.get(key, key): value for key, value in state.items()})
+
+    def state(self) -> dict[str, Any]:
+        """Return the plain values that checkpoints and exports hold."""
+        keys = (*VOCABULARY_KEYS, *OPTIONAL_VOCABULARY_KEYS, *VOCABULARY_REMARKS)
+        values = {key: getattr(self, _ATTRIBUTE_OF_KEY.get(key, key)) for key in keys}
+        return {key: value for key, value in values.items() if value or key in VOCABULARY_KEYS}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Vocabulary.from_state, (self.state(),)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest_value(
+            {name: value for name, value in self.state().items() if name not in VOCABULARY_REMARKS}
+        )
+
+    @cached_property
+    def encoding_fingerprint(self) -> str:
+        """A digest of what decides the stored ids. Framing is added only when batches are built."""
+        return digest_value([self.tokenizers, self.factors, self.delimiter])
+
+    @cached_property
+    def _encoders(self) -> dict[str, Encoder]:
+        return {key: make_encoder(text) for key, text in self.tokenizers.items()}
+
+    @cached_property
+    def chat(self) -> Chat | None:
+        if not self.chat_template:
+            return None
+        encoder = self.encoder("source")
+        names = {number: token for token, number in encoder.specials.items()}
+        numbers = {role: getattr(self, f"{role}_id") for role in _USUAL_NAMES}
+        tokens = {f"{role}_token": names[at] for role, at in numbers.items() if at in names}
+        return Chat(self.chat_template, tokens | self.chat_template_kwargs, encoder)
+
+    @cached_property
+    def stop_ids(self) -> list[int]:
+        """The ids that end an answer, with eos first."""
+        end_of_turn = self.chat.end_of_turn if self.chat else []
+        return list(dict.fromkeys([self.eos_id, *end_of_turn, *self.generation_stop_ids]))
+
+    def _key(self, side: str) -> str:
+        if side not in ("source", "target"):
+            raise SeqdmError(f"side={side!r} must be 'source' or 'target'.")
+        return "joint" if "joint" in self.tokenizers else side
+
+    def size(self, side: str) -> int:
+        return self.sizes[self._key(side)]
+
+    def encoder(self, side: str) -> Encoder:
+        return self._encoders[self._key(side)]
+
+    def token_id(self, token: str, side: str, purpose: str) -> int:
+        found = self.encoder(side).token_id(token)
+        if found is None:
+            raise SeqdmError(
+                f"The tokenizer has no token {token!r} for {purpose}. Use one that it has, or "
+                f"add it with Tokenization(add_tokens=[{token!r}])."
+            )
+        return found
+
+    def encode(self, texts: Iterable[str], side: str) -> list[list[int]]:
+        if isinstance(texts, str):
+            raise SeqdmError("encode takes a list of strings. For one, use encode([text])[0].")
+        return self.encoder(side).encode_list(list(texts))
