@@ -10,7 +10,7 @@ import torch
 
 from benchmarks.measuring import PeakMemory, private_mb, timed
 from seqdm import TranslationDataModule
-from seqdm.datamodule import factory_of
+from seqdm.datamodule import access_to
 
 OPEN_FILES, BATCHES = 1024, 5000
 
@@ -38,7 +38,7 @@ def serve(arguments: dict[str, Any]) -> dict[str, Any]:
 
 def search_for_leaks(arguments: dict[str, Any]) -> dict[str, Any]:
     """The time of all preparation, and of the search within it."""
-    from seqdm.findings.shared_sentences import SharedSentences
+    from seqdm.quality.leaks import SharedSentences
 
     search, spent = SharedSentences._search, [0.0]
 
@@ -54,5 +54,5 @@ def search_for_leaks(arguments: dict[str, Any]) -> dict[str, Any]:
     return {
         "seconds": seconds,
         "search": spent[0],
-        "pairs": len(factory_of(module).train.corpora[0]),
+        "pairs": len(access_to(module).splits("train")[0].corpora[0]),
     }

@@ -14,20 +14,21 @@ from benchmarks.texts import lines_of
 
 def seqdm_prepare(arguments: dict[str, Any]) -> dict[str, Any]:
     """All of prepare_data: digest, tokenizer, checks, encoding, hashing and synced writes."""
-    from seqdm.findings.review import review
     from seqdm.options.settings import Settings
-    from seqdm.prepared.data import PreparedData
+    from seqdm.pinned import Pinned
+    from seqdm.pipeline import prepare, with_findings
 
+    settings = Settings(**arguments)
     with PeakMemory() as resident, PeakMemory(private_mb) as private:
         start = time.perf_counter()
-        data = PreparedData(Settings(**arguments))
+        prepared = prepare(settings, Pinned(), [])
         tokenizer_seconds = time.perf_counter() - start
-        encode_seconds = timed(lambda: data.encoded("train"))
-        check_seconds = timed(lambda: review(data.examinations("train")[0]))
-        filter_seconds = timed(lambda: data.findings("train"))
-    store = data.encoded("train")[0].store
+        prepared = prepare(settings, Pinned(), ["train"], prepared)
+        check_seconds = timed(lambda: with_findings(prepared, settings, ["train"]))
+        seconds = time.perf_counter() - start
+    store = prepared.corpora("train")[0].store
     return {
-        "seconds": tokenizer_seconds + encode_seconds + check_seconds + filter_seconds,
+        "seconds": seconds,
         "check_seconds": check_seconds,
         "tokenizer_seconds": tokenizer_seconds,
         "peak_mb": resident.mb,

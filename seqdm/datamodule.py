@@ -1,9 +1,13 @@
-"""The front door: the arguments, and Lightning's hooks."""
+"""The module that users make: its arguments, its public methods and Lightning's hooks.
+
+Two things in it change: what a model has pinned, and what has been prepared so far.
+"""
 
 import os
 import warnings
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeAlias
 
@@ -11,22 +15,26 @@ from lightning.pytorch import LightningDataModule, Trainer
 
 from seqdm.batch.batch import Batch
 from seqdm.batch.outputs import output_texts
-from seqdm.checkpoint.reading import read_module_state
-from seqdm.errors import SeqdmError
+from seqdm.errors import SeqdmError, log
 from seqdm.inference import collate, save_tokenizer
-from seqdm.lightning.callback import Driver, TrainerLoader, place_of, prepare_for
+from seqdm.lightning.callback import Driver, ModuleAccess, TrainerLoader, rank_of
 from seqdm.lightning.checks import WRONG_PACKAGE, check_package
 from seqdm.lightning.counters import is_fitting, is_running
 from seqdm.lightning.guard import GuardedLoader
 from seqdm.options.corpus import Corpus
 from seqdm.options.groups import Augmentation, Batching, Filters, Loading, Tokenization
 from seqdm.options.settings import GROUPS, SPLITS, Settings
-from seqdm.options.validation import as_group, check_names
+from seqdm.options.validation import as_group, check_count, check_names
+from seqdm.pinned import ParentChannel, Pinned
+from seqdm.pipeline import Prepared, prepare, with_findings, with_splits
+from seqdm.quality.review import warn_of_findings
 from seqdm.report.build import Report, build_report
 from seqdm.report.summary import announce
-from seqdm.serve.loader import Loader
-from seqdm.serve.ranks import Rank
-from seqdm.serving.factory import LoaderFactory, Loaders
+from seqdm.resume import pin_checkpoint, read_module_state, resume
+from seqdm.serve.loader import Loader, Loaders, Start
+from seqdm.serve.ranks import Rank, check_ranks_agree
+from seqdm.serve.split import Split
+from seqdm.storage.state import ModuleState
 from seqdm.tokenizer.decoding import decode
 from seqdm.tokenizer.factors import factor_keys
 from seqdm.tokenizer.vocabulary import Vocabulary
@@ -116,16 +124,24 @@ class TranslationDataModule(LightningDataModule):
         loading = as_group(Loading, loading)
         # Not save_hyperparameters: its dataclasses and paths would break a weights_only load.
         self.hparams.update(settings.arguments(), loading=asdict(loading))
-        self._factory = LoaderFactory(settings, loading, on_mismatch, GuardedLoader)
+        self._settings, self._loading, self._on_mismatch = settings, loading, on_mismatch
+        self._pinned, self._channel = Pinned(), ParentChannel()
+        self._prepared: Prepared | None = None
+        self._warnings_given: set[str] = set()
+        self._open_loaders: weakref.WeakSet[Loader] = weakref.WeakSet()
         self._driver: Driver | None = None
         self._failure: SeqdmError | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_driver": None, "trainer": None}
+        # A spawned rank opens the prepared data for itself.
+        return vars(self) | dict.fromkeys(("_prepared", "_open_loaders", "_driver", "trainer"))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _warnings_given=set(), _open_loaders=weakref.WeakSet())
 
     def __str__(self) -> str:
         # Lightning's own would prepare every split, and then fail on the loaders.
-        settings = self._factory.settings
+        settings = self._settings
         splits = {split: [corpus.name for corpus in settings.corpora(split)] for split in SPLITS}
         listed = (f"{split}={names}" for split, names in splits.items() if names)
         return f"{type(self).__name__}({', '.join(listed)})"
@@ -133,7 +149,7 @@ class TranslationDataModule(LightningDataModule):
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "trainer":
             check_package(value)
-        elif (name in SPLITS or name in GROUPS) and "_factory" in vars(self):
+        elif (name in SPLITS or name in GROUPS) and "_settings" in vars(self):
             message = f"Setting dm.{name} changes nothing that is served. Make a new module."
             warnings.warn(message, stacklevel=2)
         super().__setattr__(name, value)
@@ -161,17 +177,25 @@ class TranslationDataModule(LightningDataModule):
             accumulation: A rank's batches in an update, where `tokens_per_update` does not set it.
         """
         check_names("loader(split)", [split], SPLITS)
-        self._factory.refresh()
-        loaders = self._factory.agreed_loaders(split, Rank.find(rank, world_size), accumulation)
-        if isinstance(loaders, Loader) and split == "train" and loaders.place.index == 0:
-            announce(loaders)
-        return loaders
+        check_count("accumulation", accumulation, 1)
+        this_rank = Rank.find(rank, world_size)
+        if split == "train":
+            loader = self._agreed_train_loader(this_rank, accumulation, "loader(accumulation={})")
+            if this_rank.index == 0:
+                announce(loader)
+            return loader
+        if accumulation != 1:
+            raise SeqdmError(f"The {split} split has no updates. Leave `accumulation` out.")
+        self._forget_changed_text()
+        check_ranks_agree(self._splits, split, this_rank)
+        return self._loaders(split, this_rank)
 
     # The vocabulary. Reading any of these trains or loads the tokenizer if that is still to do.
 
     @property
     def _vocabulary(self) -> Vocabulary:
-        return self._factory.keep_vocabulary()
+        self._pin_vocabulary()
+        return self._prepare(()).vocabulary
 
     @property
     def vocab_size(self) -> int:
@@ -241,84 +265,211 @@ class TranslationDataModule(LightningDataModule):
                 where the module's corpora do not agree on it. With `lang`, the texts are
                 monolingual ones for a decoder-only model to go on from.
         """
-        self._factory.keep_vocabulary()
-        return collate(self._factory.data, texts, framing)
+        return collate(self._settings, self._vocabulary, texts, framing)
 
     def save_tokenizer(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder that AutoTokenizer and Tokenization(pretrained=...) both load."""
-        self._factory.keep_vocabulary()
-        save_tokenizer(self._factory.data, Path(folder))
+        save_tokenizer(self._settings, self._vocabulary, Path(folder))
 
     def report(self, world_size: int = 1, *, accumulation: int = 1) -> Report:
         """Statistics, drops and the plan, as a JSON-ready dict that prints as tables."""
-        self._factory.refresh()
-        return build_report(self._factory, world_size, accumulation)
+        self._forget_changed_text()
+        world_size = check_count("world_size", world_size, 1)
+        accumulation = check_count("accumulation", accumulation, 1)
+        self._prepared = with_findings(self._prepare(SPLITS), self._settings, SPLITS)
+        return build_report(self._prepared, self._settings.batching, world_size, accumulation)
 
     # Lightning's hooks
 
     def prepare_data(self) -> None:
-        if trainer := self._running_trainer():
-            self._failure = prepare_for(trainer, self._factory)
-        else:
-            self._factory.prepare(SPLITS)
+        trainer = self._running_trainer()
+        if trainer is None:
+            self._prepare_afresh(SPLITS)
+        # Outside a fit the tokenizer may yet come from a checkpoint, so the loaders prepare.
+        elif is_fitting(trainer):
+            try:
+                self._prepare_afresh(("train", "val", "test"))
+            except SeqdmError as error:
+                if trainer.world_size == 1:
+                    raise
+                self._failure = error  # `setup` raises it on all ranks
 
     def setup(self, stage: str | None = None) -> None:
         if stage is not None:
             check_names("setup(stage)", [stage], _SPLIT_OF_STAGE)
-        self._factory.refresh()
+        self._forget_changed_text()
         if trainer := self._running_trainer():
             failure, self._failure = self._failure, None
-            place_of(trainer).fail_together(failure)
-            self._driver = Driver.attach(trainer, self._factory)
-        elif stage is not None or self._factory.settings.has("train"):
-            self._factory.loaders(_SPLIT_OF_STAGE[stage or "fit"], Rank())
+            rank_of(trainer).fail_together(failure)
+            self._driver = Driver.attach(trainer, access_to(self))
+        elif stage is not None or self._settings.has("train"):
+            self._loaders(_SPLIT_OF_STAGE[stage or "fit"], Rank())
 
     def train_dataloader(self) -> Loader | TrainerLoader:
         trainer = self._trainer_asking()
         if trainer and is_fitting(trainer) and self._driver and self._driver.trainer is trainer:
             if trainer.reload_dataloaders_every_n_epochs:  # type: ignore[attr-defined]
-                self._factory.check_unchanged(place_of(trainer))
+                self._check_unchanged(rank_of(trainer))
             return TrainerLoader(self._driver)
-        return self._factory.train_loader(place_of(trainer))
+        return self._train_loader(rank_of(trainer))
 
     def val_dataloader(self) -> Loaders:
         trainer = self._trainer_asking()
-        if trainer and is_fitting(trainer) and not self._factory.settings.has("val"):
+        if trainer and is_fitting(trainer) and not self._settings.has("val"):
             return {}
-        return self._factory.loaders("val", place_of(trainer))
+        return self._loaders("val", rank_of(trainer))
 
     def test_dataloader(self) -> Loaders:
-        return self._factory.loaders("test", place_of(self._trainer_asking()))
+        return self._loaders("test", rank_of(self._trainer_asking()))
 
     def predict_dataloader(self) -> Loaders:
-        return self._factory.loaders("predict", place_of(self._trainer_asking()))
+        return self._loaders("predict", rank_of(self._trainer_asking()))
 
     def teardown(self, stage: str | None = None) -> None:
-        self._factory.close()
+        self._close_loaders()
 
     def on_exception(self, exception: BaseException) -> None:
-        self._factory.close()
+        self._close_loaders()
 
     def state_dict(self) -> dict[str, Any]:
-        return self._factory.state(self._driver.run_state() if self._driver else None).as_dict()
+        run = self._driver.run_state() if self._driver else None
+        return ModuleState(self._vocabulary.state(), self._pinned.latest_run, run).as_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         trainer = self._running_trainer()
         # A fit's checkpoint must match the module, which the Driver checks.
         if not (trainer and is_fitting(trainer)):
-            self._factory.inherit(read_module_state(state_dict))
+            self._pin(state_dict)
 
     def _trainer_asking(self) -> Trainer | None:
         """The Trainer that asks for a loader, if any. Without one, look at the text afresh."""
         trainer = self._running_trainer()
         if trainer is None:
-            self._factory.refresh()
+            self._forget_changed_text()
         return trainer
 
     def _running_trainer(self) -> Trainer | None:
         return self.trainer if self.trainer is not None and is_running(self.trainer) else None
 
+    # Preparing, and pinning
 
-def factory_of(module: TranslationDataModule) -> LoaderFactory:
-    """The module's factory, for seqdm's own command and callbacks. A method would be public."""
-    return module._factory
+    def _current_pins(self) -> Pinned:
+        if self._pinned.vocabulary is None and (vocabulary := self._channel.receive()):
+            self._pinned = replace(self._pinned, vocabulary=vocabulary)
+        return self._pinned
+
+    def _prepare(self, splits: Iterable[str]) -> Prepared:
+        self._prepared = prepare(self._settings, self._current_pins(), splits, self._prepared)
+        return self._prepared
+
+    def _prepare_afresh(self, splits: Sequence[str]) -> None:
+        """Look at every input again, a tokenizer's files too."""
+        self._close_loaders()
+        self._forget_changed_text()
+        self._prepared = None
+        self._prepare(splits)
+        for split in filter(self._settings.has, splits):
+            self._warn_of_findings(split)
+
+    def _splits(self, name: str) -> list[Split]:
+        self._prepared = with_splits(self._settings, self._current_pins(), name, self._prepared)
+        return self._prepared.splits(name)
+
+    def _warn_of_findings(self, split: str) -> None:
+        self._prepared = with_findings(self._prepare([split]), self._settings, [split])
+        warn_of_findings(self._prepared.findings[split], self._warnings_given)
+
+    def _forget_changed_text(self) -> None:
+        """Drop what is prepared if any of its text has changed. Existing loaders keep theirs."""
+        if not (self._prepared and (changed := self._prepared.changed_corpora())):
+            return
+        self._prepared, pinned = None, self._pinned
+        if train := [raw for raw in changed if raw.spec.split == "train"]:
+            self._pinned = replace(pinned, earlier_run=pinned.latest_run or pinned.earlier_run)
+            if pinned.vocabulary:
+                message = "%s has changed. The module keeps its tokenizer, which may be in use"
+                log.warning(message, train[0].names[0])
+
+    def _check_unchanged(self, rank: Rank) -> None:
+        """Refuse to reload during a fit whose text has changed. All ranks must call this."""
+        error = None
+        if changed := self._prepare(()).changed_corpora():
+            error = SeqdmError(
+                f"{changed[0].names[0]} has changed during fit, whose updates are planned for one "
+                "text. Remove reload_dataloaders_every_n_epochs, and call fit once for each text: "
+                "the module then reads it afresh and keeps its tokenizer."
+            )
+        rank.fail_together(error)
+
+    def _pin_vocabulary(self) -> None:
+        """A model may depend on the vocabulary from now on, so it stays whatever the text does."""
+        if self._current_pins().vocabulary is None:
+            vocabulary = self._prepare(()).vocabulary
+            self._pinned = replace(self._pinned, vocabulary=vocabulary)
+            self._channel.send(vocabulary)
+
+    def _pin(self, state_dict: dict[str, Any]) -> None:
+        state = read_module_state(state_dict)
+        vocabulary = Vocabulary.from_state(state.vocabulary)
+        self._pinned = pin_checkpoint(vocabulary, state.training, self._settings)
+
+    def _find_start(self, state: dict[str, Any] | None, split: Split, slots: int) -> Start:
+        start, self._pinned, self._prepared = resume(
+            state,
+            split,
+            slots,
+            settings=self._settings,
+            pinned=self._pinned,
+            prepared=self._prepared,
+            on_mismatch=self._on_mismatch,
+        )
+        return start
+
+    # Loaders
+
+    def _loaders(self, name: str, rank: Rank) -> Loaders:
+        splits = self._splits(name)
+        if rank.index == 0:
+            self._warn_of_findings(name)
+        loaders = {
+            split.corpora[0].name: self._new_loader(split, rank, loaders_in_split=len(splits))
+            for split in splits
+        }
+        return loaders if len(loaders) > 1 else loaders.popitem()[1]
+
+    def _train_loader(self, rank: Rank, accumulation: int = 1, *, advances: bool = False) -> Loader:
+        [train] = self._splits("train")
+        loader = self._new_loader(train, rank, accumulation=accumulation, advances=advances)
+        if loader.fingerprint != self._pinned.latest_run:
+            self._pinned = replace(self._pinned, latest_run=loader.fingerprint)
+        if rank.index == 0:
+            self._warn_of_findings("train")
+        return loader
+
+    def _agreed_train_loader(self, rank: Rank, accumulation: int, spelling: str) -> Loader:
+        """Return a loop's training loader, once all ranks have found that they hold the same."""
+
+        def make_loader() -> Loader:
+            self._forget_changed_text()
+            self._splits("train")[0].check_accumulation(rank.world_size, accumulation, spelling)
+            return self._train_loader(rank, accumulation, advances=True)
+
+        return rank.agree(make_loader, Loader.describe)
+
+    def _new_loader(self, split: Split, rank: Rank, **options: Any) -> Loader:
+        self._pin_vocabulary()
+        options["val_every_n_updates"] = self._settings.val_every_n_updates
+        loader = GuardedLoader(split, rank, self._loading, self._find_start, **options)
+        self._open_loaders.add(loader)
+        return loader
+
+    def _close_loaders(self) -> None:
+        for loader in list(self._open_loaders):
+            loader.close()
+
+
+def access_to(module: TranslationDataModule) -> ModuleAccess:
+    """Return what seqdm's own loops and command need of a module. A method would be public."""
+    return ModuleAccess(
+        module._settings, module._splits, module._loaders, module._agreed_train_loader, module._pin
+    )

@@ -3,7 +3,10 @@
 import logging
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+Failure = TypeVar("Failure", bound=Exception)
 
 
 class SeqdmError(Exception):
@@ -44,3 +47,24 @@ def first_few(messages: Sequence[str]) -> list[str]:
 def warn_of_each(messages: Sequence[str]) -> None:
     for message in first_few(messages):
         warnings.warn(message, stacklevel=3)
+
+
+def narrow_down(
+    attempt: Callable[[slice], object], count: int, error: Failure
+) -> tuple[range, Failure]:
+    """Find the rows that make a call fail, so that a message can name their line.
+
+    `attempt` has raised `error` on `count` rows. Returns the smallest range found by halving on
+    which it still raises that type of error, and the error there.
+    """
+    rows = range(count)
+    while len(rows) > 1:
+        for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :]):
+            try:
+                attempt(slice(half.start, half.stop))
+            except type(error) as again:
+                rows, error = half, again
+                break
+        else:  # it fails only on both halves together
+            break
+    return rows, error

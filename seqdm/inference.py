@@ -11,19 +11,19 @@ import pyarrow as pa
 
 from seqdm.batch.batch import Batch, to_batch
 from seqdm.batch.collator import Collator
-from seqdm.batch.layout import layout_of
+from seqdm.batch.layout import layout_of, with_trained_layout
 from seqdm.batch.rows import StoredRows
 from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.conversations import as_json, with_turns
 from seqdm.encode.compiling import compile_template, language_code
+from seqdm.encode.storing import encode_in_memory
 from seqdm.errors import SeqdmError
 from seqdm.options.corpus import FOR_PAIRS
-from seqdm.options.groups import Batching
 from seqdm.options.settings import Settings
 from seqdm.options.spec import CorpusSpec
 from seqdm.options.validation import check_names
 from seqdm.plan.dealing import BatchSpec
-from seqdm.prepared.data import PreparedData
+from seqdm.quality.prompting import check_encoded
 from seqdm.tokenizer import export
 from seqdm.tokenizer.vocabulary import Vocabulary
 
@@ -32,18 +32,23 @@ _LIKE_INPUT = ("predict", "test", "val", "train")
 _FRAMING = (*_LANGS, "tag", "target_tag", "prompt", "system")
 
 
-def collate(data: PreparedData, inputs: Any, options: dict[str, Any]) -> Batch:
+def collate(
+    settings: Settings, vocabulary: Vocabulary, inputs: Any, options: dict[str, Any]
+) -> Batch:
     check_names("collate", options, _FRAMING)
     rows = _as_dicts(inputs)
     if "messages" in rows[0]:
         options = {"messages": "messages", "prompt": None} | options
-    corpus, *others = input_corpora(data.settings, options)
+    corpus, *others = input_corpora(settings, options)
     if others:
         raise SeqdmError("A batch has one direction. Give collate one source_lang and target_lang.")
-    _warn_of_guessed_language(data, corpus, options)
-    prepared = data.in_memory(_as_chunk(rows, corpus), corpus)
-    layout, count = layout_of(data.settings.batching, corpus), len(prepared)
-    collator = Collator(layout, data.vocabulary.pad_id, [], prepared.frame.given)
+    _warn_of_guessed_language(settings, vocabulary, corpus, options)
+    chunk = _as_chunk(rows, corpus)
+    template = compile_template(corpus, vocabulary, settings.batching, settings.filters)
+    prepared = encode_in_memory(chunk, corpus, template)
+    check_encoded([prepared], settings.batching, settings.filters)
+    layout, count = layout_of(settings.batching, corpus), len(prepared)
+    collator = Collator(layout, vocabulary.pad_id, [], prepared.frame.given)
     [fields] = collator.collate(
         StoredRows([prepared]), [BatchSpec(np.arange(count), count, 0, 0, 0.0)]
     )
@@ -98,23 +103,23 @@ def like_input(settings: Settings, options: dict[str, Any]) -> list[CorpusSpec]:
 
 
 def _warn_of_guessed_language(
-    data: PreparedData, corpus: CorpusSpec, options: dict[str, Any]
+    settings: Settings, vocabulary: Vocabulary, corpus: CorpusSpec, options: dict[str, Any]
 ) -> None:
     """Warn if the corpora disagree on a language that nothing names and that changes the ids."""
 
     def framing(**changes: Any) -> Any:
         template = compile_template(
             replace(corpus, **changes),
-            data.vocabulary,
-            data.settings.batching,
-            data.settings.filters,
+            vocabulary,
+            settings.batching,
+            settings.filters,
         )
         return template.wording, template.frame
 
     for name in ("source_lang", "target_lang") if not options.get("lang") else ():
-        others = {getattr(one, name) for one in like_input(data.settings, options)}
+        others = {getattr(one, name) for one in like_input(settings, options)}
         others -= {getattr(corpus, name), None}
-        is_named = name in options or isinstance(getattr(data.settings, name), str)
+        is_named = name in options or isinstance(getattr(settings, name), str)
         if others and not is_named and framing(**{name: min(others)}) != framing():
             warnings.warn(
                 f"The corpora have several values of {name}, and collate takes the first, "
@@ -184,9 +189,8 @@ def _column(rows: list[Mapping[str, Any]], name: str) -> pa.Array:
 _ENDS_OF_TEXT = ["Word", "Word.", "Word?"]
 
 
-def save_tokenizer(data: PreparedData, folder: Path) -> None:
+def save_tokenizer(settings: Settings, vocabulary: Vocabulary, folder: Path) -> None:
     """The export frames a text as a source is framed. A tag, prefix or suffix is the caller's."""
-    vocabulary, settings = data.vocabulary, data.settings
     listed = like_input(settings, {})
     prompts = [corpus.prompt for corpus in listed]
     if not listed:
@@ -243,9 +247,3 @@ def _check_suffix(vocabulary: Vocabulary) -> None:
             "with Corpus(prompt=...), which is encoded whole.",
             stacklevel=4,
         )
-
-
-def with_trained_layout(batching: Batching, vocabulary: Vocabulary) -> Batching:
-    """The batching under the layout that the vocabulary was used with, if that is known."""
-    trained: Any = vocabulary.layout or ("decoder_only" if vocabulary.chat_template else "")
-    return replace(batching, layout=trained) if trained else batching

@@ -11,7 +11,6 @@ import sentencepiece
 from hypothesis import strategies as st
 
 from seqdm import TranslationDataModule
-from seqdm.datamodule import factory_of
 
 ROOT = Path(__file__).parents[1]
 INPUTS = ROOT / "tests/inputs"
@@ -71,8 +70,9 @@ def module_of(pairs, **arguments):
     return make_module(write_pairs("train", pairs), **arguments)
 
 
-def prepared(module):
-    return factory_of(module).data
+def prepared(module, *splits):
+    """What the module has prepared once it has its vocabulary and these splits."""
+    return module._prepare(splits)
 
 
 def served(module, split="train"):

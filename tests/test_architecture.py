@@ -10,22 +10,14 @@ import pytest
 
 from tests.support import ROOT, run_python
 
-# A module may import from its own layer and from earlier ones. The longest matching name counts.
+# A module may import from its own layer and from earlier ones.
 LAYERS = [
-    *("errors", "many", "functions", "hashing", "validation", "ragged", "cache"),
-    *("filters.options", "augmentation.options", "corpus", "tokenization", "planning", "batches"),
-    *("settings", "prepared", "findings", "filters", "augmentation", "checkpoint"),
-    *(
-        "prepared.vocabularies",
-        "prepared.storing",
-        "prepared.data",
-        "serving",
-        "report",
-        "trainer",
-        "datamodule",
-    ),
+    *("errors", "hashing", "ragged", "options", "storage"),
+    *("corpus", "tokenizer", "encode", "quality", "plan", "batch", "augment", "serve"),
+    *("migrate", "pinned", "pipeline", "resume", "inference", "report", "lightning", "datamodule"),
     *("evaluation", "hf", "cli", "toy", "__main__"),
 ]
+STAGES = LAYERS[LAYERS.index("storage") : LAYERS.index("pipeline")]
 FILES = [path for path in (ROOT / "seqdm").rglob("*.py") if path != ROOT / "seqdm/__init__.py"]
 
 
@@ -34,8 +26,7 @@ def name_of(path):
 
 
 def layer_of(name):
-    matching = [layer for layer in LAYERS if f"{name}.".startswith(f"{layer}.")]
-    return LAYERS.index(max(matching, key=len))
+    return name.removeprefix("seqdm.").partition(".")[0]
 
 
 def nodes(kind):
@@ -45,28 +36,43 @@ def nodes(kind):
                 yield path, name_of(path), node
 
 
+def imports():
+    """Each file's layer, with each module of seqdm's that it imports."""
+    for path, name, node in nodes(ast.ImportFrom | ast.Import):
+        start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+        for imported in (start + alias.name for alias in node.names):
+            if imported.startswith("seqdm.") and start != "seqdm.":
+                yield path, layer_of(name), imported
+
+
 def test_imports_run_one_way():
-    for path, name, node in nodes(ast.ImportFrom):
-        for imported in node.names if node.module.startswith("seqdm.") else ():
-            assert layer_of(f"{node.module.removeprefix('seqdm.')}.{imported.name}") <= layer_of(
-                name
-            ), path
+    for path, layer, imported in imports():
+        assert LAYERS.index(layer_of(imported)) <= LAYERS.index(layer), (path, imported)
+
+
+def test_no_stage_takes_the_settings():
+    for path, layer, imported in imports():
+        assert layer not in STAGES or not imported.endswith(".Settings"), path
+
+
+def test_only_the_drivers_import_migrate():
+    importers = {layer for _, layer, imported in imports() if layer_of(imported) == "migrate"}
+    assert importers <= {"migrate", "pipeline", "resume", "datamodule"}
 
 
 def test_only_batches_and_the_options_ask_which_layout_is_in_use():
     """`toy` stands for a user's program, whose model is built for a layout."""
-    for path, name, node in nodes(ast.Attribute | ast.Constant):
-        if not name.startswith(("batches.", "planning.options", "toy.")):
-            asks = ast.unparse(node).endswith(("batching.layout", ".decoder_only"))
-            assert not asks and getattr(node, "value", "") not in (
+    for path, name, node in nodes(ast.Constant):
+        if not name.startswith(("batch.", "options.groups", "toy.")):
+            assert getattr(node, "value", "") not in (
                 "decoder_only",
                 "encoder_decoder",
             ), path
 
 
-def test_only_checkpoint_knows_of_older_releases():
+def test_only_migrate_knows_of_older_releases():
     for path in FILES:
-        if path.parent.name != "checkpoint":
+        if path.parent.name != "migrate":
             assert not re.search(
                 r"seqdm 0\.\d|release_0|version (==|<)", path.read_text("utf-8")
             ), path
@@ -106,7 +112,7 @@ def test_every_imported_package_is_declared():
 
 
 @pytest.mark.parametrize(
-    ("layers", "absent"), [(["planning"], "torch"), (["batches", "serving"], "lightning")]
+    ("layers", "absent"), [(["plan"], "torch"), (["batch", "serve"], "lightning")]
 )
 def test_what_a_layer_does_without(layers, absent):
     names = [

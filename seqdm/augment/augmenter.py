@@ -12,7 +12,7 @@ from seqdm.augment.denoiser import Denoiser
 from seqdm.batch.rows import Rows, StoredRows
 from seqdm.encode.corpus import EncodedCorpus
 from seqdm.options.corpus import SIDES
-from seqdm.options.settings import Settings
+from seqdm.options.groups import Filters
 from seqdm.ragged import Ragged, stack
 
 CHANGES: list[type[Change]] = [
@@ -27,19 +27,19 @@ class Changed(NamedTuple):
 
 
 class Augmenter:
-    def __init__(self, corpora: list[EncodedCorpus], settings: Settings) -> None:
+    def __init__(self, corpora: list[EncodedCorpus], filters: Filters, seed: int) -> None:
         self._corpora = [replace(corpus, selection=None) for corpus in corpora]
-        self._seed = settings.seed
+        self._seed = seed
         self._stored = StoredRows(corpora, framed=False)
-        own = [settings.augmentation_of(corpus.spec) for corpus in corpora]
+        own = [corpus.spec.augmentation for corpus in corpora]
         # The distinct augmentations, and for each corpus the place of its own among them.
         self._options = [options for at, options in enumerate(own) if own.index(options) == at]
         self._option_of_corpus = np.array(list(map(self._options.index, own)))
-        self._denoiser = Denoiser(corpora, settings.seed)
+        self._denoiser = Denoiser(corpora, seed)
         self._is_read = {
             side: np.array([side in corpus.store.sides for corpus in corpora]) for side in SIDES
         }
-        self._most_ids = {side: settings.filters.limit(side) for side in SIDES}
+        self._most_ids = {side: filters.limit(side) for side in SIDES}
         if corpora[0].frame.shifted:
             self._most_ids["target"] += 1
 

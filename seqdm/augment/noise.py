@@ -80,6 +80,9 @@ def with_typo(text: str, draw: int) -> str:
 
 def with_cased_copies(text: RawCorpus, options: Augmentation) -> Iterator[Chunk]:
     """The text with cased copies of some pairs, so that a tokenizer learns what it will meet."""
+    if not any(options.casing):
+        yield from text.chunks()
+        return
     only_casing = replace(options, drop_end_punctuation=0.0, typos=0.0)
     for chunk in text.chunks():
         noise = Noise(only_casing, chunk.lines, text.spec)

@@ -14,6 +14,7 @@ from seqdm.plan.shapes import Bucket, make_buckets, round_up
 from seqdm.plan.sorting import Lengths
 from seqdm.ragged import Ragged, columns_before, join
 from seqdm.tokenizer.factors import PAD
+from seqdm.tokenizer.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -198,3 +199,9 @@ def pad(
     padded = np.full(shape, fill, np.int64)
     padded[used] = values.astype(np.int64)
     return padded, np.ascontiguousarray(~used)
+
+
+def with_trained_layout(batching: Batching, vocabulary: Vocabulary) -> Batching:
+    """The batching under the layout that the vocabulary was used with, if that is known."""
+    trained: Any = vocabulary.layout or ("decoder_only" if vocabulary.chat_template else "")
+    return replace(batching, layout=trained) if trained else batching

@@ -9,11 +9,15 @@ from typing import Any
 
 from seqdm.cli import torchrun
 from seqdm.cli.config import Hardware, read_config
-from seqdm.datamodule import factory_of
+from seqdm.datamodule import access_to
+from seqdm.encode.writer import MapShards, in_threads
 from seqdm.errors import MOST_LISTED, SeqdmError
-from seqdm.options.settings import SPLITS
+from seqdm.options.settings import SPLITS, Settings
 from seqdm.options.validation import check_count
+from seqdm.pinned import Pinned
+from seqdm.pipeline import Prepared, prepare, with_findings, with_splits
 from seqdm.plan.dealing import Dealer
+from seqdm.quality.review import warn_of_findings
 from seqdm.report.build import build_report, dropped_lines
 from seqdm.report.html import render_html
 from seqdm.report.plain_text import render_batch
@@ -21,76 +25,90 @@ from seqdm.report.summary import summarize
 from seqdm.report.tables import visible
 from seqdm.report.updates import render_update
 from seqdm.serve.epoch import Epochs
-from seqdm.serving.factory import LoaderFactory
+from seqdm.serve.split import Split
 
 
 def run(args: Namespace, flags: list[str]) -> None:
-    factory, hardware = _open(args, flags)
-    if args.command == "show":
-        return (
-            _show(factory, args) if args.update is None else _show_update(factory, args, hardware)
-        )
-    factory.prepare(SPLITS, warns=args.command == "prepare")
+    settings, hardware = _open(args, flags)
     if args.command == "prepare":
-        return _summarize(factory)
-    _inspect(
-        factory, args, hardware.accumulation if args.accumulation is None else args.accumulation
-    )
+        _summarize(_prepare(settings, in_threads))
+    elif args.command == "inspect":
+        _inspect(settings, args, hardware)
+    elif args.update is None:
+        _show(settings, args)
+    else:
+        _show_update(settings, args, hardware)
 
 
 def prepare_on_ranks(args: Namespace, flags: list[str]) -> None:
-    def describe(factory: LoaderFactory) -> dict[str, Any]:
-        return {
-            one.name: repr(getattr(factory.settings, one.name)) for one in fields(factory.settings)
-        }
+    """Prepare under torchrun: rank 0 reads the text, and all ranks encode its shards."""
 
-    with torchrun.joined() as place:
-        factory = place.agree(lambda: _open(args, flags)[0], describe)
-        if place.index:
-            return torchrun.assist(place.index)
-        with torchrun.Leader(place.world_size) as leader:
-            factory.prepare(SPLITS, map_shards=leader.map_shards)
-    _summarize(factory)
+    def describe(settings: Settings) -> dict[str, Any]:
+        return {field.name: repr(getattr(settings, field.name)) for field in fields(settings)}
+
+    with torchrun.joined() as rank:
+        settings = rank.agree(lambda: _open(args, flags)[0], describe)
+        if rank.index:
+            return torchrun.assist(rank.index)
+        with torchrun.Leader(rank.world_size) as leader:
+            prepared = _prepare(settings, leader.map_shards)
+    _summarize(prepared)
 
 
-def _open(args: Namespace, flags: list[str]) -> tuple[LoaderFactory, Hardware]:
+def _open(args: Namespace, flags: list[str]) -> tuple[Settings, Hardware]:
     module, hardware = read_config(args.config, flags)
-    factory = factory_of(module)
-    if not any(map(factory.settings.has, SPLITS)):
+    settings = access_to(module).settings
+    if not any(map(settings.has, SPLITS)):
         raise SeqdmError("There is no split to work on. Give --train, or a config that has one.")
-    return factory, hardware
+    return settings, hardware
 
 
-def _summarize(factory: LoaderFactory) -> None:
-    data, has = factory.data, factory.settings.has
-    lines = summarize(factory.train) if has("train") else []
-    for split in filter(has, SPLITS[1:]):
-        sizes = {corpus.name: len(corpus) for corpus in data.corpora(split)}
+def _prepare(settings: Settings, map_shards: MapShards) -> Prepared:
+    prepared = prepare(settings, Pinned(), SPLITS, map_shards=map_shards)
+    prepared = with_findings(prepared, settings, SPLITS)
+    for findings in prepared.findings.values():
+        warn_of_findings(findings, set())
+    return prepared
+
+
+def _splits(settings: Settings, name: str) -> list[Split]:
+    return with_splits(settings, Pinned(), name).splits(name)
+
+
+def _summarize(prepared: Prepared) -> None:
+    lines = summarize(prepared.train) if prepared.train else []
+    for split in (split for split in prepared.inspectors if split != "train"):
+        sizes = {corpus.name: len(corpus) for corpus in prepared.corpora(split)}
         if len(sizes) > MOST_LISTED:
             sizes = {f"({len(sizes):,} corpora)": sum(sizes.values())}
         lines += [f"{split} {name}: {size:,} pairs" for name, size in sizes.items()]
-    print(*map(visible, [*lines, f"Prepared in {data.cache.folder}"]), sep="\n")
+    print(*map(visible, [*lines, f"Prepared in {prepared.cache.folder}"]), sep="\n")
 
 
-def _inspect(factory: LoaderFactory, args: Namespace, accumulation: int) -> None:
-    report = build_report(factory, args.world_size, accumulation)
+def _inspect(settings: Settings, args: Namespace, hardware: Hardware) -> None:
+    accumulation = hardware.accumulation if args.accumulation is None else args.accumulation
+    accumulation = check_count("accumulation", accumulation, 1)
+    world_size = check_count("world_size", args.world_size, 1)
+    prepared = with_findings(prepare(settings, Pinned(), SPLITS), settings, SPLITS)
+    report = build_report(prepared, settings.batching, world_size, accumulation)
     if args.html:
         Path(args.html).write_text(render_html(report), encoding="utf-8")
     if args.drops:
+        corpora = with_splits(settings, Pinned(), "train", prepared).corpora("train")
         with Path(args.drops).open("w", encoding="utf-8") as out:
-            for corpus in factory.train.corpora:
-                named = {"corpus": corpus.name} if len(factory.train.corpora) > 1 else {}
+            for corpus in corpora:
+                named = {"corpus": corpus.name} if len(corpora) > 1 else {}
                 for file, line, reason in dropped_lines(corpus):
                     drop = {"file": file, "line": line, "reason": reason}
                     print(json.dumps(drop | named), file=out)
     print(json.dumps(report) if args.json else report)
 
 
-def _show_update(factory: LoaderFactory, args: Namespace, hardware: Hardware) -> None:
+def _show_update(settings: Settings, args: Namespace, hardware: Hardware) -> None:
     if args.split != "train":
         raise SeqdmError("Only training has updates. Leave out --split or --update.")
     slots = 1
-    if not factory.settings.batching.tokens_per_update:
+    if not settings.batching.tokens_per_update:
         devices = check_count("world_size", args.world_size or hardware.devices, 1)
         accumulation = check_count("accumulation", args.accumulation or hardware.accumulation, 1)
         slots = devices * accumulation
@@ -98,11 +116,11 @@ def _show_update(factory: LoaderFactory, args: Namespace, hardware: Hardware) ->
             f"Without tokens_per_update, updates depend on the hardware. This is for --world_size "
             f"{devices} --accumulation {accumulation}."
         )
-    print(render_update(factory.train, slots, args.epoch, args.update))
+    print(render_update(_splits(settings, "train")[0], slots, args.epoch, args.update))
 
 
-def _show(factory: LoaderFactory, args: Namespace) -> None:
-    for split in factory.splits(args.split):
+def _show(settings: Settings, args: Namespace) -> None:
+    for split in _splits(settings, args.split):
         planner = split.planner(1)
         batches = (
             batch

@@ -208,7 +208,7 @@ def has_changed(text: RawCorpus, memo: Memo) -> bool:
     if not (is_path or is_data_frame(data)):
         return False
     try:
-        return open_corpus(text.spec, memo).digest != text.digest
+        return open_corpus(text.spec, memo).digest != (text.digest_when_opened or text.digest)
     except SeqdmError:
         return True
 

@@ -1,7 +1,7 @@
 """A corpus's text: where it is, how it is read, and the digest that stands for it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,6 +35,7 @@ class RawCorpus:
     table: str = ""  # the suffix of its kind, for table files
     # Filled in by `open_corpus`.
     digest: str = ""
+    digest_when_opened: str = ""  # only if `with_digest` has replaced it
     stamps: dict[Path, list[int]] = field(default_factory=dict)
     # Where each side comes from, if other directions use that text too. See `opening.py`.
     parts: dict[str, "RawSide"] = field(default_factory=dict)
@@ -48,6 +49,12 @@ class RawCorpus:
     def is_shared(self) -> bool:
         """Whether its parts alone are read. A text that is listed by hand is also read whole."""
         return self.spec.declared and bool(self.parts)
+
+    def with_digest(self, digest: str) -> "RawCorpus":
+        """Return the same text under another digest, so that other cache entries serve it."""
+        return replace(
+            self, digest=digest, digest_when_opened=self.digest_when_opened or self.digest
+        )
 
     def chunks(self) -> Iterator[Chunk]:
         """Stream the pairs that `digest` stands for."""

@@ -44,6 +44,7 @@ def _with_one_prompt(
     prompted = bool(corpus.prompt or vocabulary.chat) and not corpus.lang
     wording, suffix = PLAIN, None
     _check_chat(corpus, vocabulary)
+    _check_affixes(corpus, vocabulary)
     if prompted:
         wording = _prompted(corpus, vocabulary)
     elif not corpus.lang:
@@ -132,6 +133,18 @@ def _check_chat(corpus: CorpusSpec, vocabulary: Vocabulary) -> None:
         )
 
 
+def _check_affixes(spec: CorpusSpec, vocabulary: Vocabulary) -> None:
+    """Refuse a prompt beside the prefix or suffix that an export or a checkpoint brings along."""
+    if spec.prompt and (vocabulary.source_prefix or vocabulary.source_suffix is not None):
+        raise SeqdmError(
+            f"The tokenizer was saved with source_prefix={vocabulary.source_prefix!r} and "
+            f"source_suffix={vocabulary.source_suffix!r}, and the {spec.split} corpus {spec.name} "
+            "has a prompt, which takes neither. Remove the prompt. Or, to train with it in their "
+            "place, give Tokenization(pretrained=...) the tokenizer.json of an export, and not its "
+            "folder or a checkpoint."
+        )
+
+
 def _own_frame(corpus: CorpusSpec, vocabulary: Vocabulary, wording: Wording) -> Frame:
     """The special ids that each side would have by itself: bos or a language code, tag and eos."""
     heads = {"source": vocabulary.source_head, "target": vocabulary.target_head}
@@ -173,13 +186,8 @@ def language_code(vocabulary: Vocabulary, lang: str) -> int:
 
 
 def _tag_ids(corpus: CorpusSpec, vocabulary: Vocabulary) -> list[int]:
-    known, tags = vocabulary.encoder("source").ids, corpus.tags()
-    return [
-        known[tag]  # `check_tags` warns of this
-        if tags[tag] not in known and tag in known
-        else vocabulary.token_id(tags[tag], "source", f"the tag of {corpus.name}")
-        for tag in as_list(corpus.tag)
-    ]
+    tags = map(corpus.fill_languages, as_list(corpus.tag))
+    return [vocabulary.token_id(tag, "source", f"the tag of {corpus.name}") for tag in tags]
 
 
 def _target_tag_ids(corpus: CorpusSpec, vocabulary: Vocabulary) -> list[int]:

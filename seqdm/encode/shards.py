@@ -10,7 +10,7 @@ from seqdm.encode.pairs import Encoded
 from seqdm.encode.store import EMPTY, MALFORMED, SPANS
 from seqdm.encode.template import Template
 from seqdm.encode.wording import Columns
-from seqdm.errors import SeqdmError
+from seqdm.errors import SeqdmError, narrow_down
 from seqdm.hashing import hash_texts, scramble
 from seqdm.options.prompts import with_text
 from seqdm.options.spec import MESSAGES, REJECTED, CorpusSpec, side_of
@@ -98,16 +98,16 @@ def _encoded(contents: Contents, chunk: Chunk, hashes: dict[str, np.ndarray]) ->
 
 
 def _encode_or_locate(template: Template, columns: Columns, chunk: Chunk) -> Encoded:
-    """If the chat template refuses a pair, halve the chunk until the error can name its line."""
+    """Encode the columns. If the chat template refuses a pair, the error names its line."""
+
+    def encode(rows: slice) -> Encoded:
+        return template.encode({key: column[rows] for key, column in columns.items()})
+
     try:
         return template.encode(columns)
     except RefusedError as error:
-        if len(chunk) == 1:
-            raise SeqdmError(f"{chunk.place(0)}: {error}") from None
-        for half in (slice(len(chunk) // 2), slice(len(chunk) // 2, None)):
-            some = {key: column[half] for key, column in columns.items()}
-            _encode_or_locate(template, some, chunk[half])
-        raise
+        rows, cause = narrow_down(encode, len(chunk), error)
+        raise SeqdmError(f"{chunk.place(rows.start)}: {cause}") from None
 
 
 def _factors(contents: Contents, chunk: Chunk, side: str) -> Shard:

@@ -53,6 +53,15 @@ class Store:
         """A name for it that is unique in the cache."""
         return self.entry.folder.name
 
+    @property
+    def is_paired(self) -> bool:
+        """Whether its sides are held by other stores."""
+        return False
+
+    @property
+    def has_gap(self) -> bool:
+        return False
+
     def part(self, side: str) -> StorePart:
         """Where a side's arrays are stored."""
         return StorePart(self, side)
@@ -189,6 +198,10 @@ class PairedStore(Store):
 
     def part(self, side: str) -> StorePart:
         return self._parts[side]
+
+    @property
+    def is_paired(self) -> bool:
+        return True
 
     @property
     def has_gap(self) -> bool:

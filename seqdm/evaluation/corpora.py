@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from seqdm.evaluation.scorer import Scorer
-from seqdm.serving.factory import Loaders
+from seqdm.serve.loader import Loaders
 
 
 class SplitScorer:

@@ -7,13 +7,13 @@ from typing import Any
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from seqdm.batch.batch import Batch
-from seqdm.datamodule import TranslationDataModule, factory_of
+from seqdm.datamodule import TranslationDataModule, access_to
 from seqdm.errors import SeqdmError
 from seqdm.evaluation.best import BestOutputs
 from seqdm.evaluation.corpora import SplitScorer
 from seqdm.evaluation.metrics import Metrics, MetricSpecs
 from seqdm.evaluation.scorer import Scorer
-from seqdm.lightning.callback import Driver, place_of
+from seqdm.lightning.callback import Driver, rank_of
 from seqdm.lightning.counters import is_fitting, logging_apart
 
 _MOST_ON_BAR = 3  # with more corpora, the progress bar shows only the means
@@ -77,7 +77,7 @@ class Evaluator(Callback):
             raise SeqdmError(
                 "Evaluator needs the references: pass datamodule=..., not its loaders."
             )
-        loaders = factory_of(module).loaders(split, place_of(trainer))
+        loaders = access_to(module).loaders(split, rank_of(trainer))
         self._scorer = SplitScorer(loaders, **self._options)
         self._in_order = list(self._scorer.scorers.values())
 

@@ -44,7 +44,7 @@ class Scorer:
                 "Give Scorer one loader of val, test or predict. Where a split has several "
                 "corpora, make a Scorer for each loader of the dict."
             )
-        self._split, self._place = loader.split, loader.place
+        self._split, self._rank = loader.split, loader.rank
         [self._corpus] = loader.split.corpora
         self._name = f"{self._split.name}.{self._corpus.name}"
         self._folder = None if output_dir is None else Path(output_dir).expanduser()
@@ -63,10 +63,8 @@ class Scorer:
         self.losses: list[float] = []
         self.labels = 0
         self._files: dict[str, str] = {}
-        settings, split = loader.split.settings, loader.split.name
-        listed = settings.corpora("train" if settings.holds_out(split) else split)
-        is_one_of_many = len(listed) > MOST_LISTED
-        self._logs = self._place.index == 0 and not is_one_of_many
+        is_one_of_many = loader.loaders_in_split > MOST_LISTED
+        self._logs = self._rank.index == 0 and not is_one_of_many
 
     def add(self, batch: Batch, outputs: Any) -> None:
         """`outputs` is what a step returns to the Evaluator. Filler rows count among the rows."""
@@ -86,19 +84,19 @@ class Scorer:
 
     def compute(self) -> dict[str, float]:
         """Each metric's score, the same on every rank. It then starts afresh."""
-        if self._place.world_size > 1 and not self._place.spans_group:
+        if self._rank.world_size > 1 and not self._rank.spans_group:
             raise SeqdmError(
-                f"The outputs of {self._place.world_size} ranks can be gathered only in a process "
+                f"The outputs of {self._rank.world_size} ranks can be gathered only in a process "
                 "group of that size. Start one, or score with a loader for one device."
             )
-        shares, self._seen = self._place.gather(self._seen), {}
+        shares, self._seen = self._rank.gather(self._seen), {}
         found = {index: result for share in shares for index, result in share.items()}
         store = self._corpus.store
         numbers = enumerate(store.numbers(np.arange(len(store))).tolist())
         results = {row: found[number] for row, number in numbers if number in found}
         self._files = {}
         scores = self._score_outputs(results) | self._score_losses(results)
-        if self._place.index == 0 and self._folder is not None and results:
+        if self._rank.index == 0 and self._folder is not None and results:
             self._write(self._folder, results, scores)
         return scores
 

@@ -40,5 +40,5 @@ def generation_options(
         options["max_new_tokens"] = given.get("max_new_tokens")
     elif not options.keys() & {"max_length", "max_new_tokens"}:  # or else it would stop after 20
         own = model.generation_config.max_new_tokens
-        options["max_new_tokens"] = own or split.settings.filters.limit("target")
+        options["max_new_tokens"] = own or split.filters.limit("target")
     return options

@@ -13,15 +13,16 @@ from torch import Tensor
 from transformers.trainer_utils import PredictionOutput, get_last_checkpoint
 
 from seqdm.batch.batch import Batch
-from seqdm.checkpoint.reading import read_module_state
-from seqdm.datamodule import TranslationDataModule, factory_of
+from seqdm.datamodule import TranslationDataModule, access_to
 from seqdm.errors import SeqdmError
 from seqdm.evaluation.corpora import SplitScorer
 from seqdm.evaluation.metrics import Metrics, MetricSpecs
 from seqdm.hf import checks
 from seqdm.hf.generating import generation_inputs, generation_options
 from seqdm.hf.loggers import SettingsAmongArguments
+from seqdm.report.summary import announce
 from seqdm.serve.loader import Loader
+from seqdm.serve.ranks import Rank
 
 STATE_FILE = "seqdm_state.json"  # a module's state, as a Lightning checkpoint holds it
 
@@ -52,7 +53,7 @@ class Trainer(transformers.Trainer):
         **options: Any,
     ) -> None:
         args = copy.copy(args or transformers.TrainingArguments())
-        self._settings = factory_of(data).settings
+        self._settings = access_to(data).settings
         checks.check_version(transformers.__version__)
         checks.check_arguments(args, options, self._settings)
         checks.check_devices(model, args)
@@ -81,8 +82,7 @@ class Trainer(transformers.Trainer):
         self.callback_handler.callbacks.insert(0, settings_first)
         checks.check_back_end(self)
         checks.check_model(self.model, data.vocab_size, self._settings)
-        # These are saved with the model, so that it stops where it was taught to.
-        self.model.generation_config.update(eos_token_id=data.stop_ids, pad_token_id=data.pad_id)
+        self._set_stop_ids()
 
     def batch_loss(self, model: Any, batch: Batch) -> Tensor:
         """Override this for another loss. It must be scaled by `loss_scale` or `pair_scale`."""
@@ -115,8 +115,9 @@ class Trainer(transformers.Trainer):
         if self.args.should_save:
             folder = Path(output_dir or str(self.args.output_dir))
             self.data.save_tokenizer(folder)
-            state = factory_of(self.data).state(self._loader.run_state() if self._loader else None)
-            (folder / STATE_FILE).write_text(json.dumps(state.as_dict()))
+            run = self._loader.state_dict() if self._loader else None
+            state = TranslationDataModule.state_dict(self.data) | {"run": run}
+            (folder / STATE_FILE).write_text(json.dumps(state))
 
     def _checkpoint(self, given: Any) -> Path | None:
         folder = given
@@ -132,19 +133,22 @@ class Trainer(transformers.Trainer):
         return Path(folder) if folder else None
 
     def _loader_from(self, checkpoint: Path | None) -> Loader:
-        factory, saved = factory_of(self.data), None
+        rank, spelling = Rank.find(None, None), "gradient_accumulation_steps={}"
+        loader = access_to(self.data).train_loader(rank, self._given_accumulation, spelling)
         if checkpoint:
-            saved = read_module_state(json.loads((checkpoint / STATE_FILE).read_bytes()))
-            factory.inherit_for_resume(saved)
-        given, spelling = self._given_accumulation, "gradient_accumulation_steps={}"
-        factory.refresh()
-        factory.train.check_accumulation(self.args.world_size, given, spelling)
-        loader: Loader = self.data.loader("train", accumulation=given)
-        if saved and saved.run:
-            loader.resume(saved.run)
+            state = json.loads((checkpoint / STATE_FILE).read_bytes())
+            rank.agree(lambda: loader.resume(state), lambda _: loader.describe())
             if loader.run_state().position.finished:
                 loader.set_epoch(loader.epoch + 1)
+            self._set_stop_ids()  # the checkpoint's tokenizer may be in use now
+        if rank.index == 0:
+            announce(loader)
         return loader
+
+    def _set_stop_ids(self) -> None:
+        """They are saved with the model, so that it stops where it was taught to."""
+        ids = {"eos_token_id": self.data.stop_ids, "pad_token_id": self.data.pad_id}
+        self.model.generation_config.update(**ids)
 
     # What transformers' loop asks for
 

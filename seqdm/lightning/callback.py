@@ -1,48 +1,46 @@
 """The callback that translates Lightning's counters to and from a loader's position."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from lightning.pytorch import Callback, Trainer
 from torch.optim import Optimizer
 
 from seqdm.batch.batch import Batch
-from seqdm.checkpoint.inheriting import check_new_tokens
-from seqdm.checkpoint.reading import find_module_state
-from seqdm.checkpoint.resuming import Verdict, refuse_or_warn
-from seqdm.checkpoint.state import ModuleState, RunState
 from seqdm.errors import SeqdmError, log
 from seqdm.lightning import checks, counters
 from seqdm.lightning.counters import Progress
 from seqdm.lightning.overrides import TrainerOptions
 from seqdm.lightning.schedulers import Schedulers
 from seqdm.lightning.stepping import StepWatch
+from seqdm.options.settings import Settings
 from seqdm.report.summary import announce
-from seqdm.serve.loader import Loader
-from seqdm.serve.ranks import Rank
-from seqdm.serving.factory import LoaderFactory
+from seqdm.resume import find_mismatch, read_module_state
+from seqdm.serve.loader import Loader, Loaders
+from seqdm.serve.ranks import Rank, check_ranks_agree
+from seqdm.serve.split import Split
+from seqdm.storage.state import RunState, find_module_state
+from seqdm.tokenizer.vocabulary import Vocabulary
 
 
-def place_of(trainer: Trainer | None) -> Rank:
+class ModuleAccess(NamedTuple):
+    """What seqdm's own loops need of a module, beyond its public methods."""
+
+    settings: Settings
+    splits: Callable[[str], list[Split]]
+    loaders: Callable[[str, Rank], Loaders]
+    # Takes the accumulation, and how the user spelled it. All ranks must call it.
+    train_loader: Callable[[Rank, int, str], Loader]
+    pin: Callable[[dict[str, Any]], None]  # takes a saved module state
+
+
+def rank_of(trainer: Trainer | None) -> Rank:
     if trainer is None:
         return Rank(assumed=True)
     on_cuda = trainer.strategy.root_device.type == "cuda"
     return Rank(trainer.global_rank, trainer.world_size, on_cuda)
-
-
-def prepare_for(trainer: Trainer, factory: LoaderFactory) -> SeqdmError | None:
-    """Prepare a fit's data. With several ranks, return any error for `setup` to raise on all."""
-    if not counters.is_fitting(trainer):
-        return None  # The tokenizer may yet come from a checkpoint, so the loaders prepare instead.
-    try:
-        factory.prepare(("train", "val", "test"))
-    except SeqdmError as error:
-        if trainer.world_size == 1:
-            raise
-        return error
-    return None
 
 
 class Driver(Callback):
@@ -54,11 +52,11 @@ class Driver(Callback):
         self.trainer, self._progress = trainer, Progress()
         self._options, self._schedulers = TrainerOptions(trainer), Schedulers(trainer)
         self._watch = StepWatch(trainer)
-        self._fitted: LoaderFactory | None = None
+        self._fitted: Settings | None = None  # those of the module that `loader` is from
         self._resumed = False
 
     @classmethod
-    def attach(cls, trainer: Trainer, factory: LoaderFactory) -> "Driver":
+    def attach(cls, trainer: Trainer, access: ModuleAccess) -> "Driver":
         """Before a fit, it also plans the run. All ranks must call it."""
         checks.check_strategy(trainer, fitting=counters.is_fitting(trainer))
         callbacks: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
@@ -67,88 +65,73 @@ class Driver(Callback):
         callbacks[:] = [driver, *(item for item in callbacks if item is not driver)]
         # Batch.indices carries them instead.
         warnings.filterwarnings("ignore", "Couldn't infer the batch indices .* `GuardedLoader`")
-        driver.begin(factory)
+        driver.begin(access)
         return driver
 
-    def begin(self, factory: LoaderFactory) -> None:
-        self._factory, self._module = factory, getattr(self.trainer, "datamodule", None)
+    def begin(self, access: ModuleAccess) -> None:
+        self._access, self._module = access, getattr(self.trainer, "datamodule", None)
         if not counters.is_fitting(self.trainer):
             return
         # A second fit with this Trainer goes on with its run, so it keeps the plan.
-        goes_on = self._fitted is factory and self.trainer.global_step
+        goes_on = self._fitted is access.settings and self.trainer.global_step
         earlier = self.loader.run_state() if goes_on else None
-        self._plan()
-        if earlier is None:
-            return
-        if not (problem := self.loader.judge(earlier).problem):
-            self._go_on_from(earlier)
-        elif self._progress.batches:
+        self._options.restore()
+        accumulation = self.trainer.accumulate_grad_batches
+        spelling = "Trainer(accumulate_grad_batches={})"
+        self.loader = access.train_loader(rank_of(self.trainer), accumulation, spelling)
+        self._fitted = access.settings
+        problem = earlier and find_mismatch(earlier, self.loader.split, self.loader.slots)
+        if earlier and not problem:
+            self.loader.resume(earlier.as_dict())
+        self._follow_loader()
+        if problem and self._progress.batches:
             raise SeqdmError(
                 f"This Trainer stopped within an epoch, which cannot go on: {problem}. Use a new "
                 "Trainer for the changed text."
             )
 
     def run_state(self) -> RunState | None:
-        if self._fitted is not self._factory:
+        if self._fitted is not self._access.settings:
             return None
-        at, watch = self._progress, self._watch
+        progress, watch = self._progress, self._watch
         if watch.stepped:
-            at = at.after_batch(self.trainer.num_training_batches)
+            progress = progress.after_batch(self.trainer.num_training_batches)
         schedulers = self._schedulers.state(watch.stepped or not watch.in_batch)
         run = self.loader.run_state()
-        return replace(run, position=at.position, progress=asdict(at), schedulers=schedulers)
-
-    def _plan(self) -> None:
-        trainer, factory, place = self.trainer, self._factory, place_of(self.trainer)
-        self._options.restore()
-
-        def make_loader() -> Loader:
-            own, spelling = trainer.accumulate_grad_batches, "Trainer(accumulate_grad_batches={})"
-            factory.train.check_accumulation(place.world_size, own, spelling)
-            return factory.train_loader(place, own)
-
-        def describe(loader: Loader) -> dict[str, Any]:
-            validation = factory.describe("val") if factory.settings.has("val") else {}
-            return loader.describe() | validation
-
-        self.loader = place.agree(make_loader, describe)
-        self._fitted = factory
-        self._follow_loader()
-
-    def _go_on_from(self, saved: RunState) -> None:
-        self.loader.resume(saved)
-        self._follow_loader()
+        return replace(
+            run, position=progress.position, progress=asdict(progress), schedulers=schedulers
+        )
 
     def _follow_loader(self) -> None:
+        """Set the Trainer up for the loader's updates. All ranks must call it."""
+        if self._access.settings.has("val"):
+            check_ranks_agree(self._access.splits, "val", self.loader.rank)
         accumulation = self.loader.accumulation
         checks.check_accumulation(self.trainer, accumulation)
-        self._options.apply(self._factory.settings, accumulation)
+        self._options.apply(self._access.settings, accumulation)
         self._progress = replace(self._progress, accumulation=accumulation)
         counters.reload_train_loader(self.trainer)
 
-    def _resume(self, checkpoint: dict[str, Any], state: ModuleState | None) -> Progress:
-        """Move the loader to where the run goes on from, and give that place."""
-        if state is not None:
-            weights = checkpoint.get("state_dict", {}).values()
-            check_new_tokens(state.vocabulary, self._factory.settings, weights)
-            self._factory.inherit_for_resume(state)
-        self._plan()
-        run = state.run if state else None
-        at = Progress(**run.progress) if run and run.progress else counters.saved_epoch(checkpoint)
+    def _resume(self, checkpoint: dict[str, Any], state: dict[str, Any] | None) -> Progress:
+        """Move the loader to where the run goes on from, and return Lightning's view of that."""
+        loader, run = self.loader, read_module_state(state).run if state else None
+        if state:
+            vocabulary, weights = (
+                Vocabulary.from_state(state["vocabulary"]),
+                checkpoint.get("state_dict", {}),
+            )
+            checks.check_new_tokens(vocabulary, self._access.settings, weights.values())
+        is_exact = loader.rank.agree(lambda: loader.resume(state), lambda _: loader.describe())
+        self._follow_loader()
         self._schedulers.load(run.schedulers if run else None)
-        verdict = self.loader.judge(run) if run else Verdict("it holds no seqdm training state")
-        if run and not verdict.problem:
-            self._go_on_from(run)
-            if verdict.keeps_position:
-                at = at if self.loader.epoch == at.epoch else at.next_epoch()
-                return at.rescaled(self.loader.accumulation, self.loader.planner.updates)
-        else:
-            refuse_or_warn(verdict.problem, self._factory.on_mismatch)
-            if state is not None:
-                self._factory.inherit(state)
-                self._plan()
-        total = checkpoint["global_step"] * self.loader.accumulation
-        return replace(at.next_epoch(), total=total, accumulation=self.loader.accumulation)
+        saved = (
+            Progress(**run.progress) if run and run.progress else counters.saved_epoch(checkpoint)
+        )
+        if is_exact:
+            progress = saved if loader.epoch == saved.epoch else saved.next_epoch()
+            return progress.rescaled(loader.accumulation, loader.planner.updates)
+        total = checkpoint["global_step"] * loader.accumulation
+        return replace(saved.next_epoch(), total=total, accumulation=loader.accumulation)
 
     def _is_in_charge(self) -> bool:
         # The Trainer keeps this callback even if it is later given other data.
@@ -156,7 +139,7 @@ class Driver(Callback):
 
     def _check_ranks(self, split: str) -> None:
         if self._is_in_charge():
-            self._factory.check_ranks(split, place_of(self.trainer))
+            check_ranks_agree(self._access.splits, split, rank_of(self.trainer))
 
     def on_load_checkpoint(self, trainer: Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
         if not self._is_in_charge():
@@ -164,15 +147,15 @@ class Driver(Callback):
         state = find_module_state(checkpoint)
         if not counters.is_fitting(trainer):
             if state:
-                self._factory.inherit(state)
+                self._access.pin(state)
             return
-        at = self._resume(checkpoint, state)
-        counters.move_checkpoint(checkpoint, at)
-        self._progress, self._resumed = at, True
+        progress = self._resume(checkpoint, state)
+        counters.move_checkpoint(checkpoint, progress)
+        self._progress, self._resumed = progress, True
         self._watch.end_batch()
         if trainer.is_global_zero:
-            done, updates = at.position.updates, self.loader.planner.updates
-            log.info("Resuming epoch %d after %d of its %d updates", at.epoch, done, updates)
+            done, updates = progress.position.updates, self.loader.planner.updates
+            log.info("Resuming epoch %d after %d of its %d updates", progress.epoch, done, updates)
 
     def on_save_checkpoint(self, trainer: Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
         if self._watch.uncounted:
@@ -183,8 +166,8 @@ class Driver(Callback):
         if self._is_in_charge() and trainer.is_global_zero:
             announce(self.loader)
             for logger in trainer.loggers:
-                logger.log_hyperparams({"seqdm": self._factory.settings.arguments()})
-            self._options.warn(self._factory.settings)
+                logger.log_hyperparams({"seqdm": self._access.settings.arguments()})
+            self._options.warn(self._access.settings)
 
     def on_train_epoch_start(self, trainer: Trainer, _: Any) -> None:
         self._progress = replace(self._progress.next_epoch(), epoch=trainer.current_epoch)

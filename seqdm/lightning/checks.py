@@ -1,9 +1,16 @@
-"""Refuse the Trainer settings under which the gradient would not be the one planned."""
+"""Refuse a Trainer or a checkpoint with which training would not be the one planned."""
+
+import warnings
+from collections.abc import Iterable
+from typing import Any
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import GradientAccumulationScheduler
 
 from seqdm.errors import SeqdmError
+from seqdm.options.settings import Settings
+from seqdm.tokenizer.assembly import with_options
+from seqdm.tokenizer.vocabulary import Vocabulary
 
 # These leave the division by the accumulation to Lightning, and average over the ranks.
 _CONFIRMED = {"SingleDeviceStrategy", "DDPStrategy", "FSDPStrategy", "ModelParallelStrategy"}
@@ -53,3 +60,26 @@ def check_accumulation(trainer: Trainer, accumulation: int) -> None:
             f"An update needs {accumulation} accumulated batches, and Lightning does not "
             "accumulate under manual optimization. Raise max_tokens, or remove tokens_per_update."
         )
+
+
+def check_new_tokens(saved: Vocabulary, settings: Settings, weights: Iterable[Any]) -> None:
+    """Refuse to resume with tokens for which the saved weights have no embeddings."""
+    known, extended = saved.encoder("source").ids, with_options(saved, settings.tokenization)
+    specs = [spec for split in ("train", "val") for spec in settings.corpora(split)]
+    tags = [tag for spec in specs for tag in spec.all_tags.values()]
+    wanted = dict.fromkeys([*(settings.tokenization.add_tokens or []), *tags])
+    if not (new := [token for token in wanted if token not in known]):
+        return
+    remedy = (
+        f"The checkpoint's tokenizer lacks {new}. To add them, start a new run: give the module "
+        f"Tokenization(pretrained=CHECKPOINT, add_tokens={new}), load the checkpoint's weights, "
+        "grow the model's embeddings and output layer to dm.vocab_size, and call fit without "
+        "ckpt_path. A token that is in add_tokens from the start needs none of this."
+    )
+    size, grows = saved.size("source"), extended.sizes != saved.sizes
+    is_full = grows and any(size in getattr(tensor, "shape", ()) for tensor in weights)
+    if is_full or any(token not in extended.encoder("source").ids for token in new):
+        raise SeqdmError(remedy)
+    if grows:
+        message = f"The model's embeddings must have {extended.size('source')} rows already."
+        warnings.warn(f"{message} {remedy}", stacklevel=2)

@@ -15,8 +15,8 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.trainer.states import TrainerFn, TrainerStatus
 
-from seqdm.checkpoint.state import Position
 from seqdm.errors import SeqdmError
+from seqdm.storage.state import Position
 
 
 @dataclass(frozen=True)

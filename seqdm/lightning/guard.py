@@ -25,7 +25,7 @@ class GuardedLoader(Loader):
         return SimpleNamespace(set_epoch=self._set_epoch_for_trainer)
 
     def _set_epoch_for_trainer(self, epoch: int) -> None:
-        if group_size() > self.place.world_size:
+        if group_size() > self.rank.world_size:
             raise SeqdmError(
                 f"This loader was made for one device, so all {group_size()} ranks would get the "
                 f"same batches. {_REMEDY}"
@@ -37,15 +37,15 @@ class GuardedLoader(Loader):
 
     def _check(self, trainer: Trainer) -> None:
         checks.check_strategy(trainer, fitting=True)
-        settings, theirs = self.split.settings, trainer.accumulate_grad_batches
-        if settings.val_every_n_updates:
+        theirs = trainer.accumulate_grad_batches
+        if self.val_every_n_updates:
             raise SeqdmError(f"A loader alone cannot apply val_every_n_updates. {_REMEDY}")
         if theirs != self.accumulation:
             message = (
                 f"An update is {self.accumulation} of this loader's batches, and the Trainer "
                 f"accumulates {theirs}, which mis-scales the loss. {_REMEDY}"
             )
-            if settings.batching.tokens_per_update:
+            if self.split.batching.tokens_per_update:
                 raise SeqdmError(message)
             warnings.warn(message, stacklevel=2)
         elif counters.restarts_inside_update(trainer):

@@ -128,6 +128,11 @@ class Tokenization:
                 )
 
     @property
+    def is_trained(self) -> bool:
+        """Whether the tokenizer is trained on the text, and not loaded."""
+        return self.pretrained is None and self.vocab_file is None
+
+    @property
     def is_object(self) -> bool:
         return any(hasattr(self.pretrained, name) for name in ("save_pretrained", "to_str"))
 

@@ -1,6 +1,6 @@
 """A DataModule's arguments, checked against each other."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,7 @@ from seqdm.options.corpus import Corpus, Langs, as_corpora, check_languages
 from seqdm.options.expansion import UNKNOWN, check_defaults, list_corpora, with_defaults
 from seqdm.options.groups import Augmentation, Batching, Filters, Tokenization
 from seqdm.options.prompts import CONTEXT
-from seqdm.options.spec import CorpusSpec
+from seqdm.options.spec import CorpusSpec, is_mixed
 from seqdm.options.validation import as_group, changed_fields, check_fields, import_path
 
 SPLITS = ("train", "val", "test", "predict")
@@ -19,7 +19,6 @@ GROUPS: dict[str, Any] = {
     "batching": Batching,
     "augmentation": Augmentation,
 }
-_NO_AUGMENTATION = Augmentation()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,28 +62,10 @@ class Settings:
         self._check_mixing()
         self._check_preferences(corpora)
 
-    @cached_property
-    def mixed(self) -> bool:
-        """Whether epochs are drawn by quota instead of holding each pair once."""
-        return self._weighted or bool(self.batching.temperature or self.batching.epoch_size)
-
-    @cached_property
-    def augments(self) -> bool:
-        return any(options.is_on for options in self.augmentations)
-
     @property
-    def augmentations(self) -> list[Augmentation]:
-        """Each training corpus's augmentation."""
-        return list(map(self.augmentation_of, self.corpora("train")))
-
-    def augmentation_of(self, corpus: Corpus) -> Augmentation:
-        if isinstance(corpus.augment, Augmentation):
-            return corpus.augment
-        return self.augmentation if corpus.augment else _NO_AUGMENTATION
-
-    @property
-    def _weighted(self) -> bool:
-        return any(corpus.weight is not None for corpus in self.corpora("train"))
+    def vocabulary_needs_text(self) -> bool:
+        """Whether the training text is read for the vocabulary: to train it, or for its factors."""
+        return self.tokenization.is_trained or any(spec.factors for spec in self.corpora("train"))
 
     def has(self, split: str) -> bool:
         return bool(self.train if self.holds_out(split) else getattr(self, split))
@@ -104,7 +85,15 @@ class Settings:
     def _placed(self, split: str) -> list[CorpusSpec]:
         defaults = self.corpus_defaults or {}
         declared = [with_defaults(corpus, defaults, split) for corpus in getattr(self, split)]
-        return list_corpora(split, declared, self.source_lang, self.target_lang)
+        specs = list_corpora(split, declared, self.source_lang, self.target_lang)
+        return list(map(self._with_augmentation, specs)) if split == "train" else specs
+
+    def _with_augmentation(self, spec: CorpusSpec) -> CorpusSpec:
+        if isinstance(spec.augment, Augmentation):
+            return replace(spec, augmentation=spec.augment)
+        if spec.augment and self.augmentation.is_on:
+            return replace(spec, augmentation=self.augmentation)
+        return spec
 
     def arguments(self) -> dict[str, Any]:
         """The settings as plain values. What is held in memory has no such form and is left out."""
@@ -195,16 +184,16 @@ class Settings:
             raise SeqdmError("Batches mix the training corpora, so give `rejected` to all or none.")
 
     def _check_mixing(self) -> None:
-        if self.mixed and not self.batching.shuffle:
+        train = self.corpora("train")
+        if is_mixed(train, self.batching) and not self.batching.shuffle:
             raise SeqdmError(
                 "Weights, temperature and epoch_size draw pairs at random, which "
                 "Batching(shuffle=False) forbids. Remove one or the other."
             )
-        if self.augments and any(corpus.factors for corpus in self.corpora("train")):
+        if any(spec.augmentation.is_on for spec in train) and any(spec.factors for spec in train):
             raise SeqdmError("Augmentation would put the factors out of step. Remove one of them.")
-        train = self.corpora("train")
-        for corpus, options in zip(train, self.augmentations, strict=True):
-            if options.is_on and (corpus.messages or corpus.rejected):
+        for corpus in train:
+            if corpus.augmentation.is_on and (corpus.messages or corpus.rejected):
                 raise SeqdmError(
                     f"Conversations and preference pairs are never augmented. Give the training "
                     f"corpus {corpus.name} augment=False."

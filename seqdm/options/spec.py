@@ -10,6 +10,7 @@ from typing import Any
 from seqdm.errors import SeqdmError
 from seqdm.options import prompts
 from seqdm.options.corpus import TABLE_OPTIONS, Corpus, as_list
+from seqdm.options.groups import Augmentation, Batching
 from seqdm.options.validation import changed_fields
 
 # The keys in a Chunk of each conversation as JSON, and of each worse translation.
@@ -39,6 +40,7 @@ class CorpusSpec(Corpus):
     lang: str | None = None  # monolingual text has it as its target_lang too
     prompt: str | None = None  # the first, if several were given
     other_prompts: list[str] | None = None
+    augmentation: Augmentation = Augmentation()  # its own or the module's, in training only
     direction: str  # such as `de-en`, or the language of one-sided text
     declared: bool = False  # whether lists of languages, fields or `both_directions` gave it
     is_reverse: bool = False  # whether its text is that of the corpus before it, reversed
@@ -219,3 +221,9 @@ class OneSide(CorpusSpec):
 
     def sole_encoding(self, path: object) -> str:
         return self.encoding_of(self.side)
+
+
+def is_mixed(train: list[CorpusSpec], batching: Batching) -> bool:
+    """Return True if epochs are drawn by quota, and False if each holds every pair once."""
+    is_weighted = any(spec.weight is not None for spec in train)
+    return is_weighted or bool(batching.temperature or batching.epoch_size)

@@ -87,7 +87,7 @@ class Planner:
         lengths: Lengths,
         pairs: Callable[[], np.ndarray] | Mixture,
         shapes: Shapes,
-        recipe: PlanRules,
+        rules: PlanRules,
         *,
         seed: int | None,
         slots: int = 1,
@@ -95,16 +95,16 @@ class Planner:
         sharing: SharedArrays = SharedArrays(),
     ) -> None:
         """`sharing` must have a key that identifies `lengths` and `pairs`."""
-        self.lengths, self.shapes, self.recipe, self._seed = lengths, shapes, recipe, seed
-        batching = replace(shapes.batching, max_tokens=recipe.tokens)
+        self.lengths, self.shapes, self.rules, self._seed = lengths, shapes, rules, seed
+        batching = replace(shapes.batching, max_tokens=rules.tokens)
         self._planned = planned = replace(shapes, batching=batching)
         self._in_order = seed is not None and not batching.shuffle
-        sharing = sharing.given(repr(shapes), recipe.tokens, recipe.version)
+        sharing = sharing.given(repr(shapes), rules.tokens, rules.version)
         histogram = self._survey(pairs, sharing)
-        needed = histogram.count_batches(planned, recipe.tokens) if histogram else len(self._ends)
+        needed = histogram.count_batches(planned, rules.tokens) if histogram else len(self._ends)
         windows = 1
         if growth:
-            windows = recipe.count_windows(self.pairs, growth.epoch_tokens(planned), self._in_order)
+            windows = rules.count_windows(self.pairs, growth.epoch_tokens(planned), self._in_order)
             # Each window ends with a part batch, or with one in each bucket.
             needed = math.ceil(needed * growth.batches(planned)) + windows * (
                 1 + len(shapes.buckets)
@@ -122,14 +122,14 @@ class Planner:
 
         # Where lengths vary from plan to plan, each plan finds its own least budget instead.
         self._varies = bool(growth) or (isinstance(pairs, Mixture) and pairs.later is not None)
-        self._budget = recipe.tokens
+        self._budget = rules.tokens
         if histogram and seed is not None and needed < self._batches and not self._varies:
             self._budget = histogram.least_budget(planned, self._batches)
         self._fitted_budget = min(self._budget, shapes.batching.max_tokens)
         self._sharing = sharing.given(seed, self.updates, self._batches, self._budget, self._varies)
         widths = histogram.widths if histogram else None
         if growth:
-            widths = np.arange(min(growth.widest, recipe.tokens)) + 1
+            widths = np.arange(min(growth.widest, rules.tokens)) + 1
         self._pieces_per_update = self._most_pieces(widths)
 
     def accumulation(self, world_size: int) -> int:
@@ -199,7 +199,7 @@ class Planner:
 
     def _holds_heaviest(self, epoch: int, window: int) -> bool:
         """Whether this window is to hold batches as heavy as any of the later windows'."""
-        wanted = self.shapes.batching.heaviest_first and self.recipe.heaviest_of_all_windows
+        wanted = self.shapes.batching.heaviest_first and self.rules.heaviest_of_all_windows
         return wanted and epoch == window == 0 and self.windows.count > 1
 
     def _plan_of(self, arrays: Arrays) -> Plan:
@@ -224,7 +224,7 @@ class Planner:
             order = runs.shuffled(generator(seed, TIES, epoch, window))
             random = generator(seed, BATCHES, epoch, window)
             heaviest_first = self.shapes.batching.heaviest_first and epoch == window == 0
-            groups = self.recipe.group(
+            groups = self.rules.group(
                 sizes, updates, self.batches_per_update, random, heaviest_first
             )
         source, target = sizes.source, sizes.target
@@ -273,7 +273,7 @@ class Planner:
             )
         _, sizes = self._cut(self._pairs, self._batches)
         pieces = self._pieces(sizes.rows, np.maximum(sizes.source, sizes.target))
-        if self._in_order or self.recipe.group is not by_strata or len(sizes) < self._batches:
+        if self._in_order or self.rules.group is not by_strata or len(sizes) < self._batches:
             return slots * int(pieces.max())
         return int(pieces[sizes.by_length()].reshape(slots, -1).max(axis=1).sum())
 

@@ -8,20 +8,20 @@ import numpy as np
 
 from seqdm.encode.corpus import EncodedCorpus
 from seqdm.errors import MOST_LISTED
-from seqdm.filters.selection import REASONS
-from seqdm.findings.examination import Inspector
-from seqdm.findings.line_shifts import survey_of
-from seqdm.findings.review import to_review
+from seqdm.options.groups import Batching
 from seqdm.options.settings import SPLITS
-from seqdm.options.validation import check_count
+from seqdm.pipeline import Prepared
 from seqdm.plan.shapes import Shapes
+from seqdm.quality.alignment import survey_of
+from seqdm.quality.inspector import Inspector
+from seqdm.quality.review import worth_checking
+from seqdm.quality.selection import REASONS
 from seqdm.report.corpus_statistics import joint_statistics, side_statistics
 from seqdm.report.findings import examples_of, list_findings
 from seqdm.report.plain_text import render_text
 from seqdm.report.plan_statistics import plan_statistics
 from seqdm.serve.epoch import Epochs
 from seqdm.serve.split import Split
-from seqdm.serving.factory import LoaderFactory
 
 FORMAT = 1
 _EXAMPLES = 5
@@ -34,18 +34,17 @@ class Report(dict[str, Any]):
         return render_text(self)
 
 
-def build_report(factory: LoaderFactory, world_size: int, accumulation: int) -> Report:
-    world_size = check_count("world_size", world_size, 1)
-    accumulation = check_count("accumulation", accumulation, 1)
-    data, settings = factory.data, factory.settings
-    report = Report(format=FORMAT, findings=list_findings(data), splits={}, plan=None)
-    shapes = factory.train.shapes if settings.has("train") else Shapes(settings.batching)
-    for split in filter(settings.has, SPLITS):
-        report["splits"][split] = list(
-            _entries(data.corpora(split), data.examinations(split), shapes)
-        )
-    if settings.has("train"):
-        train = factory.train
+def build_report(
+    prepared: Prepared, batching: Batching, world_size: int, accumulation: int
+) -> Report:
+    """Return the report on all the splits whose findings `prepared` has."""
+    report = Report(format=FORMAT, findings=list_findings(prepared), splits={}, plan=None)
+    train = prepared.train
+    shapes = train.shapes if train else Shapes(batching)
+    for split in (split for split in SPLITS if split in prepared.findings):
+        entries = _entries(prepared.corpora(split), prepared.inspectors[split], shapes)
+        report["splits"][split] = list(entries)
+    if train:
         for entry, quota in zip(report["splits"]["train"], train.quotas, strict=True):
             entry["pairs_per_epoch"] = quota
         train.check_accumulation(world_size, accumulation, "accumulation={}")
@@ -65,7 +64,7 @@ def _changes(train: Split) -> dict[str, Any]:
         {"epoch": epoch, "pairs": dict(zip(names, counts, strict=True))}
         for epoch, counts in train.stages.items()
     ]
-    growth = train.growth(train.recipe)
+    growth = train.growth(train.rules)
     return {"stages": stages, "growth": growth and growth.labels(train.shapes)}
 
 
@@ -80,24 +79,24 @@ def dropped_lines(corpus: EncodedCorpus) -> Iterator[tuple[str, int, str]]:
 
 
 def _entries(
-    corpora: list[EncodedCorpus], examinations: list[Inspector], shapes: Shapes
+    corpora: list[EncodedCorpus], inspectors: list[Inspector], shapes: Shapes
 ) -> Iterator[dict[str, Any]]:
     """Of many declared directions, only the first have all the details that cost time."""
-    reviewed, with_drops = set(map(id, to_review(examinations))), Counter[str]()
-    for corpus, examined in zip(corpora, examinations, strict=True):
+    reviewed, with_drops = set(map(id, worth_checking(inspectors))), Counter[str]()
+    for corpus, inspector in zip(corpora, inspectors, strict=True):
         is_brief = corpus.spec.declared and len(corpora) > MOST_LISTED
         counts = corpus.selection.counts if corpus.selection else {}
         reasons = [reason for reason in REASONS[1:] if counts.get(reason)]
         with_drops.update(reasons)
         shown = [one for one in reasons if not is_brief or with_drops[one] <= MOST_LISTED]
-        entry = _counts(corpus, examined, shown) | side_statistics(corpus)
+        entry = _counts(corpus, inspector, shown) | side_statistics(corpus)
         if not is_brief:
             entry |= joint_statistics(corpus, shapes, entry)
-        is_surveyed = not is_brief or id(examined) in reviewed
-        yield entry | {"alignment": survey_of(examined).picture if is_surveyed else None}
+        is_surveyed = not is_brief or id(inspector) in reviewed
+        yield entry | {"alignment": survey_of(inspector).picture if is_surveyed else None}
 
 
-def _counts(corpus: EncodedCorpus, examined: Inspector, shown: list[str]) -> dict[str, Any]:
+def _counts(corpus: EncodedCorpus, inspector: Inspector, shown: list[str]) -> dict[str, Any]:
     """`shown` has the reasons whose drops get examples."""
     store, selection = corpus.store, corpus.selection
     entry: dict[str, Any] = {
@@ -115,7 +114,7 @@ def _counts(corpus: EncodedCorpus, examined: Inspector, shown: list[str]) -> dic
             reason: np.flatnonzero(selection.reasons == REASONS.index(reason))[:_EXAMPLES].tolist()
             for reason in shown
         }
-        examples = examples_of(examined, sorted(row for rows in rows_of.values() for row in rows))
+        examples = examples_of(inspector, sorted(row for rows in rows_of.values() for row in rows))
         entry["dropped"] = {
             reason: {"count": count, "examples": [examples[row] for row in rows_of.get(reason, [])]}
             for reason, count in selection.counts.items()

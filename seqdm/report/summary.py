@@ -6,7 +6,7 @@ import numpy as np
 
 from seqdm.encode.corpus import EncodedCorpus
 from seqdm.errors import MOST_LISTED, log
-from seqdm.filters.selection import REASONS
+from seqdm.quality.selection import REASONS
 from seqdm.serve.loader import Loader
 from seqdm.serve.split import Split
 
@@ -14,12 +14,12 @@ _TOLERANCE, _STAGE_TOLERANCE = 0.05, 0.1
 
 
 def announce(loader: Loader) -> None:
-    planner, devices = loader.planner, loader.place.world_size
+    planner, devices = loader.planner, loader.rank.world_size
     for line in summarize(loader.split):
         log.info("%s", line)
     mean, wanted = (
         planner.labels / planner.updates,
-        loader.split.settings.batching.tokens_per_update,
+        loader.split.batching.tokens_per_update,
     )
     log.info(
         "%s target tokens an update = %s x %s (%s updates an epoch, mean %s tokens)",
@@ -40,7 +40,7 @@ def announce(loader: Loader) -> None:
 
 def _warn_of_later_stages(train: Split, mean: float) -> None:
     """Every epoch has the same number of updates, so their size follows a schedule's mix."""
-    wanted = train.settings.batching.tokens_per_update
+    wanted = train.batching.tokens_per_update
     if not wanted or len(train.stages) < 2:
         return
     labels = {

@@ -83,13 +83,11 @@ class Epochs:
         """Plan the changed rows. Those that do not fit give way to their plain form."""
         split, grown = self.split, self.split.lengths_of_rows(changed.rows)
         chosen = changed.usable & split.shapes.fits(
-            grown.source, grown.target, self.planner.recipe.tokens
+            grown.source, grown.target, self.planner.rules.tokens
         )
         plan, chosen = self._fitted_plan(grown, plain, chosen, allotment, epoch)
         # The plan must not depend on this device's budget, so these rows keep their places in it.
-        fits_here = split.shapes.fits(
-            grown.source, grown.target, split.settings.batching.max_tokens
-        )
+        fits_here = split.shapes.fits(grown.source, grown.target, split.batching.max_tokens)
         too_wide = chosen & ~fits_here
         lengths = grown.where(chosen & fits_here, plain)
         if too_wide.any():

@@ -3,15 +3,11 @@
 import os
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 from seqdm.batch.batch import Batch
-from seqdm.checkpoint import upgrading
-from seqdm.checkpoint.inheriting import check_inherited
-from seqdm.checkpoint.reading import read_run_state
-from seqdm.checkpoint.resuming import Verdict, judge, recipe_in, refuse_or_warn
-from seqdm.checkpoint.state import Fingerprint, Position, RunState
 from seqdm.errors import SeqdmError, log
+from seqdm.options.groups import Loading
 from seqdm.options.validation import check_count
 from seqdm.plan.dealing import Dealer
 from seqdm.plan.planner import PlanRules
@@ -21,6 +17,22 @@ from seqdm.serve.prefetch import WindowsAhead
 from seqdm.serve.ranks import Rank, group_size
 from seqdm.serve.split import Split
 from seqdm.serve.workers import Builder
+from seqdm.storage.state import Position, RunState
+
+
+class Start(NamedTuple):
+    """Where a loader goes on from, and how."""
+
+    split: Split
+    rules: PlanRules
+    position: Position
+    batches_per_update: int  # in the run that the position counts in
+    is_exact: bool  # False if the saved run did not match, and so a fresh epoch begins
+    note: str = ""  # a line for the log
+
+
+# Takes a saved state, and the loader's split and batches an update. `resume.py` does the work.
+FindStart = Callable[[dict[str, Any] | None, Split, int], Start]
 
 
 class Loader:
@@ -34,23 +46,21 @@ class Loader:
     def __init__(
         self,
         split: Split,
-        place: Rank,
-        builder: Builder,
+        rank: Rank,
+        loading: Loading,
+        find_start: FindStart,
         *,
         accumulation: int = 1,
-        on_mismatch: str = "error",
         advances: bool = False,
-        split_for: Callable[[Fingerprint], Split | None] | None = None,
+        val_every_n_updates: int | None = None,
+        loaders_in_split: int = 1,
     ) -> None:
-        """A loader that `advances` moves on to the next epoch when one is used up.
-
-        `split_for` gives another selection of the same corpora, if a loaded state needs one.
-        """
-        self._split_for = split_for
-        self.split, self.place, self._builder = split, place, builder
-        self._on_mismatch, self._advances = on_mismatch, advances
-        self._slots = place.world_size * accumulation
-        self._plan_by(split.recipe)
+        """A loader that `advances` moves on to the next epoch when one is used up."""
+        self.split, self.rank, self.slots = split, rank, rank.world_size * accumulation
+        self.val_every_n_updates, self.loaders_in_split = val_every_n_updates, loaders_in_split
+        self._loading, self._find_start, self._advances = loading, find_start, advances
+        self._builder = self._new_builder()
+        self._plan_by(split.rules)
         self.epoch = 0
         self._start = 0  # the batch at which the next iteration starts
         self._served = 0  # the batches of this epoch that count as done
@@ -80,17 +90,17 @@ class Loader:
     def batches(self, epoch: int, start: int) -> Iterator[Batch]:
         """An epoch's batches from number `start` on, whatever the position."""
         self._check_alone()
-        place, accumulation = self.place, self.accumulation
+        rank, accumulation = self.rank, self.accumulation
         for window in self._windows.windows(epoch, start // accumulation):
             self._report_plain_pairs(window, epoch)
             skipped = max(0, start - window.first_update * accumulation)
-            specs = Dealer(window.plan, place.world_size, accumulation).specs(place.index, skipped)
+            specs = Dealer(window.plan, rank.world_size, accumulation).specs(rank.index, skipped)
             yield from self._builder.batches(window.rows, specs, epoch)
 
     @property
     def validation_due(self) -> bool:
         """Whether the update handed out last is one of every `val_every_n_updates`."""
-        every = self.split.settings.val_every_n_updates
+        every = self.val_every_n_updates
         done, pending = divmod(self._served, self.accumulation)
         in_run = self.epoch * self.planner.updates + done
         return bool(every and done and not pending and in_run % every == 0)
@@ -106,45 +116,38 @@ class Loader:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Go on with the next update, on any number of ranks."""
-        if bare := upgrading.bare_loader_state(state):
-            epoch, version = bare
-            self._go_on_by(upgrading.older_recipe(self.split.recipe, version))
-            self._move_to(epoch)
-        elif state:
-            saved = read_run_state(state)
-            if split := self._split_for and self._split_for(saved.fingerprint):
-                self.split = split
-                self._go_on_by(split.recipe)
-            self.resume(saved)
+        if state:
+            self.resume(state)
 
     def run_state(self) -> RunState:
-        at = Position(self.epoch, self._served // self.accumulation, self._served == len(self))
-        return RunState(self.fingerprint, self.planner.batches_per_update, at)
+        position = Position(
+            self.epoch, self._served // self.accumulation, self._served == len(self)
+        )
+        return RunState(self.fingerprint, self.planner.batches_per_update, position)
 
-    def judge(self, saved: RunState) -> Verdict:
-        """Whether and how this loader can go on from a saved run."""
-        now = fingerprint(self.split, self._recipe_in(saved))
-        return judge(saved, now, self.split.corpora, self.split.settings, self._slots)
-
-    def resume(self, saved: RunState) -> None:
-        verdict, at = self.judge(saved), saved.position
-        if verdict.problem:
-            check_inherited(saved.fingerprint, self.fingerprint, verdict.problem)
-            refuse_or_warn(verdict.problem, self._on_mismatch)
-        else:
-            self._go_on_by(self._recipe_in(saved))
-        if verdict.correction:
-            warnings.warn(verdict.correction, stacklevel=3)
-        if (
-            not verdict.keeps_position
-            or saved.batches_per_update != self.planner.batches_per_update
-        ):
-            at = at.next_epoch()
-        self._move_to(at.epoch, at.updates * self.accumulation)
+    def resume(self, state: dict[str, Any] | None) -> bool:
+        """Go on from a loader's or a module's state. Return False if a fresh epoch has to begin."""
+        start, accumulation = self._find_start(state, self.split, self.slots), self.accumulation
+        self._windows.close()
+        if start.split is not self.split:
+            self._builder.close()
+            self.split = start.split
+            self._builder = self._new_builder()
+        self._plan_by(start.rules)
+        if self.rank.index == 0 and self.accumulation != accumulation:
+            message = "The saved run's updates need an accumulation of %d here, in place of %d"
+            log.warning(message, self.accumulation, accumulation)
+        if self.rank.index == 0 and self.split.training and start.note:
+            log.warning(start.note)
+        position = start.position
+        if start.batches_per_update != self.planner.batches_per_update:
+            position = position.next_epoch()
+        self._move_to(position.epoch, position.updates * self.accumulation)
+        return start.is_exact
 
     def describe(self) -> dict[str, Any]:
         """What the ranks must have in common."""
-        budget = self.split.settings.batching.max_tokens
+        budget = self.split.batching.max_tokens
         return self.fingerprint | {"max_tokens": budget, "accumulation": self.accumulation}
 
     def close(self) -> None:
@@ -153,7 +156,7 @@ class Loader:
         self._builder.close()
 
     def _report_plain_pairs(self, window: Window, epoch: int) -> None:
-        if window.served_plain and self.place.index == 0:
+        if window.served_plain and self.rank.index == 0:
             message = (
                 "Epoch %d: %d pairs are empty or do not fit once augmented, and are served plain"
             )
@@ -165,35 +168,23 @@ class Loader:
                 stacklevel=2,
             )
 
-    def _recipe_in(self, saved: RunState) -> PlanRules:
-        return recipe_in(saved.fingerprint, self.split.recipe, self.split.settings.batching)
+    def _new_builder(self) -> Builder:
+        # Hundreds of corpora, each with idle workers, would exhaust the processes and open files.
+        keeps_workers = self.loaders_in_split == 1
+        return Builder(self.split, self._loading, self.rank.on_cuda, keeps_workers=keeps_workers)
 
-    def _plan_by(self, recipe: PlanRules) -> None:
-        self.planner = self.split.planner(self._slots, recipe)
-        self.accumulation = self.planner.accumulation(self.place.world_size)
-        self.fingerprint = fingerprint(self.split, recipe)
+    def _plan_by(self, rules: PlanRules) -> None:
+        self.planner = self.split.planner(self.slots, rules)
+        self.accumulation = self.planner.accumulation(self.rank.world_size)
+        self.fingerprint = fingerprint(self.split, rules)
         self._windows = WindowsAhead(Epochs(self.split, self.planner), self._builder.change)
-
-    def _go_on_by(self, recipe: PlanRules) -> None:
-        before = self.accumulation
-        self._windows.close()
-        self._plan_by(recipe)
-        if self.place.index == 0 and self.accumulation != before:
-            message = "The saved run's updates need an accumulation of %d here, in place of %d"
-            log.warning(message, self.accumulation, before)
-        if (
-            self.place.index == 0
-            and self.split.training
-            and (text := upgrading.recipe_warning(recipe))
-        ):
-            log.warning(text)
 
     def _move_to(self, epoch: int, batch: int = 0) -> None:
         self.epoch, self._start, self._served = epoch, batch, batch
 
     def _check_alone(self) -> None:
         ranks = group_size() or int(os.environ.get("WORLD_SIZE") or 1)
-        if ranks == 1 or not (self.place.assumed and self.split.training):
+        if ranks == 1 or not (self.rank.assumed and self.split.training):
             return
         message = (
             f"This loader serves one device, so all {ranks} ranks get the same batches. Call "
@@ -202,3 +193,7 @@ class Loader:
         if self._advances and group_size():
             raise SeqdmError(message)
         warnings.warn(message, stacklevel=4)
+
+
+# Several evaluation corpora get a loader each, by name.
+Loaders: TypeAlias = Loader | dict[str, Loader]

@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 
 import torch.distributed as dist
 
-from seqdm.checkpoint.resuming import differences
 from seqdm.errors import SeqdmError
 from seqdm.options.validation import check_count
+from seqdm.serve.split import Split
+from seqdm.storage.state import describe_differences
 
 Made = TypeVar("Made")
 
@@ -73,9 +74,11 @@ class Rank:
                 "Give each its global rank, not its local one."
             )
         for rank, theirs in enumerate(outcomes):
-            if found := differences(outcomes[0], theirs, "on rank 0", f"on rank {rank}"):
+            if difference := describe_differences(
+                outcomes[0], theirs, "on rank 0", f"on rank {rank}"
+            ):
                 raise SeqdmError(
-                    f"The ranks do not hold the same data: {found}. Give every node the same "
+                    f"The ranks do not hold the same data: {difference}. Give every node the same "
                     "files and settings, or copy one prepared cache_dir to all of them."
                 )
         return made
@@ -84,3 +87,10 @@ class Rank:
 def group_size() -> int:
     """The size of the default process group, or 0 if there is none."""
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 0
+
+
+def check_ranks_agree(splits: Callable[[str], list[Split]], name: str, rank: Rank) -> None:
+    """Raise on all ranks unless each makes the same evaluation split. All must call this."""
+    rank.agree(
+        lambda: splits(name), lambda made: {name: [split.fingerprint[:16] for split in made]}
+    )

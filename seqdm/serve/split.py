@@ -17,15 +17,16 @@ from seqdm.encode.store import SPANS
 from seqdm.errors import SeqdmError
 from seqdm.hashing import digest_array, digest_value
 from seqdm.options.corpus import SIDES
-from seqdm.options.spec import REJECTED
+from seqdm.options.groups import Augmentation, Batching, Filters
+from seqdm.options.spec import REJECTED, is_mixed
 from seqdm.plan.mixing import Mixture, quotas
 from seqdm.plan.planner import PLAIN_VERSION, WINDOWS_VERSION, Planner, PlanRules
 from seqdm.plan.shapes import Bucket, Shapes
 from seqdm.plan.sorting import Lengths
 from seqdm.plan.windows import CorpusSize, Draw, Growth, Sample
-from seqdm.prepared.data import PreparedData
 from seqdm.ragged import Ragged
 from seqdm.storage.shared import Arrays, SharedArrays
+from seqdm.storage.state import HoldOut
 
 
 def lengths_of(corpora: list[EncodedCorpus], layout: Layout, dtype: type[np.integer]) -> Lengths:
@@ -65,21 +66,31 @@ class Split:
     """All training corpora together, or one evaluation corpus, since each is scored on its own."""
 
     def __init__(
-        self, data: PreparedData, corpora: list[EncodedCorpus], buckets: list[Bucket] | None = None
+        self,
+        corpora: list[EncodedCorpus],
+        *,
+        batching: Batching,
+        filters: Filters,
+        augmentation: Augmentation,
+        seed: int,
+        hold_out: HoldOut,
+        buckets: tuple[Bucket, ...] = (),
     ) -> None:
-        """If `buckets` are given, they take the place of the split's own."""
-        self.corpora, self.settings, self.vocabulary = corpora, data.settings, data.vocabulary
-        self.name, self.held_out = corpora[0].spec.split, data.held_out
-        self.layout = layout_of(self.settings.batching, *(corpus.spec for corpus in corpora))
-        extras = max((list(corpus.spec.extras.values()) for corpus in corpora), key=len)
+        """`augmentation` is the module's own. Any `buckets` take the place of the split's."""
+        self.corpora, self.vocabulary = corpora, corpora[0].template.vocabulary
+        self.batching, self.filters, self.augmentation = batching, filters, augmentation
+        self.name, self.seed, self.hold_out = corpora[0].spec.split, seed, hold_out
+        specs = [corpus.spec for corpus in corpora]
+        self.is_mixed = self.training and is_mixed(specs, batching)
+        self.layout = layout_of(batching, *specs)
+        extras = max((list(spec.extras.values()) for spec in specs), key=len)
         given = min(corpus.frame.given for corpus in corpora)
         self.collator = Collator(self.layout, self.vocabulary.pad_id, extras, given)
-        denoiser = Denoiser(corpora, self.settings.seed)
-        self.plain = PlainRows(StoredRows(corpora), denoiser, self.training)
+        self.plain = PlainRows(StoredRows(corpora), Denoiser(corpora, seed), self.training)
         # Each corpus's first pair number, and then the total.
         self.firsts: list[int] = self.plain.firsts.tolist()
-        augments = self.training and self.settings.augments
-        self.augmenter = Augmenter(corpora, self.settings) if augments else None
+        augments = self.training and any(spec.augmentation.is_on for spec in specs)
+        self.augmenter = Augmenter(corpora, filters, seed) if augments else None
         self._buckets = buckets
         self._growths: dict[int, Growth] = {}  # by plan version
         self._last_planner: dict[tuple[int, PlanRules], Planner] = {}
@@ -99,7 +110,7 @@ class Split:
     @cached_property
     def lengths(self) -> Lengths:
         """What each pair takes in a batch when it is plain. A dropped pair takes nothing."""
-        limit = sum(self.settings.filters.limit(side) for side in SIDES)
+        limit = sum(self.filters.limit(side) for side in SIDES)
         dtype = np.uint16 if self.training and limit < 1 << 16 else np.uint32
         names = (
             ["source", "target"]
@@ -149,8 +160,8 @@ class Split:
         return {next(epochs): counts for counts, epochs in runs}
 
     def _quotas_in(self, epoch: int) -> list[int]:
-        sizes, batching = [corpus.kept_count for corpus in self.corpora], self.settings.batching
-        if not (self.training and self.settings.mixed):
+        sizes, batching = [corpus.kept_count for corpus in self.corpora], self.batching
+        if not self.is_mixed:
             return sizes
         shares = [corpus.spec.weight_in(epoch) for corpus in self.corpora]
         if batching.temperature or not any(corpus.spec.weight for corpus in self.corpora):
@@ -169,14 +180,14 @@ class Split:
                 )
         return counts
 
-    def growth(self, recipe: PlanRules) -> Growth | None:
+    def growth(self, rules: PlanRules) -> Growth | None:
         """How augmentation changes the lengths of a sample, or None without augmentation."""
-        if self.augmenter and recipe.version not in self._growths:
-            draws = recipe.draw_samples(self.sizes, self.scheduled)
+        if self.augmenter and rules.version not in self._growths:
+            draws = rules.draw_samples(self.sizes, self.scheduled)
             samples = [self._sample(draw, self.augmenter) for draw in draws]
             widest = self._widest_allowed
-            self._growths[recipe.version] = Growth(samples, self.sizes, self.scheduled, widest)
-        return self._growths.get(recipe.version)
+            self._growths[rules.version] = Growth(samples, self.sizes, self.scheduled, widest)
+        return self._growths.get(rules.version)
 
     def _sample(self, draw: Draw, augmenter: Augmenter) -> Sample:
         def make() -> np.ndarray:
@@ -189,48 +200,48 @@ class Split:
 
     @cached_property
     def shapes(self) -> Shapes:
-        batching, copies = self.settings.batching, 2 if self.corpora[0].spec.rejected else 1
+        batching, copies = self.batching, 2 if self.corpora[0].spec.rejected else 1
         if batching.bucket_width is None:
             return Shapes(batching, (), copies)
-        source, target = map(self.settings.filters.limit, SIDES)
+        source, target = map(self.filters.limit, SIDES)
         width = batching.bucket_width
 
         def make() -> np.ndarray:
             return np.ravel(self.layout.buckets(source, target, width, self.lengths))
 
         if self._buckets:
-            return Shapes(batching, tuple(self._buckets), copies)
+            return Shapes(batching, self._buckets, copies)
         sizes = self._sharing.array(f"buckets to {source} x {target}", make).tolist()
         return Shapes(batching, tuple(zip(sizes[::2], sizes[1::2], strict=True)), copies)
 
     @property
-    def recipe(self) -> PlanRules:
-        """The recipe of a fresh run."""
-        batching = self.settings.batching
+    def rules(self) -> PlanRules:
+        """The rules that a fresh run is planned by."""
+        batching = self.batching
         tokens = (self.training and batching.plan_tokens) or batching.max_tokens
         return PlanRules(tokens, WINDOWS_VERSION if self.augmenter else PLAIN_VERSION)
 
-    def planner(self, slots: int, recipe: PlanRules | None = None) -> Planner:
+    def planner(self, slots: int, rules: PlanRules | None = None) -> Planner:
         """The planner for `slots` batches an update, unless `tokens_per_update` decides."""
-        slots = 1 if self.training and self.settings.batching.tokens_per_update else slots
-        recipe = recipe or self.recipe
-        if (slots, recipe) not in self._last_planner:
-            self._check_budget("max_tokens", self.settings.batching.max_tokens)
+        slots = 1 if self.training and self.batching.tokens_per_update else slots
+        rules = rules or self.rules
+        if (slots, rules) not in self._last_planner:
+            self._check_budget("max_tokens", self.batching.max_tokens)
             self._check_positions()
-            if recipe.tokens < self.settings.batching.max_tokens:
-                self._check_budget("plan_tokens", recipe.tokens)
+            if rules.tokens < self.batching.max_tokens:
+                self._check_budget("plan_tokens", rules.tokens)
             planner = Planner(
                 self.lengths,
-                self._mixture() if self.training and self.settings.mixed else self._all_pairs,
+                self._mixture() if self.is_mixed else self._all_pairs,
                 self.shapes,
-                recipe,
-                seed=self.settings.seed if self.training else None,
+                rules,
+                seed=self.seed if self.training else None,
                 slots=slots,
-                growth=self.growth(recipe),
-                sharing=self._sharing.given(self.stages, self.scheduled, self.settings.mixed),
+                growth=self.growth(rules),
+                sharing=self._sharing.given(self.stages, self.scheduled, self.is_mixed),
             )
-            self._last_planner = {(slots, recipe): planner}
-        return self._last_planner[slots, recipe]
+            self._last_planner = {(slots, rules): planner}
+        return self._last_planner[slots, rules]
 
     def check_accumulation(self, world_size: int, given: int, spelling: str) -> None:
         """`spelling` is how the user gave it, with braces for the value."""
@@ -238,7 +249,7 @@ class Split:
         if given not in (1, needed):
             raise SeqdmError(
                 f"{spelling.format(given)} conflicts with Batching(tokens_per_update="
-                f"{self.settings.batching.tokens_per_update}), which needs {needed} on "
+                f"{self.batching.tokens_per_update}), which needs {needed} on "
                 f"{world_size} device(s). Remove one of the two."
             )
 
@@ -290,7 +301,7 @@ class Split:
 
     @property
     def _widest_allowed(self) -> int:
-        limits = (np.array([self.settings.filters.limit(side)]) for side in SIDES)
+        limits = (np.array([self.filters.limit(side)]) for side in SIDES)
         longest = self.layout.extents(*limits)
         return int(np.max(self.shapes.pad(longest.source, longest.target)))
 
@@ -299,7 +310,7 @@ class Split:
         return self.corpora[at].place(pair - self.firsts[at])
 
     def _check_budget(self, name: str, budget: int) -> None:
-        batching, lengths, longest = self.settings.batching, self.lengths, self._longest
+        batching, lengths, longest = self.batching, self.lengths, self._longest
         widths = np.maximum(*self.shapes.pad(lengths.source[longest], lengths.target[longest]))
         pair, width = int(longest[widths.argmax()]), int(widths.max())
         needed = width * self.shapes.copies * (batching.rows_multiple_of if self.training else 1)
@@ -309,7 +320,7 @@ class Split:
         if self.training:
             raise SeqdmError(
                 f"Batching({name}={budget}) is too small for {place}, which "
-                f"Filters(max_length={self.settings.filters.max_length}) keeps and whose batch "
+                f"Filters(max_length={self.filters.max_length}) keeps and whose batch "
                 f"needs {needed} padded tokens. Raise {name} to {needed} or lower max_length."
             )
         warnings.warn(

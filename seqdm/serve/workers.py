@@ -31,7 +31,7 @@ class Builder:
         self._in_workers = bool(loading.num_workers)
         if split.augmenter:
             self._job = _Changing(split.augmenter)
-            transforms = (options.transform for options in split.settings.augmentations)
+            transforms = (corpus.spec.augmentation.transform for corpus in split.corpora)
             self._in_workers &= all(_reaches_workers(one, loading) for one in transforms)
         self._keeps_workers = keeps_workers
         self._idle: _Workers | None = None

@@ -9,7 +9,7 @@ nor a new default alters an existing key.
 from collections.abc import Sequence
 from typing import Any
 
-from seqdm.options.groups import Augmentation, Tokenization
+from seqdm.options.groups import Tokenization
 from seqdm.options.prompts import SOURCE, Field, Parts
 from seqdm.options.spec import CorpusSpec
 
@@ -76,7 +76,6 @@ def trained_tokenizer_key(
     specs: Sequence[CorpusSpec],
     digests: Sequence[str],
     shared: Sequence[bool],
-    augmentations: Sequence[Augmentation],
 ) -> list[Any]:
     """Return the key of the tokenizer that is trained on these corpora.
 
@@ -95,7 +94,7 @@ def trained_tokenizer_key(
         key.append(other_prompts)
     if any(shared):
         key.append(list(shared))
-    casings = [augmentation.casing for augmentation in augmentations]
+    casings = [spec.augmentation.casing for spec in specs]
     if rates := [casing for casing in casings if any(casing)]:
         all_alike = rates.count(rates[0]) == len(rates)
         key.append([rates[0] if all_alike else rates, list(map(any, casings))])

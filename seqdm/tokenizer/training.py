@@ -21,7 +21,6 @@ from seqdm.options.prompts import with_text
 from seqdm.options.spec import CorpusSpec
 from seqdm.tokenizer.assembly import add_framing, assemble, lookup_tokenizer
 from seqdm.tokenizer.encoders.splitting import word_splitter
-from seqdm.tokenizer.encoders.tokenizer_json import JsonEncoder
 from seqdm.tokenizer.vocabulary import Vocabulary, find_roles
 
 _DEFAULT_SPECIALS = ["<bos>", "<eos>", "<pad>"]
@@ -289,12 +288,6 @@ def share_of_marks(texts: pa.Array | pa.ChunkedArray) -> float:
     some = texts[:: len(texts) // _ROWS + 1]
     marks = pc.sum(pc.count_substring_regex(beyond_latin(some), r"\pL\pM")).as_py()
     return marks / pc.sum(pc.utf8_length(some)).as_py() if marks else 0.0
-
-
-def splits_at_marks(vocabulary: Vocabulary, side: str) -> bool:
-    encoder = vocabulary.encoder(side)
-    splitter = isinstance(encoder, JsonEncoder) and encoder.config["pre_tokenizer"]
-    return bool(splitter and splitter["type"] == "ByteLevel" and splitter["use_regex"])
 
 
 def beyond_latin(texts: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:

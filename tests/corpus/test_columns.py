@@ -109,7 +109,7 @@ def test_regions_must_not_be_guessed():
 @pytest.mark.parametrize(
     ("name", "options", "sentences"),
     [
-        ("words.tsv", {"header": False}, ["Datei", "Bearbeiten", "RawCorpus", "Hilfe"]),
+        ("words.tsv", {"header": False}, ["Datei", "Bearbeiten", "Text", "Hilfe"]),
         ("commas.csv", {"delimiter": "\t"}, ["Ja, gern.", "Nein, danke."]),
     ],
 )

@@ -104,9 +104,15 @@ def stored(template, tokenizer, cache, train):
     tokens = sorted(set(CONTROL.findall(template)))
     options = {"pretrained": tokenizer, "chat_template": template, "add_tokens": tokens}
     batching = {"layout": "decoder_only"}
-    module = make_module(train, tokenization=options, batching=batching, cache_dir=cache)
-    stores = [corpus.store for corpus in prepared(module).encoded("train")]
-    return [store.entry.manifest["files"] for store in stores]
+    module = make_module(
+        train,
+        tokenization=options,
+        batching=batching,
+        filters={"max_length": 4000},
+        cache_dir=cache,
+    )
+    corpora = prepared(module, "train").corpora("train")
+    return [corpus.store.entry.manifest["files"] for corpus in corpora]
 
 
 def renderings_saved(template, tokenizer, monkeypatch, train):

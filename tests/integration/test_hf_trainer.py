@@ -232,3 +232,26 @@ def test_loggers_get_the_modules_settings_and_the_arguments_can_still_be_saved()
     assert logger.logged["seqdm"]["batching"]["tokens_per_update"] == 500
     assert logger.logged["learning_rate"] == 0.1
     assert Path("runs/checkpoint-1/training_args.bin").is_file()
+
+
+def test_changed_text_goes_on_from_a_fresh_epoch_with_the_checkpoints_tokenizer():
+    first = trainer_of(module_of(), options={"callbacks": [StopAfterTwo()]})
+    first.train()
+    vocabulary = first.data.state_dict()["vocabulary"]
+    source = Path("data/train.de")
+    source.write_text(source.read_text("utf-8").replace("a", "ä"), "utf-8")
+
+    def resumed(**options):
+        args = transformers.TrainingArguments("runs", use_cpu=True, num_train_epochs=2, **PLAIN_SGD)
+        trainer = hf.Trainer(model_of(first.data), args, data=module_of(**options))
+        assert trainer.data.state_dict()["vocabulary"] != vocabulary
+        trainer.train(resume_from_checkpoint=True)
+        return trainer
+
+    with pytest.raises(SeqdmError, match=r"tokenizer is .* on_mismatch='new_epoch'"):
+        resumed()
+    with pytest.warns(UserWarning, match="from a fresh epoch"):
+        second = resumed(on_mismatch="new_epoch")
+    assert second.data.state_dict()["vocabulary"] == vocabulary
+    loader = second.data.loader()
+    assert second.state.global_step == 2 + len(loader) // loader.accumulation

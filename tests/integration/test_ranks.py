@@ -109,7 +109,7 @@ def test_nodes_that_disagree_all_stop_with_the_reason(other, message):
 
 
 def prepare_slowly(route):
-    from seqdm.prepared import storing
+    from seqdm.encode import storing
 
     def noted(*arguments):
         Path(f"attempt-{os.environ['RANK']}").touch()

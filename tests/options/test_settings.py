@@ -4,7 +4,7 @@ import pytest
 
 import seqdm
 from seqdm import Corpus, SeqdmError, TranslationDataModule
-from seqdm.datamodule import factory_of
+from seqdm.datamodule import access_to
 from tests.support import make_module, module_of, random_pairs, write_pairs
 
 DECODER = {"layout": "decoder_only"}
@@ -84,7 +84,7 @@ def test_corpus_defaults_reach_every_split_and_a_corpuss_own_value_wins():
         train, val="v", predict={"data": "p", "tag": "<p>"}, corpus_defaults=defaults
     )
     for one in (module, type(module)(**module.hparams)):
-        settings = factory_of(one).settings
+        settings = access_to(one).settings
         found = [
             (c.tag, c.augment, c.weight)
             for split in ("train", "val", "predict")

@@ -6,7 +6,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from seqdm import Batching
-from seqdm.checkpoint.upgrading import older_recipe
+from seqdm.migrate.orders import rules_of_version
 from seqdm.plan.dealing import Dealer
 from seqdm.plan.mixing import Mixture
 from seqdm.plan.planner import Planner, PlanRules
@@ -28,10 +28,10 @@ def make_planner(lengths, slots=1, seed=0, pairs=None, version=2, **options):
     batching = Batching(**options)
     buckets = make_buckets(40, 40, batching.bucket_width, 0.8) if batching.bucket_width else ()
     pairs = np.arange(len(lengths.source), dtype=np.uint32) if pairs is None else pairs
-    recipe = PlanRules(batching.plan_tokens or batching.max_tokens)
-    recipe = older_recipe(recipe, version) if version < recipe.version else recipe
+    rules = PlanRules(batching.plan_tokens or batching.max_tokens)
+    rules = rules_of_version(version, rules)
     pairs = pairs if isinstance(pairs, Mixture) else pairs.copy
-    return Planner(lengths, pairs, Shapes(batching, tuple(buckets)), recipe, seed=seed, slots=slots)
+    return Planner(lengths, pairs, Shapes(batching, tuple(buckets)), rules, seed=seed, slots=slots)
 
 
 def updates_of(planner, ranks, epoch=0):

@@ -5,12 +5,11 @@ import numpy as np
 import pytest
 
 from seqdm import ToyArithmeticDataModule
-from seqdm.findings.alignment import survey
+from seqdm.quality.alignment import survey
 from tests.support import (
     dropped_lines,
     make_module,
     module_of,
-    prepared,
     random_pairs,
     served,
     train_report,
@@ -142,5 +141,5 @@ def test_no_language_of_ntrex_raises_a_false_alarm_as_it_is_or_sorted(public_dat
             order = np.argsort(key, kind="stable")
             assert not survey([(english[order], own[order])], 1997).stretches, lang
     train = [{"data": public_data / "ntrex100/news", "target_lang": lang} for lang in sizes]
-    findings = prepared(make_module(train, source_lang="eng", **BYTES)).findings("train")
-    assert not [item.message(corpus) for corpus, item in findings if item.serious]
+    findings = make_module(train, source_lang="eng", **BYTES).report()["findings"]
+    assert not [finding["message"] for finding in findings if finding["serious"]]

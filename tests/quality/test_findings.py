@@ -7,8 +7,8 @@ import pytest
 from lightning.pytorch import Trainer
 
 from seqdm import Corpus, SeqdmError
-from seqdm.findings import languages
-from seqdm.findings.examination import Inspector
+from seqdm.quality import languages
+from seqdm.quality.inspector import Inspector
 from tests.harness import QUIET, Model
 from tests.optional import needs
 from tests.quality.test_alignment import found

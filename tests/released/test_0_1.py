@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.released.record_0_1 import MODES, Witness, digest, make_module, make_trainer
 from tests.support import cache_entries, read_json
@@ -40,7 +41,11 @@ def test_a_released_cache_serves_without_its_text(mode):
 
 
 @pytest.mark.parametrize("part", ["cache", "text"])
-def test_a_tokenizer_that_splits_at_marks_is_kept_with_a_warning(part):
+def test_a_tokenizer_that_splits_at_marks_is_kept_by_later_checkpoints_too(part):
     restore(part)
-    with pytest.warns(UserWarning, match=r"every combining mark.*keep_marks=True"):
-        make_trainer("marks").fit(Witness(), make_module("marks"), ckpt_path=STORED / "marks.ckpt")
+    saved = torch.load(STORED / "marks.ckpt", weights_only=True)["TranslationDataModule"]
+    trainer = make_trainer("marks")
+    trainer.fit(Witness(), make_module("marks"), ckpt_path=STORED / "marks.ckpt")
+    trainer.save_checkpoint("later.ckpt")
+    make_trainer("marks").fit(Witness(), module := make_module("marks"), ckpt_path="later.ckpt")
+    assert module.state_dict()["vocabulary"]["tokenizers"] == saved["vocabulary"]["tokenizers"]

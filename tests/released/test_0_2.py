@@ -1,8 +1,6 @@
 """What users stored with seqdm 0.2 still opens, and its runs go on."""
 
-import re
 import shutil
-import warnings
 from itertools import islice
 from pathlib import Path
 
@@ -72,40 +70,33 @@ def test_its_windows_are_kept_whatever_todays_size(mode, monkeypatch):
     assert make_module(mode).loader().planner.windows.count > 1
 
 
-# For each run that was served wrong rows: what its one warning says, and the epoch that it is in.
-CORRECTIONS = {
-    "space": ("ended some prompts differently", 2),
-    "cut_context": ("cut long pairs inside a prompt", 2),
-    "ratio": ("count in max_ratio", 2),
-    "duplicates": ("under different prompts for duplicates", 2),
-    "mask": ("a transform's special tokens", 2),
-    "noise": ("cased some targets without their sources", 2),
-    "stale_eos": ("an earlier eos.*at its position", 1),
-    "tag_field": ("tells no languages apart", 1),
-}
-
-
-@pytest.mark.parametrize("mode", WRONG)
-def test_a_run_that_was_served_wrong_rows_goes_on_after_one_warning(mode):
+@pytest.mark.parametrize("mode", sorted(WRONG.keys() - {"tag_field"}))
+def test_a_run_that_was_served_wrong_rows_stops_or_goes_on_from_a_fresh_epoch(mode):
     restore("cache", "text")
-    (message, epoch), model, module = CORRECTIONS[mode], Witness(), make_module(mode)
-    with warnings.catch_warnings(record=True, action="always") as warned:
-        make_trainer(mode).fit(model, module, ckpt_path=STORED / f"{mode}.ckpt")
-    assert sum(bool(re.search(message, str(item.message))) for item in warned) == 1
-    states = read_json(STORED / f"{mode}.json")
-    assert (
-        module.state_dict()["vocabulary"]["tokenizers"]
-        == states["module"]["vocabulary"]["tokenizers"]
-    )
+    checkpoint, model = STORED / f"{mode}.ckpt", Witness()
+    with pytest.raises(SeqdmError, match=r"0\.2 and earlier served wrong rows.*new_epoch"):
+        make_trainer(mode).fit(Witness(), make_module(mode), ckpt_path=checkpoint)
+    with pytest.raises(SeqdmError, match=r"0\.2 and earlier served wrong rows.*new_epoch"):
+        resumed_loader(mode)
 
-    with pytest.warns(UserWarning, match=message):
-        _, loader = resumed_loader(mode)
-    assert (loader.epoch, loader.state_dict()["updates"]) == (epoch, 1 if epoch == 1 else 0)
-    rest = [digest(update) for _ in range(epoch, 3) for update in loader.updates()]
-    assert list(map(digest, model.updates.values())) == rest
+    module = make_module(mode, on_mismatch="new_epoch")
+    with pytest.warns(UserWarning, match="from a fresh epoch"):
+        make_trainer(mode).fit(model, module, ckpt_path=checkpoint)
+    saved = read_json(STORED / f"{mode}.json")["module"]["vocabulary"]
+    assert module.state_dict()["vocabulary"]["tokenizers"] == saved["tokenizers"]
+    with pytest.warns(UserWarning, match="from a fresh epoch"):
+        _, loader = resumed_loader(mode, on_mismatch="new_epoch")
+    assert (loader.epoch, loader.state_dict()["updates"]) == (2, 0)
+    assert list(map(digest, model.updates.values())) == list(map(digest, loader.updates()))
     assert min(map(int, model.updates)) == EXPECTED[mode]["step"]
-    with warnings.catch_warnings(action="error"):  # its next state needs no correction
-        loader.load_state_dict(loader.state_dict())
+
+
+def test_a_run_whose_tags_were_never_filled_in_is_told_how_to_add_them():
+    restore("cache", "text")
+    with pytest.raises(SeqdmError, match=r"add_tokens=\['<2en>'\]"):
+        make_trainer("tag_field").fit(
+            Witness(), make_module("tag_field"), ckpt_path=STORED / "tag_field.ckpt"
+        )
 
 
 @pytest.mark.parametrize("mode", ["prompt", "chat", "prefix", "ratio"])
@@ -127,13 +118,10 @@ def test_its_cache_is_corrected_even_without_the_text(mode):
     ]
 
 
-@pytest.mark.parametrize("mode", ["cut_context", "stale_eos", "tag_field"])
+@pytest.mark.parametrize("mode", ["cut_context", "stale_eos"])
 def test_a_cache_that_cannot_be_corrected_without_its_text_opens_as_it_is(mode, caplog):
     restore("cache", "text")
     for path in [*Path().glob("train.*"), *Path().glob("val.*")]:
         path.unlink()
-    with warnings.catch_warnings(record=True, action="always") as warned:
-        assert digest(make_module(mode).loader("predict")) == EXPECTED[mode]["predict"]
-    assert "as seqdm 0.2 prepared it" in caplog.text or "no languages apart" in str(
-        warned[0].message
-    )
+    assert digest(make_module(mode).loader("predict")) == EXPECTED[mode]["predict"]
+    assert "as seqdm 0.2 prepared it" in caplog.text

@@ -105,14 +105,6 @@ def test_a_state_of_other_settings_is_refused_or_starts_a_fresh_epoch():
         loader.load_state_dict({"epoch": 1, "model": {}})
 
 
-def test_an_option_that_a_state_lacks_counts_as_its_default():
-    state = make_loader().state_dict()
-    del state["fingerprint"]["batching.heaviest_first"]
-    make_loader().load_state_dict(state)
-    with pytest.raises(SeqdmError, match="heaviest_first is False in the checkpoint and True now"):
-        make_loader(batching=BATCHING | {"heaviest_first": True}).load_state_dict(state)
-
-
 def test_a_loops_own_accumulation():
     loader = make_loader({"accumulation": 3}, batching={"max_tokens": 160})
     for update in loader.updates():

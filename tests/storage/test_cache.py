@@ -134,7 +134,7 @@ def test_the_digests_in_caches_and_checkpoints_are_pinned():
     pairs = [("a b", "x"), ("", "y"), ("b", "x y")]
     module = module_of(pairs, tokenization={"kind": "word"})
     fingerprint = module.loader().state_dict()["fingerprint"]
-    assert prepared(module).texts("train")[0].digest == "0e62f4a3fe85767510be0841bc985f4d"
+    assert prepared(module, "train").raws["train"][0].digest == "0e62f4a3fe85767510be0841bc985f4d"
     assert fingerprint["data"] == "3f8e9e4f0d22eb83 (2 pairs)"
     assert fingerprint["tokenizer"] == "d31d7e4d70a4e110"
     assert list(cache_entries("tokenizers")) == ["272d987a4d8ea4cc2b424437832b1637"]

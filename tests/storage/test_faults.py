@@ -18,12 +18,13 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX sig
 PREPARE = """
 import os, resource, signal, sys, time
 from seqdm import SeqdmError
-from seqdm.prepared.data import PreparedData
+from seqdm.pinned import Pinned
+from seqdm.pipeline import prepare
 from seqdm.options.settings import Settings
-from seqdm.corpus import lines
-from seqdm.prepared import writer
+from seqdm.corpus import files
+from seqdm.encode import writer
 
-lines.BLOCK_BYTES = 4096
+files.BLOCK_BYTES = 4096
 write_record, shards = writer.write_record, []
 
 def journal(path, record):
@@ -37,7 +38,7 @@ settings = Settings(
     tokenization=dict(vocab_size=330),
 )
 try:
-    PreparedData(settings, ["train"])
+    prepare(settings, Pinned(), ["train"])
 except SeqdmError as error:
     sys.exit(str(error))
 """

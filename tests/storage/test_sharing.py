@@ -71,9 +71,9 @@ def test_a_further_rank_makes_nothing_and_the_last_leaves_nothing(monkeypatch):
     first = iter(make_module(val_share=0.1).loader(rank=0, world_size=2))
     next(first)
     for name in (
-        "planning.planner.sort_pairs",
-        "serving.split.lengths_of",
-        "filters.selection._apply",
+        "plan.planner.sort_pairs",
+        "serve.split.lengths_of",
+        "quality.selection._run_filters",
     ):
         monkeypatch.setattr(f"seqdm.{name}", None)
     monkeypatch.setattr("seqdm.plan.sorting.SortedPairs.shuffled", None)

@@ -10,7 +10,6 @@ from lightning.pytorch import Callback, Trainer
 from seqdm import Corpus, SeqdmError
 from seqdm.cli import main
 from seqdm.encode import writer
-from seqdm.options.spec import CorpusSpec
 from tests.harness import QUIET, Model
 from tests.support import INPUTS, cache_entries, make_module, module_of, random_pairs, served
 
@@ -61,7 +60,7 @@ def test_what_the_first_release_misread_is_prepared_again(monkeypatch):
     options = {"cache_dir": "cache", "tokenization": {"kind": "word"}}
     with monkeypatch.context() as patch:
         # Its reading and its manifests, under the keys that it gave to no options.
-        patch.setattr(CorpusSpec, "reading", property(lambda self: {"langs": self.langs}))
+        patch.setattr("seqdm.corpus.opening.reading_key", lambda spec: {"langs": spec.langs})
         assert served(make_module(Corpus(name, header=False), **options))[0][0] == "English"
     [path] = Path("cache").glob("corpora/*/manifest.json")
     path.write_text(json.dumps(json.loads(path.read_text()) | {"reader": None}))

@@ -1,1 +1,0 @@
-"""Decide which training pairs are kept. Each rule is a file, and `selection.py` lists them."""

@@ -1,0 +1,175 @@
+"""Decide which of an older release's cache entries are served."""
+
+import contextlib
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from seqdm.corpus.files import compression_of
+from seqdm.corpus.opening import reverse_of
+from seqdm.corpus.raw import RawCorpus
+from seqdm.encode.shards import Contents
+from seqdm.encode.store import READER, Store
+from seqdm.encode.template import Template
+from seqdm.errors import SeqdmError, log
+from seqdm.hashing import digest_value, hash_texts
+from seqdm.options.prompts import SOURCE
+from seqdm.ragged import Ragged, from_offsets, join
+from seqdm.storage.cache import MANIFEST, Cache, read_record
+from seqdm.storage.keys import Key, store_key
+
+
+def without_misread_entries(raws: list[RawCorpus], prefix: str, cache: Cache) -> list[RawCorpus]:
+    """Return the corpora, with a new digest for each that an older release misread.
+
+    A digest covers a text's bytes and options, but not the rules of reading. With the new one,
+    neither the misread entry nor a tokenizer that was trained on it is found again. `prefix` is
+    Tokenization's `source_prefix`, which is part of an entry's key.
+    """
+    tokenizers = _tokenizers_of_older_entries(cache)
+    if not tokenizers:
+        return raws
+    checked: list[RawCorpus] = []
+    for raw in raws:
+        if raw.spec.is_reverse:
+            raw = reverse_of(checked[-1], raw.spec)
+        elif not raw.is_shared:
+            for reader in range(1, READER):
+                if _was_misread(raw, reader, tokenizers, prefix, cache):
+                    message = "seqdm 0.%d misread %s, so its prepared data is not used"
+                    log.warning(message, reader, raw.names[0])
+                    raw = raw.with_digest(digest_value([raw.digest, reader + 1]))
+        checked.append(raw)
+    return checked
+
+
+def _reader_of(manifest: dict[str, Any]) -> int:
+    """Return the version of the rules that an entry was read by: 1 for 0.1, and 2 for 0.2."""
+    return manifest.get("reader") or 1
+
+
+def _tokenizers_of_older_entries(cache: Cache) -> set[str]:
+    tokenizers = set()
+    for path in (cache.folder / "corpora").glob(f"*/{MANIFEST}"):
+        with contextlib.suppress(SeqdmError):  # another user's entry, or a newer release's
+            manifest = read_record(path)
+            if manifest and "tokenizer" in manifest and _reader_of(manifest) < READER:
+                tokenizers.add(manifest["tokenizer"])
+    return tokenizers
+
+
+def _was_misread(
+    raw: RawCorpus, reader: int, tokenizers: set[str], prefix: str, cache: Cache
+) -> bool:
+    """Return True if an entry from that reader or an earlier one differs from the corpus's text.
+
+    Each entry is compared with the text once, and the memo keeps the verdict.
+    """
+    keys = (
+        store_key(
+            text=raw.digest,
+            tokenizers=tokenizer,
+            prompt={"prefix": raw.spec.fill_languages(prefix)},
+            keeps_text=keeps_text,
+            rows=None,
+            extras=[],
+        )
+        for tokenizer in tokenizers
+        for keeps_text in (False, True)
+    )
+    for key in keys:
+        entry = cache.find("corpora", key)
+        if entry is None or _reader_of(entry.manifest) > reader:
+            continue
+        note = ["misread", entry.folder.name, *([str(reader + 1)] if reader > 1 else [])]
+        verdict = cache.memo.recall(note)
+        if verdict is None and raw.readers:
+            verdict = _differs(Store(entry), raw, _chunks_in_doubt(raw, reader))
+            cache.memo.remember(note, verdict)
+        if verdict:
+            return True
+    return False
+
+
+def _chunks_in_doubt(raw: RawCorpus, reader: int) -> int | None:
+    """Return how many of a corpus's chunks to compare with an entry, or None for all of them."""
+    if raw.table:
+        return None
+    if reader == 2:  # it read whole lines as today
+        return 0 if raw.files else None
+    # Reader 1 stopped after a compressed file's first stream, and took any bytes for lines.
+    if any(compression_of(path) in ("xz", "bz2") for path in raw.files):
+        return None
+    return 1 if raw.files else 0
+
+
+def _differs(store: Store, raw: RawCorpus, chunks: int | None) -> bool:
+    done = 0
+    for chunk in islice(raw.chunks(), chunks):
+        for side in store.sides:
+            stored = store[f"{side}.hashes"][done : done + len(chunk)]
+            if not np.array_equal(stored, hash_texts(chunk.columns[side])):
+                return True
+        if chunk.lost_codes is not None and chunk.lost_codes.any():  # which went uncounted
+            return True
+        done += len(chunk)
+    return chunks is None and done != len(store)
+
+
+def find_older_entry(contents: Contents, key: Key, cache: Cache) -> Store | None:
+    """Return what 0.2 prepared in place of the entry with this key, if the cache has it.
+
+    That release had other keys for prompts, chat templates and several extra columns. Its entry
+    serves only where the corpus cannot be encoded again.
+    """
+    entry = cache.find("corpora", _key_of_0_2(contents, key))
+    if entry is None:
+        return None
+    spec, store = contents.spec, Store(entry)
+    doubt = ", with extra_columns taken to be in the order given" if "extras" in key else ""
+    log.warning(
+        "%s %s is served as seqdm 0.2 prepared it%s. Prepare it from its text for all corrections",
+        *(spec.split, spec.name, doubt),
+    )
+    arrays = _with_spaces_in_answers(store, contents.template)
+    if spec.prompt_columns:  # a whole prompt tells duplicates as well as its columns do
+        ids = store["source.ids"]
+        rows = from_offsets(pa.large_binary(), ids, store["source.offsets"] * ids.itemsize)
+        arrays["columns.hashes"] = hash_texts(rows)
+    return store.with_arrays(arrays)
+
+
+def _key_of_0_2(contents: Contents, key: Key) -> Key:
+    spec, template = contents.spec, contents.template
+    chat_template = template.vocabulary.chat_template
+    older = {name: key[name] for name in ("text", "tokenizers", "keeps_text", "rows")}
+    if not (spec.prompt or chat_template):
+        return older | {"prefix": key["prefix"]}
+    parts = ("{source}" if part == SOURCE else part for part in spec.prompt_parts)
+    filled = "".join(part for part in parts if isinstance(part, str))
+    continued, has_target = template.wording.continued, "target" in spec.langs
+    augmentation = spec.augmentation
+    encodes_columns_again = bool(augmentation.subword_dropout and spec.prompt_columns)
+    return older | {
+        "prompt": [spec.prompt, filled, chat_template, continued, has_target, template.max_tokens],
+        "keeps_text": spec.split != "train" or augmentation.changes_text or encodes_columns_again,
+    }
+
+
+def _with_spaces_in_answers(store: Store, template: Template) -> dict[str, np.ndarray]:
+    """Return the ids with a prompt's last space moved to the answer, where 0.2 left it behind."""
+    if not template.wording.answer_space:
+        return {}
+    known = template.vocabulary.encoder("source").ids
+    spaces = [known[token] for token in ("Ġ", "▁", " ") if token in known]
+    prompts = Ragged(store["source.ids"], np.diff(store["source.offsets"]))
+    last = prompts.offsets[1:] - 1
+    moved = np.isin(prompts.values[last], spaces).astype(np.int64)
+    sides = {"source": Ragged.gather(prompts.values, prompts.starts, prompts.lengths - moved)}
+    if "target" in store.sides:
+        answers = Ragged(store["target.ids"], np.diff(store["target.offsets"]))
+        sides["target"] = join([Ragged.gather(prompts.values, last, moved), answers])
+    ids = {f"{side}.ids": rows.values for side, rows in sides.items()}
+    return ids | {f"{side}.offsets": rows.offsets for side, rows in sides.items()}

@@ -1,0 +1,279 @@
+"""The preparation, in the order in which it happens: from settings to splits that can be served.
+
+This is the only place that hands each stage its part of the settings. Every function returns a new
+`Prepared`, and takes the one before it so that no work is done twice.
+"""
+
+import contextlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain
+
+import numpy as np
+
+from seqdm.augment.noise import with_cased_copies
+from seqdm.corpus.opening import distinct_origins, has_changed, open_corpora
+from seqdm.corpus.raw import RawCorpus
+from seqdm.encode.compiling import compile_template
+from seqdm.encode.corpus import EncodedCorpus
+from seqdm.encode.storing import Destination, EncodingJob, encode_corpora
+from seqdm.encode.writer import MapShards, in_threads
+from seqdm.errors import MissingInputError, SeqdmError, log
+from seqdm.migrate.entries import find_older_entry, without_misread_entries
+from seqdm.migrate.orders import hold_out_of_each
+from seqdm.migrate.states import upgrade_state
+from seqdm.options.settings import SPLITS, Settings
+from seqdm.pinned import Pinned, buckets_in, check_unseen
+from seqdm.plan.shapes import Bucket
+from seqdm.quality import prompting
+from seqdm.quality.filters import Candidates
+from seqdm.quality.finding import Findings
+from seqdm.quality.hold_out import hold_out
+from seqdm.quality.inspector import Inspector
+from seqdm.quality.leaks import SharedSentences
+from seqdm.quality.review import check_expected_findings, review_across_splits, review_corpora
+from seqdm.quality.selection import select_pairs
+from seqdm.serve.fingerprint import fingerprint
+from seqdm.serve.split import Split
+from seqdm.storage.cache import Cache
+from seqdm.storage.state import Fingerprint, HoldOut, ModuleState, load_module_state
+from seqdm.tokenizer.assembly import with_options
+from seqdm.tokenizer.building import load_vocabulary, train_or_reuse, with_factors
+from seqdm.tokenizer.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """What has been prepared with one vocabulary. Each dict has the splits that are done."""
+
+    vocabulary: Vocabulary
+    hold_out: HoldOut
+    cache: Cache
+    raws: dict[str, list[RawCorpus]] = field(default_factory=dict)
+    # Each encoded corpus before any filter, with the means to read its text.
+    inspectors: dict[str, list[Inspector]] = field(default_factory=dict)
+    held_rows: list[np.ndarray] | None = None  # what `val_share` takes from each training corpus
+    shared: SharedSentences | None = None  # between train and the scored splits
+    train: Split | None = None  # the pairs that the filters keep
+    findings: dict[str, Findings] = field(default_factory=dict)
+    # A Split for each corpus of val, test and predict, and the pinned runs that they depend on.
+    evaluation: dict[str, list[Split]] = field(default_factory=dict)
+    evaluation_runs: tuple[Fingerprint, ...] = ()
+
+    def corpora(self, name: str) -> list[EncodedCorpus]:
+        """Return a split's corpora as they are served. Training's have the filters' selection."""
+        if name == "train" and self.train:
+            return self.train.corpora
+        return [inspector.corpus for inspector in self.inspectors[name]]
+
+    def splits(self, name: str) -> list[Split]:
+        """Return what `with_splits` has made: one Split for train, or one for each corpus."""
+        return [self.train] if name == "train" and self.train else self.evaluation[name]
+
+    def changed_corpora(self) -> list[RawCorpus]:
+        """Return the corpora that were opened, and that hold other text now."""
+        opened = distinct_origins(chain(*self.raws.values()))
+        return [raw for raw in opened if has_changed(raw, self.cache.memo)]
+
+
+def prepare(
+    settings: Settings,
+    pinned: Pinned,
+    wanted: Iterable[str],
+    earlier: Prepared | None = None,
+    map_shards: MapShards = in_threads,
+) -> Prepared:
+    """Return the vocabulary and the wanted splits, encoded and filtered. Absent ones are left out.
+
+    Work that `earlier` holds is kept, unless other things have been pinned since.
+    """
+    wanted = list(filter(settings.has, wanted))
+    needed = _with_dependencies(wanted, settings)
+    earlier = earlier if earlier and _still_fits(earlier, settings, pinned) else None
+    cache = earlier.cache if earlier else Cache(settings.cache_dir)
+
+    # 1. Open all the text first, so that a missing test file does not wait for hours of encoding.
+    raws = dict(earlier.raws) if earlier else {}
+    to_open = [name for name in needed if not settings.holds_out(name)]
+    if not (earlier or pinned.vocabulary) and settings.vocabulary_needs_text:
+        to_open = ["train", *to_open]
+    for name in to_open:
+        if name not in raws:
+            raws[name] = _open(name, settings, cache)
+
+    # 2. Take the vocabulary that is pinned, or else train or load one.
+    if earlier is None:
+        vocabulary = pinned.vocabulary or _build_vocabulary(raws.get("train", []), settings, cache)
+        draw = pinned.hold_out(settings.val_share, settings.seed)
+        earlier = Prepared(_for_training(vocabulary, settings), draw, cache)
+    prepared = replace(earlier, raws=raws)
+
+    # 3. Encode each split. Train comes first, since `val_share` takes its pairs from there.
+    for name in needed:
+        if name not in prepared.inspectors:
+            prepared = _encode(name, prepared, settings, map_shards)
+        if name == "train" and prepared.held_rows is None:
+            prepared = replace(prepared, held_rows=_hold_out(prepared))
+
+    # 4. Filter the training pairs. What is left is the Split that loaders plan their epochs from.
+    if "train" in wanted and prepared.train is None:
+        prepared = _filter(prepared, settings)
+    return prepared
+
+
+def with_findings(prepared: Prepared, settings: Settings, names: Iterable[str]) -> Prepared:
+    """Return `prepared` with the findings of these splits, which must have been prepared."""
+    findings = dict(prepared.findings)
+    for name in filter(settings.has, names):
+        if name not in findings:
+            findings[name] = review_corpora(prepared.inspectors[name], settings.filters)
+            if name == "train" and prepared.shared:
+                findings[name] += review_across_splits(prepared.corpora(name), prepared.shared)
+    return replace(prepared, findings=findings)
+
+
+def with_splits(
+    settings: Settings, pinned: Pinned, name: str, earlier: Prepared | None = None
+) -> Prepared:
+    """Prepare a split, and make it ready to be served: `Prepared.splits(name)` then has it."""
+    if not settings.has(name):
+        alternative = " or `val_share`" if name == "val" else ""
+        raise SeqdmError(f"There is no {name} split. Give the module `{name}`{alternative}.")
+    prepared = prepare(settings, pinned, [name], earlier)
+    runs = pinned.earlier_run, pinned.latest_run
+    made = prepared.evaluation if prepared.evaluation_runs == runs else {}
+    if name == "train" or name in made:
+        return prepared
+
+    if settings.holds_out(name) and pinned.earlier_run:
+        prepared = prepare(settings, pinned, ["train"], prepared)
+        [train] = prepared.splits("train")
+        check_unseen(pinned.earlier_run, fingerprint(train, train.rules))
+    buckets: list[Bucket] = []
+    if settings.batching.bucket_width is not None and name != "predict":
+        prepared, buckets = _training_buckets(prepared, settings, pinned)
+    splits = [_split([corpus], prepared, settings, buckets) for corpus in prepared.corpora(name)]
+    return replace(prepared, evaluation=made | {name: splits}, evaluation_runs=runs)
+
+
+def _with_dependencies(wanted: list[str], settings: Settings) -> list[str]:
+    """Return the splits that must be encoded for the wanted ones, with train first."""
+    names = set(wanted)
+    if "train" in names:  # the filters compare it with the scored splits
+        names |= {"val", "test"}
+    if any(map(settings.holds_out, names)):
+        names.add("train")
+    return [name for name in SPLITS if name in names and settings.has(name)]
+
+
+def _still_fits(prepared: Prepared, settings: Settings, pinned: Pinned) -> bool:
+    """Return False if a checkpoint has since pinned another vocabulary or other held-out pairs."""
+    if pinned.vocabulary and pinned.vocabulary.fingerprint != prepared.vocabulary.fingerprint:
+        log.warning("Using the checkpoint's tokenizer, which differs from the module's own")
+        return False
+    return pinned.hold_out(settings.val_share, settings.seed) == prepared.hold_out
+
+
+def _open(name: str, settings: Settings, cache: Cache) -> list[RawCorpus]:
+    specs = settings.corpora(name)
+    for spec in specs:
+        check_expected_findings(spec)
+    raws = open_corpora(specs, cache.memo)
+    return without_misread_entries(raws, settings.tokenization.source_prefix, cache)
+
+
+def _build_vocabulary(train: list[RawCorpus], settings: Settings, cache: Cache) -> Vocabulary:
+    options = settings.tokenization
+    if options.is_trained:
+        vocabulary = train_or_reuse(train, options, cache, read=with_cased_copies)
+    else:
+        vocabulary = load_vocabulary(options, cache.memo, has_encoder=settings.batching.has_encoder)
+    return with_options(with_factors(vocabulary, train, cache), options)
+
+
+def _for_training(vocabulary: Vocabulary, settings: Settings) -> Vocabulary:
+    """Return the vocabulary with a record of how training prompts the model, and check that."""
+    prompting.check_tags([spec for name in SPLITS for spec in settings.corpora(name)])
+    if train := settings.corpora("train"):
+        prompts, layout = prompting.prompting_of(train), settings.batching.layout
+        vocabulary = replace(vocabulary, prompting=prompts, layout=layout)
+    if vocabulary.chat:
+        prompting.check_chat(vocabulary.chat)
+    return vocabulary
+
+
+def _encode(name: str, prepared: Prepared, settings: Settings, map_shards: MapShards) -> Prepared:
+    is_held_out = settings.holds_out(name)
+    raws = prepared.raws["train" if is_held_out else name]
+    picks = prepared.held_rows if is_held_out and prepared.held_rows else [None] * len(raws)
+    jobs = []
+    for raw, rows in zip(raws, picks, strict=True):
+        spec = replace(raw.spec, split=name) if is_held_out else raw.spec
+        template = compile_template(spec, prepared.vocabulary, settings.batching, settings.filters)
+        jobs.append(EncodingJob(raw, spec, template, rows))
+    corpora = encode_corpora(jobs, Destination(prepared.cache, map_shards, find_older_entry))
+
+    prompting.check_encoded(corpora, settings.batching, settings.filters)
+    if not is_held_out:
+        prompting.check_languages_differ(corpora, raws)
+    inspect = partial(Inspector, tokenization=settings.tokenization, cache=prepared.cache)
+    inspectors = list(map(inspect, corpora, raws))
+    return replace(prepared, inspectors=prepared.inspectors | {name: inspectors})
+
+
+def _hold_out(prepared: Prepared) -> list[np.ndarray]:
+    corpora, (share, seed, across_corpora) = prepared.corpora("train"), prepared.hold_out
+    if share is None:
+        return [np.zeros(0, np.int64) for _ in corpora]
+    choose = hold_out if across_corpora else hold_out_of_each
+    return choose(corpora, share, seed)
+
+
+def _filter(prepared: Prepared, settings: Settings) -> Prepared:
+    inspectors, draw = prepared.inspectors["train"], prepared.hold_out
+    scored = [prepared.corpora(name) for name in ("val", "test") if settings.has(name)]
+    shared = SharedSentences(inspectors, list(chain(*scored)))
+    assert prepared.held_rows is not None
+    candidates = Candidates(
+        inspectors,
+        settings.filters,
+        prepared.held_rows,
+        shared,
+        guards_val=draw.share is not None and draw.across_corpora,
+    )
+    train = _split(select_pairs(candidates), prepared, settings)
+    return replace(prepared, shared=shared, train=train)
+
+
+def _split(
+    corpora: list[EncodedCorpus],
+    prepared: Prepared,
+    settings: Settings,
+    buckets: Iterable[Bucket] = (),
+) -> Split:
+    return Split(
+        corpora,
+        batching=settings.batching,
+        filters=settings.filters,
+        augmentation=settings.augmentation,
+        seed=settings.seed,
+        hold_out=prepared.hold_out,
+        buckets=tuple(buckets),
+    )
+
+
+def _training_buckets(
+    prepared: Prepared, settings: Settings, pinned: Pinned
+) -> tuple[Prepared, list[Bucket]]:
+    """Find training's buckets. Evaluation uses them, so a compiled model meets no new shapes."""
+    if buckets := buckets_in(pinned.latest_run, settings.batching):
+        return prepared, buckets
+    if settings.has("train"):
+        with contextlib.suppress(MissingInputError):
+            prepared = prepare(settings, pinned, ["train"], prepared)
+            return prepared, list(prepared.splits("train")[0].shapes.buckets)
+    if checkpoint := settings.tokenization.checkpoint:
+        state = ModuleState.from_dict(upgrade_state(load_module_state(checkpoint)))
+        return prepared, buckets_in(state.training, settings.batching)
+    return prepared, []

@@ -1,1 +1,0 @@
-"""Prepared data: keyed by content, written in shards, read through memory maps."""

@@ -1,0 +1,311 @@
+"""The checks, which find faults within one corpus.
+
+A check is a function that yields `Finding`s from an `Inspector` and a `Sample` of the corpus's
+text, and has a line in `CHECKS`. Every check runs on every split, and its findings are cached.
+"""
+
+import html
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from seqdm.encode.corpus import EncodedCorpus
+from seqdm.encode.store import Store
+from seqdm.options.languages import is_common_language, language_of
+from seqdm.options.spec import side_of
+from seqdm.quality.alignment import check_alignment
+from seqdm.quality.finding import Finding, share
+from seqdm.quality.inspector import Inspector, Sample
+from seqdm.quality.overlap import is_copy
+from seqdm.ragged import Ragged
+from seqdm.tokenizer.vocabulary import Vocabulary
+
+_MANY_COPIES = 0.02
+
+
+def has_many_copies(store: Store) -> bool:
+    return len(_copied_rows(store)) > _MANY_COPIES * len(store)
+
+
+def _copied_rows(store: Store) -> np.ndarray:
+    found = [np.flatnonzero(is_copy(store, block)) + block.start for block in store.blocks()]
+    return np.concatenate(found)
+
+
+def check_copies(inspector: Inspector, _: Sample) -> Iterator[Finding]:
+    """Find pairs whose target equals their source."""
+    store = inspector.corpus.store
+    if len(rows := _copied_rows(store)):
+        yield Finding.of_rows(
+            rows,
+            kind="copies",
+            what=f"{share(len(rows), len(store))} have a target that copies the source.",
+            remedy="Filters(drop_copies=True) drops them from training.",
+            serious=len(rows) > _MANY_COPIES * len(store),
+            dropped_by="drop_copies",
+        )
+
+
+_MANY_BLANK_REFERENCES = 0.005
+
+
+def blank_reference_rows(corpus: EncodedCorpus) -> np.ndarray:
+    store = corpus.store
+    if corpus.spec.split == "train" or len(store.sides) < 2 or not store.has_flags:
+        return np.zeros(0, np.int64)
+    rows = np.flatnonzero(store["flags"])
+    pairs = zip(store.texts("source", rows), store.texts("target", rows), strict=True)
+    return rows[[bool(source.strip()) and not target.strip() for source, target in pairs]]
+
+
+def check_blank_references(inspector: Inspector, _: Sample) -> Iterator[Finding]:
+    """Find sources of val and test that have no translation. They are scored all the same."""
+    if len(rows := blank_reference_rows(inspector.corpus)):
+        yield Finding.of_rows(
+            rows,
+            kind="blank_references",
+            what=f"{share(len(rows), len(inspector.corpus))} have a source and no reference, so "
+            "even a perfect translation lowers the scores.",
+            remedy="Fill them in, or remove those lines from both sides.",
+            serious=len(rows) > _MANY_BLANK_REFERENCES * len(inspector.corpus),
+        )
+
+
+# Such as `7`, `-0.25`, `2024-05-01` or `doc-3`.
+_NUMBER = r"^\s*[A-Za-z]{0,5}[-+_#]?[0-9][-+0-9.,:/_eE% ]*$"
+
+
+def check_numbers(inspector: Inspector, sample: Sample) -> Iterator[Finding]:
+    """Find a side that is said to be in a language, and holds numbers or ids in place of text."""
+    for side, lang in inspector.corpus.spec.langs.items():
+        # A file's suffix such as `num` may be a rare language's code by chance.
+        in_table = inspector.raw.table or not inspector.raw.files
+        if not (is_common_language(lang) or (in_table and language_of(lang))):
+            continue
+        rows = sample.rows[np.flatnonzero(pc.match_substring_regex(sample.texts[side], _NUMBER))]
+        if len(rows) >= 0.8 * len(sample.rows):
+            yield Finding.of_rows(
+                rows,
+                kind="numbers",
+                what=f"{sample.share_of(rows)} have a number as their {side}, and no {lang!r}.",
+                remedy=f"Check the file, or name the text's column in Corpus({side}_column=...).",
+                serious=True,
+            )
+
+
+# UTF-8's first byte and then a further one, each read as a single-byte character.
+_MAYBE_MOJIBAKE = r"[Â-ôĂРС√][\x80-\xbf\x{152}-\x{2dc}\x{402}-\x{40f}\x{452}-\x{491}‐-™]|\x{fffd}"  # noqa: RUF001
+# ftfy repairs only UTF-8. These are the traces of the East Asian code pages.
+_EAST_ASIAN = "|".join(
+    [
+        "¡[®¯°±¦¤£¢]",  # the quotes and stops of EUC-KR and GBK, read as Latin-1
+        r"([\xb0-\xc8][\xa1-\xfe]){2}[\xb0-\xbe][\xa1-\xfe]",  # their letters
+        r"([\xb0-\xbe][\xa1-\xfe])([\xb0-\xf7][\xa1-\xfe]){2}",
+        r"([\x{201a}\x{192}\x82\x83][^\s\x00-\x3f]){3}",  # Shift JIS's kana
+        "鈥[檚檛檙檝渁-滿]|窶[冱冲囘]|[縺繧繝].[縺繧繝]",  # UTF-8, read as one of them
+        "锟斤拷|占쏙옙",  # U+FFFD, read as one of them
+    ]
+)
+
+
+def check_mojibake(_: Inspector, sample: Sample) -> Iterator[Finding]:
+    """Find text that was decoded with the wrong encoding before it reached the files."""
+    garbled = [row for row, text in sample.matching(_MAYBE_MOJIBAKE) if _is_garbled(text)]
+    if len(rows := np.unique([*garbled, *(row for row, _ in sample.matching(_EAST_ASIAN))])):
+        yield Finding.of_rows(
+            rows,
+            kind="mojibake",
+            what=f"{sample.share_of(rows)} hold text that was decoded with the wrong encoding.",
+            remedy="Check Corpus(encoding=...), or repair the text with ftfy.",
+            serious=len(rows) > len(sample.rows) / 200,
+        )
+
+
+def _is_garbled(text: str) -> bool:
+    import ftfy
+
+    return "\ufffd" in text or ftfy.fix_encoding(text, fix_c1_controls=False) != text
+
+
+_REFERENCE = r"&(?:[A-Za-z][A-Za-z0-9]{1,30}|#[0-9]{2,7}|#[xX][0-9A-Fa-f]{2,6});"
+
+
+def check_html_entities(_: Inspector, sample: Sample) -> Iterator[Finding]:
+    """Find HTML's character references, such as `&quot;`, which a model would learn to write."""
+    found = {
+        row: reference
+        for row, text in sample.matching(_REFERENCE)
+        for reference in re.findall(_REFERENCE, text)
+        if not html.unescape(reference).endswith(";")
+    }
+    if len(rows := np.array(sorted(found))):
+        yield Finding.of_rows(
+            rows,
+            kind="html_entities",
+            what=f"{sample.share_of(rows)} hold HTML entities, such as {found[rows[0]]}.",
+            remedy="Unless the model is to read and write them, undo them with html.unescape.",
+            serious=len(rows) > 0.02 * len(sample.rows),
+        )
+
+
+_CSV_CELL = r'^"[^"]*(""[^"]*)+"$'
+_VALID_CELL = re.compile(r'"[^"]*(""[^"]*)*"')
+
+
+def check_quoting(inspector: Inspector, sample: Sample) -> Iterator[Finding]:
+    """Find cells that were written with CSV's quoting, and are read literally."""
+    text = inspector.raw
+    if inspector.corpus.spec.quoting is not None:
+        return
+    if ".tsv" in text.suffixes:
+        telling = _CSV_CELL
+    elif ".csv" in text.suffixes and not text.table and not any(sample.matching('^[^"].*,')):
+        telling = f'{_CSV_CELL}|^"[^"]*,[^"]*"$'  # a file for a side, which is read as lines
+    else:
+        return
+    # A line of dialogue, as in `"Ready?" "Yes."`, shows that the quotes are text.
+    if not all(_VALID_CELL.fullmatch(text) for _, text in sample.matching('^"')):
+        return
+    if len(rows := np.unique([row for row, _ in sample.matching(telling)])):
+        yield Finding.of_rows(
+            rows,
+            kind="quoting",
+            what=f"{sample.share_of(rows)} have a cell with CSV's quoting, which is read "
+            "literally.",
+            remedy="If pandas or a spreadsheet wrote it, set Corpus(quoting=True); if the quotes "
+            "are text, quoting=False.",
+            serious=True,
+        )
+
+
+def check_inline_codes(inspector: Inspector, _: Sample) -> Iterator[Finding]:
+    """Find the inline codes of a translation memory that are left out of its text."""
+    corpus, counts = inspector.corpus, inspector.corpus.store.values("lost_codes")
+    if len(rows := np.flatnonzero(counts)):
+        dropped = corpus.spec.inline_codes == "drop"
+        yield Finding.of_rows(
+            rows,
+            kind="inline_codes",
+            what=f"{share(len(rows), len(corpus))} have lost {counts.sum():,} inline codes.",
+            remedy="Corpus(inline_codes='keep') keeps their native text, such as {0} or <b>."
+            if dropped
+            else "Those codes have no native text to keep.",
+            serious=dropped and len(rows) > 0.02 * len(corpus),
+        )
+
+
+_MOST_NAMED_TOKENS = 5
+
+
+def check_special_tokens(inspector: Inspector, sample: Sample) -> Iterator[Finding]:
+    """Find special tokens that stand in a corpus, where they are encoded as ordinary text."""
+    store, rows, tokens = inspector.corpus.store, set(), Counter[str]()
+    columns = [key for key in inspector.corpus.spec.table_columns if f"{key}.text" in store]
+    for key, texts in (sample.texts | store.text_columns(columns, sample.rows)).items():
+        encoder = inspector.vocabulary.encoder(side_of(key))
+        found = encoder.rows_with_specials(texts)
+        rows.update(sample.rows[found].tolist())
+        tokens.update(encoder.special_pattern.findall("\n".join(texts.take(found).to_pylist())))
+    if not rows:
+        return
+    options, ordered = inspector.tokenization, np.array(sorted(rows))
+    # Whoever adds a token that the corpus holds most likely expects it to count there.
+    added = tokens.keys() & {*(options.add_tokens or []), *(options.special_tokens or [])}
+    named = ", ".join(token for token, _ in tokens.most_common(_MOST_NAMED_TOKENS))
+    yield Finding.of_rows(
+        ordered,
+        kind="special_tokens",
+        what=f"{sample.share_of(ordered)} spell out a special token ({named}), which is encoded "
+        "as ordinary text there.",
+        remedy="To get the token itself, write it in Corpus(prompt=...), as in "
+        "'{context}<sep>{source}', or give it as the corpus's tag.",
+        serious=bool(added) or len(rows) > len(sample.rows) / 200,
+    )
+
+
+_MOST_NAMED_UNKS = 20
+
+
+def check_unknown_tokens(inspector: Inspector, sample: Sample) -> Iterator[Finding]:
+    """Find text that the tokenizer has no ids for."""
+    corpus, unk_id = inspector.corpus, inspector.vocabulary.unk_id
+    if unk_id is None:
+        return
+    for key in [*corpus.store.sides, *corpus.spec.rejected_column]:
+        side, name = side_of(key), key.rpartition(".")[2]
+        rows, count = _unknown_in(corpus, key, unk_id)
+        literal = corpus.template.literal_tokens(side) * len(corpus)
+        total = max(len(corpus.store[f"{key}.ids"]) - literal, count)
+        if count > total / 1000:
+            texts = (
+                sample.texts[key].to_pylist()
+                if key == side
+                else corpus.store.texts(key, sample.rows)
+            )
+            lost = _what_is_lost(texts, inspector.vocabulary, side, unk_id)
+            yield Finding.of_rows(
+                rows,
+                kind="unknown_tokens",
+                what=f"{share(count, total, f'{name} tokens')} are unk.{lost}",
+                remedy="Use a tokenizer that covers this text, such as the default byte-level BPE.",
+                serious=count > 0.02 * total,
+            )
+
+
+def _unknown_in(corpus: EncodedCorpus, key: str, unk_id: int) -> tuple[np.ndarray, int]:
+    """The rows that have an unk, and the number of those tokens, without the template's own."""
+    store, in_template = corpus.store, corpus.template.literal_ids(side_of(key)).count(unk_id)
+    ids, offsets, rows, total = store[f"{key}.ids"], store[f"{key}.offsets"], [], 0
+    for block in store.blocks():
+        bounds = offsets[block.start : block.stop + 1]
+        counts = (
+            Ragged(ids[bounds[0] : bounds[-1]], np.diff(bounds)).count_of([unk_id]) - in_template
+        )
+        rows.append(np.flatnonzero(counts > 0) + block.start)
+        total += int(counts[counts > 0].sum())
+    return np.concatenate(rows), total
+
+
+def _what_is_lost(texts: list[str], vocabulary: Vocabulary, side: str, unk_id: int) -> str:
+    """A sentence that names the commonest characters without an id, or such words."""
+    encoder, delimiter = vocabulary.encoder(side), vocabulary.delimiter
+    words = encoder.whole_words
+    if words:
+        counts = Counter((delimiter or " ").join(texts).split(delimiter))
+        distinct = [word for word, _ in counts.most_common()]
+    else:
+        distinct = _characters_by_frequency("".join(texts))
+    encoded = encoder.encode_plainly(pa.array(distinct, pa.large_string()))
+    lost = [distinct[at][:40] for at in np.flatnonzero(encoded.count_of([unk_id]))]
+    listed = " ".join(
+        unit if unit.isprintable() else ascii(unit) for unit in lost[:_MOST_NAMED_UNKS]
+    )
+    more = f" and {len(lost) - _MOST_NAMED_UNKS:,} more" if len(lost) > _MOST_NAMED_UNKS else ""
+    return f" The {'words' if words else 'characters'} lost: {listed}{more}." if lost else ""
+
+
+def _characters_by_frequency(text: str) -> list[str]:
+    counts = np.bincount(np.frombuffer(text.encode("utf-32-le"), "<u4"))
+    points = np.flatnonzero(counts)
+    return list(map(chr, points[np.argsort(-counts[points], kind="stable")]))
+
+
+# Raise it when you edit a check, since findings are cached.
+CHECKS_VERSION = 6
+# Each check, with the kinds of finding that it yields.
+CHECKS: dict[Callable[[Inspector, Sample], Iterable[Finding]], list[str]] = {
+    check_alignment: ["line_shift", "not_parallel"],
+    check_copies: ["copies"],
+    check_blank_references: ["blank_references"],
+    check_numbers: ["numbers"],
+    check_mojibake: ["mojibake"],
+    check_html_entities: ["html_entities"],
+    check_quoting: ["quoting"],
+    check_inline_codes: ["inline_codes"],
+    check_special_tokens: ["special_tokens"],
+    check_unknown_tokens: ["unknown_tokens"],
+}

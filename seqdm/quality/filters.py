@@ -1,0 +1,305 @@
+"""The filters, which decide the training pairs to drop.
+
+A filter is a function that yields corpora, each with some of its rows to drop, and has a line in
+`FILTERS`. It may yield a corpus many times, so that it can work through it a block at a time.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from seqdm.encode.compiling import max_text_tokens
+from seqdm.encode.corpus import KEPT, EncodedCorpus
+from seqdm.encode.store import EMPTY, MALFORMED
+from seqdm.errors import SeqdmError, narrow_down
+from seqdm.hashing import digest_value
+from seqdm.options.corpus import SIDES
+from seqdm.options.groups import Filters
+from seqdm.options.spec import side_of
+from seqdm.options.validation import resolve
+from seqdm.quality.alignment import misaligned_stretches
+from seqdm.quality.hold_out import MOST_REPEATS
+from seqdm.quality.inspector import Inspector
+from seqdm.quality.languages import FINE, is_mislabelled, verdicts_by_language
+from seqdm.quality.leaks import SharedSentences
+from seqdm.quality.overlap import PairSet, is_copy, pair_keys, side_hashes
+
+Drops = Iterator[tuple[EncodedCorpus, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The training pairs, and all else that a filter may look at."""
+
+    inspectors: list[Inspector]  # one for each corpus, which gives its text
+    options: Filters
+    held_out: list[np.ndarray]  # each corpus's rows that `val_share` chose
+    shared: SharedSentences  # with the corpora of val and test
+    guards_val: bool  # whether no sentence of val may be trained on, whatever the options say
+    # By corpus name: for each pair, KEPT or the number of the earlier filter that has dropped it.
+    reasons: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def corpora(self) -> list[EncodedCorpus]:
+        return [inspector.corpus for inspector in self.inspectors]
+
+    def blocks(self) -> Iterator[tuple[EncodedCorpus, slice]]:
+        """Yield each corpus with each block of its rows, so that temporary arrays stay small."""
+        return ((corpus, block) for corpus in self.corpora for block in corpus.store.blocks())
+
+    @cached_property
+    def scored_pairs(self) -> PairSet:
+        """The pairs of val and test."""
+        return PairSet([(corpus.store, slice(None)) for corpus in self.shared.scored])
+
+    @cached_property
+    def kept_by_user(self) -> list[np.ndarray]:
+        """What `Filters(keep=...)` says of each corpus's pairs, or nothing if it is not set."""
+        if self.options.keep is None:
+            return []
+        keep = resolve(self.options.keep, "keep")
+        return [_ask_user(keep, inspector) for inspector in self.inspectors]
+
+
+def rows_where(mask: np.ndarray, block: slice) -> np.ndarray:
+    """Return the numbers of the block's rows at which the mask is True."""
+    return np.flatnonzero(mask) + block.start
+
+
+def malformed(train: Candidates) -> Drops:
+    for corpus, block in train.blocks():
+        yield corpus, rows_where(corpus.store["flags"][block] == MALFORMED, block)
+
+
+def empty(train: Candidates) -> Drops:
+    for corpus, block in train.blocks():
+        yield corpus, rows_where(corpus.store["flags"][block] == EMPTY, block)
+
+
+def held_out(train: Candidates) -> Drops:
+    yield from zip(train.corpora, train.held_out, strict=True)
+
+
+def misaligned(train: Candidates) -> Drops:
+    for inspector in train.inspectors:
+        for stretch in misaligned_stretches(inspector):
+            yield inspector.corpus, np.arange(stretch.start, stretch.stop)
+
+
+def copies(train: Candidates) -> Drops:
+    for corpus, block in train.blocks():
+        yield corpus, rows_where(is_copy(corpus.store, block), block)
+
+
+def wrong_language(train: Candidates) -> Drops:
+    for inspector in train.inspectors:
+        if inspector.corpus.spec.messages:
+            continue
+        verdicts = verdicts_by_language(inspector)
+        if not is_mislabelled(verdicts):
+            yield inspector.corpus, np.flatnonzero(verdicts != FINE)
+
+
+def too_long(train: Candidates) -> Drops:
+    """Yield the pairs that have a side over its limit, even after any truncation."""
+    for corpus, block in train.blocks():
+        limits = max_text_tokens(corpus.frame, train.options)
+        for key in [*corpus.sides, *corpus.spec.rejected_column]:
+            yield corpus, rows_where(corpus.tokens(key, block) > limits[side_of(key)], block)
+
+
+def bad_ratio(train: Candidates) -> Drops:
+    """Yield the pairs in which one side has many times the other's tokens, without any prompt."""
+    max_ratio = train.options.max_ratio
+    assert max_ratio is not None
+    for inspector in train.inspectors:
+        corpus = inspector.corpus
+        if not corpus.spec.sides_are_translations:
+            continue
+        for block in corpus.store.blocks():
+            source, target = (inspector.text_tokens(side, block) for side in SIDES)
+            shorter = np.maximum(np.minimum(source, target), 1).astype(np.float64)
+            yield corpus, rows_where(np.maximum(source, target) > shorter * max_ratio, block)
+
+
+def unwanted(train: Candidates) -> Drops:
+    for corpus, kept in zip(train.corpora, train.kept_by_user, strict=True):
+        yield corpus, np.flatnonzero(~kept)
+
+
+def _ask_user(keep: Callable[..., Any], inspector: Inspector) -> np.ndarray:
+    """Return the user's mask for a corpus. It is never stored, so it is never stale."""
+    corpus, masks, start = inspector.corpus, [], 0
+    for chunk in inspector.chunks():
+        table = pa.table({side: chunk.columns[side] for side in corpus.store.sides})
+        for column, name in enumerate(corpus.spec.extras.values()):
+            values = corpus.store.extras[start : start + len(table), column]
+            table = table.append_column(name, [values])
+        masks.append(_checked_mask(keep, table, corpus, start))
+        start += len(table)
+    return np.concatenate(masks)
+
+
+def _checked_mask(
+    keep: Callable[..., Any], table: pa.Table, corpus: EncodedCorpus, start: int
+) -> np.ndarray:
+    """Call `keep` on a table of the corpus's pairs from row `start` on."""
+    try:
+        mask = np.asarray(keep(table))
+    except Exception as error:
+        rows, cause = narrow_down(lambda part: np.asarray(keep(table[part])), len(table), error)
+        place = corpus.place(start + rows.start)
+        place = f"the {len(rows):,} pairs from {place}" if len(rows) > 1 else place
+        hint = " Monolingual text has the column `target` alone." if corpus.spec.lang else ""
+        raise SeqdmError(f"Filters' keep fails on {place}: {cause!r}. Mend it.{hint}") from cause
+    if mask.shape != (len(table),) or mask.dtype != bool:
+        raise SeqdmError(
+            f"Filters' keep must give True or False for each of the {len(table):,} pairs from "
+            f"{corpus.place(start)}, and gave {mask.dtype} of shape {mask.shape}."
+        )
+    return mask
+
+
+def overlapping(train: Candidates) -> Drops:
+    """Yield the pairs that are also in val or test."""
+    for corpus, block in train.blocks():
+        yield corpus, rows_where(train.scored_pairs.contains(corpus.store, block), block)
+
+
+def leaking(train: Candidates) -> Drops:
+    """Yield the pairs that share a sentence with val or test.
+
+    Without `drop_leaks`, only the sentences that `val_share` has held out count.
+    """
+    shared, drops_all = train.shared, train.options.drop_leaks
+    val = [corpus for corpus in shared.scored if corpus.spec.split == "val"]
+    held = val if train.guards_val else []
+    if not (guarded := shared.scored if drops_all else held):
+        return
+    sentences = shared.keys_in(guarded)
+    if len(sentences) and not drops_all:
+        boilerplate = [_boilerplate(corpus, shared) for corpus in train.corpora]
+        sentences = np.setdiff1d(sentences, np.concatenate(boilerplate))
+    for corpus in train.corpora:
+        yield corpus, shared.of(corpus).among(sentences).rows
+    # A held-out pair takes its copies along, however short it is.
+    held_pairs = PairSet([(corpus.store, slice(None)) for corpus in held])
+    for corpus, block in train.blocks():
+        yield corpus, rows_where(held_pairs.contains(corpus.store, block), block)
+
+
+def _boilerplate(corpus: EncodedCorpus, shared: SharedSentences) -> np.ndarray:
+    """Return the shared sentences that stand in so many pairs that training cannot spare them."""
+    rows, sentences = shared.of(corpus, with_context=False)
+    pairs = pair_keys(corpus.store, rows).view(np.int64)
+    distinct, counts = np.unique(np.unique([sentences, pairs], axis=1)[0], return_counts=True)
+    return distinct[counts > MOST_REPEATS]
+
+
+def duplicates(train: Candidates) -> Drops:
+    """Yield each pair that would give the same row as an earlier one that is kept."""
+    groups = defaultdict(list)
+    for corpus in train.corpora:
+        groups[row_format(corpus)].append(corpus)
+    for corpora in groups.values():
+        # A pair's 64-bit key finds the suspects, and its full hashes then confirm them.
+        repeated = _repeated_keys(corpora, train)
+        suspects = [_rows_with_keys(corpus, repeated, train) for corpus in corpora]
+        hashes = np.concatenate(list(map(_row_hashes, corpora, suspects)), axis=1)
+        order = np.lexsort(hashes)  # it is stable, so the first of equal pairs stays first
+        is_repeat = np.zeros(len(order), bool)
+        is_repeat[order[1:]] = (hashes[:, order[1:]] == hashes[:, order[:-1]]).all(axis=0)
+        masks = np.split(is_repeat, np.cumsum(list(map(len, suspects)))[:-1])
+        for corpus, rows, mask in zip(corpora, suspects, masks, strict=True):
+            yield corpus, rows[mask]
+
+
+def row_format(corpus: EncodedCorpus) -> str:
+    """Return a digest of a corpus's languages and template. Duplicates must agree in those."""
+    langs = corpus.spec.source_lang, corpus.spec.target_lang
+    frame, denoising = [corpus.frame.heads, corpus.frame.tails], corpus.template.denoising
+    return digest_value([langs, corpus.template.wording.key, frame, repr(denoising)])
+
+
+def _kept_keys(corpus: EncodedCorpus, train: Candidates) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the rows that the earlier filters keep and their keys, a block at a time."""
+    for block in corpus.store.blocks():
+        rows = rows_where(train.reasons[corpus.name][block] == KEPT, block)
+        yield rows, pair_keys(corpus.store, rows)
+
+
+def _repeated_keys(corpora: list[EncodedCorpus], train: Candidates) -> np.ndarray:
+    keys, filled = np.empty(sum(map(len, corpora)), np.uint64), 0
+    for corpus in corpora:
+        for _, block_keys in _kept_keys(corpus, train):
+            keys[filled : filled + len(block_keys)] = block_keys
+            filled += len(block_keys)
+    keys = keys[:filled]
+    keys.sort()
+    return np.unique(keys[1:][keys[1:] == keys[:-1]])
+
+
+def _rows_with_keys(corpus: EncodedCorpus, wanted: np.ndarray, train: Candidates) -> np.ndarray:
+    if not len(wanted):
+        return np.zeros(0, np.int64)
+    return np.concatenate(
+        [
+            rows[wanted.take(np.searchsorted(wanted, keys), mode="clip") == keys]
+            for rows, keys in _kept_keys(corpus, train)
+        ]
+    )
+
+
+def _row_hashes(corpus: EncodedCorpus, rows: np.ndarray) -> np.ndarray:
+    """Return an array (hashes, rows): those of both sides, and one of any further columns."""
+    hashes = list(side_hashes(corpus.store, rows))
+    if "columns.hashes" in corpus.store:
+        hashes.append(corpus.store["columns.hashes"][rows])
+    return np.stack(hashes)
+
+
+class Filter(NamedTuple):
+    reason: str  # the name under which its drops are counted
+    find_drops: Callable[[Candidates], Drops]
+    option: str | None  # the field of Filters that turns it on, or None if it always runs
+    remedy: str  # advice for a large drop. It may name the fields of Filters in braces
+
+    def is_on(self, options: Filters) -> bool:
+        value = True if self.option is None else getattr(options, self.option)
+        return value is not None and value is not False
+
+
+# They run in this order, and a pair that fails several counts under the first.
+FILTERS = [
+    Filter("malformed", malformed, None, "Check the delimiter."),
+    Filter("empty", empty, None, "Check the files and the column names."),
+    Filter("held_out", held_out, None, "Lower val_share."),
+    Filter(
+        "misaligned", misaligned, "drop_misaligned", "Mend the files where they are out of step."
+    ),
+    Filter("copy", copies, "drop_copies", "Check that source and target are not the same text."),
+    Filter("language", wrong_language, "check_language", "Check the files and the language names."),
+    Filter(
+        "too_long",
+        too_long,
+        None,
+        "Raise Filters(max_length={max_length}) or any max_target_length, which count a prompt "
+        "too. With truncate=True, a pair is dropped only if its prompt alone is too long, and a "
+        "conversation only if its last exchange is.",
+    ),
+    Filter(
+        "ratio",
+        bad_ratio,
+        "max_ratio",
+        "Raise Filters(max_ratio={max_ratio}), and check that the sides are aligned.",
+    ),
+    Filter("keep", unwanted, "keep", "Check the function in Filters(keep=...)."),
+    Filter("overlap", overlapping, "drop_overlap", "Check that val and test differ from train."),
+    Filter("leak", leaking, None, "Check that val and test differ from train, or lower val_share."),
+    Filter("duplicate", duplicates, "deduplicate", "Check that no corpus is listed twice."),
+]

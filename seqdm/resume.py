@@ -1,0 +1,223 @@
+"""Go on from a saved state. Lightning, the transformers Trainer and a bare loader all come here."""
+
+import warnings
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from seqdm.errors import SeqdmError, log
+from seqdm.migrate.orders import plan_note, rules_of_version
+from seqdm.migrate.states import (
+    comparable_fingerprint,
+    keeps_saved_vocabulary,
+    mismatch_note,
+    upgrade_state,
+)
+from seqdm.options.settings import Settings
+from seqdm.pinned import Pinned, check_unseen
+from seqdm.pipeline import Prepared, prepare
+from seqdm.plan.planner import PlanRules
+from seqdm.serve.fingerprint import fingerprint
+from seqdm.serve.loader import Start
+from seqdm.serve.split import Split
+from seqdm.storage.state import (
+    HELD_OUT,
+    MODULE_KEY,
+    PLAN_VERSION,
+    STAGES,
+    TOKENIZER,
+    Fingerprint,
+    HoldOut,
+    ModuleState,
+    Position,
+    RunState,
+    check_module_format,
+    describe_differences,
+)
+from seqdm.tokenizer.assembly import with_options
+from seqdm.tokenizer.vocabulary import Vocabulary
+
+
+class Resumed(NamedTuple):
+    start: Start  # for the loader
+    pinned: Pinned  # for the module, as is `prepared`
+    prepared: Prepared | None
+
+
+def resume(
+    state: dict[str, Any] | None,
+    split: Split,
+    slots: int,
+    *,
+    settings: Settings,
+    pinned: Pinned,
+    prepared: Prepared | None,
+    on_mismatch: str,
+) -> Resumed:
+    """Decide where a loader goes on from: the saved run's next update, or else a fresh epoch.
+
+    Args:
+        state: A module's or a loader's, of any release. None for a checkpoint without one.
+        split: What the loader serves now.
+        slots: The world size times the loader's accumulation.
+        settings: The module's, as are the other arguments.
+    """
+    run, vocabulary, training = _read(state)
+
+    def split_under(pins: Pinned) -> tuple[Split, Prepared | None]:
+        same_draw = pins.hold_out(settings.val_share, settings.seed) == split.hold_out
+        in_use = pins.vocabulary or split.vocabulary
+        if not split.training or (same_draw and in_use.fingerprint == split.vocabulary.fingerprint):
+            return split, prepared
+        again = prepare(settings, pins, ["train"], prepared)
+        return again.splits("train")[0], again
+
+    # 1. Pin what the saved run decides, even where the settings are the same.
+    if vocabulary is None:
+        pinned = _pin_draw_of_loader(training, split, pinned, prepared)
+    elif keeps_saved_vocabulary(run, vocabulary, split.vocabulary, settings.tokenization):
+        pinned = pin_checkpoint(vocabulary, training, settings)
+    else:
+        pinned = pin_earlier_run(pinned, training, settings)
+    split, prepared = split_under(pinned)
+
+    # 2. If nothing else differs, go on with the very next update.
+    problem = find_mismatch(run, split, slots) if run else "it holds no seqdm training state"
+    if run and not problem:
+        rules = _saved_rules(run, split)
+        start = Start(split, rules, run.position, run.batches_per_update, True, plan_note(rules))
+        return Resumed(start, _with_latest_run(pinned, start), prepared)
+
+    # 3. Otherwise stop, or go on from a fresh epoch with the tokenizer that the weights know.
+    if run and vocabulary is None:
+        _check_loader_state_suffices(training, fingerprint(split, split.rules), problem)
+    _refuse_or_warn(problem, on_mismatch)
+    if vocabulary is not None:
+        pinned = pin_checkpoint(vocabulary, training, settings)
+        split, prepared = split_under(pinned)
+    if training and split.training and split.hold_out.share:
+        check_unseen(training, fingerprint(split, split.rules))
+    position = run.position.next_epoch() if run else Position()
+    start = Start(split, split.rules, position, slots, False)
+    return Resumed(start, _with_latest_run(pinned, start), prepared)
+
+
+def read_module_state(state: dict[str, Any]) -> ModuleState:
+    """Return a module's saved state of any release."""
+    check_module_format(state)
+    return ModuleState.from_dict(upgrade_state(state))
+
+
+def pin_checkpoint(vocabulary: Vocabulary, training: Fingerprint, settings: Settings) -> Pinned:
+    """Return the pins of a checkpoint: its vocabulary, its held-out pairs and its buckets."""
+    pinned = Pinned(with_options(vocabulary, settings.tokenization), latest_run=training)
+    return pin_earlier_run(pinned, training, settings)
+
+
+def pin_earlier_run(pinned: Pinned, training: Fingerprint, settings: Settings) -> Pinned:
+    """Return pins that hold out the pairs which that training did, whatever the seed is now."""
+    after = replace(pinned, earlier_run=training)
+    draws = [pins.hold_out(settings.val_share, settings.seed) for pins in (pinned, after)]
+    if draws[0] != draws[1]:
+        log.warning("Holding out the checkpoint's pairs, by seed=%d", draws[1].seed)
+    return after
+
+
+def find_mismatch(run: RunState, split: Split, slots: int) -> str:
+    """Return why a saved run cannot go on exactly with this split, or "" if it can."""
+    position, now = run.position, fingerprint(split, _saved_rules(run, split))
+    # The digest of the data already covers which pairs are held out.
+    saved = comparable_fingerprint(run, now, split.corpora) | {HELD_OUT: now[HELD_OUT]}
+    epochs = max(position.next_epoch().epoch, 1)
+    problem = describe_differences(
+        _within(saved, epochs), _within(now, epochs), "in the checkpoint", "now"
+    )
+    is_inside_epoch = position.updates and not position.finished
+    if split.batching.tokens_per_update:
+        problem = problem.replace("batching.max_tokens", "batching.plan_tokens")
+    elif not problem and is_inside_epoch and run.batches_per_update != slots:
+        problem = (
+            f"devices x accumulate_grad_batches is {run.batches_per_update} in the checkpoint "
+            f"and {slots} now"
+        )
+    if "max_tokens" in problem or "devices" in problem:
+        problem += " (a run with Batching(tokens_per_update=...) can change its hardware)"
+    if "tokenizer is" in problem:
+        problem += " (Tokenization(pretrained=CHECKPOINT) keeps the checkpoint's tokenizer)"
+    return problem and problem + mismatch_note(run)
+
+
+def _read(state: dict[str, Any] | None) -> tuple[RunState | None, Vocabulary | None, Fingerprint]:
+    """Return a state's run, its vocabulary and its training's fingerprint, where it has them."""
+    if state is None:
+        return None, None, {}
+    if MODULE_KEY in state:
+        module = read_module_state(state)
+        return module.run, Vocabulary.from_state(module.vocabulary), module.training
+    run = RunState.from_dict(upgrade_state(state))
+    return run, None, run.fingerprint
+
+
+def _with_latest_run(pinned: Pinned, start: Start) -> Pinned:
+    if not start.split.training:
+        return pinned
+    return replace(pinned, latest_run=fingerprint(start.split, start.rules))
+
+
+def _saved_rules(run: RunState, split: Split) -> PlanRules:
+    """Return the saved run's plan rules, as far as the settings leave them open."""
+    rules, batching = split.rules, split.batching
+    if batching.tokens_per_update and not batching.plan_tokens:
+        rules = rules._replace(tokens=run.fingerprint.get("batching.max_tokens", rules.tokens))
+    return rules_of_version(run.fingerprint[PLAN_VERSION], rules)
+
+
+def _within(run: Fingerprint, epochs: int) -> Fingerprint:
+    """Return a fingerprint without the stages of its schedule that begin after so many epochs."""
+    if STAGES not in run:
+        return run
+    return run | {STAGES: [stage for stage in run[STAGES] if stage[0] < epochs]}
+
+
+def _pin_draw_of_loader(
+    training: Fingerprint, split: Split, pinned: Pinned, prepared: Prepared | None
+) -> Pinned:
+    """Return pins that hold out what a loader's run did, if it drew by another rule, same seed."""
+    saved, now = HoldOut.recorded_in(training), split.hold_out
+    if (
+        not (split.training and saved and now.share)
+        or saved.draws_like(now)
+        or saved.seed != now.seed
+    ):
+        return pinned
+    if prepared and "val" in prepared.evaluation and len(split.corpora) > 1:
+        warnings.warn(
+            "The state's run held out other pairs. Call dm.loader('val') again.", stacklevel=2
+        )
+    return replace(pinned, earlier_run=training)
+
+
+def _check_loader_state_suffices(saved: Fingerprint, now: Fingerprint, problem: str) -> None:
+    """Refuse another tokenizer or other held-out pairs, which only a module's state can restore."""
+    saved_draw, draw = HoldOut.recorded_in(saved), HoldOut.recorded_in(now)
+    if saved[TOKENIZER] != now[TOKENIZER]:
+        other = "another tokenizer"
+    elif draw and not (saved_draw and saved_draw.draws_like(draw)):
+        other = "other validation pairs"
+    else:
+        return
+    raise SeqdmError(
+        f"The state is from a run with {other}: {problem}. Save dm.state_dict() with the "
+        "weights, and load it before calling dm.loader()."
+    )
+
+
+def _refuse_or_warn(problem: str, on_mismatch: str) -> None:
+    if on_mismatch == "error":
+        raise SeqdmError(
+            f"The checkpoint cannot be resumed exactly: {problem}. Restore the data and "
+            "settings, or set on_mismatch='new_epoch' to go on from a fresh epoch."
+        )
+    warnings.warn(
+        f"Going on from a fresh epoch, keeping any tokenizer in the checkpoint: {problem}.",
+        stacklevel=3,
+    )

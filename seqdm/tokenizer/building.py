@@ -1,0 +1,147 @@
+"""Build a run's Vocabulary: train it once and keep it in the cache, or load it."""
+
+import json
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from seqdm.corpus.chunk import Chunk
+from seqdm.corpus.documents import LINE_END
+from seqdm.corpus.opening import origins_of
+from seqdm.corpus.raw import RawCorpus
+from seqdm.errors import MissingInputError, SeqdmError, log
+from seqdm.options.corpus import SIDES
+from seqdm.options.groups import Augmentation, Tokenization
+from seqdm.options.spec import REJECTED, lines_key
+from seqdm.storage.cache import Cache, Memo, write_durably
+from seqdm.storage.keys import factors_key, loaded_tokenizer_key, trained_tokenizer_key
+from seqdm.storage.state import load_module_state
+from seqdm.tokenizer.factors import count_labels
+from seqdm.tokenizer.loading.pretrained import load_pretrained
+from seqdm.tokenizer.loading.vocab_files import load_vocab_files
+from seqdm.tokenizer.training import Reading, train_vocabulary
+from seqdm.tokenizer.vocabulary import Vocabulary
+
+# Yields a corpus's text as a tokenizer should learn it under an augmentation.
+ReadForTraining = Callable[[RawCorpus, Augmentation], Iterator[Chunk]]
+
+
+def train_or_reuse(
+    train: list[RawCorpus], options: Tokenization, cache: Cache, read: ReadForTraining
+) -> Vocabulary:
+    """Return the vocabulary that these options train on these corpora, from the cache if it can."""
+    if not train:
+        raise SeqdmError(
+            "There is no training split to train a tokenizer on. Give `train`, or use a "
+            "checkpoint's tokenizer: pass ckpt_path to the Trainer, or set "
+            "Tokenization(pretrained='model.ckpt')."
+        )
+    specs = [raw.spec for raw in train]
+    digests, shared = [raw.digest for raw in train], [raw.is_shared for raw in train]
+
+    def run_training() -> Vocabulary:
+        log.info("Training a %s tokenizer of up to %d entries", options.kind, options.vocab_size)
+        return train_vocabulary(_readings(train, read), specs, options)
+
+    key = trained_tokenizer_key(options, specs, digests, shared)
+    return _cached(cache, key, run_training, f"{options.kind}, trained on {train[0].names[0]}")
+
+
+def load_vocabulary(options: Tokenization, memo: Memo, *, has_encoder: bool) -> Vocabulary:
+    """Return the vocabulary that the options name. It is read each run, so a change is noticed."""
+    key = loaded_tokenizer_key(options)
+    keeps_copy = memo.stand_in and not options.is_object
+    try:
+        if options.checkpoint:
+            return Vocabulary.from_state(load_module_state(options.checkpoint)["vocabulary"])
+        vocabulary = _load_files(options, memo, has_encoder)
+    except MissingInputError as error:
+        if not keeps_copy or (copy := memo.recall(key)) is None:
+            raise
+        name = options.pretrained or options.vocab_file
+        log.warning("Using the cached copy of %s. %s", name, error)
+        return Vocabulary.from_state(copy)
+    if keeps_copy:
+        memo.remember(key, vocabulary.state())
+    return vocabulary
+
+
+def with_factors(vocabulary: Vocabulary, train: list[RawCorpus], cache: Cache) -> Vocabulary:
+    """Return the vocabulary with the labels of the training corpora's factors, if they have any."""
+    if vocabulary.factors or not any(raw.spec.factors for raw in train):
+        return vocabulary
+
+    def count() -> Vocabulary:
+        chunks = chain.from_iterable(raw.chunks() for raw in train)
+        return replace(vocabulary, factors=count_labels(chunks, train[0].spec.factors))
+
+    key = factors_key(vocabulary.fingerprint, [raw.digest for raw in train])
+    return _cached(cache, key, count, f"with the factors of {train[0].names[0]}")
+
+
+def _readings(train: list[RawCorpus], read: ReadForTraining) -> list[Reading]:
+    """Return the texts to train on. A text that several declared directions use comes once."""
+    readings: dict[int, Reading] = {}
+    for raw in train:
+        for side, (origin, origin_side) in origins_of(raw).items():
+            if id(origin) not in readings:
+                chunks = partial(read, origin, raw.spec.augmentation)
+                readings[id(origin)] = Reading(chunks, defaultdict(set))
+            readings[id(origin)].uses[origin_side].add(side)
+        if raw.spec.rejected:
+            readings[id(raw)].uses[REJECTED].add("target")
+        if raw.spec.messages:
+            readings[id(raw)] = Reading(partial(_each_turn, raw), {"target": set(SIDES)})
+    return list(readings.values())
+
+
+def _each_turn(raw: RawCorpus) -> Iterator[Chunk]:
+    for chunk in raw.chunks():
+        turns = pc.split_pattern(chunk.columns[lines_key("source")], LINE_END).flatten()
+        yield Chunk({"target": turns}, np.arange(len(turns)))
+
+
+def _load_files(options: Tokenization, memo: Memo, has_encoder: bool) -> Vocabulary:
+    if options.pretrained is None:
+        return load_vocab_files(options)
+    vocabulary, start_is_known = load_pretrained(options, memo)
+    if has_encoder and not start_is_known and options.decoder_start_id is None:
+        warnings.warn(
+            "The tokenizer's files do not tell which id starts the decoder, so it is "
+            f"{vocabulary.target_head[0]}. A pretrained model needs its own: set "
+            "Tokenization(decoder_start_id=model.config.decoder_start_token_id).",
+            stacklevel=2,
+        )
+    return vocabulary
+
+
+def _cached(cache: Cache, key: Any, make: Callable[[], Vocabulary], about: str) -> Vocabulary:
+    """Return the vocabulary under this key, first storing what `make` returns if there is none."""
+
+    def build(folder: Path) -> dict[str, Any]:
+        state = make().state()
+        tokenizers = state.pop("tokenizers")
+        for side, text in tokenizers.items():
+            write_durably(folder / _file_name(side), text.encode())
+        write_durably(folder / "vocabulary.json", json.dumps(state).encode())
+        return {"about": about, "sides": list(tokenizers)}
+
+    entry = cache.entry("tokenizers", key, build)
+    tokenizers = {
+        side: (entry.folder / _file_name(side)).read_bytes().decode()
+        for side in entry.manifest["sides"]
+    }
+    state = json.loads((entry.folder / "vocabulary.json").read_bytes())
+    return Vocabulary.from_state(state | {"tokenizers": tokenizers})
+
+
+def _file_name(side: str) -> str:
+    return "tokenizer.json" if side == "joint" else f"{side}.tokenizer.json"
