@@ -12,7 +12,7 @@ from tests.support import ROOT, run_python
 
 # A module may import from its own layer and from earlier ones.
 LAYERS = [
-    *("errors", "hashing", "ragged", "options", "storage"),
+    *("errors", "characters", "hashing", "ragged", "options", "storage"),
     *("corpus", "tokenizer", "encode", "quality", "plan", "batch", "augment", "serve"),
     *("migrate", "pinned", "pipeline", "resume", "inference", "report", "lightning", "datamodule"),
     *("evaluation", "hf", "cli", "toy", "__main__"),

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from seqdm.characters import SYLLABIC
 from seqdm.corpus.chunk import Chunk, is_blank
 from seqdm.errors import SeqdmError
 from seqdm.hashing import hash_texts
@@ -106,7 +107,7 @@ def document_begins(documents: np.ndarray) -> np.ndarray:
 # Stands between a pair's lines in the columns that keep those apart, for the checks.
 LINE_END = "\x1e"
 # Chinese and Japanese. Thai and its neighbours do have spaces between their sentences.
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}]"
+_UNSPACED = f"[{SYLLABIC}]"
 
 
 def joined(chunks: Iterable[Chunk], corpus: CorpusSpec) -> Iterator[Chunk]:

@@ -9,6 +9,7 @@ import regex
 import torchmetrics
 from sacrebleu.metrics import BLEU, CHRF, TER
 
+from seqdm.characters import HAN, KANA, UNSPACED_ALPHABETS
 from seqdm.errors import SeqdmError
 from seqdm.options.languages import code_of
 from seqdm.options.validation import check_names, resolve
@@ -24,10 +25,10 @@ _BLEU_TOKENIZERS = {"zh": "zh", "yue": "zh", "ja": "ja-mecab", "ko": "ko-mecab"}
 _BLEU_TOKENIZERS |= dict.fromkeys(("th", "lo", "km", "my", "bo"), "char")
 # For any other name, the references' script decides. Japanese is told by its kana, however few.
 _BY_SCRIPT = [
-    (r"[\p{Hiragana}\p{Katakana}]", 0.1, "ja-mecab"),
+    (f"[{KANA}]", 0.1, "ja-mecab"),
     (r"\p{Hangul}", 0.3, "ko-mecab"),
-    (r"\p{Han}", 0.3, "zh"),
-    (r"[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]", 0.3, "char"),
+    (HAN, 0.3, "zh"),
+    (f"[{UNSPACED_ALPHABETS}]", 0.3, "char"),
 ]
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import regex
 import xxhash
 
+from seqdm.characters import SYLLABIC
 from seqdm.hashing import scramble
 from seqdm.tokenizer.encoders.encoder import Encoder
 
@@ -20,7 +21,7 @@ UNCLEAR = 1 << 48
 # All but letters, marks and digits. Also the accents that capitals may lose or gain, apostrophes
 # that count as letters, Arabic's stretching stroke and the selectors of a glyph's variant.
 _IGNORED = regex.compile(r"[^\p{L}\p{M}\p{N}]|[\u0300-\u036f\u02b9-\u02bf\u0640\ufe00-\ufe0f]")
-_SYLLABLE = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]")
+_SYLLABLE = regex.compile(f"[{SYLLABIC}]")
 
 
 class _Foldings(dict[int, str]):

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
+from seqdm.characters import SYLLABIC, UNSPACED_ALPHABETS
 from seqdm.corpus.chunk import Chunk
 from seqdm.errors import SeqdmError, log
 from seqdm.hashing import scramble
@@ -181,9 +182,7 @@ def _prompt_tokens(corpora: Sequence[CorpusSpec], options: Tokenization) -> list
 # BPE training is quadratic in a word's length, so one huge line could stall it.
 _MAX_CHARACTERS = 10_000
 # Runs of the scripts that are written without spaces, longer than their words are once segmented.
-_UNSPACED = (
-    r"[\p{Han}\p{Hiragana}\p{Katakana}ー]{6,}|[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]{14,}"
-)
+_UNSPACED = f"[{SYLLABIC}ー]{{6,}}|[{UNSPACED_ALPHABETS}]{{14,}}"
 _MEASURED_ROWS = 5000
 
 

@@ -2,13 +2,14 @@
 
 import regex
 
+from seqdm.characters import SYLLABIC, UNSPACED_ALPHABETS
+
 # These mark up a stretch of text, which may be part of a word.
 _FORMATTING = {"bpt", "ept", "it"}
 # These stand by themselves, for a line break, an image or a variable.
 _PLACEHOLDERS = {"ph", "ut"}
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 # The two characters around a placeholder, where they would run two words together.
-_GLUED = regex.compile(rf"(?!.?[{_UNSPACED}])[\w.,;:!?)]\w")
+_GLUED = regex.compile(rf"(?!.?[{SYLLABIC}{UNSPACED_ALPHABETS}])[\w.,;:!?)]\w")
 
 
 class Segment:
