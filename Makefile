@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 OLDEST := .venv-oldest
 
-.PHONY: install demo test test-oldest lint benchmark
+.PHONY: install demo test test-quick test-oldest lint benchmark
 
 install: .venv/installed
 
@@ -17,6 +17,11 @@ demo: install
 
 test: install
 	$(BIN)/pytest -n 2 --dist loadgroup
+
+# For use between commits: each stage's own tests, without whole trainings or public corpora.
+test-quick: install
+	SEQDM_TEST_DATA= $(BIN)/pytest -n 2 --dist loadgroup --ignore tests/integration \
+		--ignore tests/reference --ignore tests/released --ignore tests/test_docs.py
 
 # Without extras at the oldest allowed versions, and then with the extras at theirs.
 test-oldest:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from seqdm.options.groups import Augmentation, Batching, Filters, Loading, Tokenization
     from seqdm.toy.arithmetic import ToyArithmeticDataModule
 
+__version__ = "0.4.0"
 __all__ = [
     "Augmentation",
     "Batch",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tests.support import ROOT, random_pairs, train_pieces, write_pairs
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks_of(page):

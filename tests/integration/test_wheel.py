@@ -2,6 +2,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
+import seqdm
 from tests.support import ROOT, run_python
 
 # Runs the script with the unpacked wheel ahead of the checkout, and shows which was imported.
@@ -22,6 +23,8 @@ def test_the_wheel_is_whole_and_trains_outside_the_checkout():
     expected = {path.relative_to("source") for path in Path("source/seqdm").rglob("*")}
     run_python("-m", "build", "--wheel", "--no-isolation", "--outdir", "dist", "source")
     [wheel] = Path("dist").iterdir()
+    assert wheel.name.startswith(f"seqdm-{seqdm.__version__}-")
+    assert f"## {seqdm.__version__}\n" in (ROOT / "CHANGELOG.md").read_text("utf-8")
     zipfile.ZipFile(wheel).extractall("installed")
     assert {
         path.relative_to("installed") for path in Path("installed/seqdm").rglob("*")
