@@ -18,7 +18,7 @@ from seqdm.corpus.conversations import as_json, with_turns
 from seqdm.encode.compiling import compile_template, language_code
 from seqdm.encode.storing import encode_in_memory
 from seqdm.errors import SeqdmError
-from seqdm.options.corpus import FOR_PAIRS
+from seqdm.options.conflicts import FOR_PAIRS
 from seqdm.options.settings import Settings
 from seqdm.options.spec import CorpusSpec
 from seqdm.options.validation import check_names
@@ -28,112 +28,114 @@ from seqdm.tokenizer import export
 from seqdm.tokenizer.vocabulary import Vocabulary
 
 _LANGS = ("source_lang", "target_lang", "lang")
-_LIKE_INPUT = ("predict", "test", "val", "train")
+# The options of a Corpus that decide what stands around a text. `collate` takes these.
 _FRAMING = (*_LANGS, "tag", "target_tag", "prompt", "system")
+# New text is framed like the first of these splits that has a suitable corpus.
+_SPLITS_BY_PREFERENCE = ("predict", "test", "val", "train")
+_ENDS_OF_TEXT = ["Word", "Word.", "Word?"]
 
 
 def collate(
     settings: Settings, vocabulary: Vocabulary, inputs: Any, options: dict[str, Any]
 ) -> Batch:
+    """Return one batch of new sources or conversations, as the predict split would serve them."""
     check_names("collate", options, _FRAMING)
     rows = _as_dicts(inputs)
     if "messages" in rows[0]:
         options = {"messages": "messages", "prompt": None} | options
-    corpus, *others = input_corpora(settings, options)
+    spec, *others = _input_specs(settings, options)
     if others:
         raise SeqdmError("A batch has one direction. Give collate one source_lang and target_lang.")
-    _warn_of_guessed_language(settings, vocabulary, corpus, options)
-    chunk = _as_chunk(rows, corpus)
-    template = compile_template(corpus, vocabulary, settings.batching, settings.filters)
-    prepared = encode_in_memory(chunk, corpus, template)
-    check_encoded([prepared], settings.batching, settings.filters)
-    layout, count = layout_of(settings.batching, corpus), len(prepared)
-    collator = Collator(layout, vocabulary.pad_id, [], prepared.frame.given)
-    [fields] = collator.collate(
-        StoredRows([prepared]), [BatchSpec(np.arange(count), count, 0, 0, 0.0)]
-    )
+    _warn_of_guessed_language(settings, vocabulary, spec, options)
+    chunk = _as_chunk(rows, spec)
+    template = compile_template(spec, vocabulary, settings.batching, settings.filters)
+    corpus = encode_in_memory(chunk, spec, template)
+    check_encoded([corpus], settings.batching, settings.filters)
+    layout, count = layout_of(settings.batching, spec), len(corpus)
+    collator = Collator(layout, vocabulary.pad_id, [], corpus.frame.given)
+    all_rows = BatchSpec(np.arange(count), count, 0, 0, 0.0)
+    [fields] = collator.collate(StoredRows([corpus]), [all_rows])
     return to_batch(fields)
 
 
-def input_corpora(settings: Settings, options: dict[str, Any]) -> list[CorpusSpec]:
-    """A predict corpus that is framed as the module's corpora are, as far as they agree.
+def _input_specs(settings: Settings, options: dict[str, Any]) -> list[CorpusSpec]:
+    """Return the spec of new text, which is framed as the module's corpora are if they agree.
 
     There are several only if lists of languages leave the direction open.
     """
-    corpora, defaults = like_input(settings, options), settings.corpus_defaults or {}
+    specs, defaults = _similar_specs(settings, options), settings.corpus_defaults or {}
     shared = {name: defaults[name] for name in _FRAMING if name in defaults}
     for name in _FRAMING:
-        values = [getattr(corpus, name) for corpus in corpora]
+        values = [getattr(spec, name) for spec in specs]
         if values and values.count(values[0]) == len(values):
             shared[name] = values[0]
         elif values and name in _LANGS:
-            usual = shared.get(name) or getattr(settings, name, None)
-            shared[name] = usual if isinstance(usual, str) else values[0]
-    given = {"data": "texts"} | _of_one_kind(shared, options, corpora)
-    splits: dict[str, Any] = dict.fromkeys(("train", "val", "test", "val_share", "corpus_defaults"))
-    return replace(settings, **splits, predict=given).corpora("predict")
+            default = shared.get(name) or getattr(settings, name, None)
+            shared[name] = default if isinstance(default, str) else values[0]
+    predict = {"data": "texts"} | _corpus_fields(shared, options, specs)
+    cleared: dict[str, Any] = dict.fromkeys(
+        ("train", "val", "test", "val_share", "corpus_defaults")
+    )
+    return replace(settings, **cleared, predict=predict).corpora("predict")
 
 
-def _of_one_kind(
-    shared: dict[str, Any], options: dict[str, Any], corpora: list[CorpusSpec]
+def _corpus_fields(
+    shared: dict[str, Any], options: dict[str, Any], specs: list[CorpusSpec]
 ) -> dict[str, Any]:
-    """The fields of a corpus of pairs or of monolingual text. `options` win over `shared`."""
+    """Return fields for either pairs or monolingual text. `options` win over `shared`."""
     if not options.get("lang"):
         if not (lang := shared.get("lang")):
             return shared | options
         # The module has only monolingual text. For a model that denoises, the input is a source.
-        if corpora[0].denoise or options.get("source_lang"):
+        if specs[0].denoise or options.get("source_lang"):
             return shared | {"lang": None, "source_lang": lang} | options
         options = options | {"lang": options.get("target_lang") or lang, "target_lang": None}
     return {name: value for name, value in shared.items() if name not in FOR_PAIRS} | options
 
 
-def like_input(settings: Settings, options: dict[str, Any]) -> list[CorpusSpec]:
-    """The corpora whose tag and prompt suit the languages in `options`. Without any, all do.
+def _similar_specs(settings: Settings, options: dict[str, Any]) -> list[CorpusSpec]:
+    """Return one split's corpora that have the languages in `options`, or else all corpora.
 
     Monolingual corpora count only if `lang` is among the options, or if there are no others.
     The same is true of conversations and `messages`.
     """
-    wanted = {name: options[name] for name in _LANGS if options.get(name)}
-    listed = [corpus for split in _LIKE_INPUT for corpus in settings.corpora(split)]
-    listed = [one for one in listed if bool(one.lang) == ("lang" in wanted)] or listed
-    listed = [one for one in listed if bool(one.messages) == ("messages" in options)] or listed
-    suited = [one for one in listed if wanted.items() <= vars(one).items()]
-    return [one for one in suited if one.split == suited[0].split] or listed
+    langs = {name: options[name] for name in _LANGS if options.get(name)}
+    specs = [spec for split in _SPLITS_BY_PREFERENCE for spec in settings.corpora(split)]
+    specs = [spec for spec in specs if bool(spec.lang) == ("lang" in langs)] or specs
+    specs = [spec for spec in specs if bool(spec.messages) == ("messages" in options)] or specs
+    matching = [spec for spec in specs if langs.items() <= vars(spec).items()]
+    return [spec for spec in matching if spec.split == matching[0].split] or specs
 
 
 def _warn_of_guessed_language(
-    settings: Settings, vocabulary: Vocabulary, corpus: CorpusSpec, options: dict[str, Any]
+    settings: Settings, vocabulary: Vocabulary, spec: CorpusSpec, options: dict[str, Any]
 ) -> None:
     """Warn if the corpora disagree on a language that nothing names and that changes the ids."""
 
     def framing(**changes: Any) -> Any:
-        template = compile_template(
-            replace(corpus, **changes),
-            vocabulary,
-            settings.batching,
-            settings.filters,
-        )
+        changed = replace(spec, **changes)
+        template = compile_template(changed, vocabulary, settings.batching, settings.filters)
         return template.wording, template.frame
 
-    for name in ("source_lang", "target_lang") if not options.get("lang") else ():
-        others = {getattr(one, name) for one in like_input(settings, options)}
-        others -= {getattr(corpus, name), None}
+    if options.get("lang"):
+        return
+    for name in ("source_lang", "target_lang"):
+        others = {getattr(similar, name) for similar in _similar_specs(settings, options)}
+        others -= {getattr(spec, name), None}
         is_named = name in options or isinstance(getattr(settings, name), str)
         if others and not is_named and framing(**{name: min(others)}) != framing():
             warnings.warn(
                 f"The corpora have several values of {name}, and collate takes the first, "
-                f"{getattr(corpus, name)!r}. Name the one that you mean: collate(..., {name}=...).",
+                f"{getattr(spec, name)!r}. Name the one that you mean: collate(..., {name}=...).",
                 stacklevel=4,
             )
 
 
 def _as_dicts(inputs: Any) -> list[Mapping[str, Any]]:
-    """Each input is a source, or a dict of it or of a conversation and the prompt's columns."""
+    """Return a dict for each input, with its source or conversation and the prompt's columns."""
     is_list = hasattr(inputs, "__iter__") and not isinstance(inputs, str | Mapping)
-    rows = [
-        one if isinstance(one, Mapping) else {"source": one} for one in (inputs if is_list else ())
-    ]
+    items = inputs if is_list else ()
+    rows = [item if isinstance(item, Mapping) else {"source": item} for item in items]
     if any("source" in row and "messages" in row for row in rows):
         raise SeqdmError(
             "collate's dicts have both 'source' and 'messages'. Leave out one of them."
@@ -147,31 +149,33 @@ def _as_dicts(inputs: Any) -> list[Mapping[str, Any]]:
     return rows
 
 
-def _as_chunk(rows: list[Mapping[str, Any]], corpus: CorpusSpec) -> Chunk:
+def _as_chunk(rows: list[Mapping[str, Any]], spec: CorpusSpec) -> Chunk:
+    """Return the inputs as a reader would give them."""
     # A column called `lang` is common in tables, and is not meant as an option.
-    columns_only = ("lang", *corpus.prompt_columns.values())
-    for name in (name for name in _FRAMING if name not in columns_only):
-        if any(row.get(name) not in (None, getattr(corpus, name)) for row in rows):
+    columns_only = ("lang", *spec.prompt_columns.values())
+    for name in _FRAMING:
+        differs = (row.get(name) not in (None, getattr(spec, name)) for row in rows)
+        if name not in columns_only and any(differs):
             raise SeqdmError(
                 f"A batch has one {name}. Take it out of the dicts, and give it as "
                 f"collate(..., {name}=...)."
             )
-    columns = {key: _column(rows, name) for key, name in corpus.prompt_columns.items()}
+    columns = {key: _column(rows, name) for key, name in spec.prompt_columns.items()}
     chunk = Chunk(columns, np.arange(len(rows)) + 1, file_name="collate's input")
-    if corpus.messages:
+    if spec.messages:
         columns["target"] = pa.array([as_json(row["messages"]) for row in rows], pa.large_string())
-        return with_turns(chunk, corpus)
-    columns |= dict.fromkeys(corpus.langs, _column(rows, "source"))
+        return with_turns(chunk, spec)
+    columns |= dict.fromkeys(spec.langs, _column(rows, "source"))
     return chunk
 
 
 def _column(rows: list[Mapping[str, Any]], name: str) -> pa.Array:
-    """Numbers and None become text as they do in a table."""
-    for at, row in enumerate(rows):
+    """Return one key of the inputs as text. Numbers and None are spelled as in a table."""
+    for index, row in enumerate(rows):
         if name not in row:
             raise SeqdmError(
-                f"The prompt has {{{name}}}, which collate's input {at} lacks. Give dicts, as in "
-                f"collate([{{'source': ..., {name!r}: ...}}])."
+                f"The prompt has {{{name}}}, which collate's input {index} lacks. Give dicts, as "
+                f"in collate([{{'source': ..., {name!r}: ...}}])."
             )
     try:
         cells = [pa.scalar(row[name]).cast(pa.large_string()) for row in rows]
@@ -186,20 +190,16 @@ def _column(rows: list[Mapping[str, Any]], name: str) -> pa.Array:
     return pa.array(cells, pa.large_string()).fill_null("")
 
 
-_ENDS_OF_TEXT = ["Word", "Word.", "Word?"]
-
-
 def save_tokenizer(settings: Settings, vocabulary: Vocabulary, folder: Path) -> None:
-    """The export frames a text as a source is framed. A tag, prefix or suffix is the caller's."""
-    listed = like_input(settings, {})
-    prompts = [corpus.prompt for corpus in listed]
-    if not listed:
-        prompts = vocabulary.prompting.get(
-            "prompt", [(settings.corpus_defaults or {}).get("prompt")]
-        )
+    """Export a tokenizer that frames a text as a source. The caller adds any tag or prompt."""
+    if specs := _similar_specs(settings, {}):
+        prompts = [spec.prompt for spec in specs]
+    else:
+        default = (settings.corpus_defaults or {}).get("prompt")
+        prompts = vocabulary.prompting.get("prompt", [default])
         settings = _as_in_training(settings, vocabulary)
     first, *others = (_framing(vocabulary, settings, prompt) for prompt in dict.fromkeys(prompts))
-    if other := next((one for one in others if one[:2] != first[:2]), None):
+    if other := next((framing for framing in others if framing[:2] != first[:2]), None):
         warnings.warn(
             f"The exported tokenizer puts {first.head} before a text and {first.tail} after it, "
             f"as the first corpus does. Another has {other.head} and {other.tail}: for its "
@@ -211,7 +211,7 @@ def save_tokenizer(settings: Settings, vocabulary: Vocabulary, folder: Path) -> 
 
 
 def _as_in_training(settings: Settings, vocabulary: Vocabulary) -> Settings:
-    """A module without corpora has only its vocabulary's word for what a source looked like."""
+    """Return settings for a module without corpora, from its vocabulary's record of training."""
     settings = replace(settings, batching=with_trained_layout(settings.batching, vocabulary))
     if vocabulary.code_position:
         return settings
@@ -219,28 +219,29 @@ def _as_in_training(settings: Settings, vocabulary: Vocabulary) -> Settings:
 
 
 def _framing(vocabulary: Vocabulary, settings: Settings, prompt: str | None) -> export.Framing:
-    corpus, *_ = input_corpora(settings, {"tag": None, "target_tag": None, "prompt": prompt})
+    """Return the special ids that stand around a source with this prompt."""
+    spec, *_ = _input_specs(settings, {"tag": None, "target_tag": None, "prompt": prompt})
     suffix = None if vocabulary.source_suffix is None else ""
     template = compile_template(
-        corpus, replace(vocabulary, source_suffix=suffix), settings.batching, settings.filters
+        spec, replace(vocabulary, source_suffix=suffix), settings.batching, settings.filters
     )
-    side, codes = next(iter(corpus.langs)), {}
+    side, codes = next(iter(spec.langs)), {}
     if vocabulary.code_position:
-        langs = {"src_lang": str(corpus.source_lang), "tgt_lang": corpus.target_lang}
+        langs = {"src_lang": str(spec.source_lang), "tgt_lang": spec.target_lang}
         codes = {name: language_code(vocabulary, lang) for name, lang in langs.items()}
     head, tail = template.frame.heads[side], template.frame.tails[side]
     return export.Framing(head, tail, codes, template.wording.answer_space)
 
 
 def _check_suffix(vocabulary: Vocabulary) -> None:
-    """A suffix is encoded by itself, which a caller cannot always match by joining the strings."""
+    """Warn if appending the suffix to a text gives other ids than encoding it by itself."""
     if not (suffix := vocabulary.source_suffix):
         return
     encoder = vocabulary.encoder("source")
     marked = encoder.with_control_tokens(suffix)
-    [own], apart = encoder.encode_list([marked]), encoder.encode_list(_ENDS_OF_TEXT)
+    [suffix_ids], apart = encoder.encode_list([marked]), encoder.encode_list(_ENDS_OF_TEXT)
     joined = encoder.encode_list([text + marked for text in _ENDS_OF_TEXT])
-    if joined != [ids + own for ids in apart]:
+    if joined != [ids + suffix_ids for ids in apart]:
         warnings.warn(
             f"A text with {suffix!r} appended may get other ids than in training, where the "
             "source_suffix was encoded by itself. Encode it apart and join the ids, or train "

@@ -1,42 +1,49 @@
-"""The long form of a split."""
+"""`Corpus`, with which a user says where a text is and how to read it."""
 
 import codecs
+import functools
+import inspect
 import math
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, InitVar, dataclass, fields
+from typing import Any, Literal, TypeVar
 
 from seqdm.errors import SeqdmError
-from seqdm.options import prompts
+from seqdm.options import conflicts, prompts
 from seqdm.options.groups import Augmentation
-from seqdm.options.validation import (
-    as_group,
-    changed_fields,
-    check_count,
-    check_fields,
-    given_arguments,
-    notes_arguments,
-)
+from seqdm.options.validation import as_group, changed_fields, check_count, check_fields
 
 SIDES = ("source", "target")
 TABLE_OPTIONS = ("source_column", "target_column", "header", "delimiter", "quoting")
 Langs = str | list[str] | None
-# The options of a Corpus that have a meaning only for pairs, or only for monolingual text.
-FOR_PAIRS = (
-    *("source", "source_column", "source_lang", "target_lang", "both_directions"),
-    *("source_factors", "target_factors", "prompt", "system", "references", "context"),
-    *("messages", "rejected"),
-)
-FOR_MONOLINGUAL = ("denoise", "denoise_share")
-# Those that have no meaning for conversations.
-NOT_FOR_MESSAGES = (
-    *("source", "target", "source_column", "target_column", "both_directions", "prompt"),
-    *("source_factors", "target_factors", "tag", "target_tag", "context", "join", "rejected"),
-)
+Options = TypeVar("Options")
 
 
-@notes_arguments
+def _recording_given_fields(kind: type[Options]) -> type[Options]:
+    """Make a dataclass record in `_given` which of its fields the caller has chosen.
+
+    The values cannot tell that: `tag=None` refuses the tag in `corpus_defaults`, and leaving
+    `tag` out takes it.
+    """
+    initialize = kind.__init__
+
+    @functools.wraps(initialize)
+    def record(self: Any, *values: Any, **named: Any) -> None:
+        initialize(self, *values, **named)
+        # A copy names every field, so its names say nothing. `replace` passes the record on.
+        is_copy = len(named) >= len(fields(self))
+        chosen = named.get("_given", ()) if is_copy else named
+        object.__setattr__(self, "_given", frozenset([*chosen, *changed_fields(self)]))
+
+    signature = inspect.signature(initialize)
+    public = [parameter for name, parameter in signature.parameters.items() if name != "_given"]
+    record.__signature__ = signature.replace(parameters=public)  # type: ignore[attr-defined]
+    kind.__init__ = record  # type: ignore[method-assign]
+    return kind
+
+
+@_recording_given_fields
 @dataclass(frozen=True)
 class Corpus:
     """One body of parallel or monolingual text, and how to read it.
@@ -125,10 +132,12 @@ class Corpus:
     extra_columns: list[str] | None = None
     expected_findings: list[str] | None = None
     name: str | None = None
+    # No option, but declared so that `dataclasses.replace` hands it to the copy.
+    _given: InitVar[frozenset[str]] = frozenset()
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, _given: frozenset[str]) -> None:
         if isinstance(self.weight, Mapping):
-            object.__setattr__(self, "weight", _schedule(self.weight))
+            object.__setattr__(self, "weight", _as_schedule(self.weight))
         if isinstance(self.augment, Mapping):
             object.__setattr__(self, "augment", as_group(Augmentation, self.augment))
         check_fields(
@@ -137,64 +146,29 @@ class Corpus:
             unchecked=["augment"] if isinstance(self.augment, Augmentation) else [],
         )
         check_languages(self, "Corpus")
-        self._check_kind()
-        if self.context is not None:
-            check_count("context", self.context, 0)
-        if (self.data is None) == (self.source is None and self.target is None):
-            raise SeqdmError("Give a Corpus either `data`, or `source` and `target` files.")
-        if self.delimiter is not None and not re.fullmatch(r'[^"\r\n]', self.delimiter):
-            raise SeqdmError(
-                f"Corpus(delimiter={self.delimiter!r}) must be one character, and no quote or "
-                "line end."
-            )
-        self._check_prompts()
+        conflicts.refuse(conflicts.in_corpus(self))
+        _check_values(self)
         if self.data is None and self.target is None and self.references:
             object.__setattr__(self, "target", self.references[0])
-        if self.name is not None and (not self.name or set(self.name) & set("/\\\0")):
-            raise SeqdmError(f"Corpus(name={self.name!r}) names output files: use no slash in it.")
-        for name in self.encoding.values() if isinstance(self.encoding, dict) else [self.encoding]:
-            try:
-                codecs.lookup(name)
-                "".encode(name)
-            except LookupError:
-                raise SeqdmError(
-                    f"Corpus(encoding={name!r}) is no text encoding. Try 'cp1252' or 'latin-1'."
-                ) from None
 
-    def _check_prompts(self) -> None:
-        if self.prompt == []:
-            raise SeqdmError("Corpus(prompt=[]) lists no prompt. Give one, or None.")
-        for prompt in [self.prompt] if isinstance(self.prompt, str) else self.prompt or []:
-            if not prompts.has_source(prompt):
-                raise SeqdmError(
-                    f"Corpus(prompt={prompt!r}) must say where {{source}} goes, in single braces."
-                )
-        if self.system is not None and prompts.has_source(self.system):
-            raise SeqdmError("The source is the user's message. Move {source} into the prompt.")
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self):
+            return NotImplemented
+        return self.given_fields() == other.given_fields()
 
-    def _check_kind(self) -> None:
-        given = changed_fields(self)
-        if self.messages and (names := [name for name in NOT_FOR_MESSAGES if name in given]):
-            raise SeqdmError(
-                f"Corpus(messages=...) holds whole conversations, so remove `{names[0]}`."
-            )
-        if self.lang and (names := [name for name in FOR_PAIRS if name in given]):
-            raise SeqdmError(
-                f"Corpus(lang=...) is monolingual text, so remove `{names[0]}`. Its file goes into "
-                "`data`, and a table's column into `target_column`."
-            )
-        if not self.lang and (names := [name for name in FOR_MONOLINGUAL if name in given]):
-            raise SeqdmError(f"`{names[0]}` is for monolingual text. Give Corpus(lang=...) too.")
-        if self.denoise_share is not None and not 0 < self.denoise_share < 1:
-            raise SeqdmError(f"Corpus(denoise_share={self.denoise_share}) must be between 0 and 1.")
+    def __repr__(self) -> str:
+        arguments = (f"{name}={value!r}" for name, value in self.given_fields().items())
+        return f"{type(self).__name__}({', '.join(arguments)})"
 
-    def own_values(self, defaults: Iterable[str]) -> dict[str, Any]:
-        """The fields that differ from the usual values, and those of `defaults` that were given."""
-        chosen = given_arguments(self) & set(defaults)
-        return changed_fields(self) | {name: getattr(self, name) for name in chosen}
+    def given_fields(self) -> dict[str, Any]:
+        """Return the fields that the caller has chosen. `corpus_defaults` fills in the others."""
+        given = vars(self).get("_given", ())
+        names = [field.name for field in fields(self) if field.name in given]
+        return {name: getattr(self, name) for name in names}
 
     @property
     def scheduled(self) -> bool:
+        """Whether its weight changes from epoch to epoch."""
         return isinstance(self.weight, dict)
 
     def weight_in(self, epoch: int) -> float:
@@ -203,24 +177,42 @@ class Corpus:
         return self.weight or 1.0
 
 
+def as_corpora(split: Any) -> list[Corpus]:
+    """Turn any accepted form of a split into a list of corpora."""
+    if split is None:
+        return []
+    items = split if isinstance(split, list | tuple) else [split]
+    return [as_group(Corpus, item) if _has_options(item) else Corpus(item) for item in items]
+
+
 def as_list(value: str | list[str] | None) -> list[str]:
-    """An option that takes one string or several."""
-    return value if isinstance(value, list) else [value] if value else []
+    """Return the strings of an option that takes none, one or several."""
+    if isinstance(value, list):
+        return value
+    return [value] if value else []
 
 
 def check_languages(group: Any, owner: str) -> None:
+    """Refuse a list of languages that is empty, or has an empty or a repeated name."""
     for name in ("source_lang", "target_lang", "lang"):
         langs = getattr(group, name, None)
-        if isinstance(langs, list) and not (langs and len({*langs} - {""}) == len(langs)):
+        if isinstance(langs, list) and (not langs or "" in langs or len(set(langs)) < len(langs)):
             raise SeqdmError(f"{owner}({name}={langs!r:.200}) must name each language once.")
 
 
-def _schedule(given: Mapping[Any, Any]) -> dict[int, float]:
+def _has_options(item: Any) -> bool:
+    """Return True for a Corpus or a dict of its fields. A DatasetDict is a Mapping too."""
+    return isinstance(item, Corpus) or (isinstance(item, Mapping) and not hasattr(item, "map"))
+
+
+def _as_schedule(given: Mapping[Any, Any]) -> dict[int, float]:
+    """Return the weights by epoch. In JSON, the epochs are strings."""
     try:
         weights = {int(str(epoch)): float(weight) for epoch, weight in given.items()}
     except (TypeError, ValueError):
         weights = {}
-    if min(weights, default=None) != 0 or not all(0 <= one < math.inf for one in weights.values()):
+    are_valid = all(0 <= weight < math.inf for weight in weights.values())
+    if min(weights, default=None) != 0 or not are_valid:
         raise SeqdmError(
             f"Corpus(weight={given!r}) must give weights of 0 or more by epoch, from epoch 0 on, "
             "as in {0: 1, 4: 0}."
@@ -228,14 +220,34 @@ def _schedule(given: Mapping[Any, Any]) -> dict[int, float]:
     return weights
 
 
-def as_corpora(split: Any) -> list[Corpus]:
-    """Turn any accepted form of a split into a list of corpora."""
-    if split is None:
-        return []
-    items = split if isinstance(split, list | tuple) else [split]
-    return [as_group(Corpus, item) if _is_long_form(item) else Corpus(item) for item in items]
-
-
-def _is_long_form(item: Any) -> bool:
-    # A DatasetDict is a Mapping too.
-    return isinstance(item, Corpus) or (isinstance(item, Mapping) and not hasattr(item, "map"))
+def _check_values(corpus: Corpus) -> None:
+    """Refuse a value that has its field's type, and is impossible all the same."""
+    if corpus.denoise_share is not None and not 0 < corpus.denoise_share < 1:
+        raise SeqdmError(f"Corpus(denoise_share={corpus.denoise_share}) must be between 0 and 1.")
+    if corpus.context is not None:
+        check_count("context", corpus.context, 0)
+    if corpus.delimiter is not None and not re.fullmatch(r'[^"\r\n]', corpus.delimiter):
+        raise SeqdmError(
+            f"Corpus(delimiter={corpus.delimiter!r}) must be one character, and no quote or "
+            "line end."
+        )
+    if corpus.prompt == []:
+        raise SeqdmError("Corpus(prompt=[]) lists no prompt. Give one, or None.")
+    for prompt in [corpus.prompt] if isinstance(corpus.prompt, str) else corpus.prompt or []:
+        if not prompts.has_source(prompt):
+            raise SeqdmError(
+                f"Corpus(prompt={prompt!r}) must say where {{source}} goes, in single braces."
+            )
+    if corpus.system is not None and prompts.has_source(corpus.system):
+        raise SeqdmError("The source is the user's message. Move {source} into the prompt.")
+    if corpus.name is not None and (not corpus.name or set(corpus.name) & set("/\\\0")):
+        raise SeqdmError(f"Corpus(name={corpus.name!r}) names output files: use no slash in it.")
+    encoding = corpus.encoding
+    for name in encoding.values() if isinstance(encoding, dict) else [encoding]:
+        try:
+            codecs.lookup(name)
+            "".encode(name)  # which refuses a codec that is not for text, such as "hex"
+        except LookupError:
+            raise SeqdmError(
+                f"Corpus(encoding={name!r}) is no text encoding. Try 'cp1252' or 'latin-1'."
+            ) from None

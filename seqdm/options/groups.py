@@ -1,4 +1,7 @@
-"""The option groups that a module takes. Each checks its own fields."""
+"""The option groups that a module takes.
+
+Each checks its fields one by one. Which of them cannot go together is in `conflicts`.
+"""
 
 import json
 import multiprocessing
@@ -8,18 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from seqdm.errors import SeqdmError
+from seqdm.options import conflicts
 from seqdm.options.validation import Function, changed_fields, check_fields, check_names
 
 ROLES = ("bos", "eos", "pad", "unk")
 SHARDED_STATE = "meta.pt"  # in the folder of a sharded checkpoint, all that is not a tensor
-_TRAINING = {
-    "vocab_size",
-    "min_frequency",
-    "special_tokens",
-    "sample_bytes",
-    "keep_marks",
-    "normalize",
-}
 
 if TYPE_CHECKING:
     Pretrained: TypeAlias = Any
@@ -89,29 +85,9 @@ class Tokenization:
         sizes = ("vocab_size", "min_frequency", "sample_bytes", "pad_vocab_to_multiple_of")
         check_fields(self, positive=sizes, unchecked=["pretrained"] if self.is_object else [])
         check_names("Tokenization(special_roles=...)", self.special_roles or {}, ROLES)
-        if self.pretrained is not None:
-            unused = {"kind", "joint", "delimiter"}
-            unused |= set() if self.is_sentencepiece else {"vocab_file", "target_vocab_file"}
-            self._refuse(_TRAINING | unused, "a pretrained tokenizer is used as it is")
-        else:
-            self._refuse({"language_codes"}, "it needs `pretrained`; otherwise use Corpus(tag=...)")
-        if self.vocab_file is not None:
-            self._refuse(_TRAINING | {"joint"}, "a vocabulary file is used as it is")
-            if self.kind not in ("word", "char") and not self.is_sentencepiece:
-                raise SeqdmError("Tokenization(vocab_file=...) needs kind='word' or kind='char'.")
-        else:
-            self._refuse({"target_vocab_file"}, "it needs `vocab_file` for the source")
-        if self.kind != "word":
-            self._refuse({"delimiter"}, "it needs kind='word'")
-        if self.kind == "unigram":
-            self._refuse({"min_frequency"}, "unigram training has no such threshold")
-        if self.kind in ("word", "char"):
-            self._refuse({"sample_bytes"}, "words and characters are counted over the whole corpus")
-            self._refuse({"keep_marks"}, "words and characters are never split at marks")
+        conflicts.refuse(conflicts.in_tokenization(self))
         if self.delimiter == "":
             raise SeqdmError("Tokenization(delimiter='') splits nothing. Use kind='char' instead.")
-        if self.chat_template:
-            self._refuse({"source_prefix", "source_suffix", "add_bos"}, "the template frames a row")
         try:
             json.dumps(self.chat_template_kwargs, sort_keys=True)
         except TypeError as error:
@@ -134,6 +110,7 @@ class Tokenization:
 
     @property
     def is_object(self) -> bool:
+        """Whether `pretrained` is a tokenizer in memory, and not a name."""
         return any(hasattr(self.pretrained, name) for name in ("save_pretrained", "to_str"))
 
     @property
@@ -148,10 +125,6 @@ class Tokenization:
         path = Path(name).expanduser()
         saved_by_torch = name.endswith((".ckpt", ".pt", ".pth")) or zipfile.is_zipfile(path)
         return name if saved_by_torch or (path / SHARDED_STATE).is_file() else None
-
-    def _refuse(self, names: set[str], reason: str) -> None:
-        if given := sorted(names & changed_fields(self).keys()):
-            raise SeqdmError(f"Remove {', '.join(given)} from Tokenization: {reason}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -199,6 +172,7 @@ class Filters:
             )
 
     def limit(self, side: str) -> int:
+        """Return the most tokens that this side may have."""
         return self.max_length if side == "source" else self.max_target_length or self.max_length
 
 
@@ -245,26 +219,7 @@ class Batching:
         budgets = ("max_tokens", "tokens_per_update", "plan_tokens", "max_pairs")
         steps = ("pad_to_multiple_of", "rows_multiple_of", "bucket_width")
         check_fields(self, positive=(*budgets, *steps, "temperature", "epoch_size"))
-        if self.plan_tokens and not self.tokens_per_update:
-            raise SeqdmError(
-                "Batching(plan_tokens=...) needs tokens_per_update. Without it an update is one "
-                "batch for each device and accumulation step, so it depends on the hardware."
-            )
-        if self.max_pairs is not None and self.max_pairs % self.rows_multiple_of:
-            raise SeqdmError(
-                f"Batching(max_pairs={self.max_pairs}) must be a multiple of "
-                f"rows_multiple_of={self.rows_multiple_of}."
-            )
-        if self.loss_on == "all" and self.layout != "decoder_only":
-            raise SeqdmError("Batching(loss_on='all') needs layout='decoder_only'.")
-        if not self.bucket_scaling and self.bucket_width is None:
-            raise SeqdmError("Batching(bucket_scaling=False) needs a bucket_width.")
-        if not self.shuffle and (self.heaviest_first or self.bucket_width):
-            other = "heaviest_first" if self.heaviest_first else "bucket_width"
-            raise SeqdmError(
-                f"Batching(shuffle=False) keeps the input order, which {other} would change. "
-                "Remove one of them."
-            )
+        conflicts.refuse(conflicts.in_batching(self))
 
     @property
     def has_encoder(self) -> bool:
@@ -299,10 +254,7 @@ class Augmentation:
         for name, rate in vars(self).items():
             if name != "transform" and not 0 <= rate <= 1:
                 raise SeqdmError(f"Augmentation({name}={rate}) must be from 0 to 1.")
-        if sum(self.casing) > 1 + 1e-9:
-            raise SeqdmError(
-                "A pair gets one casing, so their three rates must add up to at most 1."
-            )
+        conflicts.refuse(conflicts.in_augmentation(self))
 
     @property
     def is_on(self) -> bool:
@@ -310,6 +262,7 @@ class Augmentation:
 
     @property
     def casing(self) -> list[float]:
+        """The rates of upper, lower and title case."""
         return [float(self.upper_case), float(self.lower_case), float(self.title_case)]
 
     @property

@@ -41,7 +41,10 @@ def fill_languages(text: str, source_lang: str | None, target_lang: str) -> str:
 
 
 def parse_prompt(prompt: str, source_lang: str | None, target_lang: str) -> Parts:
-    """The languages are filled in, and any other field but {source} is a table's column."""
+    """Split a prompt into text and fields, with the languages filled in.
+
+    Any other field but {source} is a table's column.
+    """
     parts: list[str | Field] = []
     for piece in _PROMPT_FIELD.split(prompt):
         if piece in ("{{", "}}"):
@@ -56,11 +59,12 @@ def parse_prompt(prompt: str, source_lang: str | None, target_lang: str) -> Part
 
 
 def has_source(prompt: str) -> bool:
+    """Return True if the prompt has the field {source}."""
     return "{source}" in _PROMPT_FIELD.split(prompt)
 
 
 def merged(parts: Iterable[str | Field]) -> Parts:
-    """Join neighbouring literal texts and drop empty ones, so that like prompts compare equal."""
+    """Join neighbouring literal texts and drop empty ones, so that equal prompts compare equal."""
     result: list[str | Field] = []
     for part in parts:
         if isinstance(part, str) and result and isinstance(result[-1], str):
@@ -71,15 +75,18 @@ def merged(parts: Iterable[str | Field]) -> Parts:
 
 
 def fields_in(parts: Parts) -> list[Field]:
+    """Return the distinct fields, in order."""
     return list(dict.fromkeys(part for part in parts if isinstance(part, Field)))
 
 
 def with_text(parts: Parts, text: str) -> str:
-    """The parts as one string, with the same text in every field."""
+    """Return the parts as one string, with the same text in every field."""
     return "".join(part if isinstance(part, str) else text for part in parts)
 
 
 def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
-    """How many characters or ids the two have in common at their start."""
-    both = enumerate(zip(first, second, strict=False))
-    return next((at for at, (one, other) in both if one != other), min(len(first), len(second)))
+    """Return the length of the longest common prefix of two strings or lists of ids."""
+    for index, (left, right) in enumerate(zip(first, second, strict=False)):
+        if left != right:
+            return index
+    return min(len(first), len(second))

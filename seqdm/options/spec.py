@@ -1,4 +1,7 @@
-"""A corpus as a split has it: one direction, with all that follows from its options."""
+"""`CorpusSpec`: one direction of a corpus in its split, and all that follows from its options.
+
+A column is known by its key in a Chunk, which starts with its side: `source`, `target.rejected`.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,12 +23,12 @@ MARKS = {"bart": ["<mask>"], "t5": [f"<extra_id_{number}>" for number in range(1
 
 
 def side_of(key: str) -> str:
-    """The side that a Chunk's column belongs to."""
+    """Return the side that a column belongs to."""
     return key.partition(".")[0]
 
 
 def lines_key(key: str) -> str:
-    """The key of the column that has the lines or turns which the column `key` is made of."""
+    """Return the key of the column that keeps the lines or turns of the column `key` apart."""
     return f"{key}.lines"
 
 
@@ -42,11 +45,11 @@ class CorpusSpec(Corpus):
     other_prompts: list[str] | None = None
     augmentation: Augmentation = Augmentation()  # its own or the module's, in training only
     direction: str  # such as `de-en`, or the language of one-sided text
-    declared: bool = False  # whether lists of languages, fields or `both_directions` gave it
+    declared: bool = False  # whether it comes from language lists, fields or `both_directions`
     is_reverse: bool = False  # whether its text is that of the corpus before it, reversed
-    by_language: bool = False  # whether only a language's name can tell which text is meant
+    by_language: bool = False  # whether other directions read the same `data`, by their languages
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, _given: frozenset[str]) -> None:
         """Skip the checks. The Corpus has passed them, and a generated name need not."""
 
     @property
@@ -57,6 +60,21 @@ class CorpusSpec(Corpus):
         if self.split == "predict":
             return {"source": self.source_lang}
         return {"source": self.source_lang, "target": self.target_lang}
+
+    @property
+    def sides_are_translations(self) -> bool:
+        """Whether checks may expect the two sides to match in length and in their languages."""
+        return len(self.langs) == 2 and self.languages_are_known
+
+    @property
+    def languages_are_known(self) -> bool:
+        """Whether each side is meant to be in its language. A conversation may be in any."""
+        return not self.messages
+
+    @property
+    def takes_prompt(self) -> bool:
+        """Whether it holds pairs, whose sources a prompt or a tag turns into a task."""
+        return not (self.lang or self.messages)
 
     @contextmanager
     def naming_direction(self) -> Iterator[None]:
@@ -80,20 +98,23 @@ class CorpusSpec(Corpus):
 
     @property
     def further_references(self) -> dict[str, str]:
-        return {f"target.reference.{at}": name for at, name in enumerate(self.references or [])}
-
-    @property
-    def sides_are_translations(self) -> bool:
-        """Whether checks may expect the two sides to match in length and in their languages."""
-        return len(self.langs) == 2 and not self.messages
+        """The file or column of each of `references`, by its key."""
+        origins = enumerate(self.references or [])
+        return {f"target.reference.{number}": origin for number, origin in origins}
 
     @property
     def rejected_column(self) -> dict[str, str]:
+        """The file or column of `rejected`, by its key."""
         return {REJECTED: self.rejected} if self.rejected else {}
 
     @property
+    def encoded_columns(self) -> list[str]:
+        """The keys of the columns beside the sides that become ids, and are served."""
+        return list(self.rejected_column)
+
+    @property
     def further_targets(self) -> dict[str, str]:
-        """The file or column of each translation beside the target, by its key in a Chunk."""
+        """The file or column of each translation beside the target, by its key."""
         return self.further_references | self.rejected_column
 
     @property
@@ -104,7 +125,7 @@ class CorpusSpec(Corpus):
 
     @property
     def prompt_columns(self) -> dict[str, str]:
-        """The table's name for each column that the prompt holds, by its key in a Chunk."""
+        """The table's name for each column that the prompt holds, by its key."""
         used = prompts.fields_in(tuple(chain(*self.all_parts)))
         return {field.key: field.column for field in used if field.column}
 
@@ -116,21 +137,23 @@ class CorpusSpec(Corpus):
 
     @property
     def document_ids(self) -> dict[str, str]:
-        """The file or column of `documents`, by its key in a Chunk."""
+        """The file or column of `documents`, by its key."""
         side = "source" if self.source_lang and not self.messages else "target"
         return {f"{side}.document": self.documents} if self.documents else {}
 
     @property
     def has_documents(self) -> bool:
+        """Whether any option makes a pair depend on its neighbours."""
         return bool(self.documents or self.join) or self.context is not None
 
     @property
     def extras(self) -> dict[str, str]:
+        """The table's name for each of `extra_columns`, by its key."""
         return {f"target.column.{name}": name for name in self.extra_columns or []}
 
     @property
     def named(self) -> dict[str, str]:
-        """Every file or column that is read beside the sides. A key starts with its side."""
+        """Every file or column that is read beside the sides, by its key."""
         columns = self.table_columns | self.extras
         return self.factors | self.further_targets | columns | self.document_ids
 
@@ -140,16 +163,18 @@ class CorpusSpec(Corpus):
 
         Evaluation goes by the source alone, so that test and predict join the same lines.
         """
-        return (
-            [*self.langs, *self.rejected_column] if self.split == "train" else list(self.langs)[:1]
-        )
+        if self.split == "train":
+            return [*self.langs, *self.encoded_columns]
+        return list(self.langs)[:1]
 
     def encoding_of(self, column: str) -> str:
+        """Return the encoding of the file that has this column alone."""
         if isinstance(self.encoding, str):
             return self.encoding
         return self.encoding.get(self.langs[side_of(column)], "utf-8")
 
     def sole_encoding(self, path: object) -> str:
+        """Return the encoding of a file that has all the columns."""
         if not isinstance(self.encoding, str):
             raise SeqdmError(f"{path} is one file: give Corpus(encoding=...) one encoding.")
         return self.encoding
@@ -160,14 +185,16 @@ class CorpusSpec(Corpus):
         return [name for name in TABLE_OPTIONS if getattr(self, name) is not None]
 
     def one_side(self, side: str, **changes: Any) -> "OneSide":
+        """Return the spec with which one side is read or stored by itself."""
         values: dict[str, Any] = changed_fields(self) | changes | {"side": side}
         return OneSide(**values)
 
     def fill_languages(self, text: str) -> str:
+        """Return the text with this direction's languages in its language fields."""
         return prompts.fill_languages(text, self.source_lang or self.lang, self.target_lang)
 
     def tags(self, option: str = "tag") -> dict[str, str]:
-        """Each token of `tag` or of `target_tag` as it is written, and with its fields filled."""
+        """Map each token of `tag` or of `target_tag` to its form with the languages filled in."""
         return {tag: self.fill_languages(tag) for tag in as_list(getattr(self, option))}
 
     @property
@@ -200,15 +227,15 @@ class CorpusSpec(Corpus):
     @property
     def all_parts(self) -> list[prompts.Parts]:
         """The parsed system message, and then each parsed prompt."""
-        return [self.system_parts or (), *(one.prompt_parts for one in self.with_each_prompt)]
+        return [self.system_parts or (), *(spec.prompt_parts for spec in self.with_each_prompt)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class OneSide(CorpusSpec):
-    """The share of a corpus that is read or stored for one of its sides."""
+    """One side of a corpus, which is read or stored by itself."""
 
     side: str
-    has_columns: bool = True  # whether it is the side's own text, which further columns go with
+    has_columns: bool = True  # False if it reads a further file, and not the side's own text
 
     @property
     def langs(self) -> dict[str, str]:

@@ -17,6 +17,11 @@ from seqdm.errors import SeqdmError
 Group = TypeVar("Group")
 _adapter, _hints = functools.cache(TypeAdapter), functools.cache(get_type_hints)
 
+if TYPE_CHECKING:
+    Function: TypeAlias = Callable[..., Any] | str | None
+else:
+    Function = str | None  # all that a config file can hold
+
 
 def as_group(kind: type[Group], value: Any) -> Group:
     """Accept an option group as an instance, a mapping of its fields, or None for the defaults."""
@@ -30,26 +35,8 @@ def as_group(kind: type[Group], value: Any) -> Group:
     return kind(**value)
 
 
-def notes_arguments(kind: type[Group]) -> type[Group]:
-    """Make a dataclass note its keyword arguments, since a default and a choice can look alike."""
-    initialize = kind.__init__
-
-    @functools.wraps(initialize)
-    def noting(self: Any, *values: Any, **named: Any) -> None:
-        initialize(self, *values, **named)
-        # `dataclasses.replace` names every field, which tells nothing of what its caller chose.
-        if len(named) < len(dataclasses.fields(self)):
-            object.__setattr__(self, "_given", frozenset(named))
-
-    kind.__init__ = noting  # type: ignore[method-assign]
-    return kind
-
-
-def given_arguments(group: Any) -> frozenset[str]:
-    return getattr(group, "_given", frozenset())
-
-
 def check_names(owner: str, given: Iterable[str], known: Iterable[str]) -> None:
+    """Refuse a name that is not known, and suggest the closest one that is."""
     names = list(known)
     for name in given:
         if name not in names:
@@ -64,7 +51,7 @@ def check_fields(
     """Turn each field of a frozen dataclass into a plain value and check it against its type."""
     owner = owner or type(group).__name__
     for name, hint in _types(type(group)).items():
-        value = plain(getattr(group, name))
+        value = _plain(getattr(group, name))
         object.__setattr__(group, name, value)
         if name not in unchecked and not _fits(value, hint):
             wanted = hint.__name__ if isinstance(hint, type) else str(hint).replace("typing.", "")
@@ -75,13 +62,14 @@ def check_fields(
 
 
 def check_count(name: str, value: Any, least: int) -> int:
+    """Return the value as an int. Refuse it unless it is a whole number of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise SeqdmError(f"{name}={value!r} must be a whole number, {least} or more.")
     return int(value)
 
 
 def changed_fields(group: Any) -> dict[str, Any]:
-    """The fields that differ from their defaults, so that a new field alters no cache key."""
+    """Return the fields of a dataclass that differ from their defaults."""
     values = ((field, getattr(group, field.name)) for field in dataclasses.fields(group))
     return {
         field.name: value
@@ -90,14 +78,14 @@ def changed_fields(group: Any) -> dict[str, Any]:
     }
 
 
-def plain(value: Any) -> Any:
+def _plain(value: Any) -> Any:
     """Replace paths, tuples and NumPy scalars, which a `weights_only` load would refuse."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [_plain(item) for item in value]
     if type(value) is dict:
-        return {key: plain(item) for key, item in value.items()}
+        return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
     return value
@@ -116,28 +104,21 @@ def _fits(value: Any, hint: Any) -> bool:
     return True
 
 
-if TYPE_CHECKING:
-    Function: TypeAlias = Callable[..., Any] | str | None
-else:
-    Function = str | None  # all that a config file can hold
-
-
 def resolve(function: Any, option: str) -> Callable[..., Any]:
+    """Return the function that an option holds, importing it if it is given by its path."""
     try:
-        found = resolve_name(function) if isinstance(function, str) else function
+        resolved = resolve_name(function) if isinstance(function, str) else function
     except (ImportError, AttributeError, ValueError) as error:
         raise SeqdmError(f"Cannot import {option}={function!r}: {error}. Check its path.") from None
-    if not callable(found):
+    if not callable(resolved):
         raise SeqdmError(f"{option}={function!r:.100} must be a function, or its import path.")
-    return found
+    return resolved
 
 
 def import_path(function: Any) -> str | None:
-    """None for one that another program could not import, such as a lambda."""
+    """Return a function's import path, or None if it has none, as a lambda does not."""
     if isinstance(function, str):
         return function
-    module, name = (
-        getattr(function, "__module__", "__main__"),
-        getattr(function, "__qualname__", "<>"),
-    )
+    module = getattr(function, "__module__", "__main__")
+    name = getattr(function, "__qualname__", "<>")
     return None if module.startswith("__") or "<" in name else f"{module}.{name}"

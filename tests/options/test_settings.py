@@ -1,4 +1,6 @@
-from dataclasses import replace
+import copy
+import pickle
+from dataclasses import fields, replace
 
 import pytest
 
@@ -110,3 +112,34 @@ def test_corpus_defaults_reach_every_split_and_a_corpuss_own_value_wins():
 def test_bad_corpus_defaults_are_named(defaults, message):
     with pytest.raises(SeqdmError, match=message):
         make_module(corpus_defaults=defaults)
+
+
+@pytest.mark.parametrize("field", fields(Corpus), ids=lambda field: field.name)
+def test_a_usual_value_that_is_given_differs_from_one_that_is_left_out(field):
+    text = {"source": "s", "target": "t"} if field.name == "data" else {"data": "t"}
+    left_out, given = Corpus(**text), Corpus(**text, **{field.name: field.default})
+    assert left_out != given
+    copiers = [
+        copy.copy,
+        copy.deepcopy,
+        replace,
+        lambda corpus: eval(repr(corpus)),
+        lambda corpus: pickle.loads(pickle.dumps(corpus)),
+    ]
+    for copied in copiers:
+        assert copied(left_out) == left_out != copied(given) == given
+        assert hash(copied(given)) == hash(given)
+
+
+def test_a_changed_copy_still_refuses_a_default():
+    refusing = [
+        replace(Corpus("a", tag=None), weight=3),
+        replace(replace(Corpus("b"), tag="<b>"), tag=None),
+    ]
+    assert refusing == [Corpus("a", weight=3, tag=None), Corpus("b", tag=None)]
+    module = make_module(
+        [*refusing, replace(Corpus("c"), weight=3)], corpus_defaults={"tag": "<t>"}
+    )
+    for restored in (module, type(module)(**module.hparams)):
+        specs = access_to(restored).settings.corpora("train")
+        assert [spec.tag for spec in specs] == [None, None, "<t>"]
