@@ -33,18 +33,21 @@ if log.level == logging.NOTSET:
 
 # A split with more corpora is summed up in the log and the report.
 MOST_LISTED = 20
-_MOST_WARNINGS = 3
+_MAX_WARNINGS = 3
 
 
 def first_few(messages: Sequence[str]) -> list[str]:
-    """The first of some like messages, each about one corpus. The last tells of the others."""
-    few, others = list(messages[:_MOST_WARNINGS]), len(messages) - _MOST_WARNINGS
-    if others > 0:
-        few[-1] += f" The same is true of {others:,} more {'corpora' if others > 1 else 'corpus'}."
-    return few
+    """Return the first few of some messages that are each about one corpus, and count the rest."""
+    shown, left_out = list(messages[:_MAX_WARNINGS]), len(messages) - _MAX_WARNINGS
+    if left_out > 0:
+        shown[-1] += (
+            f" The same is true of {left_out:,} more {'corpora' if left_out > 1 else 'corpus'}."
+        )
+    return shown
 
 
 def warn_of_each(messages: Sequence[str]) -> None:
+    """Warn with the first few of some messages that are each about one corpus."""
     for message in first_few(messages):
         warnings.warn(message, stacklevel=3)
 
@@ -62,8 +65,8 @@ def narrow_down(
         for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :]):
             try:
                 attempt(slice(half.start, half.stop))
-            except type(error) as again:
-                rows, error = half, again
+            except type(error) as narrower:
+                rows, error = half, narrower
                 break
         else:  # it fails only on both halves together
             break

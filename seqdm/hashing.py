@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-# Adding n times this to a value scrambles it as a seed that is n higher would.
+# SplitMix64's increment. Adding n times this to a value has the effect of a seed that is n higher.
 ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 def digest_value(value: Any) -> str:
+    """Return a digest of anything that JSON takes. The order of a dict's keys does not count."""
     return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())
 
 
@@ -30,13 +31,12 @@ def digest_file(path: Path) -> str:
 
 
 def hash_texts(texts: pa.Array) -> np.ndarray:
-    """One uint64 for each string."""
+    """Return a uint64 for each string."""
     data = texts.cast(pa.large_binary())
-    # A few at a time, so that their Python objects stay in the processor's cache.
-    some = (data[at : at + 1024].to_numpy(zero_copy_only=False) for at in range(0, len(data), 1024))
-    return np.fromiter(
-        map(xxhash.xxh3_64_intdigest, chain.from_iterable(some)), np.uint64, len(data)
-    )
+    # A block at a time, so that the Python objects stay in the processor's cache.
+    blocks = (data[start : start + 1024] for start in range(0, len(data), 1024))
+    strings = chain.from_iterable(block.to_numpy(zero_copy_only=False) for block in blocks)
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, strings), np.uint64, len(data))
 
 
 def scramble(values: np.ndarray, seed: int = 0) -> np.ndarray:
@@ -48,5 +48,5 @@ def scramble(values: np.ndarray, seed: int = 0) -> np.ndarray:
 
 
 def chances(keys: np.ndarray, purpose: int) -> np.ndarray:
-    """A number for each key, evenly distributed in [0, 1)."""
+    """Return a number for each key, evenly distributed in [0, 1). `purpose` acts as a seed."""
     return (scramble(keys, purpose) >> np.uint64(11)) * 2.0**-53

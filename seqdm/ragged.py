@@ -15,6 +15,8 @@ _TABLE_WIDTH = 256
 
 
 class Ragged(NamedTuple):
+    """Rows of ids or labels without padding."""
+
     values: np.ndarray  # (tokens,), or (tokens, factors)
     lengths: np.ndarray  # (rows,), how many of the values belong to each row
 
@@ -52,14 +54,15 @@ class Ragged(NamedTuple):
         return self.lengths.cumsum() - self.lengths
 
     def take(self, rows: np.ndarray) -> "Ragged":
+        """Return these rows, in this order."""
         return _from_binary(_as_binary(self).take(rows), self.values, self.lengths.take(rows))
 
     def without_first(self, counts: np.ndarray | int) -> "Ragged":
-        """The same rows, with that many values taken off the start of each."""
+        """Return the same rows, with that many values taken off the start of each."""
         return Ragged.gather(self.values, self.starts + counts, self.lengths - counts)
 
     def with_rows(self, rows: np.ndarray, new: "Ragged") -> "Ragged":
-        """A copy in which the rows of `new` take the place of these rows."""
+        """Return a copy in which the rows of `new` take the place of these rows."""
         order = np.arange(len(self.lengths))
         order[rows] = len(order) + np.arange(len(rows))
         if new.values.max(initial=0) <= np.iinfo(self.values.dtype).max:  # which saves memory
@@ -67,22 +70,22 @@ class Ragged(NamedTuple):
         return stack([self, new]).take(order)
 
     def count_of(self, wanted: list[int]) -> np.ndarray:
-        """(rows,), how many of each row's values are among `wanted`."""
-        places = np.flatnonzero(np.isin(self.values, wanted))
-        return np.diff(np.searchsorted(places, self.offsets))
+        """Return for each row how many of its values are among `wanted`."""
+        positions = np.flatnonzero(np.isin(self.values, wanted))
+        return np.diff(np.searchsorted(positions, self.offsets))
 
     def tolist(self) -> list[list[int]]:
         values = self.values.tolist()
         return [values[start:stop] for start, stop in pairwise(self.offsets.tolist())]
 
     def starts_with(self, other: "Ragged") -> np.ndarray:
-        """(rows,), True where a row begins with the same row of `other`."""
-        own = Ragged.gather(self.values, self.starts, np.minimum(self.lengths, other.lengths))
-        return pc.equal(_as_binary(own), _as_binary(other)).to_numpy(zero_copy_only=False)
+        """Return for each row whether it begins with the same row of `other`."""
+        prefixes = Ragged.gather(self.values, self.starts, np.minimum(self.lengths, other.lengths))
+        return pc.equal(_as_binary(prefixes), _as_binary(other)).to_numpy(zero_copy_only=False)
 
 
 def stack(parts: Sequence[Ragged]) -> Ragged:
-    """The rows of the first part, then those of the second, and so on."""
+    """Return the rows of the first part, then those of the second, and so on."""
     if len(parts) == 1:
         return parts[0]
     values, lengths = zip(*parts, strict=True)
@@ -90,7 +93,7 @@ def stack(parts: Sequence[Ragged]) -> Ragged:
 
 
 def join(parts: Sequence[Ragged]) -> Ragged:
-    """Each row of the first part, followed by the same row of the second, and so on."""
+    """Return each row of the first part, followed by the same row of the second, and so on."""
     dtype = np.result_type(*(part.values for part in parts))
     alike = [Ragged(part.values.astype(dtype, copy=False), part.lengths) for part in parts]
     joined = pc.binary_join_element_wise(*map(_as_binary, alike), pa.scalar(b"", pa.large_binary()))
@@ -98,12 +101,12 @@ def join(parts: Sequence[Ragged]) -> Ragged:
 
 
 def places_in_rows(lengths: np.ndarray) -> np.ndarray:
-    """For each value of rows with these lengths, its place in its row."""
+    """Return each value's position in its row, for rows with these lengths."""
     return _ranges(np.zeros_like(lengths), lengths)
 
 
 def columns_before(ends: np.ndarray, width: int) -> np.ndarray:
-    """(rows, width), True in each row before its column in `ends`."""
+    """Return a mask (rows, width) that is True in each row before its column in `ends`."""
     if width > _TABLE_WIDTH:
         return np.arange(width) < ends[:, None]
     return _triangle(width).take(ends, axis=0, mode="clip")  # several times quicker than comparing
@@ -115,13 +118,13 @@ def _triangle(width: int) -> np.ndarray:
 
 
 def _ranges(starts: np.ndarray, counts: np.ndarray, step: int = 1) -> np.ndarray:
-    """For each start, that many numbers from it on, all end to end."""
+    """Return `count` numbers from each start on, all end to end."""
     numbers = np.repeat(starts - (counts.cumsum() - counts) * step, counts)
     return numbers + np.arange(0, len(numbers) * step, step)
 
 
 def _gather_in_blocks(values: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> Ragged:
-    """Copy whole blocks of values, and then leave out what each row's last block has too much.
+    """Copy whole blocks of values, and then leave out the excess in each row's last block.
 
     From a large memory map this is three times quicker than indexing each value, since the
     processor can wait for many blocks at once.
@@ -134,28 +137,29 @@ def _gather_in_blocks(values: np.ndarray, starts: np.ndarray, lengths: np.ndarra
 
 
 def bytes_and_offsets(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """The bytes of an array of large strings, not copied, and its offsets counted from 0."""
+    """Return the bytes of an array of large strings, not copied, and its offsets counted from 0."""
     _, bounds, data = texts.buffers()
     offsets = np.frombuffer(bounds, np.int64)[texts.offset : texts.offset + len(texts) + 1]
     return np.frombuffer(data, np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
 
 
 def from_offsets(kind: pa.DataType, data: np.ndarray, offsets: np.ndarray) -> pa.Array:
-    """An array of large strings or large binaries over `data`, which is not copied."""
+    """Return an array of large strings or large binaries over `data`, which is not copied."""
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
     return pa.Array.from_buffers(kind, len(offsets) - 1, buffers)
 
 
 def concatenated(*pieces: pa.Array | str) -> pa.Array:
     """Join arrays of texts row by row. A string stands for the same text in every row."""
-    arrays = (
-        pa.scalar(one, pa.large_string()) if isinstance(one, str) else one for one in (*pieces, "")
-    )
-    return pc.binary_join_element_wise(*arrays)
+    separator = pa.scalar("", pa.large_string())
+    arrays = [
+        pa.scalar(piece, pa.large_string()) if isinstance(piece, str) else piece for piece in pieces
+    ]
+    return pc.binary_join_element_wise(*arrays, separator)
 
 
 def _as_binary(rows: Ragged) -> pa.Array:
-    """Arrow copies a binary row at once, where NumPy would index each of its values."""
+    """View each row as a byte string. Arrow copies that at once, where NumPy indexes each value."""
     bytes_a_value = rows.values.itemsize * math.prod(rows.values.shape[1:])
     data = np.ascontiguousarray(rows.values).reshape(-1)
     return from_offsets(pa.large_binary(), data, rows.offsets * bytes_a_value)

@@ -1,4 +1,8 @@
-"""The cache folder: entries that are whole or absent, and a memo of what earlier runs computed."""
+"""The cache folder: entries that are whole or absent, and a memo of small computed values.
+
+An entry is a folder that is named by the digest of its key. It is built under a lock in a folder
+that ends with `.partial`, gets a manifest of its files, and is then renamed.
+"""
 
 import contextlib
 import json
@@ -17,11 +21,22 @@ from filelock import FileLock, Timeout
 from seqdm.errors import SeqdmError, log
 from seqdm.hashing import digest_file, digest_value
 
+if sys.platform != "win32":
+    import fcntl
+
 FORMAT = 1
+KINDS = ("tokenizers", "corpora", "languages", "lengths")  # each has a folder of entries
+MANIFEST = "manifest.json"
+_DIGEST_GLOB = "[0-9a-f]" * 32
+# Larger files are checked by size alone, which keeps a warm start independent of the corpus.
+_CHECKSUM_UP_TO = 4 << 20
+
+# It fills a folder, which may hold an interrupted run's work, and returns fields for the manifest.
+Build = Callable[[Path], dict[str, Any]]
 
 
 def read_record(path: Path) -> dict[str, Any] | None:
-    """A versioned JSON file, or None if it is absent or damaged."""
+    """Return the content of a versioned JSON file, or None if it is absent or damaged."""
     try:
         record = json.loads(path.read_bytes())
         version = int(record["format"])
@@ -38,6 +53,7 @@ def read_record(path: Path) -> dict[str, Any] | None:
 
 
 def write_record(path: Path, record: dict[str, Any]) -> None:
+    """Write a versioned JSON file, so that a reader sees all of it or none."""
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         write_durably(temporary, json.dumps({"format": FORMAT, **record}, indent=1).encode())
@@ -47,6 +63,7 @@ def write_record(path: Path, record: dict[str, Any]) -> None:
 
 
 def write_durably(path: Path, data: bytes) -> None:
+    """Write a file, and wait until it is on the disk."""
     with path.open("wb") as file:
         file.write(data)
         file.flush()
@@ -55,14 +72,15 @@ def write_durably(path: Path, data: bytes) -> None:
 
 @dataclass(frozen=True)
 class Memo:
-    """Notes only save work, so a read-only cache goes without new ones."""
+    """Small JSON values by key. They only save work, so a read-only cache goes without new ones."""
 
     folder: Path
-    # Whether a note may stand in for an absent input. The shared default cache may know the same
-    # relative path from another project, so its notes may not.
+    # Whether a value may stand in for an absent input. In the default cache it may not, since
+    # another project may have used the same relative path.
     stand_in: bool
 
     def recall(self, key: Any) -> Any:
+        """Return the value under this key, or None."""
         record = read_record(self._path(key))
         return record and record["value"]
 
@@ -73,7 +91,7 @@ class Memo:
                 write_record(self._path(key), {"value": value})
 
     def digest(self, key: Any, stamp: Any, compute: Callable[[], str]) -> str:
-        """The noted digest, computed again only if `stamp` has changed."""
+        """Return the digest under this key. It is computed again only if `stamp` has changed."""
         known = self.recall(key)
         if known is None or known["stamp"] != stamp:
             known = {"stamp": stamp, "digest": compute()}
@@ -84,23 +102,17 @@ class Memo:
         return self.folder / f"{digest_value(key)}.json"
 
 
-if sys.platform != "win32":
-    import fcntl
-
-KINDS = ("tokenizers", "corpora", "languages", "lengths")
-MANIFEST = "manifest.json"
-_KEY = "[0-9a-f]" * 32
-# Larger files are checked by size alone, which keeps a warm start independent of the corpus.
-_CHECKSUM_UP_TO = 4 << 20
-
-
 @dataclass(frozen=True)
 class Entry:
+    """A finished folder in the cache, and the manifest that describes its files."""
+
     folder: Path
     manifest: dict[str, Any]
 
 
 class Cache:
+    """A cache folder. Any number of processes and machines may use it at once."""
+
     def __init__(self, folder: str | None) -> None:
         usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "seqdm"
         self.folder = Path(folder or os.environ.get("SEQDM_CACHE") or usual).expanduser().absolute()
@@ -112,29 +124,18 @@ class Cache:
         return os.access(self.folder, os.W_OK) or not self.folder.exists()
 
     def find(self, kind: str, key: Any) -> Entry | None:
+        """Return the entry with this key, or None if it is absent or damaged."""
         folder = self.folder / kind / digest_value(key)
         if folder not in self._whole and (manifest := _whole_manifest(folder)):
             self._whole[folder] = Entry(folder, manifest)
         return self._whole.get(folder) if folder.exists() else None
 
-    def entry(self, kind: str, key: Any, build: Callable[[Path], dict[str, Any]]) -> Entry:
-        """Open an entry, first letting `build` fill a folder, which may hold its earlier work."""
-        if found := self.find(kind, key):
-            return found
-        folder = self.folder / kind / digest_value(key)
-        note = ["failure", folder.name]
-        earlier = self.memo.recall(note)
+    def entry(self, kind: str, key: Any, build: Build) -> Entry:
+        """Return the entry with this key, and build it first if it is absent or damaged."""
+        if entry := self.find(kind, key):
+            return entry
         try:
-            with self._lock(folder):
-                # It failed while this process waited, and would only take as long to fail again.
-                if (failure := self.memo.recall(note)) not in (None, earlier):
-                    raise SeqdmError(failure["message"])
-                try:
-                    whole = _whole_manifest(folder) if _is_listed(folder) else None
-                    return Entry(folder, whole or _publish(folder, key, build))
-                except SeqdmError as error:
-                    self.memo.remember(note, {"message": str(error), "id": uuid.uuid4().hex})
-                    raise
+            return self._build_once(self.folder / kind / digest_value(key), key, build)
         except OSError as error:
             raise SeqdmError(
                 f"Cannot write prepared data to {self.folder}: {error}. Free space there or choose "
@@ -142,7 +143,7 @@ class Cache:
             ) from None
 
     def verify(self, folder: Path) -> bool:
-        """Check every byte. A damaged entry loses its manifest, so that it is prepared again."""
+        """Return True if every byte is right. If not, remove the manifest to have it rebuilt."""
         if _whole_manifest(folder, fully=True):
             return True
         with contextlib.suppress(OSError), self._lock(folder):
@@ -150,15 +151,19 @@ class Cache:
         return False
 
     def forget(self) -> None:
-        for path in self.memo.folder.glob(f"{_KEY}.json"):
+        """Empty the memo."""
+        for path in self.memo.folder.glob(f"{_DIGEST_GLOB}.json"):
             path.unlink()
 
     def folders(self) -> list[Path]:
-        """The entries' folders, known by their names, since a user's files may lie beside them."""
-        patterns = [f"{kind}/{_KEY}{ending}" for kind in KINDS for ending in ("", ".partial")]
+        """Return the entries' folders. They are told by name, as a user's files may lie there."""
+        patterns = [
+            f"{kind}/{_DIGEST_GLOB}{ending}" for kind in KINDS for ending in ("", ".partial")
+        ]
         return sorted(path for pattern in patterns for path in self.folder.glob(pattern))
 
     def remove(self, folder: Path) -> None:
+        """Delete an entry, unless a process is building it."""
         try:
             with self._lock(folder, wait=False):
                 (folder / MANIFEST).unlink(missing_ok=True)
@@ -167,6 +172,20 @@ class Cache:
             raise SeqdmError(f"{folder} is being prepared. Stop that run or wait for it.") from None
         except OSError as error:
             raise SeqdmError(f"Cannot remove {folder}: {error}. Check its permissions.") from None
+
+    def _build_once(self, folder: Path, key: Any, build: Build) -> Entry:
+        """Build an entry, unless another process finishes or fails at it while this one waits."""
+        failure_key = ["failure", folder.name]
+        old_failure = self.memo.recall(failure_key)
+        with self._lock(folder):
+            if (failure := self.memo.recall(failure_key)) not in (None, old_failure):
+                raise SeqdmError(failure["message"])  # it would take as long to fail again
+            try:
+                manifest = _whole_manifest(folder) if _is_listed(folder) else None
+                return Entry(folder, manifest or _publish(folder, key, build))
+            except SeqdmError as error:
+                self.memo.remember(failure_key, {"message": str(error), "id": uuid.uuid4().hex})
+                raise
 
     @contextlib.contextmanager
     def _lock(self, folder: Path, *, wait: bool = True) -> Iterator[None]:
@@ -203,16 +222,17 @@ def _check_locks(folder: Path) -> None:
 
 
 def _whole_manifest(folder: Path, *, fully: bool = False) -> dict[str, Any] | None:
+    """Return a folder's manifest, or None unless all its files are as it describes them."""
     manifest = read_record(folder / MANIFEST)
     if manifest is None or "files" not in manifest:
         return None
     files = manifest["files"].items()
-    return (
-        manifest if all(_holds(folder / name, file, fully=fully) for name, file in files) else None
-    )
+    is_whole = all(_is_intact(folder / name, file, fully=fully) for name, file in files)
+    return manifest if is_whole else None
 
 
-def _publish(folder: Path, key: Any, build: Callable[[Path], dict[str, Any]]) -> dict[str, Any]:
+def _publish(folder: Path, key: Any, build: Build) -> dict[str, Any]:
+    """Build an entry beside its folder, move it into place, and return its manifest."""
     partial = folder.with_suffix(".partial")
     partial.mkdir(parents=True, exist_ok=True)
     try:
@@ -236,17 +256,17 @@ def _publish(folder: Path, key: Any, build: Callable[[Path], dict[str, Any]]) ->
         # Another node may have finished it, which a network file system can hide for a while.
         if not _is_listed(folder):
             raise
-        theirs = _whole_manifest(folder)
-        if theirs is None:
+        existing = _whole_manifest(folder)
+        if existing is None:
             _repair(folder, partial, manifest)
         shutil.rmtree(partial)
-        if theirs is not None:
-            return theirs
+        if existing is not None:
+            return existing
     return {"format": FORMAT, **manifest}
 
 
 def _is_listed(folder: Path) -> bool:
-    """Whether it exists. Opening its parent makes NFS forget that it was "not found"."""
+    """Return True if the folder has files. Opening its parent makes NFS forget a "not found"."""
     with contextlib.suppress(OSError), os.scandir(folder.parent):
         return any(folder.iterdir())
     return False
@@ -254,15 +274,16 @@ def _is_listed(folder: Path) -> bool:
 
 def _repair(folder: Path, fresh: Path, manifest: dict[str, Any]) -> None:
     """Replace only the files that are wrong, since another node may have mapped the others."""
-    wrong = [name for name, file in manifest["files"].items() if not _holds(folder / name, file)]
+    files = manifest["files"].items()
+    wrong = [name for name, file in files if not _is_intact(folder / name, file)]
     if wrong:
         log.warning("%s was damaged, so it has been prepared again", folder)
     for name in [*wrong, MANIFEST]:
         (fresh / name).replace(folder / name)
 
 
-def _holds(path: Path, file: dict[str, Any], *, fully: bool = True) -> bool:
-    """Whether a file is as a manifest describes it."""
+def _is_intact(path: Path, file: dict[str, Any], *, fully: bool = True) -> bool:
+    """Return True if a file is as a manifest describes it."""
     try:
         size = path.stat().st_size
         checked = fully or size <= _CHECKSUM_UP_TO

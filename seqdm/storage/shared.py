@@ -31,27 +31,30 @@ Arrays = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class SharedArrays:
+    """A key under which arrays are made once for all processes of a machine."""
+
     key: Any = None  # all that the arrays depend on
     pairs: int = 0  # below FROM_PAIRS, each process makes its own
 
     def given(self, *more: Any) -> "SharedArrays":
-        """The Sharing for arrays that depend on these values too."""
+        """Return a copy for arrays that depend on these values too."""
         return replace(self, key=[self.key, *more])
 
     def array(self, name: str, make: Callable[[], np.ndarray]) -> np.ndarray:
+        """Return one array, as `arrays` does."""
         return self.arrays(name, lambda: {name: make()})[name]
 
     def arrays(self, name: str, make: Callable[[], Arrays]) -> Arrays:
-        """The one-dimensional arrays that `make` gives, in this process or another. Read-only."""
+        """Return the one-dimensional arrays that `make` gives, here or elsewhere. Read-only."""
         if self.pairs < FROM_PAIRS or sys.platform == "win32":
             return make()
         try:
-            file, first = _claim(digest_value([FORMAT, self.key, name]))
+            file, is_maker = _claim(digest_value([FORMAT, self.key, name]))
         except OSError as error:
             return _unshared(make(), error)
         with contextlib.ExitStack() as unless_mapped:
             unless_mapped.callback(_release, file)
-            made = make() if first else None
+            made = make() if is_maker else None
             try:
                 arrays = _map(file, made)
             except (OSError, ValueError) as error:  # or its maker failed, and left it unfinished
@@ -67,14 +70,14 @@ def _unshared(arrays: Arrays, error: Exception) -> Arrays:
 
 
 def _claim(name: str) -> tuple[BinaryIO, bool]:
-    """Open the file, and tell whether this process has created and locked it."""
+    """Return the open file, and whether this process has created and locked it."""
     folder = Path(tempfile.gettempdir(), f"seqdm-{os.getuid()}")
     folder.mkdir(0o700, exist_ok=True)
     if folder.lstat().st_uid != os.getuid():
         raise PermissionError(f"{folder} is another user's")
-    with (folder / ".lock").open("ab") as turn:
-        fcntl.flock(turn, fcntl.LOCK_EX)
-        for path in folder.glob("*.arrow"):
+    with (folder / ".lock").open("ab") as folder_lock:
+        fcntl.flock(folder_lock, fcntl.LOCK_EX)
+        for path in folder.glob("*.arrow"):  # remove what killed runs have left
             with contextlib.suppress(FileNotFoundError):
                 _release(path.open("r+b"))
         file = (folder / f"{name}.arrow").open("a+b")
@@ -82,6 +85,7 @@ def _claim(name: str) -> tuple[BinaryIO, bool]:
 
 
 def _map(file: BinaryIO, made: Arrays | None) -> Arrays:
+    """Write the arrays if this process has made them, or else wait for them. Then map them."""
     if made is not None:
         columns = {
             name: pa.LargeListArray.from_arrays([0, len(values)], values)
