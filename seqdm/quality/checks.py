@@ -1,13 +1,15 @@
 """The checks, which find faults within one corpus.
 
 A check is a function that yields `Finding`s from an `Inspector` and a `Sample` of the corpus's
-text, and has a line in `CHECKS`. Every check runs on every split, and its findings are cached.
+text. To add one, write it and give it a line in `CHECKS`. Every check runs on every split.
 """
 
 import html
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,23 +19,24 @@ from seqdm.encode.corpus import EncodedCorpus
 from seqdm.encode.store import Store
 from seqdm.options.languages import is_common_language, language_of
 from seqdm.options.spec import side_of
+from seqdm.options.validation import changed_fields
 from seqdm.quality.alignment import check_alignment
-from seqdm.quality.finding import Finding, share
-from seqdm.quality.inspector import Inspector, Sample
-from seqdm.quality.overlap import is_copy
-from seqdm.ragged import Ragged
+from seqdm.quality.inspector import Finding, Inspector, Sample, count_unknown, share
+from seqdm.quality.pair_hashes import is_copy
 from seqdm.tokenizer.vocabulary import Vocabulary
 
-_MANY_COPIES = 0.02
+_MANY_COPIES, _MANY_BLANK_REFERENCES = 0.02, 0.005  # shares of the pairs
+_MAX_NAMED_TOKENS, _MAX_NAMED_UNKS = 5, 20  # in a message
 
 
 def has_many_copies(store: Store) -> bool:
+    """Return True if enough targets equal their sources to make that a serious finding."""
     return len(_copied_rows(store)) > _MANY_COPIES * len(store)
 
 
 def _copied_rows(store: Store) -> np.ndarray:
-    found = [np.flatnonzero(is_copy(store, block)) + block.start for block in store.blocks()]
-    return np.concatenate(found)
+    rows = [np.flatnonzero(is_copy(store, block)) + block.start for block in store.blocks()]
+    return np.concatenate(rows)
 
 
 def check_copies(inspector: Inspector, _: Sample) -> Iterator[Finding]:
@@ -50,10 +53,8 @@ def check_copies(inspector: Inspector, _: Sample) -> Iterator[Finding]:
         )
 
 
-_MANY_BLANK_REFERENCES = 0.005
-
-
 def blank_reference_rows(corpus: EncodedCorpus) -> np.ndarray:
+    """Return the rows of val or test that have a source and a blank target."""
     store = corpus.store
     if corpus.spec.split == "train" or len(store.sides) < 2 or not store.has_flags:
         return np.zeros(0, np.int64)
@@ -136,17 +137,17 @@ _REFERENCE = r"&(?:[A-Za-z][A-Za-z0-9]{1,30}|#[0-9]{2,7}|#[xX][0-9A-Fa-f]{2,6});
 
 def check_html_entities(_: Inspector, sample: Sample) -> Iterator[Finding]:
     """Find HTML's character references, such as `&quot;`, which a model would learn to write."""
-    found = {
+    entities = {
         row: reference
         for row, text in sample.matching(_REFERENCE)
         for reference in re.findall(_REFERENCE, text)
         if not html.unescape(reference).endswith(";")
     }
-    if len(rows := np.array(sorted(found))):
+    if len(rows := np.array(sorted(entities))):
         yield Finding.of_rows(
             rows,
             kind="html_entities",
-            what=f"{sample.share_of(rows)} hold HTML entities, such as {found[rows[0]]}.",
+            what=f"{sample.share_of(rows)} hold HTML entities, such as {entities[rows[0]]}.",
             remedy="Unless the model is to read and write them, undo them with html.unescape.",
             serious=len(rows) > 0.02 * len(sample.rows),
         )
@@ -158,19 +159,19 @@ _VALID_CELL = re.compile(r'"[^"]*(""[^"]*)*"')
 
 def check_quoting(inspector: Inspector, sample: Sample) -> Iterator[Finding]:
     """Find cells that were written with CSV's quoting, and are read literally."""
-    text = inspector.raw
+    raw = inspector.raw
     if inspector.corpus.spec.quoting is not None:
         return
-    if ".tsv" in text.suffixes:
-        telling = _CSV_CELL
-    elif ".csv" in text.suffixes and not text.table and not any(sample.matching('^[^"].*,')):
-        telling = f'{_CSV_CELL}|^"[^"]*,[^"]*"$'  # a file for a side, which is read as lines
+    if ".tsv" in raw.suffixes:
+        quoted_cell = _CSV_CELL
+    elif ".csv" in raw.suffixes and not raw.table and not any(sample.matching('^[^"].*,')):
+        quoted_cell = f'{_CSV_CELL}|^"[^"]*,[^"]*"$'  # a file for a side, which is read as lines
     else:
         return
     # A line of dialogue, as in `"Ready?" "Yes."`, shows that the quotes are text.
     if not all(_VALID_CELL.fullmatch(text) for _, text in sample.matching('^"')):
         return
-    if len(rows := np.unique([row for row, _ in sample.matching(telling)])):
+    if len(rows := np.unique([row for row, _ in sample.matching(quoted_cell)])):
         yield Finding.of_rows(
             rows,
             kind="quoting",
@@ -198,24 +199,21 @@ def check_inline_codes(inspector: Inspector, _: Sample) -> Iterator[Finding]:
         )
 
 
-_MOST_NAMED_TOKENS = 5
-
-
 def check_special_tokens(inspector: Inspector, sample: Sample) -> Iterator[Finding]:
     """Find special tokens that stand in a corpus, where they are encoded as ordinary text."""
     store, rows, tokens = inspector.corpus.store, set(), Counter[str]()
     columns = [key for key in inspector.corpus.spec.table_columns if f"{key}.text" in store]
     for key, texts in (sample.texts | store.text_columns(columns, sample.rows)).items():
         encoder = inspector.vocabulary.encoder(side_of(key))
-        found = encoder.rows_with_specials(texts)
-        rows.update(sample.rows[found].tolist())
-        tokens.update(encoder.special_pattern.findall("\n".join(texts.take(found).to_pylist())))
+        hits = encoder.rows_with_specials(texts)
+        rows.update(sample.rows[hits].tolist())
+        tokens.update(encoder.special_pattern.findall("\n".join(texts.take(hits).to_pylist())))
     if not rows:
         return
     options, ordered = inspector.tokenization, np.array(sorted(rows))
     # Whoever adds a token that the corpus holds most likely expects it to count there.
     added = tokens.keys() & {*(options.add_tokens or []), *(options.special_tokens or [])}
-    named = ", ".join(token for token, _ in tokens.most_common(_MOST_NAMED_TOKENS))
+    named = ", ".join(token for token, _ in tokens.most_common(_MAX_NAMED_TOKENS))
     yield Finding.of_rows(
         ordered,
         kind="special_tokens",
@@ -227,25 +225,21 @@ def check_special_tokens(inspector: Inspector, sample: Sample) -> Iterator[Findi
     )
 
 
-_MOST_NAMED_UNKS = 20
-
-
 def check_unknown_tokens(inspector: Inspector, sample: Sample) -> Iterator[Finding]:
     """Find text that the tokenizer has no ids for."""
     corpus, unk_id = inspector.corpus, inspector.vocabulary.unk_id
     if unk_id is None:
         return
-    for key in [*corpus.store.sides, *corpus.spec.rejected_column]:
+    for key in [*corpus.store.sides, *corpus.spec.encoded_columns]:
         side, name = side_of(key), key.rpartition(".")[2]
-        rows, count = _unknown_in(corpus, key, unk_id)
+        rows, count = _rows_with_unknown(corpus, key, unk_id)
         literal = corpus.template.literal_tokens(side) * len(corpus)
         total = max(len(corpus.store[f"{key}.ids"]) - literal, count)
         if count > total / 1000:
-            texts = (
-                sample.texts[key].to_pylist()
-                if key == side
-                else corpus.store.texts(key, sample.rows)
-            )
+            if key in sample.texts:
+                texts = sample.texts[key].to_pylist()
+            else:
+                texts = corpus.store.texts(key, sample.rows)
             lost = _what_is_lost(texts, inspector.vocabulary, side, unk_id)
             yield Finding.of_rows(
                 rows,
@@ -256,22 +250,19 @@ def check_unknown_tokens(inspector: Inspector, sample: Sample) -> Iterator[Findi
             )
 
 
-def _unknown_in(corpus: EncodedCorpus, key: str, unk_id: int) -> tuple[np.ndarray, int]:
-    """The rows that have an unk, and the number of those tokens, without the template's own."""
-    store, in_template = corpus.store, corpus.template.literal_ids(side_of(key)).count(unk_id)
-    ids, offsets, rows, total = store[f"{key}.ids"], store[f"{key}.offsets"], [], 0
-    for block in store.blocks():
-        bounds = offsets[block.start : block.stop + 1]
-        counts = (
-            Ragged(ids[bounds[0] : bounds[-1]], np.diff(bounds)).count_of([unk_id]) - in_template
-        )
-        rows.append(np.flatnonzero(counts > 0) + block.start)
-        total += int(counts[counts > 0].sum())
+def _rows_with_unknown(corpus: EncodedCorpus, key: str, unk_id: int) -> tuple[np.ndarray, int]:
+    """Return the rows that have an unk and the number of unks, without the template's own."""
+    in_template = corpus.template.literal_ids(side_of(key)).count(unk_id)
+    rows, total = [], 0
+    for block in corpus.store.blocks():
+        counts = np.maximum(count_unknown(corpus, key, block) - in_template, 0)
+        rows.append(np.flatnonzero(counts) + block.start)
+        total += int(counts.sum())
     return np.concatenate(rows), total
 
 
 def _what_is_lost(texts: list[str], vocabulary: Vocabulary, side: str, unk_id: int) -> str:
-    """A sentence that names the commonest characters without an id, or such words."""
+    """Return a sentence that names the commonest characters without an id, or such words."""
     encoder, delimiter = vocabulary.encoder(side), vocabulary.delimiter
     words = encoder.whole_words
     if words:
@@ -280,11 +271,11 @@ def _what_is_lost(texts: list[str], vocabulary: Vocabulary, side: str, unk_id: i
     else:
         distinct = _characters_by_frequency("".join(texts))
     encoded = encoder.encode_plainly(pa.array(distinct, pa.large_string()))
-    lost = [distinct[at][:40] for at in np.flatnonzero(encoded.count_of([unk_id]))]
+    lost = [distinct[index][:40] for index in np.flatnonzero(encoded.count_of([unk_id]))]
     listed = " ".join(
-        unit if unit.isprintable() else ascii(unit) for unit in lost[:_MOST_NAMED_UNKS]
+        unit if unit.isprintable() else ascii(unit) for unit in lost[:_MAX_NAMED_UNKS]
     )
-    more = f" and {len(lost) - _MOST_NAMED_UNKS:,} more" if len(lost) > _MOST_NAMED_UNKS else ""
+    more = f" and {len(lost) - _MAX_NAMED_UNKS:,} more" if len(lost) > _MAX_NAMED_UNKS else ""
     return f" The {'words' if words else 'characters'} lost: {listed}{more}." if lost else ""
 
 
@@ -294,7 +285,7 @@ def _characters_by_frequency(text: str) -> list[str]:
     return list(map(chr, points[np.argsort(-counts[points], kind="stable")]))
 
 
-# Raise it when you edit a check, since findings are cached.
+# Findings are cached. Raise this when you edit a check. A new line in CHECKS needs no new version.
 CHECKS_VERSION = 6
 # Each check, with the kinds of finding that it yields.
 CHECKS: dict[Callable[[Inspector, Sample], Iterable[Finding]], list[str]] = {
@@ -309,3 +300,20 @@ CHECKS: dict[Callable[[Inspector, Sample], Iterable[Finding]], list[str]] = {
     check_special_tokens: ["special_tokens"],
     check_unknown_tokens: ["unknown_tokens"],
 }
+
+
+def run_checks(inspector: Inspector) -> list[Finding]:
+    """Return the findings of all the checks, from the memo if they have run on this store."""
+
+    def compute() -> list[dict[str, Any]]:
+        sample = inspector.sample()
+        return [asdict(finding) for check in CHECKS for finding in check(inspector, sample)]
+
+    tokenization = changed_fields(inspector.tokenization)
+    if inspector.tokenization.is_object:
+        tokenization["pretrained"] = "an object"
+    raw, is_training = inspector.raw, inspector.corpus.spec.split == "train"
+    # All that the checks read beside the store, whose key covers the text and how it is read.
+    context = [tokenization, raw.table, raw.suffixes, is_training]
+    key = ["findings", CHECKS_VERSION, list(CHECKS.values()), context]
+    return [Finding(**fields) for fields in inspector.memoized(key, compute)]

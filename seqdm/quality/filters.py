@@ -1,7 +1,8 @@
 """The filters, which decide the training pairs to drop.
 
-A filter is a function that yields corpora, each with some of its rows to drop, and has a line in
-`FILTERS`. It may yield a corpus many times, so that it can work through it a block at a time.
+A filter is a function that yields corpora, each with some of its rows to drop. It may yield a
+corpus many times, so that it can work through it a block at a time. To add one, write it, give it
+a line in `FILTERS`, and give `Filters` the field that turns it on.
 """
 
 from collections import defaultdict
@@ -23,11 +24,11 @@ from seqdm.options.groups import Filters
 from seqdm.options.spec import side_of
 from seqdm.options.validation import resolve
 from seqdm.quality.alignment import misaligned_stretches
-from seqdm.quality.hold_out import MOST_REPEATS
+from seqdm.quality.hold_out import MAX_REPEATS
 from seqdm.quality.inspector import Inspector
 from seqdm.quality.languages import FINE, is_mislabelled, verdicts_by_language
 from seqdm.quality.leaks import SharedSentences
-from seqdm.quality.overlap import PairSet, is_copy, pair_keys, side_hashes
+from seqdm.quality.pair_hashes import PairSet, is_copy, pair_keys, side_hashes
 
 Drops = Iterator[tuple[EncodedCorpus, np.ndarray]]
 
@@ -97,8 +98,9 @@ def copies(train: Candidates) -> Drops:
 
 
 def wrong_language(train: Candidates) -> Drops:
+    """Yield the pairs in another language, unless nearly all of their corpus is."""
     for inspector in train.inspectors:
-        if inspector.corpus.spec.messages:
+        if not inspector.corpus.spec.languages_are_known:
             continue
         verdicts = verdicts_by_language(inspector)
         if not is_mislabelled(verdicts):
@@ -109,7 +111,7 @@ def too_long(train: Candidates) -> Drops:
     """Yield the pairs that have a side over its limit, even after any truncation."""
     for corpus, block in train.blocks():
         limits = max_text_tokens(corpus.frame, train.options)
-        for key in [*corpus.sides, *corpus.spec.rejected_column]:
+        for key in [*corpus.sides, *corpus.spec.encoded_columns]:
             yield corpus, rows_where(corpus.tokens(key, block) > limits[side_of(key)], block)
 
 
@@ -128,6 +130,7 @@ def bad_ratio(train: Candidates) -> Drops:
 
 
 def unwanted(train: Candidates) -> Drops:
+    """Yield the pairs that `Filters(keep=...)` rejects."""
     for corpus, kept in zip(train.corpora, train.kept_by_user, strict=True):
         yield corpus, np.flatnonzero(~kept)
 
@@ -155,7 +158,8 @@ def _checked_mask(
         rows, cause = narrow_down(lambda part: np.asarray(keep(table[part])), len(table), error)
         place = corpus.place(start + rows.start)
         place = f"the {len(rows):,} pairs from {place}" if len(rows) > 1 else place
-        hint = " Monolingual text has the column `target` alone." if corpus.spec.lang else ""
+        has_source = "source" in corpus.store.sides
+        hint = "" if has_source else " Monolingual text has the column `target` alone."
         raise SeqdmError(f"Filters' keep fails on {place}: {cause!r}. Mend it.{hint}") from cause
     if mask.shape != (len(table),) or mask.dtype != bool:
         raise SeqdmError(
@@ -198,7 +202,7 @@ def _boilerplate(corpus: EncodedCorpus, shared: SharedSentences) -> np.ndarray:
     rows, sentences = shared.of(corpus, with_context=False)
     pairs = pair_keys(corpus.store, rows).view(np.int64)
     distinct, counts = np.unique(np.unique([sentences, pairs], axis=1)[0], return_counts=True)
-    return distinct[counts > MOST_REPEATS]
+    return distinct[counts > MAX_REPEATS]
 
 
 def duplicates(train: Candidates) -> Drops:
@@ -234,6 +238,7 @@ def _kept_keys(corpus: EncodedCorpus, train: Candidates) -> Iterator[tuple[np.nd
 
 
 def _repeated_keys(corpora: list[EncodedCorpus], train: Candidates) -> np.ndarray:
+    """Return the sorted keys that several kept pairs have."""
     keys, filled = np.empty(sum(map(len, corpora)), np.uint64), 0
     for corpus in corpora:
         for _, block_keys in _kept_keys(corpus, train):
@@ -245,6 +250,7 @@ def _repeated_keys(corpora: list[EncodedCorpus], train: Candidates) -> np.ndarra
 
 
 def _rows_with_keys(corpus: EncodedCorpus, wanted: np.ndarray, train: Candidates) -> np.ndarray:
+    """Return the kept rows whose keys are among `wanted`, which is sorted."""
     if not len(wanted):
         return np.zeros(0, np.int64)
     return np.concatenate(
@@ -264,6 +270,8 @@ def _row_hashes(corpus: EncodedCorpus, rows: np.ndarray) -> np.ndarray:
 
 
 class Filter(NamedTuple):
+    """A line of `FILTERS`."""
+
     reason: str  # the name under which its drops are counted
     find_drops: Callable[[Candidates], Drops]
     option: str | None  # the field of Filters that turns it on, or None if it always runs

@@ -10,11 +10,11 @@ from seqdm.encode.corpus import EncodedCorpus
 from seqdm.encode.store import Store
 from seqdm.errors import SeqdmError
 from seqdm.hashing import scramble
-from seqdm.quality.overlap import side_hashes
+from seqdm.quality.pair_hashes import side_hashes
 from seqdm.storage.shared import Arrays, SharedArrays
 
 # A sentence that stands in more pairs of a corpus is boilerplate or a label, and is not held out.
-MOST_REPEATS = 10
+MAX_REPEATS = 10
 
 
 def hold_out(corpora: list[EncodedCorpus], share: float, seed: int) -> list[np.ndarray]:
@@ -22,7 +22,7 @@ def hold_out(corpora: list[EncodedCorpus], share: float, seed: int) -> list[np.n
 
     def choose() -> Arrays:
         without_documents = [corpus for corpus in corpora if "documents" not in corpus.store]
-        rows = iter(_across(without_documents, share, seed))
+        rows = iter(_across_corpora(without_documents, share, seed))
         picks = [
             _whole_documents(corpus, share, seed) if "documents" in corpus.store else next(rows)
             for corpus in corpora
@@ -41,7 +41,7 @@ def hold_out(corpora: list[EncodedCorpus], share: float, seed: int) -> list[np.n
 
 
 def _whole_documents(corpus: EncodedCorpus, share: float, seed: int) -> np.ndarray:
-    """Nothing but the ids decides, so corpora with the same ids give the same documents."""
+    """Return the rows of a share of the documents. Corpora with the same ids choose alike."""
     documents, usable = corpus.store["documents"], corpus.store["flags"] == 0
     distinct = np.unique(documents[usable])
     if len(distinct) == 1:
@@ -54,23 +54,29 @@ def _whole_documents(corpus: EncodedCorpus, share: float, seed: int) -> np.ndarr
     return np.flatnonzero(usable & np.isin(documents, chosen))
 
 
-def _across(corpora: list[EncodedCorpus], share: float, seed: int) -> list[np.ndarray]:
-    """Corpora that have a language's whole text in common are aligned, and give the same rows."""
-    links, groups = UnionFind(), defaultdict(list)
-    for corpus in corpora:
-        links.join(map(corpus.store.text_id, corpus.store.sides))
-    for at, corpus in enumerate(corpora):
-        groups[links.root(corpus.store.text_id("target"))].append(at)
-    members = [[corpora[at] for at in group] for group in groups.values()]
-    languages = Counter(chain.from_iterable(map(_languages_of, members)))
-    picks: dict[int, np.ndarray] = {}
-    for group, aligned in zip(groups.values(), members, strict=True):
+def _across_corpora(corpora: list[EncodedCorpus], share: float, seed: int) -> list[np.ndarray]:
+    """Return each corpus's held-out rows. Aligned corpora give the same rows."""
+    groups = _aligned_groups(corpora)
+    languages = Counter(chain.from_iterable(map(_languages_of, groups)))
+    rows: dict[str, np.ndarray] = {}
+    for aligned in groups:
         priority = _priority(aligned, languages, seed)
         chosen = np.zeros(len(priority), bool)
         for corpus in aligned:
             chosen |= _lowest_share(priority, corpus.store["flags"] == 0, share)
-        picks |= {at: np.flatnonzero(chosen & (corpora[at].store["flags"] == 0)) for at in group}
-    return [picks[at] for at in range(len(corpora))]
+        for corpus in aligned:
+            rows[corpus.name] = np.flatnonzero(chosen & (corpus.store["flags"] == 0))
+    return [rows[corpus.name] for corpus in corpora]
+
+
+def _aligned_groups(corpora: list[EncodedCorpus]) -> list[list[EncodedCorpus]]:
+    """Group the corpora that are linked by having a language's whole text in common."""
+    links, groups = UnionFind(), defaultdict(list)
+    for corpus in corpora:
+        links.join(map(corpus.store.text_id, corpus.store.sides))
+    for corpus in corpora:
+        groups[links.root(corpus.store.text_id("target"))].append(corpus)
+    return list(groups.values())
 
 
 def _languages_of(aligned: list[EncodedCorpus]) -> list[str]:
@@ -78,10 +84,11 @@ def _languages_of(aligned: list[EncodedCorpus]) -> list[str]:
 
 
 def _priority(aligned: list[EncodedCorpus], languages: Counter[str], seed: int) -> np.ndarray:
-    """Each row's place in the draw.
+    """Return a random number for each row of some aligned corpora. The lowest are held out.
 
-    Where other corpora have one of its languages too, that sentence alone decides it. All then
-    choose the same sentences, and training loses little more than the share.
+    `languages` counts the groups that have each language. If other groups have one of this group's
+    too, the sentence in that language alone decides the number. All groups then choose the same
+    sentences, and training loses little more than the share.
     """
     shared = max(_languages_of(aligned), key=languages.__getitem__)
     priority = np.zeros(len(aligned[0]), np.uint64)
@@ -89,24 +96,25 @@ def _priority(aligned: list[EncodedCorpus], languages: Counter[str], seed: int) 
     for corpus in reversed(aligned):
         store, langs = corpus.store, corpus.spec.langs
         sides = [side for side in langs if langs[side] == shared and languages[shared] > 1]
-        common = _common_texts(store, sides[0]) if sides else None
+        repeated = _repeated_texts(store, sides[0]) if sides else None
         for block in store.blocks():
             hashes = np.add(*side_hashes(store, block))
-            if common is not None:
-                own = store[f"{sides[0]}.hashes"][block]
-                hashes = np.where(np.isin(own, common), hashes, own)
+            if repeated is not None:
+                of_side = store[f"{sides[0]}.hashes"][block]
+                hashes = np.where(np.isin(of_side, repeated), hashes, of_side)
             decides = (store["flags"][block] == 0) & (bool(sides) | (priority[block] == 0))
             priority[block][decides] = scramble(hashes[decides], seed)
     return priority
 
 
-def _common_texts(store: Store, side: str) -> np.ndarray:
-    """The hashes of the texts that stand in so many rows that they would fill the share alone."""
+def _repeated_texts(store: Store, side: str) -> np.ndarray:
+    """Return the hashes of the texts in so many rows that they would fill the share alone."""
     hashes = np.sort(store[f"{side}.hashes"])
-    return np.unique(hashes[MOST_REPEATS:][hashes[MOST_REPEATS:] == hashes[:-MOST_REPEATS]])
+    return np.unique(hashes[MAX_REPEATS:][hashes[MAX_REPEATS:] == hashes[:-MAX_REPEATS]])
 
 
 def _lowest_share(priority: np.ndarray, usable: np.ndarray, share: float) -> np.ndarray:
+    """Return a mask of the share of the usable rows with the lowest priority, and of any ties."""
     if not usable.any():
         return usable
     count = max(1, round(share * usable.sum()))
@@ -114,17 +122,19 @@ def _lowest_share(priority: np.ndarray, usable: np.ndarray, share: float) -> np.
 
 
 class UnionFind:
+    """Disjoint sets of texts."""
+
     def __init__(self) -> None:
         self._parents: dict[Hashable, Hashable] = {}
 
     def root(self, text: Hashable) -> Hashable:
-        """The text that stands for all that are linked to this one."""
+        """Return the text that stands for all that are linked to this one."""
         while text in self._parents:
             text = self._parents[text]
         return text
 
     def join(self, texts: Iterable[Hashable]) -> bool:
-        """Link the texts. Tells whether any two of them were not linked before."""
+        """Link the texts, and return True if any two of them were not linked before."""
         first, *others = dict.fromkeys(map(self.root, texts))
         self._parents.update(dict.fromkeys(others, first))
         return bool(others)

@@ -11,8 +11,7 @@ from tqdm import tqdm
 
 from seqdm.errors import SeqdmError
 from seqdm.options.languages import code_of
-from seqdm.quality.finding import Finding, share
-from seqdm.quality.inspector import Inspector
+from seqdm.quality.inspector import Finding, Inspector, share
 from seqdm.storage.cache import write_durably
 from seqdm.storage.keys import languages_key
 
@@ -33,27 +32,28 @@ def _identifier() -> Any:
     return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
 
 
-def labels_of(lang: str) -> list[str]:
-    """py3langid's labels for a language and its varieties. It may have none."""
+def _labels_of(lang: str) -> list[str]:
+    """Return py3langid's labels for a language and its varieties. It may have none."""
     wanted = _family(lang)
     return [label for label in _identifier().labels if wanted and _family(label) == wanted]
 
 
 def _family(lang: str) -> str | None:
+    """Return the code of the language's macrolanguage, or else its own."""
     from langcodes.data_dicts import MACROLANGUAGES
 
     code = code_of(lang)
     return MACROLANGUAGES.get(code, code) if code else None
 
 
-def verdicts(pairs: Iterable[tuple[str, ...]], langs: list[str]) -> np.ndarray:
-    """FINE, WRONG or SWAPPED for each pair."""
-    labels = list(map(labels_of, langs))
+def _judge(pairs: Iterable[tuple[str, ...]], langs: list[str]) -> np.ndarray:
+    """Return FINE, WRONG or SWAPPED for each pair."""
+    labels = list(map(_labels_of, langs))
 
-    def fits(likelihoods: dict[str, float], own: list[str]) -> bool:
-        best, chance = next(iter(likelihoods.items()))
-        ours = max((likelihoods[label] for label in own), default=1)
-        return best == _NO_LANGUAGE or chance < _ODDS * ours
+    def fits(likelihoods: dict[str, float], expected: list[str]) -> bool:
+        best, best_chance = next(iter(likelihoods.items()))
+        expected_chance = max((likelihoods[label] for label in expected), default=1)
+        return best == _NO_LANGUAGE or best_chance < _ODDS * expected_chance
 
     def verdict(texts: tuple[str, ...]) -> int:
         ranked = [dict(_identifier().rank(text[:1000])) for text in texts]
@@ -65,18 +65,18 @@ def verdicts(pairs: Iterable[tuple[str, ...]], langs: list[str]) -> np.ndarray:
     return np.fromiter(map(verdict, pairs), np.uint8)
 
 
-def verdicts_of(inspector: Inspector) -> np.ndarray:
-    """The verdict on each pair of a corpus."""
+def _pair_verdicts(inspector: Inspector) -> np.ndarray:
+    """Return the verdict on each pair of a corpus."""
     return _cached_verdicts(inspector, inspector.key, inspector.corpus.store.sides)
 
 
 def verdicts_by_language(inspector: Inspector) -> np.ndarray:
-    """Verdicts for which a shared text is identified once. They do not tell SWAPPED from WRONG."""
+    """Return verdicts for which a shared text is identified once. SWAPPED may count as WRONG."""
     store = inspector.corpus.store
     if not store.is_paired:
-        return verdicts_of(inspector)
-    found = [_cached_verdicts(inspector, store.text_id(side), [side]) for side in store.sides]
-    return np.maximum(*found)
+        return _pair_verdicts(inspector)
+    by_side = [_cached_verdicts(inspector, store.text_id(side), [side]) for side in store.sides]
+    return np.maximum(*by_side)
 
 
 def _cached_verdicts(inspector: Inspector, key: str, sides: list[str]) -> np.ndarray:
@@ -86,22 +86,23 @@ def _cached_verdicts(inspector: Inspector, key: str, sides: list[str]) -> np.nda
     def build(folder: Path) -> dict[str, Any]:
         title = f"Checking the languages of {corpus.spec.split} {corpus.name}"
         pairs = tqdm(inspector.pairs(None, sides), title, len(corpus), delay=0.5)
-        write_durably(folder / "verdicts", verdicts(pairs, langs).tobytes())
+        write_durably(folder / "verdicts", _judge(pairs, langs).tobytes())
         return {"about": f"languages of {corpus.files[0]}"}
 
     entry = inspector.cache.entry("languages", languages_key(key, langs), build)
     return np.fromfile(entry.folder / "verdicts", np.uint8)
 
 
-def is_mislabelled(found: np.ndarray) -> bool:
-    """Whether the fault is the whole corpus's, so that dropping pairs would only hide it."""
-    return int(np.count_nonzero(found)) > 0.9 * len(found)
+def is_mislabelled(verdicts: np.ndarray) -> bool:
+    """Return True if the fault is the whole corpus's, which dropping pairs would only hide."""
+    return int(np.count_nonzero(verdicts)) > 0.9 * len(verdicts)
 
 
 def check_languages_of(inspector: Inspector) -> Iterator[Finding]:
-    found, langs = verdicts_of(inspector), list(inspector.corpus.spec.langs.values())
+    """Find swapped sides, text in another language, and languages that py3langid lacks."""
+    verdicts, langs = _pair_verdicts(inspector), list(inspector.corpus.spec.langs.values())
     for lang in langs:
-        if not labels_of(lang):
+        if not _labels_of(lang):
             yield Finding(
                 kind="unchecked_language",
                 what=f"text in {lang!r} cannot be checked.",
@@ -120,12 +121,12 @@ def check_languages_of(inspector: Inspector) -> Iterator[Finding]:
         ),
     }
     for verdict, (kind, fault, remedy) in faults.items():
-        if len(rows := np.flatnonzero(found == verdict)):
+        if len(rows := np.flatnonzero(verdicts == verdict)):
             yield Finding.of_rows(
                 rows,
                 kind=kind,
-                what=f"{share(len(rows), len(found))} {fault}.",
+                what=f"{share(len(rows), len(verdicts))} {fault}.",
                 remedy=remedy,
-                serious=len(rows) > 0.02 * len(found),
-                dropped_by=None if is_mislabelled(found) else "check_language",
+                serious=len(rows) > 0.02 * len(verdicts),
+                dropped_by=None if is_mislabelled(verdicts) else "check_language",
             )

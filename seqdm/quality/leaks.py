@@ -1,27 +1,44 @@
-"""Find the sentences that training has in common with val and test, on either side of either."""
+"""Find the sentences that training has in common with val and test, on either side of either.
 
-from collections.abc import Iterable, Iterator
+Two texts are the same sentence if they *fold* alike: case, spacing, punctuation and Unicode form do
+not count. Folding is slow, so a corpus is searched by *sums*. Each letter has a random weight, and
+texts that fold alike have the same sum of weights. A token's sum is worked out once, so that most
+rows are ruled out by their ids, and their text is never read.
+"""
+
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import regex
+import xxhash
 
+from seqdm.characters import SYLLABIC
 from seqdm.corpus.documents import LINE_END
-from seqdm.encode.corpus import KEPT, EncodedCorpus
+from seqdm.encode.corpus import EncodedCorpus
 from seqdm.encode.store import Store
+from seqdm.hashing import scramble
 from seqdm.options.prompts import CONTEXT
 from seqdm.options.spec import lines_key
-from seqdm.quality import sentences
-from seqdm.quality.finding import Finding, Findings, share
 from seqdm.quality.inspector import Inspector
 from seqdm.tokenizer.encoders.encoder import Encoder
 
 _SEARCH_VERSION = 2  # raise it when the rule changes
-_TRIED_SENTENCES = 500
+_TRIED_SENTENCES = 500  # on which a tokenizer must keep the sums
 _JOINED_AT_ONCE = 2_000  # pairs
-_SLOTS = 1 << 22
+_SLOTS = 1 << 22  # in the table that rules out most sums
+_NO_MATCHES = np.zeros((2, 0), np.int64)
+_STOCK_LETTERS = 20  # a sentence with no more is a stock phrase, which any two texts may share
+# It is added to the sum of a token that does not tell its letters, and is above any sum of those.
+_UNCLEAR = 1 << 48
+# All but letters, marks and digits. Also the accents that capitals may lose or gain, apostrophes
+# that count as letters, Arabic's stretching stroke and the selectors of a glyph's variant.
+_IGNORED = regex.compile(r"[^\p{L}\p{M}\p{N}]|[\u0300-\u036f\u02b9-\u02bf\u0640\ufe00-\ufe0f]")
+_SYLLABLE = regex.compile(f"[{SYLLABIC}]")
 
 
 class Matches(NamedTuple):
@@ -31,102 +48,111 @@ class Matches(NamedTuple):
     keys: np.ndarray
 
     def among(self, keys: np.ndarray) -> "Matches":
+        """Return the matches with these sentences."""
         wanted = np.isin(self.keys, keys)
         return Matches(self.rows[wanted], self.keys[wanted])
 
 
 class SharedSentences:
-    """Each language's text is searched once, however many directions use it."""
+    """The sentences that train shares with the scored corpora, which are those of val and test.
+
+    Each text is searched once, however many directions use it, and only when it is asked for.
+    """
 
     def __init__(self, train: list[Inspector], scored: list[EncodedCorpus]) -> None:
         self.scored = scored
+        # By a text's id: a corpus that has it, and the key of its column there.
         self._train = {
-            one.corpus.store.text_id(key): (one, key)
-            for one in reversed(train)
-            for key in columns_of(one.corpus)
+            inspector.corpus.store.text_id(column): (inspector, column)
+            for inspector in reversed(train)
+            for column in columns_of(inspector.corpus)
         }
         self._scored = {
-            one.store.text_id(key): (one, key) for one in scored for key in columns_of(one)
+            corpus.store.text_id(column): (corpus, column)
+            for corpus in scored
+            for column in columns_of(corpus)
         }
 
     def of(self, corpus: EncodedCorpus, *, with_context: bool = True) -> Matches:
-        """The matches of a corpus of any split. A row stands once for each that it has."""
-        found = self._found["train" if corpus.spec.split == "train" else "scored"]
-        keys = [key for key in columns_of(corpus) if with_context or key != CONTEXT.key]
-        return Matches(*np.hstack([found.get(corpus.store.text_id(key), _NONE) for key in keys]))
+        """Return the matches of a corpus of any split. A row is listed once for each."""
+        by_text = self._matches["train" if corpus.spec.split == "train" else "scored"]
+        columns = [column for column in columns_of(corpus) if with_context or column != CONTEXT.key]
+        text_ids = map(corpus.store.text_id, columns)
+        return Matches(*np.hstack([by_text.get(text_id, _NO_MATCHES) for text_id in text_ids]))
 
     def keys_in(self, corpora: Iterable[EncodedCorpus]) -> np.ndarray:
-        return np.unique(np.concatenate([_NONE[1], *(self.of(one).keys for one in corpora)]))
+        """Return the distinct keys of the shared sentences in these corpora."""
+        keys = [self.of(corpus).keys for corpus in corpora]
+        return np.unique(np.concatenate([_NO_MATCHES[1], *keys]))
 
     @property
     def is_empty(self) -> bool:
-        return not self._found["train"]
+        return not self._matches["train"]
 
     @cached_property
-    def _found(self) -> dict[str, dict[str, np.ndarray]]:
-        """For training and for the scored splits, the rows and the keys of each text with any."""
+    def _matches(self) -> dict[str, dict[str, np.ndarray]]:
+        """For "train" and "scored", the rows and keys of each text that has a match, by its id."""
         if not self._scored:
             return {"train": {}, "scored": {}}
         inspector, _ = next(iter(self._train.values()))
-        name = ["shared sentences", _SEARCH_VERSION, sorted(self._train), sorted(self._scored)]
+        key = ["shared sentences", _SEARCH_VERSION, sorted(self._train), sorted(self._scored)]
         return {
-            split: {text: np.array(pairs).T for text, pairs in found.items() if pairs}
-            for split, found in inspector.memoized(name, self._search).items()
+            split: {text_id: np.array(matches).T for text_id, matches in by_text.items() if matches}
+            for split, by_text in inspector.memoized(key, self._search).items()
         }
 
     def _search(self) -> dict[str, dict[str, list[tuple[int, int]]]]:
-        texts = {
-            name: list(zip(*_sentences_in(one.store, key, slice(0, len(one))), strict=True))
-            for name, (one, key) in self._scored.items()
+        sentences = {
+            text_id: _sentences_in(corpus.store, column, slice(0, len(corpus)))
+            for text_id, (corpus, column) in self._scored.items()
         }
-        wanted = _Wanted(text for some in texts.values() for _, text in some)
-        train = {name: list(wanted.matches(*place)) for name, place in self._train.items()}
-        met = {key for found in train.values() for _, key in found}
-        scored = {
-            name: [(row, wanted.keys[text]) for row, text in some if wanted.keys.get(text) in met]
-            for name, some in texts.items()
-        }
+        index = _SentenceIndex(chain.from_iterable(texts for _, texts in sentences.values()))
+        train = {text_id: list(index.matches(*place)) for text_id, place in self._train.items()}
+        shared = {key for matches in train.values() for _, key in matches}
+        scored = {}
+        for text_id, (rows, texts) in sentences.items():
+            keys = (index.keys.get(text, -1) for text in texts)
+            scored[text_id] = [
+                match for match in zip(rows, keys, strict=True) if match[1] in shared
+            ]
         return {"train": train, "scored": scored}
 
 
 def columns_of(corpus: EncodedCorpus) -> list[str]:
-    """The keys of the texts that a model is trained or scored on."""
-    options = corpus.spec
-    keys = [*corpus.store.sides, *options.further_targets, *options.lines_columns]
-    return [*keys, CONTEXT.key] if options.context and options.split == "train" else keys
+    """Return the keys of the texts that a model is trained or scored on."""
+    spec = corpus.spec
+    columns = [*corpus.store.sides, *spec.further_targets, *spec.lines_columns]
+    return [*columns, CONTEXT.key] if spec.context and spec.split == "train" else columns
 
 
-def _sentences_in(store: Store, key: str, block: slice) -> tuple[list[int], list[str]]:
-    """The row and the text of each sentence of a stored column. A joined pair has several."""
+def _sentences_in(store: Store, column: str, block: slice) -> tuple[list[int], list[str]]:
+    """Return the row and the text of each sentence in a column. A joined pair has several."""
     rows = range(block.start, block.stop)
-    texts = store.texts(key, np.array(rows))
-    if not key.endswith(lines_key("")):
+    texts = store.texts(column, np.array(rows))
+    if not column.endswith(lines_key("")):
         return list(rows), texts
     lines = [text.split(LINE_END) for text in texts]
     return np.repeat(rows, list(map(len, lines))).tolist(), list(chain.from_iterable(lines))
 
 
-_NONE = np.zeros((2, 0), np.int64)
-
-
-class _Wanted:
-    """The sentences to look for."""
+class _SentenceIndex:
+    """The sentences of val and test, to be looked for in the training text."""
 
     def __init__(self, texts: Iterable[str]) -> None:
-        folded = {text: sentences.folded(text) for text in dict.fromkeys(texts)}
+        foldings = {text: _folded(text) for text in dict.fromkeys(texts)}
         self.keys = {
-            text: sentences.sentence_key(letters)
-            for text, letters in folded.items()
-            if not sentences.is_stock_phrase(letters)
+            text: _sentence_key(letters)
+            for text, letters in foldings.items()
+            if not _is_stock_phrase(letters)
         }
         self._known_keys = set(self.keys.values())
-        self._sums = sentences.sums_of_texts(list(self.keys))
+        self._sums = _sums_of_texts(list(self.keys))
         self._has_slot = np.zeros(_SLOTS, bool)
         self._has_slot[self._sums % _SLOTS] = True
         self._token_sums = cache(self._checked_token_sums)
 
     def matches(self, inspector: Inspector, column: str) -> Iterator[tuple[int, int]]:
-        """The row and the key of each text in that column which is one of the sentences."""
+        """Yield the row and the key of each text in the column that is one of the sentences."""
         store = inspector.corpus.store
         if not self.keys:
             return
@@ -143,127 +169,109 @@ class _Wanted:
                 yield from self._among(*_sentences_in(store, column, block))
 
     def _among(self, rows: list[int] | np.ndarray, texts: list[str]) -> Iterator[tuple[int, int]]:
-        for at in np.flatnonzero(self._has(sentences.sums_of_texts(texts))).tolist():
-            key = self.keys.get(texts[at]) or sentences.sentence_key(sentences.folded(texts[at]))
+        for index in np.flatnonzero(self._has(_sums_of_texts(texts))).tolist():
+            key = self.keys.get(texts[index]) or _sentence_key(_folded(texts[index]))
             if key in self._known_keys:
-                yield int(rows[at]), key
+                yield int(rows[index]), key
 
     def _in_contexts(self, inspector: Inspector) -> Iterator[tuple[int, int]]:
-        """A source stands in the contexts of the rows that follow it."""
-        store = inspector.corpus.store
-        for column in [
-            key for key in columns_of(inspector.corpus) if key in ("source", lines_key("source"))
-        ]:
+        """Yield the later rows in whose context a matching source stands."""
+        store, sources = inspector.corpus.store, ("source", lines_key("source"))
+        for column in [column for column in columns_of(inspector.corpus) if column in sources]:
             for row, key in self.matches(inspector, column):
                 [source] = store.texts("source", np.array([row]))
                 for later in range(row + 1, len(store)):
-                    own, context = (
-                        store.texts(one, np.array([later]))[0] for one in ("source", CONTEXT.key)
-                    )
+                    [context] = store.texts(CONTEXT.key, np.array([later]))
                     if source not in context:
                         break
                     yield later, key
-                    if own == source:  # which is a match itself, and goes on from here
-                        break
+                    if store.texts("source", np.array([later])) == [source]:
+                        break  # that row is a match itself, and goes on from there
 
     def _suspects(self, inspector: Inspector, side: str) -> np.ndarray:
-        """The rows whose text must be read, since their ids do not rule them out."""
+        """Return the rows whose text must be read, since their ids do not rule them out."""
         store, template = inspector.corpus.store, inspector.corpus.template
         vocabulary, token_sums = template.vocabulary, None
         if template.wording.ends_with_text:
             token_sums = self._token_sums(vocabulary.encoder(side), vocabulary.unk_id)
-        if (
-            token_sums is None
-            or (prefix := token_sums[template.literal_ids(side)].sum()) >= sentences.UNCLEAR
-        ):
+        if token_sums is None:
             return np.arange(len(store))
-        found = []
+        prompt_sum = token_sums[template.literal_ids(side)].sum()
+        if prompt_sum >= _UNCLEAR:
+            return np.arange(len(store))
+        rows = []
         for block in store.blocks():
-            sums = inspector.sums(token_sums, side, block) - prefix
-            suspect = self._has(sums) | (sums >= sentences.UNCLEAR // 2)
-            found.append(np.flatnonzero(suspect) + block.start)
-        return np.concatenate(found)
+            sums = inspector.sums(token_sums, side, block) - prompt_sum
+            is_suspect = self._has(sums) | (sums >= _UNCLEAR // 2)
+            rows.append(np.flatnonzero(is_suspect) + block.start)
+        return np.concatenate(rows)
 
     def _checked_token_sums(self, encoder: Encoder, unk_id: int | None) -> np.ndarray | None:
-        """None if the tokenizer changes letters, as one that strips a script's marks does."""
-        token_sums = sentences.sums_of_tokens(encoder, unk_id)
+        """Return each id's sum, or None if the tokenizer changes letters, as by stripping marks."""
+        token_sums = _sums_of_tokens(encoder, unk_id)
         step = len(self.keys) // _TRIED_SENTENCES + 1
         tried = pa.array(list(self.keys)[::step], pa.large_string())
         sums = np.array([token_sums[ids].sum() for ids in encoder.encode_plainly(tried).tolist()])
-        agree = (sums == self._sums[::step]) | (sums >= sentences.UNCLEAR)
+        agree = (sums == self._sums[::step]) | (sums >= _UNCLEAR)
         return token_sums if agree.all() else None
 
     def _has(self, sums: np.ndarray) -> np.ndarray:
-        found = self._has_slot[sums & (_SLOTS - 1)]
-        found[found] = np.isin(sums[found], self._sums)
-        return found
+        """Return for each sum whether one of the sentences has it."""
+        mask = self._has_slot[sums & (_SLOTS - 1)]
+        mask[mask] = np.isin(sums[mask], self._sums)
+        return mask
 
 
-_SERIOUS_SHARE = 0.01  # of a val or test corpus's pairs
+class _Foldings(dict[int, str]):
+    """What each character becomes. It fills itself as `str.translate` asks it."""
+
+    def __missing__(self, point: int) -> str:
+        parts = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", chr(point)).casefold())
+        self[point] = _IGNORED.sub("", parts.replace("\u0131", "i"))  # Turkish's dotless i
+        return self[point]
 
 
-def find_leaks(train: list[EncodedCorpus], shared: SharedSentences) -> Findings:
-    if shared.is_empty:
-        return []
-    leaks = [(corpus, *_leaks_of(corpus, shared.of(corpus))) for corpus in train]
-    trained = np.unique(np.concatenate([keys for _, _, keys in leaks]))
-    seen = list(_seen_often(shared, trained))
-    serious_keys = shared.keys_in(seen)
-    places = _first_places(shared, [*seen, *shared.scored])
-    found = []
-    for corpus, matches, keys in leaks:
-        if not len(rows := np.unique(matches.rows)):
-            continue
-        serious = np.intersect1d(keys, serious_keys)
-        at = int(np.argmax(matches.keys == serious[0])) if len(serious) else matches.rows.argmin()
-        other, row = places[matches.keys[at]]
-        line = corpus.store.places(matches.rows[at : at + 1])[1].item()
-        assert corpus.selection is not None
-        is_dropped = not (corpus.selection.reasons[rows] == KEPT).any()
-        finding = Finding.of_rows(
-            rows,
-            kind="leak",
-            what=f"{share(len(rows), len(corpus))} share a sentence with val or test, as line "
-            f"{line} does with {other.spec.split} {other.name} ({other.place(row)}).",
-            remedy="They are dropped."
-            if is_dropped
-            else "Scores there are too high. Filters(drop_leaks=True) drops them from training.",
-            serious=bool(len(serious)),
-        )
-        found.append((corpus, finding))
-    return found
+_FOLDINGS = _Foldings()
+_WEIGHTS = np.full(0x110000, -1, np.int32)  # of each character that has been met
 
 
-def _leaks_of(corpus: EncodedCorpus, matches: Matches) -> tuple[Matches, np.ndarray]:
-    """The matches to report, and the keys that are trained on and that `overlap` does not cover.
-
-    A pair that another filter drops is no leak.
-    """
-    selection = corpus.selection
-    assert selection is not None
-    reasons = selection.reasons[matches.rows]
-    reported = (reasons == KEPT) | (reasons == list(selection.counts).index("leak"))
-    trained = (reasons == KEPT) & ~np.isin(matches.rows, selection.overlapping)
-    return Matches(matches.rows[reported], matches.keys[reported]), matches.keys[trained]
+def _folded(text: str) -> str:
+    """Return the text's letters and digits alone, in small letters and without accents."""
+    return unicodedata.normalize("NFKD", text).translate(_FOLDINGS)
 
 
-def _seen_often(shared: SharedSentences, trained: np.ndarray) -> Iterator[EncodedCorpus]:
-    for corpus in shared.scored if len(trained) else ():
-        if len(np.unique(shared.of(corpus).among(trained).rows)) > _SERIOUS_SHARE * len(corpus):
-            yield corpus
+def _is_stock_phrase(letters: str) -> bool:
+    """Return True if a folded text is short. A Chinese or Japanese character counts twice."""
+    is_short = len(letters) <= _STOCK_LETTERS
+    return is_short and len(letters) + len(_SYLLABLE.findall(letters)) <= _STOCK_LETTERS
 
 
-def _first_places(
-    shared: SharedSentences, corpora: list[EncodedCorpus]
-) -> dict[int, tuple[EncodedCorpus, int]]:
-    """For each shared sentence, the first of these corpora that has it, and its row there."""
-    places: dict[int, tuple[EncodedCorpus, int]] = {}
-    looked_at: set[str] = set()
-    for corpus in corpora:
-        texts = set(map(corpus.store.text_id, columns_of(corpus)))
-        if not texts <= looked_at:
-            rows, keys = (one.tolist() for one in shared.of(corpus))
-            for row, key in zip(rows, keys, strict=True):
-                places.setdefault(key, (corpus, row))
-        looked_at |= texts
-    return places
+def _sentence_key(letters: str) -> int:
+    """Return a number that stands for a folded text."""
+    return xxhash.xxh3_64_intdigest(letters.encode()) >> 1
+
+
+def _sums_of_texts(texts: Sequence[str]) -> np.ndarray:
+    """Return the sum of the weights of each text's letters."""
+    # Each text ends with a character without weight, since reduceat cannot sum nothing.
+    points = np.frombuffer("\n".join([*texts, ""]).encode("utf-32-le"), np.uint32)
+    weights = _WEIGHTS.take(points)
+    if len(new := np.unique(points[weights < 0])):
+        _WEIGHTS[new] = list(map(_weight, new.tolist()))
+        weights = _WEIGHTS.take(points)
+    sizes = np.fromiter(map(len, texts), np.int64, len(texts)) + 1
+    return np.add.reduceat(weights, sizes.cumsum() - sizes, dtype=np.int64)
+
+
+def _sums_of_tokens(encoder: Encoder, unk_id: int | None) -> np.ndarray:
+    """Return each id's sum. Unk is unclear, as is a token that holds a part of a character."""
+    texts = encoder.decode([[token_id] for token_id in range(encoder.size)])
+    sums = _sums_of_texts(texts)
+    is_unclear = ["\ufffd" in text or token_id == unk_id for token_id, text in enumerate(texts)]
+    sums[np.array(is_unclear)] = _UNCLEAR
+    return sums
+
+
+def _weight(point: int) -> int:
+    letters = np.array(list(map(ord, _FOLDINGS[point])))
+    return int((scramble(letters) >> np.uint64(38)).sum())

@@ -22,16 +22,14 @@ _PROMPTING_OPTIONS = ("tag", "target_tag", "prompt", "system")
 
 
 def prompting_of(train: list[CorpusSpec]) -> dict[str, list[Any]]:
-    """Training's tags, if every corpus of pairs has one, and likewise its prompts."""
-    if not (train := [corpus for corpus in train if not (corpus.lang or corpus.messages)]):
-        return {}
-    given = {name: [getattr(corpus, name) for corpus in train] for name in _PROMPTING_OPTIONS}
-    distinct = {name: {str(one): one for one in values} for name, values in given.items()}
-    return {
-        name: sorted(distinct[name].values(), key=str)
-        for name in _PROMPTING_OPTIONS
-        if all(given[name])
-    }
+    """Return the distinct values of each prompting option that all training pairs have."""
+    prompting = {}
+    for name in _PROMPTING_OPTIONS:
+        values = [getattr(spec, name) for spec in train if spec.takes_prompt]
+        if values and all(values):
+            distinct = {str(value): value for value in values}  # a list cannot go into a set
+            prompting[name] = sorted(distinct.values(), key=str)
+    return prompting
 
 
 def check_encoded(corpora: list[EncodedCorpus], batching: Batching, filters: Filters) -> None:
@@ -66,21 +64,22 @@ def _check_truncated_sources(corpora: list[EncodedCorpus], filters: Filters) -> 
             )
 
 
-def _check_prompting(vocabulary: Vocabulary, corpora: list[CorpusSpec]) -> None:
+def _check_prompting(vocabulary: Vocabulary, specs: list[CorpusSpec]) -> None:
+    """Warn of a corpus that lacks a tag or a prompt which all of training had."""
     for name, values in vocabulary.prompting.items():
         messages = [
-            f"Every training source had a {name}, but the {corpus.split} corpus {corpus.name} has "
+            f"Every training source had a {name}, but the {spec.split} corpus {spec.name} has "
             f"none. Give it one, as in Corpus({name}={values[0]!r}), or give all corpora the same "
             "in corpus_defaults."
-            for corpus in corpora
-            if not (getattr(corpus, name) or corpus.lang or corpus.messages)
+            for spec in specs
+            if spec.takes_prompt and not getattr(spec, name)
         ]
         warn_of_each(messages)
 
 
-def check_tags(corpora: list[CorpusSpec]) -> None:
+def check_tags(specs: list[CorpusSpec]) -> None:
     """Warn of a tag whose fields are not filled in."""
-    tags = {tag for corpus in corpora for tag in corpus.all_tags.values()}
+    tags = {tag for spec in specs for tag in spec.all_tags.values()}
     for tag in sorted(tags):
         if field := re.search(r"\{\w+\}", tag):
             warnings.warn(
@@ -94,19 +93,15 @@ def _check_targets_told_apart(train: list[EncodedCorpus]) -> None:
     """Warn if a model cannot know which language is wanted for a source."""
     first_of: dict[Any, CorpusSpec] = {}
     for corpus in train:
-        options, frame = corpus.spec, corpus.frame
-        if (
-            not options.source_lang
-            or options.prompt_columns
-            or options.source_factors
-            or options.messages
-        ):
-            continue  # a column or a factor may tell
+        spec, frame = corpus.spec, corpus.frame
+        may_be_told = spec.prompt_columns or spec.source_factors  # by a column or a factor
+        if may_be_told or not spec.sides_are_translations:
+            continue
         ids = (*frame.heads["source"], *frame.tails["source"], *frame.heads["target"])
-        first = first_of.setdefault((options.source_lang, corpus.template.wording, ids), options)
-        if first.target_lang != options.target_lang:
+        first = first_of.setdefault((spec.source_lang, corpus.template.wording, ids), spec)
+        if first.target_lang != spec.target_lang:
             warnings.warn(
-                f"The training corpora {first.name} and {options.name} have different target "
+                f"The training corpora {first.name} and {spec.name} have different target "
                 "languages, and nothing in a source tells the model which is wanted. Set "
                 "corpus_defaults={'tag': '<2{target_lang}>'}, a target_tag or a prompt that does.",
                 stacklevel=2,
@@ -116,17 +111,15 @@ def _check_targets_told_apart(train: list[EncodedCorpus]) -> None:
 
 def _check_literal_text(corpora: list[EncodedCorpus]) -> None:
     """Warn of a prompt that the tokenizer cannot spell. The findings see only the pairs' text."""
-    warn_of_each(
-        [
-            message
-            for corpus in corpora
-            for variant in corpus.template.variants
-            for message in _unspelled(corpus, variant.wording)
-        ]
-    )
+    messages: list[str] = []
+    for corpus in corpora:
+        for variant in corpus.template.variants:
+            messages += _unspelled(corpus, variant.wording)
+    warn_of_each(messages)
 
 
 def _unspelled(corpus: EncodedCorpus, wording: Wording) -> Iterator[str]:
+    """Yield a message for each side whose literal text has an unk."""
     vocabulary = corpus.template.vocabulary
     if vocabulary.unk_id is None or wording.is_plain:
         return
@@ -167,12 +160,14 @@ def _check_trained_layout(vocabulary: Vocabulary, batching: Batching) -> None:
         )
 
 
-def check_languages_differ(corpora: list[EncodedCorpus], texts: list[RawCorpus]) -> None:
-    """That happens where a file or a column is named without a field for its language."""
+def check_languages_differ(corpora: list[EncodedCorpus], raws: list[RawCorpus]) -> None:
+    """Warn if one text serves as two languages, since its name has no language field."""
     lang_of: dict[tuple[str, str], str] = {}
-    for corpus, text in zip(corpora, texts, strict=True):
-        for side, lang in corpus.spec.langs.items() if corpus.spec.declared else ():
-            name = origins_of(text)[side].text.names[0]
+    for corpus, raw in zip(corpora, raws, strict=True):
+        if not corpus.spec.declared:
+            continue
+        for side, lang in corpus.spec.langs.items():
+            name = origins_of(raw)[side].text.names[0]
             other = lang_of.setdefault((name, corpus.store.text_id(side)), lang)
             if other != lang:
                 warnings.warn(

@@ -1,27 +1,29 @@
-"""Run the checks on a split's corpora, and warn of the serious findings."""
+"""Gather a split's findings, compare train with val and test, and warn of what is serious."""
 
 import warnings
 from collections import defaultdict
-from dataclasses import asdict, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, groupby
-from typing import Any
 
-from seqdm.encode.corpus import EncodedCorpus
+import numpy as np
+
+from seqdm.encode.corpus import KEPT, EncodedCorpus
 from seqdm.errors import first_few
 from seqdm.options.groups import Filters
 from seqdm.options.languages import code_of
 from seqdm.options.spec import CorpusSpec
-from seqdm.options.validation import changed_fields, check_names
-from seqdm.quality.checks import CHECKS, CHECKS_VERSION, blank_reference_rows, has_many_copies
-from seqdm.quality.finding import Finding, Findings
+from seqdm.options.validation import check_names
+from seqdm.quality.checks import CHECKS, blank_reference_rows, has_many_copies, run_checks
 from seqdm.quality.hold_out import UnionFind
-from seqdm.quality.inspector import Inspector
+from seqdm.quality.inspector import Finding, Findings, Inspector, share
 from seqdm.quality.languages import check_languages_of
-from seqdm.quality.leaks import SharedSentences, find_leaks
-from seqdm.quality.overlap import find_overlap
+from seqdm.quality.leaks import Matches, SharedSentences, columns_of
+from seqdm.quality.pair_hashes import PairSet
 
 # The kinds that come from comparing splits, and from `check_language`.
 _OTHER_KINDS = ["overlap", "leak", "swapped_sides", "wrong_language", "unchecked_language"]
+_SERIOUS_SHARE = 0.01  # of the pairs of a val or test corpus, if training has them too
 
 
 def review_corpora(inspectors: list[Inspector], filters: Filters) -> Findings:
@@ -35,7 +37,7 @@ def review_corpora(inspectors: list[Inspector], filters: Filters) -> Findings:
 
 def review_across_splits(train: list[EncodedCorpus], shared: SharedSentences) -> Findings:
     """Return what the selected training pairs have in common with val and test."""
-    findings = find_overlap(train, shared.scored) + find_leaks(train, shared)
+    findings = _find_overlap(train, shared.scored) + _find_leaks(train, shared)
     return [(corpus, _unless_expected(corpus, finding)) for corpus, finding in findings]
 
 
@@ -62,6 +64,7 @@ def worth_checking(inspectors: list[Inspector]) -> list[Inspector]:
 
 
 def check_expected_findings(spec: CorpusSpec) -> None:
+    """Refuse a name in `Corpus(expected_findings=...)` that is no kind of finding."""
     kinds = [*chain(*CHECKS.values()), *_OTHER_KINDS]
     check_names("Corpus(expected_findings=...)", spec.expected_findings or [], kinds)
 
@@ -86,8 +89,8 @@ def _lacks_english(inspector: Inspector) -> bool:
 
 def _review(inspector: Inspector, filters: Filters) -> list[Finding]:
     """Return a corpus's findings. Those whose pairs a filter drops are not serious."""
-    findings, spec = _cached_findings(inspector), inspector.corpus.spec
-    if filters.check_language and not spec.messages:
+    findings, spec = run_checks(inspector), inspector.corpus.spec
+    if filters.check_language and spec.languages_are_known:
         findings += check_languages_of(inspector)
     if spec.split != "train":
         return findings
@@ -99,22 +102,100 @@ def _review(inspector: Inspector, filters: Filters) -> list[Finding]:
     ]
 
 
-def _cached_findings(inspector: Inspector) -> list[Finding]:
-    def run_checks() -> list[dict[str, Any]]:
-        sample = inspector.sample()
-        return [asdict(finding) for check in CHECKS for finding in check(inspector, sample)]
-
-    # The key has all that a check may read beside the encoded corpus.
-    tokenization = changed_fields(inspector.tokenization)
-    if inspector.tokenization.is_object:
-        tokenization["pretrained"] = "an object"
-    raw, is_training = inspector.raw, inspector.corpus.spec.split == "train"
-    context = [tokenization, raw.table, raw.suffixes, is_training]
-    key = ["findings", CHECKS_VERSION, list(CHECKS.values()), context]
-    return [Finding(**fields) for fields in inspector.memoized(key, run_checks)]
-
-
 def _unless_expected(corpus: EncodedCorpus, finding: Finding) -> Finding:
-    """A finding of a kind that its corpus expects is still listed, but is not serious."""
+    """Return the finding, marked as not serious if its corpus expects that kind."""
     is_expected = finding.kind in (corpus.spec.expected_findings or [])
     return replace(finding, serious=False) if is_expected else finding
+
+
+def _find_overlap(train: list[EncodedCorpus], scored: list[EncodedCorpus]) -> Findings:
+    """Find the pairs of val and test that the filters leave in training."""
+    parts = []
+    for corpus in train:
+        assert corpus.selection is not None
+        rows = corpus.selection.overlapping
+        parts.append((corpus.store, rows[corpus.selection.reasons[rows] == KEPT]))
+    trained, findings = PairSet(parts), []
+    # Training on the evaluation pairs and no others is a deliberate check that a model can learn.
+    deliberate = sum(len(rows) for _, rows in parts) == sum(corpus.kept_count for corpus in train)
+    for corpus in scored:
+        if len(rows := np.flatnonzero(trained.contains(corpus.store, slice(0, len(corpus))))):
+            things = f"{corpus.spec.split} pairs"
+            finding = Finding.of_rows(
+                rows,
+                kind="overlap",
+                what=f"{share(len(rows), len(corpus), things)} also occur in training.",
+                remedy="Scores on them are too high. Filters(drop_overlap=True) drops them from "
+                "training.",
+                serious=len(rows) > _SERIOUS_SHARE * len(corpus) and not deliberate,
+            )
+            findings.append((corpus, finding))
+    return findings
+
+
+def _find_leaks(train: list[EncodedCorpus], shared: SharedSentences) -> Findings:
+    """Find the training pairs that share a sentence with val or test."""
+    if shared.is_empty:
+        return []
+    leaks = [(corpus, *_leaks_of(corpus, shared.of(corpus))) for corpus in train]
+    trained = np.unique(np.concatenate([keys for _, _, keys in leaks]))
+    seen = list(_seen_often(shared, trained))
+    serious_keys = shared.keys_in(seen)
+    places = _first_places(shared, [*seen, *shared.scored])
+    findings = []
+    for corpus, matches, keys in leaks:
+        if not len(rows := np.unique(matches.rows)):
+            continue
+        serious = np.intersect1d(keys, serious_keys)
+        example = np.argmax(matches.keys == serious[0]) if len(serious) else matches.rows.argmin()
+        scored, row = places[matches.keys[example]]
+        line = corpus.store.places(matches.rows[example : example + 1])[1].item()
+        assert corpus.selection is not None
+        is_dropped = not (corpus.selection.reasons[rows] == KEPT).any()
+        advice = "Scores there are too high. Filters(drop_leaks=True) drops them from training."
+        finding = Finding.of_rows(
+            rows,
+            kind="leak",
+            what=f"{share(len(rows), len(corpus))} share a sentence with val or test, as line "
+            f"{line} does with {scored.spec.split} {scored.name} ({scored.place(row)}).",
+            remedy="They are dropped." if is_dropped else advice,
+            serious=bool(len(serious)),
+        )
+        findings.append((corpus, finding))
+    return findings
+
+
+def _leaks_of(corpus: EncodedCorpus, matches: Matches) -> tuple[Matches, np.ndarray]:
+    """Return the matches to report, and the keys that are trained on and are no `overlap`.
+
+    A pair that another filter drops is no leak.
+    """
+    selection = corpus.selection
+    assert selection is not None
+    reasons = selection.reasons[matches.rows]
+    reported = (reasons == KEPT) | (reasons == list(selection.counts).index("leak"))
+    trained = (reasons == KEPT) & ~np.isin(matches.rows, selection.overlapping)
+    return Matches(matches.rows[reported], matches.keys[reported]), matches.keys[trained]
+
+
+def _seen_often(shared: SharedSentences, trained: np.ndarray) -> Iterator[EncodedCorpus]:
+    """Yield the scored corpora in which many pairs have a sentence that is trained on."""
+    for corpus in shared.scored if len(trained) else ():
+        if len(np.unique(shared.of(corpus).among(trained).rows)) > _SERIOUS_SHARE * len(corpus):
+            yield corpus
+
+
+def _first_places(
+    shared: SharedSentences, corpora: list[EncodedCorpus]
+) -> dict[int, tuple[EncodedCorpus, int]]:
+    """Return for each shared sentence the first of these corpora that has it, and its row."""
+    places: dict[int, tuple[EncodedCorpus, int]] = {}
+    looked_at: set[str] = set()
+    for corpus in corpora:
+        texts = set(map(corpus.store.text_id, columns_of(corpus)))
+        if not texts <= looked_at:
+            rows, keys = shared.of(corpus)
+            for row, key in zip(rows.tolist(), keys.tolist(), strict=True):
+                places.setdefault(key, (corpus, row))
+        looked_at |= texts
+    return places

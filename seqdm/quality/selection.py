@@ -9,6 +9,7 @@ from seqdm.encode.corpus import KEPT, EncodedCorpus, Selection
 from seqdm.errors import SeqdmError, warn_of_each
 from seqdm.hashing import digest_array
 from seqdm.options.groups import Filters
+from seqdm.options.validation import changed_fields
 from seqdm.quality.filters import FILTERS, Candidates, overlapping, row_format
 from seqdm.storage.shared import Arrays, SharedArrays
 
@@ -33,15 +34,23 @@ def select_pairs(train: Candidates) -> list[EncodedCorpus]:
 def _inputs_of(train: Candidates) -> list[Any]:
     """Return all that the filters depend on, so that a machine's ranks can share their result."""
     return [
-        [
-            [corpus.store.checksum, corpus.identity, corpus.frame.shifted, row_format(corpus)]
-            for corpus in train.corpora
-        ],
+        REASONS,
+        list(map(_inputs_of_corpus, train.corpora)),
         [[corpus.spec.split, corpus.store.checksum] for corpus in train.shared.scored],
         list(map(digest_array, [*train.held_out, *train.kept_by_user])),
         repr(replace(train.options, keep=None)),
         train.guards_val,
     ]
+
+
+def _inputs_of_corpus(corpus: EncodedCorpus) -> list[Any]:
+    # A data set or a function in memory has no name on which the ranks agree.
+    in_memory = ("data", "augment", "augmentation")
+    options = {
+        name: value for name, value in changed_fields(corpus.spec).items() if name not in in_memory
+    }
+    framing = [corpus.frame.shifted, row_format(corpus)]
+    return [corpus.store.checksum, corpus.identity, framing, options]
 
 
 def _run_filters(train: Candidates) -> Arrays:

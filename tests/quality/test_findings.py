@@ -7,8 +7,8 @@ import pytest
 from lightning.pytorch import Trainer
 
 from seqdm import Corpus, SeqdmError
-from seqdm.quality import languages
-from seqdm.quality.inspector import Inspector
+from seqdm.quality import checks, languages
+from seqdm.quality.inspector import Finding, Inspector
 from tests.harness import QUIET, Model
 from tests.optional import needs
 from tests.quality.test_alignment import found
@@ -221,3 +221,14 @@ def test_an_unk_that_is_also_the_eos_is_no_loss(recwarn):
     module = make_module(write_pairs("t", random_pairs(30)), tokenization=tokenization, **options)
     assert not module.report()["findings"]
     assert not [one for one in recwarn if "unk" in str(one.message)]
+
+
+def test_a_new_line_in_the_table_of_checks_is_all_that_a_finding_needs(monkeypatch):
+    def check_size(inspector, sample):
+        yield Finding(kind="small", what=f"{len(sample.rows)} pairs are few.", remedy="Add some.")
+
+    assert module_of(PAIRS).report()["findings"] == []  # which the cache now holds
+    monkeypatch.setitem(checks.CHECKS, check_size, ["small"])
+    report = make_module(Corpus("train", expected_findings=["small"])).report()
+    assert [(entry["kind"], entry["serious"]) for entry in report["findings"]] == [("small", False)]
+    assert "200 pairs are few. Add some." in str(report)

@@ -1,0 +1,59 @@
+"""Tell equal pairs and equal sides by the hashes of their texts."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from seqdm.encode.store import Store
+
+RowIndex = slice | np.ndarray  # some rows of a store
+
+
+def side_hashes(store: Store, rows: RowIndex) -> tuple[np.ndarray, np.ndarray]:
+    """Return the hashes of the sources and of the targets. One-sided text counts as both."""
+    return store[f"{store.sides[0]}.hashes"][rows], store[f"{store.sides[-1]}.hashes"][rows]
+
+
+def pair_keys(store: Store, rows: RowIndex) -> np.ndarray:
+    """Return 64 bits for each pair. Equal keys are suspects, which `side_hashes` confirms."""
+    source, target = side_hashes(store, rows)
+    return source + target * np.uint64(0x9E3779B97F4A7C16)
+
+
+def is_copy(store: Store, block: slice) -> np.ndarray:
+    """Return for each row of the block whether its target equals its source, and is not blank."""
+    if len(store.sides) < 2:
+        return np.zeros(block.stop - block.start, bool)
+    source, target = side_hashes(store, block)
+    return (source == target) & (store["flags"][block] == 0)
+
+
+class PairSet:
+    """A set of some rows of some stores, which can be asked about a whole block at once."""
+
+    _BITS = np.uint64(22)
+
+    def __init__(self, parts: Sequence[tuple[Store, RowIndex]]) -> None:
+        self._pairs: set[tuple[int, int]] = set()
+        # By the top bits of the keys. It rules out most pairs without a look at the set.
+        self._occupied = np.zeros(1 << int(self._BITS), bool)
+        for store, rows in parts:
+            self._pairs.update(self._exact(store, rows))
+            self._occupied[self._slots(store, rows)] = True
+
+    def contains(self, store: Store, block: slice) -> np.ndarray:
+        """Return for each row of the block whether its pair is in the set."""
+        if not self._pairs:
+            return np.zeros(block.stop - block.start, bool)
+        mask = self._occupied[self._slots(store, block)]
+        rows = np.flatnonzero(mask)
+        mask[rows] = [pair in self._pairs for pair in self._exact(store, rows + block.start)]
+        return mask
+
+    def _slots(self, store: Store, rows: RowIndex) -> np.ndarray:
+        return (pair_keys(store, rows) >> (np.uint64(64) - self._BITS)).view(np.int64)
+
+    @staticmethod
+    def _exact(store: Store, rows: RowIndex) -> list[tuple[int, int]]:
+        source, target = side_hashes(store, rows)
+        return list(zip(source.tolist(), target.tolist(), strict=True))
