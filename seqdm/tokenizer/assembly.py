@@ -1,4 +1,4 @@
-"""Assemble a Vocabulary from `tokenizers` objects."""
+"""Assemble a Vocabulary from trained or loaded tokenizers, and apply the options on top of it."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,7 +12,7 @@ from seqdm.tokenizer.vocabulary import Vocabulary, make_encoder
 
 
 def lookup_tokenizer(ids: dict[str, int], unk: str | None, options: Tokenization) -> Tokenizer:
-    """A word or character tokenizer over fixed ids."""
+    """Return a word or character tokenizer over fixed ids."""
     if options.kind == "char":
         # BPE without merges splits into characters far faster than a regular expression.
         tokenizer = Tokenizer(models.BPE(ids, [], unk_token=unk or "<unk>"))
@@ -31,7 +31,7 @@ def add_framing(tokenizer: Tokenizer, specials: list[str], roles: dict[str, str]
     """Make the saved tokenizer.json frame text as `<bos> ... <eos>` for other programs too."""
     tokenizer.add_special_tokens(specials)
     frame: dict[str, str] = {role: roles[role] for role in ("bos", "eos") if role in roles}
-    ids = role_ids(tokenizer.token_to_id, frame)
+    ids = _role_ids(tokenizer.token_to_id, frame)
     tokenizer.post_processor = processors.TemplateProcessing(
         single="bos $A eos" if "bos" in frame else "$A eos",
         special_tokens=[
@@ -40,7 +40,8 @@ def add_framing(tokenizer: Tokenizer, specials: list[str], roles: dict[str, str]
     )
 
 
-def role_ids(id_of: Callable[[str], Any], roles: dict[str, str]) -> dict[str, int]:
+def _role_ids(id_of: Callable[[str], Any], roles: dict[str, str]) -> dict[str, int]:
+    """Return each role's id. Every role's token must exist, and one must be eos."""
     ids = {role: id_of(token) for role, token in roles.items()}
     for role, token in roles.items():
         if ids[role] is None:
@@ -56,34 +57,37 @@ def role_ids(id_of: Callable[[str], Any], roles: dict[str, str]) -> dict[str, in
     return ids
 
 
-def own_framing(tokenizer: Tokenizer) -> tuple[list[int], list[int]]:
-    """The ids that the tokenizer itself puts before and after a text."""
-    probe = Tokenizer(models.WordLevel({"a": 2**31}, unk_token="a"))
+def framing_of(tokenizer: Tokenizer) -> tuple[list[int], list[int]]:
+    """Return the ids that the tokenizer's post-processor puts before and after a text."""
+    text_id = 2**31  # no real token has it
+    probe = Tokenizer(models.WordLevel({"a": text_id}, unk_token="a"))
     if tokenizer.post_processor is not None:
         probe.post_processor = tokenizer.post_processor
     ids = probe.encode("a").ids
-    return ids[: ids.index(2**31)], ids[ids.index(2**31) + 1 :]
+    position = ids.index(text_id)
+    return ids[:position], ids[position + 1 :]
 
 
 def assemble(
-    tokenizers: dict[str, Tokenizer],
-    roles: dict[str, str],
-    options: Tokenization,
+    tokenizers: dict[str, Tokenizer], roles: dict[str, str], options: Tokenization
 ) -> Vocabulary:
-    head, tail = own_framing(next(iter(tokenizers.values())))
+    """Return the Vocabulary of these tokenizers, given under "joint" or under each side."""
+    head, tail = framing_of(next(iter(tokenizers.values())))
     stored = {key: tokenizer.to_str() for key, tokenizer in tokenizers.items()}
     vocabs = {key: make_encoder(text).ids for key, text in stored.items()}
-    return replace(framed(stored, vocabs, roles, head, tail), delimiter=options.delimiter)
+    vocabulary = assemble_stored(stored, vocabs, roles, head, tail)
+    return replace(vocabulary, delimiter=options.delimiter)
 
 
-def framed(
+def assemble_stored(
     stored: dict[str, str],
     vocabs: dict[str, dict[str, int]],
     roles: dict[str, str],
     head: list[int],
     tail: list[int],
 ) -> Vocabulary:
-    ids, *others = (role_ids(vocab.get, roles) for vocab in vocabs.values())
+    """Return the Vocabulary of tokenizers in stored form. eos is added to a tail without it."""
+    ids, *others = (_role_ids(vocab.get, roles) for vocab in vocabs.values())
     if any(other != ids for other in others):
         raise SeqdmError(
             f"The two vocabularies give different ids to their {', '.join(ROLES)} tokens. "
@@ -104,7 +108,9 @@ def framed(
 
 def with_options(vocabulary: Vocabulary, options: Tokenization) -> Vocabulary:
     """Apply the settings that need no training. Those left at their defaults change nothing."""
-    vocabulary = _starting_with(_extended(vocabulary, options.add_tokens or []), options)
+    if options.add_tokens:
+        vocabulary = _with_added_tokens(vocabulary, options.add_tokens)
+    vocabulary = _with_decoder_start(vocabulary, options)
     multiple, suffix = options.pad_vocab_to_multiple_of, options.source_suffix
     return replace(
         vocabulary,
@@ -118,9 +124,9 @@ def with_options(vocabulary: Vocabulary, options: Tokenization) -> Vocabulary:
     )
 
 
-def _extended(vocabulary: Vocabulary, tokens: list[str]) -> Vocabulary:
+def _with_added_tokens(vocabulary: Vocabulary, tokens: list[str]) -> Vocabulary:
     stored, sizes = dict(vocabulary.tokenizers), dict(vocabulary.sizes)
-    for key in stored if tokens else ():
+    for key in stored:
         encoder = make_encoder(stored[key])
         if new := [token for token in tokens if encoder.token_id(token) is None]:
             stored[key] = encoder.with_specials(new)
@@ -128,7 +134,7 @@ def _extended(vocabulary: Vocabulary, tokens: list[str]) -> Vocabulary:
     return replace(vocabulary, tokenizers=stored, sizes=sizes)
 
 
-def _starting_with(vocabulary: Vocabulary, options: Tokenization) -> Vocabulary:
+def _with_decoder_start(vocabulary: Vocabulary, options: Tokenization) -> Vocabulary:
     start = options.decoder_start_id
     if start is None:
         return vocabulary
@@ -145,9 +151,12 @@ def _starting_with(vocabulary: Vocabulary, options: Tokenization) -> Vocabulary:
 
 
 def _chat_fields(vocabulary: Vocabulary, options: Tokenization) -> dict[str, Any]:
+    """Return the chat template and its variables. The option True asks for the tokenizer's own."""
     given, variables = options.chat_template, options.chat_template_kwargs
     text = given if isinstance(given, str) and given else vocabulary.chat_template
-    if given is True and not (text := text or vocabulary.own_chat_template):
+    if given is True and not text:
+        text = vocabulary.pretrained_chat_template
+    if given is True and not text:
         raise SeqdmError(
             "The tokenizer has no chat template. Use a chat model's, give its Jinja text as "
             "Tokenization(chat_template=...), or use Corpus(prompt=...) alone."

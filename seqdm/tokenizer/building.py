@@ -62,7 +62,7 @@ def load_vocabulary(options: Tokenization, memo: Memo, *, has_encoder: bool) -> 
     try:
         if options.checkpoint:
             return Vocabulary.from_state(load_module_state(options.checkpoint)["vocabulary"])
-        vocabulary = _load_files(options, memo, has_encoder)
+        vocabulary = _load_files(options, has_encoder)
     except MissingInputError as error:
         if not keeps_copy or (copy := memo.recall(key)) is None:
             raise
@@ -109,10 +109,10 @@ def _each_turn(raw: RawCorpus) -> Iterator[Chunk]:
         yield Chunk({"target": turns}, np.arange(len(turns)))
 
 
-def _load_files(options: Tokenization, memo: Memo, has_encoder: bool) -> Vocabulary:
+def _load_files(options: Tokenization, has_encoder: bool) -> Vocabulary:
     if options.pretrained is None:
         return load_vocab_files(options)
-    vocabulary, start_is_known = load_pretrained(options, memo)
+    vocabulary, start_is_known = load_pretrained(options)
     if has_encoder and not start_is_known and options.decoder_start_id is None:
         warnings.warn(
             "The tokenizer's files do not tell which id starts the decoder, so it is "

@@ -13,7 +13,7 @@ _LAST_TAG = re.compile(r"<[^<>]+>(?=\s*$)")
 
 
 def decode(vocabulary: Vocabulary, rows: Any, side: str) -> list[str]:
-    """Each row's text up to its first stop id, without special tokens and -100."""
+    """Return each row's text up to its first stop id, without special tokens and -100."""
     if vocabulary.chat and side == "target":
         return decode_answers(vocabulary, rows)
     return _texts(vocabulary, _until_stop(vocabulary, rows, side), side)
@@ -26,14 +26,12 @@ def decode_answers(vocabulary: Vocabulary, rows: Any) -> list[str]:
     if tag_id is None:
         return [bare_answer(vocabulary, text) for text in _texts(vocabulary, answers, "target")]
     # Decoding would leave the tag out, so the ids are cut after it.
-    answers = [
-        ids[len(ids) - ids[::-1].index(tag_id) :] if tag_id in ids else ids for ids in answers
-    ]
+    answers = [_after_last(tag_id, ids) for ids in answers]
     return [_before_closing(vocabulary, text) for text in _texts(vocabulary, answers, "target")]
 
 
 def bare_answer(vocabulary: Vocabulary, text: str) -> str:
-    """An answer that is text already, less all that a template puts around it."""
+    """Return an answer that is decoded already, without what a template puts around it."""
     if vocabulary.chat is None:
         return text.lstrip()  # the answer's first token holds the space that ends the prompt
     tag, opening = _opening_tag(vocabulary), vocabulary.chat.turns.opening
@@ -41,6 +39,12 @@ def bare_answer(vocabulary: Vocabulary, text: str) -> str:
         return _before_closing(vocabulary, text.rpartition(tag)[2])
     visible = vocabulary.encoder("target").special_pattern.sub("", opening).strip()
     return _before_closing(vocabulary, text.lstrip().removeprefix(visible))
+
+
+def _after_last(token_id: int, ids: list[int]) -> list[int]:
+    if token_id not in ids:
+        return ids
+    return ids[len(ids) - ids[::-1].index(token_id) :]
 
 
 def _as_lists(rows: Any) -> list[list[int]]:
@@ -52,9 +56,9 @@ def _as_lists(rows: Any) -> list[list[int]]:
 
 
 def _opening_tag(vocabulary: Vocabulary) -> str:
-    """The tag, such as `</think>`, after which the answer's own text begins. There may be none."""
-    found = vocabulary.chat and _LAST_TAG.search(vocabulary.chat.turns.opening)
-    return found[0] if found else ""
+    """Return the tag, such as `</think>`, after which the answer begins, or "" if there is none."""
+    match = vocabulary.chat and _LAST_TAG.search(vocabulary.chat.turns.opening)
+    return match[0] if match else ""
 
 
 def _before_closing(vocabulary: Vocabulary, text: str) -> str:
@@ -67,7 +71,8 @@ def _before_closing(vocabulary: Vocabulary, text: str) -> str:
 
 
 def _until_stop(vocabulary: Vocabulary, rows: Any, side: str) -> list[list[int]]:
-    eos, special = vocabulary.eos_id, vocabulary.encoder(side).special_ids
+    """Cut each row before its first stop id. An eos that only starts the row is no stop."""
+    eos, special_ids = vocabulary.eos_id, vocabulary.encoder(side).special_ids
     stop_ids = vocabulary.stop_ids if side == "target" else [eos]
     # BART, M2M100 and fairseq have a bos, and yet start the decoder with eos.
     starts_with_eos = vocabulary.bos_id not in (None, eos) and vocabulary.target_head[0] == eos
@@ -75,15 +80,19 @@ def _until_stop(vocabulary: Vocabulary, rows: Any, side: str) -> list[list[int]]
     for ids in _as_lists(rows):
         if side == "source":  # a prompt is padded on the left, perhaps with eos
             ids = list(dropwhile(vocabulary.pad_id.__eq__, ids))
-        if len(ids) > 1 and ids[0] == eos != ids[1] and (starts_with_eos or ids[1] in special):
+        has_leading_eos = len(ids) > 1 and ids[0] == eos and ids[1] != eos
+        if has_leading_eos and (starts_with_eos or ids[1] in special_ids):
             ids = [] if ids[1] == vocabulary.pad_id else ids[1:]
-        kept.append(ids[: min((ids.index(stop) for stop in stop_ids if stop in ids), default=None)])
+        end = min((ids.index(stop) for stop in stop_ids if stop in ids), default=len(ids))
+        kept.append(ids[:end])
     return kept
 
 
 def _texts(vocabulary: Vocabulary, rows: list[list[int]], side: str) -> list[str]:
     encoder = vocabulary.encoder(side)
-    kept = [[at for at in ids if at >= 0 and at not in encoder.special_ids] for ids in rows]
+    kept = [
+        [token for token in ids if token >= 0 and token not in encoder.special_ids] for ids in rows
+    ]
     if vocabulary.delimiter is None:
         return encoder.decode(kept)
     words = (encoder.decode([[token] for token in ids]) for ids in kept)

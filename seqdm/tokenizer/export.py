@@ -12,15 +12,13 @@ from typing import Any, NamedTuple
 from tokenizers import Tokenizer, pre_tokenizers, processors
 
 from seqdm.errors import SeqdmError, log
-from seqdm.options.groups import ROLES
-from seqdm.tokenizer.assembly import own_framing
-from seqdm.tokenizer.encoders.encoder import Encoder
+from seqdm.tokenizer.assembly import framing_of
 from seqdm.tokenizer.encoders.sentencepiece import PieceEncoder
 from seqdm.tokenizer.encoders.tokenizer_json import JsonEncoder
-from seqdm.tokenizer.loading.files import Files
+from seqdm.tokenizer.loading.files import EXPORT_FILE, TokenizerFiles
 from seqdm.tokenizer.vocabulary import Vocabulary
 
-_OWN_FILE, FORMAT = "seqdm.json", 1
+FORMAT = 1
 # Left in a folder by another tokenizer, each of these would override what is saved beside it.
 _OVERRIDING = (
     "tokenizer.json",
@@ -45,12 +43,13 @@ class Framing(NamedTuple):
     answer_space: str = ""  # the white space at a chat prompt's end, which training gave the answer
 
 
-def is_trained_here(vocabulary: Vocabulary) -> bool:
-    """Whether seqdm trained it. Only seqdm names a post-processor's tokens by their roles."""
+def is_trained_by_seqdm(vocabulary: Vocabulary) -> bool:
+    """Return True if the post-processor names its tokens by role, as only `add_framing` does."""
     return all('{"SpecialToken":{"id":"eos"' in text for text in vocabulary.tokenizers.values())
 
 
 def save(vocabulary: Vocabulary, folder: Path, framing: Framing) -> None:
+    """Write transformers' files, and seqdm's own with the whole Vocabulary."""
     if isinstance(vocabulary.encoder("source"), PieceEncoder):
         folders = {folder: _piece_files(vocabulary, framing)}
     elif "joint" in vocabulary.tokenizers:
@@ -59,24 +58,25 @@ def save(vocabulary: Vocabulary, folder: Path, framing: Framing) -> None:
         sides = vocabulary.tokenizers
         folders = {folder / side: _json_files(vocabulary, side, framing) for side in sides}
     chat = vocabulary.chat
-    template = chat.exported(framing.answer_space) if chat else vocabulary.own_chat_template
-    own = folders.setdefault(folder, {})
-    own[_OWN_FILE] = _as_json({"format": FORMAT, "vocabulary": vocabulary.state()})
+    template = chat.exported(framing.answer_space) if chat else vocabulary.pretrained_chat_template
+    top_files = folders.setdefault(folder, {})
+    top_files[EXPORT_FILE] = _as_json({"format": FORMAT, "vocabulary": vocabulary.state()})
     if template:
-        own["chat_template.jinja"] = template.encode()
+        top_files["chat_template.jinja"] = template.encode()
     try:
-        for place, files in folders.items():
-            _write(place, files)
+        for path, files in folders.items():
+            _write(path, files)
     except OSError as error:
         raise SeqdmError(f"Cannot write to {folder}: {error}. Choose another folder.") from None
 
 
-def load_exported(files: Files) -> Vocabulary | None:
-    if not (record := files.read_json(_OWN_FILE)):
+def load_exported(files: TokenizerFiles) -> Vocabulary | None:
+    """Return the Vocabulary that `save` wrote among these files, or None if it wrote none."""
+    if not (record := files.read_json(EXPORT_FILE)):
         return None
     if record.get("format") != FORMAT:
         raise SeqdmError(
-            f"{_OWN_FILE} of {files.name} has format version {record.get('format')}, and this "
+            f"{EXPORT_FILE} of {files.name} has format version {record.get('format')}, and this "
             f"seqdm reads version {FORMAT}. Upgrade seqdm."
         )
     vocabulary = Vocabulary.from_state(record["vocabulary"])
@@ -84,7 +84,7 @@ def load_exported(files: Files) -> Vocabulary | None:
     if path and Tokenizer.from_file(str(path)).get_vocab() != vocabulary.encoder("source").ids:
         raise SeqdmError(
             f"tokenizer.json of {files.name} has changed since seqdm saved it. Delete the "
-            f"{_OWN_FILE} beside it, to use it as it is."
+            f"{EXPORT_FILE} beside it, to use it as it is."
         )
     return vocabulary
 
@@ -100,31 +100,25 @@ def _write(folder: Path, files: dict[str, bytes]) -> None:
 
 
 def _json_files(vocabulary: Vocabulary, side: str, framing: Framing) -> dict[str, bytes]:
+    """Return the contents of a side's tokenizer.json and tokenizer_config.json, by name."""
     encoder = vocabulary.encoder(side)
     assert isinstance(encoder, JsonEncoder)
     tokenizer = Tokenizer.from_str(encoder.standard.to_str())
     head, tail = framing.head, framing.tail
-    config = _config(vocabulary, encoder, framing)
+    config = _config(vocabulary, side, framing)
     config["added_tokens_decoder"] = {
         token["id"]: {key: value for key, value in token.items() if key != "id"}
         for token in encoder.config["added_tokens"]
     }
-    own_class = config.setdefault("tokenizer_class", _GENERIC_CLASS)
+    saved_class = config.setdefault("tokenizer_class", _GENERIC_CLASS)
     # GPT-2's class splits words as GPT-2 does, whatever further steps tokenizer.json has.
     splits_plainly = isinstance(tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel)
-    if own_class.startswith("GPT2") and not splits_plainly:
+    if saved_class.startswith("GPT2") and not splits_plainly:
         config["tokenizer_class"] = _GENERIC_CLASS
-    if own_framing(tokenizer) != (head, tail):
-        names = {f"token{at}": at for at in head + tail}
-        tokenizer.post_processor = processors.TemplateProcessing(
-            single=[*(f"token{at}" for at in head), "$A", *(f"token{at}" for at in tail)],
-            special_tokens=[
-                {"id": name, "ids": [at], "tokens": [tokenizer.id_to_token(at)]}
-                for name, at in names.items()
-            ],
-        )
+    if framing_of(tokenizer) != (head, tail):
+        tokenizer.post_processor = _post_processor(tokenizer, head, tail)
         can_frame = _FRAMES_WITH_CODES if framing.codes else _FRAMES_AS_SAVED
-        if not can_frame.match(own_class):
+        if not can_frame.match(saved_class):
             config["tokenizer_class"] = _GENERIC_CLASS
         for name, ids in {"add_bos_token": head, "add_eos_token": tail}.items():
             if name in config:
@@ -135,25 +129,39 @@ def _json_files(vocabulary: Vocabulary, side: str, framing: Framing) -> dict[str
     }
 
 
+def _post_processor(tokenizer: Tokenizer, head: list[int], tail: list[int]) -> Any:
+    """Return a post-processor that puts these ids before and after a text."""
+    names = {token_id: f"token{token_id}" for token_id in head + tail}
+    return processors.TemplateProcessing(
+        single=[*map(names.get, head), "$A", *map(names.get, tail)],
+        special_tokens=[
+            {"id": name, "ids": [token_id], "tokens": [tokenizer.id_to_token(token_id)]}
+            for token_id, name in names.items()
+        ],
+    )
+
+
 def _piece_files(vocabulary: Vocabulary, framing: Framing) -> dict[str, bytes]:
-    """The files of a Marian tokenizer, which takes any dictionary, or with codes of an M2M100."""
+    """Return M2M100's files if there are language codes, or else Marian's, which fit any ids."""
     source, target = vocabulary.encoder("source"), vocabulary.encoder("target")
     assert isinstance(source, PieceEncoder) and isinstance(target, PieceEncoder)
-    config = _config(vocabulary, source, framing)
+    config = _config(vocabulary, "source", framing)
     config["added_tokens_decoder"] = {
-        at: {"content": token, "special": token in source.specials}
+        token_id: {"content": token, "special": token in source.specials}
         | source.plain_added.get(token, {})
-        for token, at in source.added.items()
+        for token, token_id in source.added.items()
     }
     if framing.codes:
-        first = min(at for token, at in source.specials.items() if token.startswith("__"))
+        first_code = min(
+            token_id for token, token_id in source.specials.items() if token.startswith("__")
+        )
         config |= {name: config[name].strip("_") for name in framing.codes}
         config["tokenizer_class"] = "M2M100Tokenizer"
         config["language_codes"] = "m2m100" if "__af__" in source.specials else "wmt21"
-        ids = {token: at for token, at in source.ids.items() if at < first}
+        ids = {token: token_id for token, token_id in source.ids.items() if token_id < first_code}
         files = {"sentencepiece.bpe.model": source.model, "vocab.json": _as_json(ids)}
     else:
-        _check_marian_framing(vocabulary, framing)
+        _warn_unless_marian_framing(vocabulary, framing)
         config |= {
             "tokenizer_class": "MarianTokenizer",
             "separate_vocabs": source.ids != target.ids,
@@ -165,7 +173,7 @@ def _piece_files(vocabulary: Vocabulary, framing: Framing) -> dict[str, bytes]:
     return files | {"tokenizer_config.json": _as_json(config)}
 
 
-def _check_marian_framing(vocabulary: Vocabulary, framing: Framing) -> None:
+def _warn_unless_marian_framing(vocabulary: Vocabulary, framing: Framing) -> None:
     if not vocabulary.chat and (framing.head, framing.tail) != ([], [vocabulary.eos_id]):
         warnings.warn(
             "transformers loads a SentencePiece model as a MarianTokenizer, which frames a text "
@@ -175,15 +183,15 @@ def _check_marian_framing(vocabulary: Vocabulary, framing: Framing) -> None:
         )
 
 
-def _config(vocabulary: Vocabulary, encoder: Encoder, framing: Framing) -> dict[str, Any]:
-    names = {number: token for token, number in encoder.specials.items()}
-    numbers = {f"{role}_token": getattr(vocabulary, f"{role}_id") for role in ROLES} | framing.codes
-    usual = {
+def _config(vocabulary: Vocabulary, side: str, framing: Framing) -> dict[str, Any]:
+    """Return the part of tokenizer_config.json that is the same for every class."""
+    defaults = {
         "clean_up_tokenization_spaces": False,
         "model_input_names": ["input_ids", "attention_mask"],
     }
-    tokens = {key: names[at] for key, at in numbers.items() if at in names}
-    return usual | vocabulary.own_config | tokens
+    token_of = {token_id: token for token, token_id in vocabulary.encoder(side).specials.items()}
+    languages = {key: token_of[code] for key, code in framing.codes.items() if code in token_of}
+    return defaults | vocabulary.pretrained_config | vocabulary.role_tokens(side) | languages
 
 
 def _as_json(value: Any) -> bytes:

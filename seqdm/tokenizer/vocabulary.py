@@ -7,10 +7,11 @@ from typing import Any
 
 from seqdm.errors import SeqdmError
 from seqdm.hashing import digest_value
+from seqdm.options.groups import ROLES
 from seqdm.storage.state import OPTIONAL_VOCABULARY_KEYS, VOCABULARY_KEYS, VOCABULARY_REMARKS
 from seqdm.tokenizer.chat import Chat
 from seqdm.tokenizer.encoders.encoder import Encoder
-from seqdm.tokenizer.encoders.sentencepiece import MARK, PieceEncoder
+from seqdm.tokenizer.encoders.sentencepiece import STORED_PREFIX, PieceEncoder
 from seqdm.tokenizer.encoders.tokenizer_json import JsonEncoder
 
 _USUAL_NAMES = {
@@ -20,15 +21,20 @@ _USUAL_NAMES = {
     "unk": ("<unk>", "[unk]"),
 }
 # The attribute for each key of a saved state that has another name.
-_ATTRIBUTE_OF_KEY = {"cues": "prompting"}
+_ATTRIBUTE_OF_KEY = {
+    "cues": "prompting",
+    "own_config": "pretrained_config",
+    "own_chat_template": "pretrained_chat_template",
+}
 
 
 def make_encoder(stored: str) -> Encoder:
-    return PieceEncoder(stored) if stored.startswith(MARK) else JsonEncoder(stored)
+    """Return the Encoder for a value of `Vocabulary.tokenizers`."""
+    return PieceEncoder(stored) if stored.startswith(STORED_PREFIX) else JsonEncoder(stored)
 
 
 def find_roles(tokens: Iterable[str], chosen: dict[str, str] | None) -> dict[str, str]:
-    """Tell which of `tokens` is bos, eos, pad and unk: as chosen, or else by the usual names."""
+    """Return the tokens that serve as bos, eos, pad and unk: as chosen, or by their usual names."""
     roles: dict[str, str] = {}
     for token in tokens:
         for role, names in _USUAL_NAMES.items():
@@ -63,15 +69,16 @@ class Vocabulary:
     generation_stop_ids: list[int] = field(default_factory=list)  # from generation_config.json
     # Training's values of `tag`, `target_tag` and `prompt`, for each that every corpus had.
     prompting: dict[str, list[Any]] = field(default_factory=dict)
-    layout: str = ""  # training's, once there has been a training split
-    thinned: bool = False  # whether it was trained on less text, for want of spaces
+    layout: str = ""  # the batch layout of training, once there has been a training split
+    thinned: bool = False  # True if its training sample was cut down, as it had few spaces
     positions: int | None = None  # the longest row that a pretrained model takes
     # What a pretrained tokenizer came with, which an export keeps.
-    own_config: dict[str, Any] = field(default_factory=dict)
-    own_chat_template: str | None = None
+    pretrained_config: dict[str, Any] = field(default_factory=dict)
+    pretrained_chat_template: str | None = None
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Vocabulary":
+        """Rebuild a Vocabulary from what `state` returned."""
         return cls(**{_ATTRIBUTE_OF_KEY.get(key, key): value for key, value in state.items()})
 
     def state(self) -> dict[str, Any]:
@@ -85,6 +92,7 @@ class Vocabulary:
 
     @cached_property
     def fingerprint(self) -> str:
+        """A digest of all that decides the ids that a model is given."""
         return digest_value(
             {name: value for name, value in self.state().items() if name not in VOCABULARY_REMARKS}
         )
@@ -100,13 +108,11 @@ class Vocabulary:
 
     @cached_property
     def chat(self) -> Chat | None:
+        """The chat template in use, ready to render."""
         if not self.chat_template:
             return None
-        encoder = self.encoder("source")
-        names = {number: token for token, number in encoder.specials.items()}
-        numbers = {role: getattr(self, f"{role}_id") for role in _USUAL_NAMES}
-        tokens = {f"{role}_token": names[at] for role, at in numbers.items() if at in names}
-        return Chat(self.chat_template, tokens | self.chat_template_kwargs, encoder)
+        variables = self.role_tokens("source") | self.chat_template_kwargs
+        return Chat(self.chat_template, variables, self.encoder("source"))
 
     @cached_property
     def stop_ids(self) -> list[int]:
@@ -120,21 +126,40 @@ class Vocabulary:
         return "joint" if "joint" in self.tokenizers else side
 
     def size(self, side: str) -> int:
+        """Return the number of ids on a side, including any that only round the size up."""
         return self.sizes[self._key(side)]
 
     def encoder(self, side: str) -> Encoder:
         return self._encoders[self._key(side)]
 
     def token_id(self, token: str, side: str, purpose: str) -> int:
-        found = self.encoder(side).token_id(token)
-        if found is None:
+        """Return a token's id. `purpose` says in the error message what it was needed for."""
+        token_id = self.encoder(side).token_id(token)
+        if token_id is None:
             raise SeqdmError(
                 f"The tokenizer has no token {token!r} for {purpose}. Use one that it has, or "
                 f"add it with Tokenization(add_tokens=[{token!r}])."
             )
-        return found
+        return token_id
+
+    def role_tokens(self, side: str) -> dict[str, str]:
+        """Return the special tokens under transformers' names for them, such as `eos_token`."""
+        token_of = {token_id: token for token, token_id in self.encoder(side).specials.items()}
+        ids = {f"{role}_token": getattr(self, f"{role}_id") for role in ROLES}
+        return {name: token_of[token_id] for name, token_id in ids.items() if token_id in token_of}
 
     def encode(self, texts: Iterable[str], side: str) -> list[list[int]]:
+        """Return the ids of each text, without any framing."""
         if isinstance(texts, str):
             raise SeqdmError("encode takes a list of strings. For one, use encode([text])[0].")
         return self.encoder(side).encode_list(list(texts))
+
+    @property
+    def distrusts_shortcuts(self) -> bool:
+        """True once a quick encoder is known to have differed from the library, on either side."""
+        return any(encoder.checked_shortcuts.are_distrusted for encoder in self._encoders.values())
+
+    def distrust_shortcuts(self) -> None:
+        """Encode both sides with the library alone from now on."""
+        for encoder in self._encoders.values():
+            encoder.checked_shortcuts.are_distrusted = True

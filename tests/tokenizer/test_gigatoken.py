@@ -5,8 +5,8 @@ import pytest
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
 
 from seqdm.tokenizer.encoders.gigatoken import Gigatoken
-from seqdm.tokenizer.encoders.splitting import word_splitter
 from seqdm.tokenizer.encoders.tokenizer_json import JsonEncoder
+from seqdm.tokenizer.training import word_splitter
 from tests.support import SMOL
 from tests.tokenizer.odd_text import (
     check_exact,

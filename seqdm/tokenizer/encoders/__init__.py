@@ -1,1 +1,1 @@
-"""Run a tokenizer over many texts at once, with its own library or by an exact shortcut."""
+"""Run a tokenizer over many texts at once, with its own library or with a quicker one."""

@@ -14,66 +14,76 @@ from pydantic_core import to_json
 from tokenizers.pre_tokenizers import ByteLevel
 
 from seqdm.ragged import Ragged, bytes_and_offsets
-from seqdm.tokenizer.encoders.recent import rows_with_recent_characters
-from seqdm.tokenizer.encoders.splitting import normalizers, splitters
+from seqdm.tokenizer.encoders.shortcuts import (
+    normalizer_steps,
+    pre_tokenizer_steps,
+    rows_with_new_characters,
+)
 
 # gigatoken remembers every word it has met, so it is loaded afresh to keep memory flat.
 _RELOAD_AFTER_BYTES = 192 << 20
-# Text with few spaces is nearly all new words.
+# Text with few spaces is nearly all new words, so its bytes count several times towards that.
 _LONG_WORD_BYTES, _UNSPACED_WEIGHT = 32, 6
 # Where no merge holds an ASCII digit, splitting digits off first changes the ids only here.
 _DIGITS_MATTER = r"[\s\v\x85\pZ]{2}[0-9]|[^\PN0-9]"
-_TO_MARK = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
-_LLAMA_NORMALIZERS = [[_TO_MARK], [{"type": "Prepend", "prepend": "▁"}, _TO_MARK]]
+_MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+_LLAMA_NORMALIZERS = [[_MARK_SPACES], [{"type": "Prepend", "prepend": "▁"}, _MARK_SPACES]]
 
 
 class Gigatoken:
+    """The shortcut for byte-level BPE, and for BPE with byte fallback."""
+
     name = "gigatoken"
 
     def __init__(self, config: dict[str, Any], size: int) -> None:
-        """`config` is a tokenizer.json that it `suits`, and `size` is above all its ids."""
-        steps, model = splitters(config), config["model"]
+        """`config` is a tokenizer.json that it `suits`, and all its ids are below `size`."""
+        steps, model = pre_tokenizer_steps(config), config["model"]
         self._splits_digits = any(step["type"] == "Digits" for step in steps)
         if self._splits_digits:
             config = config | {"pre_tokenizer": steps[-1]}
         # gigatoken needs an id for every byte. A row with a placeholder is left to the library.
         alphabet = [] if model["byte_fallback"] else ByteLevel.alphabet()
-        lacking = set(alphabet) - model["vocab"].keys()
-        self._placeholders = {byte: at for at, byte in enumerate(sorted(lacking), size)}
+        missing_bytes = set(alphabet) - model["vocab"].keys()
+        self._placeholders = {
+            byte: token_id for token_id, byte in enumerate(sorted(missing_bytes), size)
+        }
         vocab = model["vocab"] | self._placeholders
         self._json = to_json(config | {"model": model | {"vocab": vocab}})
-        self._size, self._bytes, self._lock = size, 0, threading.Lock()
+        self._size = size
         self._loaded: Any = None
+        self._bytes_since_load = 0
+        self._lock = threading.Lock()
 
     @staticmethod
     def suits(config: dict[str, Any]) -> bool:
-        """Whether gigatoken either encodes this tokenizer exactly, or refuses to load it."""
+        """Return True if gigatoken either encodes this tokenizer exactly, or refuses to load it."""
         model = config["model"]
         if model["type"] != "BPE" or not _matches_added_tokens_alike(config):
             return False
         if model["dropout"] or model["continuing_subword_prefix"] or model["end_of_word_suffix"]:
             return False
-        return _suits_byte_fallback(config) if model["byte_fallback"] else _suits_bytes(config)
+        return _suits_byte_fallback(config) if model["byte_fallback"] else _suits_byte_level(config)
 
     def encode(self, texts: pa.Array) -> tuple[Ragged, np.ndarray]:
         with self._lock:
             encoded = self._encode(*bytes_and_offsets(texts))
-        left = rows_with_recent_characters(texts)
+        left_out = rows_with_new_characters(texts)
         if self._placeholders and encoded.values.max(initial=0) >= self._size:
             placeholders = encoded.count_of(list(self._placeholders.values()))
-            left = np.union1d(left, np.flatnonzero(placeholders))
+            left_out = np.union1d(left_out, np.flatnonzero(placeholders))
         if self._splits_digits:
-            left = np.union1d(left, np.flatnonzero(pc.match_substring_regex(texts, _DIGITS_MATTER)))
-        return encoded, left
+            digits_matter = pc.match_substring_regex(texts, _DIGITS_MATTER)
+            left_out = np.union1d(left_out, np.flatnonzero(digits_matter))
+        return encoded, left_out
 
     def _encode(self, data: np.ndarray, offsets: np.ndarray) -> Ragged:
         import awkward as ak
         import gigatoken
 
         unspaced = len(data) > _LONG_WORD_BYTES * np.count_nonzero(data == ord(" "))
-        self._bytes += len(data) * (_UNSPACED_WEIGHT if unspaced else 1)
-        if self._loaded is None or self._bytes > _RELOAD_AFTER_BYTES:
-            self._loaded, self._bytes = None, 0
+        self._bytes_since_load += len(data) * (_UNSPACED_WEIGHT if unspaced else 1)
+        if self._loaded is None or self._bytes_since_load > _RELOAD_AFTER_BYTES:
+            self._loaded, self._bytes_since_load = None, 0
             self._loaded = gigatoken.Tokenizer.from_json(self._json.decode())
         characters = ak.contents.NumpyArray(data, parameters={"__array__": "char"})
         strings = ak.contents.ListOffsetArray(
@@ -83,18 +93,18 @@ class Gigatoken:
         return Ragged(np.asarray(encoded.content.data), np.diff(encoded.offsets.data))
 
 
-def _suits_bytes(config: dict[str, Any]) -> bool:
-    model, steps = config["model"], normalizers(config)
-    if steps not in ([], [{"type": "NFC"}]):
+def _suits_byte_level(config: dict[str, Any]) -> bool:
+    model, normalizers = config["model"], normalizer_steps(config)
+    if normalizers not in ([], [{"type": "NFC"}]):
         return False
-    match splitters(config):
+    match pre_tokenizer_steps(config):
         case [{"type": "ByteLevel", "use_regex": True}]:
             return True
         case [
             {"type": "Digits"},
             {"type": "ByteLevel", "use_regex": True, "add_prefix_space": False},
         ]:
-            return not (steps or model["ignore_merges"] or _has_digit(model["merges"]))
+            return not (normalizers or model["ignore_merges"] or _has_digit(model["merges"]))
         case [
             {"type": "Split", "pattern": {"Regex": _}, "behavior": "Isolated", "invert": False},
             {"type": "ByteLevel", "use_regex": False, "add_prefix_space": False},
@@ -104,25 +114,26 @@ def _suits_bytes(config: dict[str, Any]) -> bool:
 
 
 def _suits_byte_fallback(config: dict[str, Any]) -> bool:
-    """Spaces must be marked in one of the ways of Llama's tokenizers."""
+    """Return True if spaces are marked in one of the ways that Llama's tokenizers use."""
     if config["model"]["ignore_merges"]:
         return False
-    match splitters(config):
+    match pre_tokenizer_steps(config):
         case []:
-            return normalizers(config) in _LLAMA_NORMALIZERS
+            return normalizer_steps(config) in _LLAMA_NORMALIZERS
         case [{"type": "Metaspace", "replacement": "▁"}]:
-            return not normalizers(config)
+            return not normalizer_steps(config)
     return False
 
 
 def _matches_added_tokens_alike(config: dict[str, Any]) -> bool:
-    """gigatoken looks for all added tokens at once, in the text as it is.
+    """Return True if gigatoken finds the added tokens where `tokenizers` does.
 
-    `tokenizers` looks for some before it normalizes, and for the others afterwards.
+    gigatoken looks for them all at once, in the raw text. `tokenizers` looks for some before it
+    normalizes, and for the others afterwards.
     """
     tokens = config["added_tokens"]
     normalized = {token["normalized"] for token in tokens if not token["special"]}
-    needs_two_passes = len(normalized) > 1 or (True in normalized and normalizers(config))
+    needs_two_passes = len(normalized) > 1 or (True in normalized and normalizer_steps(config))
     strips = any(token["lstrip"] or token["rstrip"] for token in tokens)
     has_outer_space = any(token["content"] != token["content"].strip() for token in tokens)
     needs_word_ends = any(token["single_word"] for token in tokens)

@@ -1,18 +1,17 @@
-"""Encode by a tokenizer.json, with `tokenizers`."""
+"""Run a tokenizer.json with the `tokenizers` library."""
 
 import contextlib
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from typing import Any
 
-import numpy as np
 from pydantic_core import from_json, to_json
 from tokenizers import Tokenizer
 
 from seqdm.errors import SeqdmError
-from seqdm.tokenizer.encoders.encoder import Encoder, Shortcut, hidden_name
+from seqdm.tokenizer.encoders.encoder import Encoder, hidden_name
 from seqdm.tokenizer.encoders.gigatoken import Gigatoken
-from seqdm.tokenizer.encoders.splitting import parts_at_spaces, space_mark, splitters
+from seqdm.tokenizer.encoders.shortcuts import Shortcut, pre_tokenizer_steps
 from seqdm.tokenizer.encoders.tokie import Tokie
 from seqdm.tokenizer.encoders.wordwise import Wordwise
 
@@ -23,6 +22,8 @@ _parsed = lru_cache(maxsize=2)(from_json)
 
 
 class JsonEncoder(Encoder):
+    """An Encoder whose stored form is the text of a tokenizer.json."""
+
     @cached_property
     def standard(self) -> Tokenizer:
         """The tokenizer as it is saved."""
@@ -30,14 +31,14 @@ class JsonEncoder(Encoder):
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        """The file's content, which encoders share. Parsing is much quicker than loading it."""
+        """The parsed JSON, which encoders share. Parsing is much quicker than loading it."""
         return _parsed(self._stored)
 
     @cached_property
     def ids(self) -> dict[str, int]:
         vocab = self.config["model"]["vocab"]
         if isinstance(vocab, list):
-            vocab = {token: at for at, (token, _) in enumerate(vocab)}
+            vocab = {token: token_id for token_id, (token, _) in enumerate(vocab)}
         return vocab | self.added
 
     @cached_property
@@ -58,7 +59,8 @@ class JsonEncoder(Encoder):
         return self.config["normalizer"] is not None
 
     def decode(self, rows: list[list[int]], *, keep_specials: bool = False) -> list[str]:
-        tokenizer = self.standard if keep_specials else self.literal  # which spares loading both
+        # Encoding loads `literal` anyway, so using it here saves loading a second tokenizer.
+        tokenizer = self.standard if keep_specials else self.literal
         return tokenizer.decode_batch(rows, skip_special_tokens=not keep_specials)
 
     def with_specials(self, tokens: list[str]) -> str:
@@ -70,9 +72,12 @@ class JsonEncoder(Encoder):
 
     @cached_property
     def _literal_config(self) -> dict[str, Any]:
-        # Renaming the special tokens hides them from the model's own vocabulary too, where word
-        # and unigram models would find them whatever `encode_special_tokens` says.
-        hidden = {token: hidden_name(number) for token, number in self.specials.items()}
+        """The config with each special token under its hidden name.
+
+        They are renamed in the model's vocabulary too, where word and unigram models would find
+        them whatever `encode_special_tokens` says.
+        """
+        hidden = {token: hidden_name(token_id) for token, token_id in self.specials.items()}
         added = [
             token | {"content": hidden[token["content"]], "normalized": False}
             if token["special"]
@@ -81,12 +86,11 @@ class JsonEncoder(Encoder):
         ]
         model = dict(self.config["model"])
         if isinstance(model["vocab"], dict):
-            model["vocab"] = {hidden.get(token, token): at for token, at in model["vocab"].items()}
+            model["vocab"] = {
+                hidden.get(token, token): token_id for token, token_id in model["vocab"].items()
+            }
         else:
-            model["vocab"] = [
-                [hidden[piece[0]], piece[1]] if piece[0] in hidden else piece
-                for piece in model["vocab"]
-            ]
+            model["vocab"] = [(hidden.get(piece, piece), score) for piece, score in model["vocab"]]
         if model.get("unk_token") in hidden:
             model["unk_token"] = hidden[model["unk_token"]]
         if "merges" in model:
@@ -123,30 +127,16 @@ class JsonEncoder(Encoder):
 
     @cached_property
     def _is_byte_level(self) -> bool:
-        return any(step["type"] == "ByteLevel" for step in splitters(self.config))
+        return any(step["type"] == "ByteLevel" for step in pre_tokenizer_steps(self.config))
 
     def shortcuts(self) -> Iterator[Shortcut]:
         if Gigatoken.suits(self._literal_config):
             yield Gigatoken(self._literal_config, self.size)
         if Tokie.suits(self._literal_config):
             yield Tokie(self._literal_config)
-        if parts_at_spaces(self.config):
+        if Wordwise.suits(self.config):
             normalizer = self.literal.normalizer
             normalize = normalizer.normalize_str if normalizer else str
-            # A vocabulary without an unknown token may lack the word that others are put after.
+            # A vocabulary without an unknown token may be unable to encode the anchor word.
             with contextlib.suppress(SeqdmError):
-                yield Wordwise(self.encode_plainly, normalize, self._added_ids, self._word_starts())
-
-    @cached_property
-    def _added_ids(self) -> list[int]:
-        """The ids of the added tokens that are not special."""
-        return sorted(set(self.added.values()) - self.special_ids)
-
-    def _word_starts(self) -> np.ndarray | None:
-        """True for each id that only a word's first token can have, if ids tell that."""
-        # A further splitter might leave a word no token at all.
-        each_word = self.whole_words and self.config["pre_tokenizer"]["type"] != "Sequence"
-        starts = np.full(self.size, each_word)
-        if (mark := space_mark(self.config)) and mark in self.ids:
-            starts[[at for token, at in self.ids.items() if token.startswith(mark)]] = True
-        return starts if starts.any() and not self._added_ids else None
+                yield Wordwise(self.config, self, normalize)

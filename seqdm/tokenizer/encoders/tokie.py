@@ -16,14 +16,15 @@ from pydantic_core import to_json
 
 from seqdm.ragged import Ragged
 from seqdm.tokenizer.encoders.encoder import HIDDEN_START
-from seqdm.tokenizer.encoders.recent import rows_with_recent_characters
-from seqdm.tokenizer.encoders.splitting import splitters
+from seqdm.tokenizer.encoders.shortcuts import pre_tokenizer_steps, rows_with_new_characters
 
-_UNK_PENALTY = 10  # `tokenizers` scores an unknown character so far below the rarest piece
+_UNK_PENALTY = 10  # `tokenizers` scores an unknown character this far below the rarest piece
 _LEFT_OUT = rf"[▁\x85{HIDDEN_START}]"
 
 
 class Tokie:
+    """The shortcut for unigram models that were converted from SentencePiece."""
+
     name = "tokie"
 
     def __init__(self, config: dict[str, Any]) -> None:
@@ -32,7 +33,8 @@ class Tokie:
 
     @staticmethod
     def suits(config: dict[str, Any]) -> bool:
-        match config["normalizer"], splitters(config), config["model"]:
+        """Return True if the tokenizer has exactly the steps of T5's and XLM-R's."""
+        match config["normalizer"], pre_tokenizer_steps(config), config["model"]:
             case (
                 {"type": "Precompiled"},
                 [
@@ -41,17 +43,17 @@ class Tokie:
                 ],
                 {"type": "Unigram", "byte_fallback": False, "unk_id": int(), "vocab": vocab},
             ):
-                plain_added = not all(token["special"] for token in config["added_tokens"])
-                return not plain_added and _are_usual([piece for piece, _ in vocab])
+                has_plain_added = not all(token["special"] for token in config["added_tokens"])
+                return not has_plain_added and _are_regular([piece for piece, _ in vocab])
         return False
 
     def encode(self, texts: pa.Array) -> tuple[Ragged, np.ndarray]:
         ids, lengths = self._loaded.encode_batch_flat(texts.to_pylist(), False)
         encoded = Ragged(ids, lengths.astype(np.int64))
-        left = np.asarray(pc.match_substring_regex(texts, _LEFT_OUT))
+        left_out = np.asarray(pc.match_substring_regex(texts, _LEFT_OUT))
         # It gives a lone ▁ for a row of which normalizing leaves nothing.
-        left = left | (encoded.lengths <= 1)
-        return encoded, np.union1d(np.flatnonzero(left), rows_with_recent_characters(texts))
+        left_out = left_out | (encoded.lengths <= 1)
+        return encoded, np.union1d(np.flatnonzero(left_out), rows_with_new_characters(texts))
 
     @cached_property
     def _loaded(self) -> Any:
@@ -69,9 +71,10 @@ class Tokie:
             return tokie.Tokenizer.from_json(str(file))
 
 
-def _are_usual(pieces: list[str]) -> bool:
-    """Whether each character of a piece is a piece too, and ▁ stands only at a piece's start."""
+def _are_regular(pieces: list[str]) -> bool:
+    """Return True if each character of a piece is a piece too, and ▁ only ever starts a piece."""
     text = "\n".join(piece for piece in pieces if HIDDEN_START not in piece)
-    has_characters = (set(text) - {"\n"}).issubset(piece for piece in pieces if len(piece) == 1)
+    single_characters = {piece for piece in pieces if len(piece) == 1}
+    has_characters = set(text) - {"\n"} <= single_characters
     marks, marks_at_starts = text.count("▁"), f"\n{text}".count("\n▁")
     return has_characters and marks > 0 and marks == marks_at_starts

@@ -1,118 +1,148 @@
-"""Encode each distinct word once, and gather the rows from the words.
+"""Encode each distinct word once, and put the rows together from the words' ids.
 
-That is exact only for a tokenizer in which nothing crosses a space, which its encoder must vouch
-for, and even then not for every word. A row with a doubtful word is left to the library.
+That is exact only for a tokenizer in which nothing crosses a space, and even then not for every
+word. A row with a doubtful word is left to the library.
 """
 
+import re
 import threading
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqdm.ragged import Ragged, bytes_and_offsets, from_offsets
-from seqdm.tokenizer.encoders.encoder import HIDDEN_START
+from seqdm.tokenizer.encoders.encoder import HIDDEN_START, Encoder
+from seqdm.tokenizer.encoders.shortcuts import MARKS_PATTERN, normalizer_steps, pre_tokenizer_steps
 
 _LONGEST_WORD = 64  # in characters. Longer ones seldom come again
-_MOST_WORDS = 200_000
-_WORDS_A_TEXT = 32
+_MAX_CACHED_WORDS = 200_000
+_WORDS_PER_TEXT = 32
 # A word that is not the first of its row is encoded after this one.
 _ANCHOR = "a"
+# These normalizers look at no more than one character with its marks, or trim the text's ends.
+_LOCAL_NORMALIZERS = {
+    *("NFC", "NFD", "NFKC", "NFKD", "Lowercase", "StripAccents", "Strip"),
+    *("Nmt", "Precompiled", "BertNormalizer"),
+}
+_LOCAL_REPLACEMENTS = [{"Regex": " {2,}"}, {"String": "``"}, {"String": "''"}]
 
 
 class Wordwise:
+    """The shortcut that keeps a cache of words. A word includes the space before it."""
+
     name = "Encoding by words"
 
     def __init__(
-        self,
-        encode: Callable[[pa.Array], Ragged],
-        normalize: Callable[[str], str],
-        added_ids: list[int],
-        starts_word: np.ndarray | None,
+        self, config: dict[str, Any], encoder: Encoder, normalize: Callable[[str], str]
     ) -> None:
-        """`added_ids` are the tokens that are matched whole and are not special.
+        """`config` is a tokenizer.json that it `suits`, and `encoder` runs that."""
+        self._library, self._normalize = encoder.encode_with_library, normalize
+        self._plain_added_ids = sorted(set(encoder.added.values()) - encoder.special_ids)
+        self._starts_word = None if self._plain_added_ids else _word_start_flags(config, encoder)
+        self._anchor_tokens = len(encoder.encode_list([_ANCHOR])[0])
+        self._lock = threading.Lock()
+        # The cache, as three columns.
+        self._words = pa.array([], pa.large_string())
+        self._ids = pa.array([], pa.large_binary())  # as uint32, or null for a doubtful word
+        self._counts = np.zeros(0, np.int64)  # in how many calls the word was met
 
-        `starts_word` has an entry for each id, True for the first token of any word after a space.
-        """
-        self._encode, self._normalize, self._added_ids = encode, normalize, added_ids
-        self._starts_word = starts_word
-        self._anchor = len(encode(pa.array([_ANCHOR], pa.large_string()))[0])
-        # The words met, each with the space before it; their ids' bytes, or null; and in how
-        # many calls each was met.
-        self._words, self._ids = pa.array([], pa.large_string()), pa.array([], pa.large_binary())
-        self._counts, self._lock = np.zeros(0, np.int64), threading.Lock()
+    @staticmethod
+    def suits(config: dict[str, Any]) -> bool:
+        """Return True if every step is known to treat each word between single spaces by itself."""
+        steps = pre_tokenizer_steps(config)
+        return (
+            bool(steps)
+            and _splits_at_spaces(steps[0])
+            and all(map(_is_local, normalizer_steps(config)))
+            and not config["model"].get("dropout")
+            and not (config["truncation"] or config["padding"])
+            and not any(re.search(r"\s", token["content"]) for token in config["added_tokens"])
+        )
 
     def encode(self, texts: pa.Array) -> tuple[Ragged, np.ndarray]:
-        words, firsts = _split_before_spaces(texts)
+        words, first_words = _split_before_spaces(texts)
         coded = words.dictionary_encode()
         with self._lock:
-            distinct = self._look_up(coded.dictionary)
-        each = distinct.take(coded.indices)
-        data, offsets = bytes_and_offsets(each)
-        lengths = np.diff(offsets[firsts]) // 4
+            ids_of_distinct = self._look_up(coded.dictionary)
+        ids_of_words = ids_of_distinct.take(coded.indices)
+        data, offsets = bytes_and_offsets(ids_of_words)
+        lengths = np.diff(offsets[first_words]) // 4
         # A row that starts with a space has no word before it to stand for the anchor.
-        left = _mask(pc.starts_with(texts, " "))
-        left[np.searchsorted(firsts, np.flatnonzero(_mask(each.is_null())), "right") - 1] = True
-        return Ragged(data.view(np.uint32), lengths), np.flatnonzero(left)
+        left_out = _mask(pc.starts_with(texts, " "))
+        doubtful_words = np.flatnonzero(_mask(ids_of_words.is_null()))
+        left_out[np.searchsorted(first_words, doubtful_words, "right") - 1] = True
+        return Ragged(data.view(np.uint32), lengths), np.flatnonzero(left_out)
 
     def _look_up(self, words: pa.Array) -> pa.Array:
-        if len(self._words) > _MOST_WORDS:
-            kept = np.argsort(-self._counts, kind="stable")[: _MOST_WORDS // 2]
+        """Return the cached ids of these distinct words, first adding the words that are new."""
+        if len(self._words) > _MAX_CACHED_WORDS:
+            kept = np.argsort(-self._counts, kind="stable")[: _MAX_CACHED_WORDS // 2]
             self._words, self._ids = self._words.take(kept), self._ids.take(kept)
             self._counts = self._counts[kept]
-        known = len(self._words)
+        cached = len(self._words)
         coded = pa.concat_arrays([self._words, words]).dictionary_encode()
-        numbers = coded.indices[known:]
-        counts = np.bincount(numbers, minlength=len(coded.dictionary))
-        counts[:known] += self._counts
-        ids = pa.concat_arrays([self._ids, self._learn(coded.dictionary[known:])])
+        indices = coded.indices[cached:]
+        counts = np.bincount(indices, minlength=len(coded.dictionary))
+        counts[:cached] += self._counts
+        ids = pa.concat_arrays([self._ids, self._encode_words(coded.dictionary[cached:])])
         self._words, self._ids, self._counts = coded.dictionary, ids, counts
-        return ids.take(numbers)
+        return ids.take(indices)
 
-    def _learn(self, words: pa.Array) -> pa.Array:
-        usable, spaced = self._usable(words), _mask(pc.starts_with(words, " "))
+    def _encode_words(self, words: pa.Array) -> pa.Array:
+        """Return each word's ids as bytes, or null if they might depend on its neighbours."""
+        usable, is_inner = self._are_usable(words), _mask(pc.starts_with(words, " "))
         encoded = Ragged(np.zeros(0, np.uint32), np.zeros(len(words), np.int64))
-        for wanted, encode in ((spaced, self._encode_later), (~spaced, self._encode)):
+        for wanted, encode in ((is_inner, self._encode_inner_words), (~is_inner, self._library)):
             if len(rows := np.flatnonzero(usable & wanted)):
                 encoded = encoded.with_rows(rows, encode(words.take(rows)))
         # An added token ends a stretch of text, so the word after it may count as a first one.
-        usable &= encoded.count_of(self._added_ids) == 0
+        usable &= encoded.count_of(self._plain_added_ids) == 0
         ids = from_offsets(pa.large_binary(), encoded.values, 4 * encoded.offsets)
         return ids.take(pa.array(np.arange(len(words)), mask=~usable))
 
-    def _usable(self, words: pa.Array) -> np.ndarray:
-        """True for a short word that has no control token and, normalized, no final space."""
+    def _are_usable(self, words: pa.Array) -> np.ndarray:
+        """Flag each short word that has no special token and, once normalized, no final space."""
         usable = pc.utf8_length(words).to_numpy() <= _LONGEST_WORD
         usable &= ~_mask(pc.match_substring(words, HIDDEN_START))
-        unclear = np.flatnonzero(usable & ~_mask(pc.match_substring_regex(words, "[!-~]$")))
+        ends_in_ascii = _mask(pc.match_substring_regex(words, "[!-~]$"))
+        unclear = np.flatnonzero(usable & ~ends_in_ascii)
         ends = (self._normalize(word + _ANCHOR)[-2:-1] for word in words.take(unclear).to_pylist())
         usable[unclear] = [bool(end.strip().strip("▁")) for end in ends]
         return usable
 
-    def _encode_later(self, words: pa.Array) -> Ragged:
-        """Encode words that follow another. Many in one text take half the time."""
+    def _encode_inner_words(self, words: pa.Array) -> Ragged:
+        """Encode words that follow another. Joining many into one text halves the time."""
         if self._starts_word is None:
             return self._after_anchor(words)
         data, offsets = bytes_and_offsets(words)
-        firsts = np.append(np.arange(0, len(words), _WORDS_A_TEXT), len(words))
-        ids, sizes = self._after_anchor(from_offsets(pa.large_string(), data, offsets[firsts]))
-        starts, ends = np.flatnonzero(self._starts_word[ids]), sizes.cumsum()
-        found, counts = np.diff(np.searchsorted(starts, ends), prepend=0), np.diff(firsts)
-        # A word with some other space inside it has several starts, and spoils its text.
-        parted, lengths = np.repeat(found == counts, counts), np.zeros(len(words), np.int64)
-        lengths[parted] = np.diff(starts, append=len(ids))[np.repeat(found == counts, found)]
-        rest = np.flatnonzero(~parted)
-        encoded = Ragged(ids[np.repeat(found == counts, sizes)], lengths)
-        return encoded.with_rows(rest, self._after_anchor(words.take(rest)))
+        first_words = np.append(np.arange(0, len(words), _WORDS_PER_TEXT), len(words))
+        texts = from_offsets(pa.large_string(), data, offsets[first_words])
+        ids, tokens_per_text = self._after_anchor(texts)
+
+        starts = np.flatnonzero(self._starts_word[ids])
+        starts_per_text = np.diff(np.searchsorted(starts, tokens_per_text.cumsum()), prepend=0)
+        words_per_text = np.diff(first_words)
+        # A word with another kind of space inside it has several starts, which spoils its text.
+        is_clean = starts_per_text == words_per_text
+        in_clean_text = np.repeat(is_clean, words_per_text)
+        tokens_per_start = np.diff(starts, append=len(ids))
+        lengths = np.zeros(len(words), np.int64)
+        lengths[in_clean_text] = tokens_per_start[np.repeat(is_clean, starts_per_text)]
+        encoded = Ragged(ids[np.repeat(is_clean, tokens_per_text)], lengths)
+
+        spoiled = np.flatnonzero(~in_clean_text)
+        return encoded.with_rows(spoiled, self._after_anchor(words.take(spoiled)))
 
     def _after_anchor(self, texts: pa.Array) -> Ragged:
         anchored = pc.binary_replace_slice(texts, 0, 0, _ANCHOR)
-        return self._encode(anchored).without_first(self._anchor)
+        return self._library(anchored).without_first(self._anchor_tokens)
 
 
 def _split_before_spaces(texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """The words of all texts, and the offsets at which each text's words start among them."""
+    """Return the words of all texts, and the offsets at which each text starts among them."""
     data, offsets = bytes_and_offsets(texts)
     starts = np.append(data == ord(" "), True)
     starts[offsets] = True
@@ -122,3 +152,50 @@ def _split_before_spaces(texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
 
 def _mask(flags: pa.Array) -> np.ndarray:
     return flags.to_numpy(zero_copy_only=False)
+
+
+def _splits_at_spaces(step: dict[str, Any]) -> bool:
+    match step:
+        case {"type": "WhitespaceSplit" | "Whitespace" | "BertPreTokenizer"}:
+            return True
+        case {"type": "Metaspace", "split": True, "replacement": "▁"}:
+            return True
+        case {"type": "ByteLevel", "use_regex": True}:
+            return True
+        case {"type": "Split", "behavior": "Removed", "invert": False}:
+            return step["pattern"] == {"String": " "}
+        case {"type": "Split", "behavior": "Isolated", "invert": False}:
+            return step["pattern"] == {"Regex": MARKS_PATTERN}
+    return False
+
+
+def _is_local(normalizer: dict[str, Any]) -> bool:
+    if normalizer["type"] == "Replace":
+        return normalizer["pattern"] in _LOCAL_REPLACEMENTS
+    return normalizer["type"] in _LOCAL_NORMALIZERS
+
+
+def _word_start_flags(config: dict[str, Any], encoder: Encoder) -> np.ndarray | None:
+    """Flag each id that only a word's first token can have. Return None if ids do not show that."""
+    # A further pre-tokenizer might leave a word no token at all.
+    one_token_per_word = encoder.whole_words and config["pre_tokenizer"]["type"] != "Sequence"
+    flags = np.full(encoder.size, one_token_per_word)
+    if (mark := _space_mark(config)) and mark in encoder.ids:
+        marked = [token_id for token, token_id in encoder.ids.items() if token.startswith(mark)]
+        flags[marked] = True
+    return flags if flags.any() else None
+
+
+def _space_mark(config: dict[str, Any]) -> str | None:
+    """Return what a space becomes at the start of the next word's first token."""
+    match pre_tokenizer_steps(config):
+        case [{"type": "Metaspace"}]:
+            return "▁"
+        case [
+            {"type": "WhitespaceSplit"},
+            {"type": "Metaspace", "prepend_scheme": "always"} as metaspace,
+        ]:
+            return metaspace["replacement"]
+        case [{"type": "ByteLevel"}] | [{"behavior": "Isolated"}, {"type": "ByteLevel"}]:
+            return "Ġ"
+    return None

@@ -1,1 +1,1 @@
-"""Load a tokenizer that exists already: pretrained, listed in a file, or in a checkpoint."""
+"""Load a tokenizer that exists already: a pretrained one, or another toolkit's vocabulary."""

@@ -9,28 +9,38 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from seqdm.errors import MissingInputError, SeqdmError
-from seqdm.storage.cache import Memo
-from seqdm.tokenizer.loading.hub_files import HubFiles
+from tqdm import tqdm
 
-# The later ones count for more.
+from seqdm.errors import MissingInputError, SeqdmError, log
+
+EXPORT_FILE = "seqdm.json"
+# Where these disagree, the later one wins.
 _CONFIGS = ("config.json", "special_tokens_map.json", "tokenizer_config.json")
 # A tokenizer object does not save these, so they are looked for where it came from.
 _MODEL_FILES = ("config.json", "generation_config.json")
+# Every file that a loader may ask for. Nothing else is downloaded, least of all the weights.
+_HUB_FILES = [
+    *(EXPORT_FILE, *_CONFIGS, "generation_config.json", "chat_template.jinja"),
+    *("tokenizer.json", "added_tokens.json", "vocab.json", "target_vocab.json"),
+    *("source.spm", "target.spm", "sentencepiece.bpe.model"),
+]
 
 
 @dataclass(frozen=True)
-class Files:
-    name: str
-    find: Callable[[str], Path | None]
+class TokenizerFiles:
+    """The files of one pretrained tokenizer, wherever they are."""
+
+    name: str  # for error messages
+    find: Callable[[str], Path | None]  # returns a file's path, or None if it is absent
 
     def get(self, file: str) -> Path:
+        """Return the path of a file that must exist."""
         if path := self.find(file):
             return path
         raise SeqdmError(f"{self.name} lacks {file}. Save or download the tokenizer again.")
 
     def read_json(self, file: str) -> dict[str, Any]:
-        """The file's content, or an empty dict if it is absent."""
+        """Return a file's content, or an empty dict if it is absent."""
         try:
             return dict(json.loads(path.read_bytes())) if (path := self.find(file)) else {}
         except (OSError, ValueError, TypeError) as error:
@@ -38,14 +48,20 @@ class Files:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        found = (self.read_json(file).items() for file in _CONFIGS)
-        return {key: value for items in found for key, value in items}
+        """The model's and the tokenizer's settings, merged."""
+        return {key: value for file in _CONFIGS for key, value in self.read_json(file).items()}
+
+
+def token_name(entry: Any) -> Any:
+    """Return a token's text, which transformers saves either bare or inside a record."""
+    return entry.get("content") if isinstance(entry, dict) else entry
 
 
 @contextlib.contextmanager
-def open_files(pretrained: Any, memo: Memo) -> Iterator[Files]:
+def open_files(pretrained: Any) -> Iterator[TokenizerFiles]:
+    """Yield the files of a path, of a hub name, or of an object, which is saved for the while."""
     if isinstance(pretrained, str):
-        yield _named(pretrained, memo)
+        yield _files_named(pretrained)
         return
     with tempfile.TemporaryDirectory() as folder:
         if hasattr(pretrained, "save_pretrained"):
@@ -56,37 +72,67 @@ def open_files(pretrained: Any, memo: Memo) -> Iterator[Files]:
 
         def find(file: str) -> Path | None:
             if file in _MODEL_FILES:
-                return _beside_model(origin, file)
-            return _local(Path(folder), file)
+                return _find_at_origin(origin, file) if origin else None
+            return _find_in(Path(folder), file)
 
-        yield Files(f"the {type(pretrained).__name__}", find)
+        yield TokenizerFiles(f"the {type(pretrained).__name__}", find)
 
 
-def _beside_model(origin: str, file: str) -> Path | None:
+def _files_named(name: str) -> TokenizerFiles:
+    path = Path(name).expanduser()
+    if path.is_dir():
+        return TokenizerFiles(name, partial(_find_in, path))
+    if path.is_file():
+        if path.name == "tokenizer.json":
+            return TokenizerFiles(name, partial(_find_in, path.parent))
+        return TokenizerFiles(name, {"tokenizer.json": path}.get)
+    if path.suffix == ".json" or path.is_absolute() or name.startswith("."):
+        raise MissingInputError(
+            f"Found no tokenizer at {path}. Check Tokenization(pretrained=...)."
+        )
+    return TokenizerFiles(name, partial(_find_in, _download(name)))
+
+
+def _find_in(folder: Path, file: str) -> Path | None:
+    return folder / file if (folder / file).is_file() else None
+
+
+def _find_at_origin(origin: str, file: str) -> Path | None:
+    """Look in the folder that an object was loaded from, or in the hub's local cache."""
     from huggingface_hub import try_to_load_from_cache
 
-    if not origin or Path(origin).exists():
-        return _local(Path(origin), file) if origin else None
-    with contextlib.suppress(ValueError):
+    if Path(origin).exists():
+        return _find_in(Path(origin), file)
+    with contextlib.suppress(ValueError):  # the origin is no valid hub name
         if isinstance(cached := try_to_load_from_cache(origin, file), str):
             return Path(cached)
     return None
 
 
-def _named(name: str, memo: Memo) -> Files:
-    path = Path(name).expanduser()
-    if path.is_dir():
-        return Files(name, partial(_local, path))
-    if path.is_file():
-        if path.name == "tokenizer.json":
-            return Files(name, partial(_local, path.parent))
-        return Files(name, {"tokenizer.json": path}.get)
-    if path.suffix == ".json" or path.is_absolute() or name.startswith("."):
-        raise MissingInputError(
-            f"Found no tokenizer at {path}. Check Tokenization(pretrained=...)."
+def _download(name: str) -> Path:
+    """Return a repository's folder in the hub's local cache, with its tokenizer files in it."""
+    from huggingface_hub import constants, snapshot_download
+
+    repo, _, revision = name.removeprefix("hf://").partition("@")
+    try:
+        folder = snapshot_download(
+            repo, revision=revision or None, allow_patterns=_HUB_FILES, tqdm_class=_NoProgressBar
         )
-    return Files(name, HubFiles(name, memo).find)
+    except Exception as error:  # the hub client and its HTTP library share no base type
+        # The client refuses a folder that lacks any of the files, even one that no loader needs.
+        folder = getattr(error, "snapshot_path", "")
+        if not (folder and constants.HF_HUB_OFFLINE):
+            raise MissingInputError(
+                f"{name} is no local path, and its files cannot be had from the hub: {error} "
+                "Check the name and try again, or save the tokenizer to a folder and name that. "
+                "With HF_HUB_OFFLINE=1, the files that are cached are taken for all."
+            ) from None
+        log.warning("Going on with the cached files of %s. %s", name, error)
+    return Path(folder)
 
 
-def _local(folder: Path, file: str) -> Path | None:
-    return folder / file if (folder / file).is_file() else None
+class _NoProgressBar(tqdm):
+    """The hub's client would draw its bars at every start, even with nothing to download."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs | {"disable": True})

@@ -8,16 +8,16 @@ from tokenizers import Tokenizer, pre_tokenizers
 
 from seqdm.errors import MissingInputError, SeqdmError
 from seqdm.options.groups import ROLES, Tokenization
-from seqdm.storage.cache import Memo
 from seqdm.tokenizer import export
-from seqdm.tokenizer.assembly import assemble, own_framing
+from seqdm.tokenizer.assembly import assemble, framing_of
 from seqdm.tokenizer.loading import families
-from seqdm.tokenizer.loading.files import Files, open_files
+from seqdm.tokenizer.loading.files import TokenizerFiles, open_files, token_name
 from seqdm.tokenizer.vocabulary import Vocabulary, find_roles
 
-# By a tokenizer's class or a model's type, in lower case and without punctuation.
-_STARTS = dict.fromkeys(("t5", "mt5", "umt5", "longt5", "byt5", "marian", "pegasus"), "pad")
-_STARTS |= dict.fromkeys(("bart", "led"), "eos")
+# A family is a tokenizer's class or a model's type, in lower case and without punctuation. These
+# give the role of the token that starts its decoder, and the position of its language codes.
+_START_ROLES = dict.fromkeys(("t5", "mt5", "umt5", "longt5", "byt5", "marian", "pegasus"), "pad")
+_START_ROLES |= dict.fromkeys(("bart", "led"), "eos")
 _CODE_POSITIONS = dict.fromkeys(("nllb", "nllbmoe", "m2m100", "mbart50"), "first")
 _CODE_POSITIONS |= {"mbart": "last"}
 _LANGUAGE_CODE = re.compile(r"[a-z]{2}_[A-Z]{2}|[a-z]{3}_[A-Z][a-z]{3}")
@@ -31,14 +31,17 @@ _NOT_EXPORTED = (
 
 
 class Loaded(NamedTuple):
+    """A pretrained vocabulary, and whether its files say which id starts the decoder."""
+
     vocabulary: Vocabulary
     start_is_known: bool = True
 
 
-def load_pretrained(options: Tokenization, memo: Memo) -> Loaded:
+def load_pretrained(options: Tokenization) -> Loaded:
+    """Load what `Tokenization(pretrained=...)` names, unless that is a checkpoint."""
     if options.is_sentencepiece:
         return Loaded(families.load_sentencepiece(options), options.vocab_file is not None)
-    with open_files(options.pretrained, memo) as files:
+    with open_files(options.pretrained) as files:
         if exported := export.load_exported(files):
             return Loaded(exported)
         vocabulary = _load(files, options)
@@ -46,13 +49,13 @@ def load_pretrained(options: Tokenization, memo: Memo) -> Loaded:
             vocabulary,
             generation_stop_ids=_stop_ids(vocabulary, files),
             positions=_positions(files),
-            own_config=_own_config(files),
-            own_chat_template=_chat_template(files),
+            pretrained_config=_config_to_export(files),
+            pretrained_chat_template=_chat_template(files),
         )
-        return _with_start(vocabulary, files, options)
+        return _with_decoder_start(vocabulary, files, options)
 
 
-def _load(files: Files, options: Tokenization) -> Vocabulary:
+def _load(files: TokenizerFiles, options: Tokenization) -> Vocabulary:
     if files.find("tokenizer.json"):
         return _load_json(files, options)
     if files.find("source.spm"):
@@ -67,16 +70,17 @@ def _load(files: Files, options: Tokenization) -> Vocabulary:
     )
 
 
-def _stop_ids(vocabulary: Vocabulary, files: Files) -> list[int]:
-    """The ids, other than eos, at which the model's own generation stops."""
+def _stop_ids(vocabulary: Vocabulary, files: TokenizerFiles) -> list[int]:
+    """Return the ids, other than eos, at which the model's own generation stops."""
     stated = files.read_json("generation_config.json").get("eos_token_id")
-    known = range(vocabulary.size("target"))
+    known_ids = range(vocabulary.size("target"))
     listed = stated if isinstance(stated, list) else [stated]
-    return [at for at in listed if isinstance(at, int) and at in known and at != vocabulary.eos_id]
+    valid = [stop for stop in listed if isinstance(stop, int) and stop in known_ids]
+    return [stop for stop in valid if stop != vocabulary.eos_id]
 
 
-def _positions(files: Files) -> int | None:
-    """How many positions the model has embeddings for. T5's are relative, and have no limit."""
+def _positions(files: TokenizerFiles) -> int | None:
+    """Return how many positions the model has embeddings for. T5's are relative, with no limit."""
     if _family(files).endswith("t5"):
         return None
     for name in ("max_position_embeddings", "n_positions", "model_max_length"):
@@ -86,8 +90,8 @@ def _positions(files: Files) -> int | None:
     return None
 
 
-def _own_config(files: Files) -> dict[str, Any]:
-    """The tokenizer's settings, without those that an export writes afresh or that name paths."""
+def _config_to_export(files: TokenizerFiles) -> dict[str, Any]:
+    """Return the tokenizer's settings, without paths and those that an export writes afresh."""
     config = files.read_json("special_tokens_map.json") | files.read_json("tokenizer_config.json")
     return {
         key: value
@@ -96,29 +100,33 @@ def _own_config(files: Files) -> dict[str, Any]:
     }
 
 
-def _family(files: Files) -> str:
-    """The model family, by the tokenizer's class if that tells it, or by the model's type."""
+def _family(files: TokenizerFiles) -> str:
+    """Return the model family, from the tokenizer's class or else the model's type, or ""."""
     stated = [str(files.config.get(key)).lower() for key in ("tokenizer_class", "model_type")]
     names = (re.sub("tokenizer(fast)?$|[-_]", "", name) for name in stated)
-    return next((name for name in names if name in _STARTS | _CODE_POSITIONS), "")
+    return next((name for name in names if name in _START_ROLES | _CODE_POSITIONS), "")
 
 
-def _with_start(vocabulary: Vocabulary, files: Files, options: Tokenization) -> Loaded:
+def _with_decoder_start(
+    vocabulary: Vocabulary, files: TokenizerFiles, options: Tokenization
+) -> Loaded:
+    """Set the decoder's first id: from the options, the model's config, or else the family."""
     family, head, start = _family(files), vocabulary.source_head, options.decoder_start_id
     position = _code_position(vocabulary, files, family)
     if start is None:
         start = files.config.get("decoder_start_token_id")
-    if start is None and not position:
-        start = getattr(vocabulary, f"{_STARTS[family]}_id") if family in _STARTS else None
+    if start is None and not position and family in _START_ROLES:
+        start = getattr(vocabulary, f"{_START_ROLES[family]}_id")
     if start is not None:
         # Only BART's labels start with bos even where its decoder does too.
-        repeats = head[:1] == [start] and _STARTS.get(family) != "eos"
-        vocabulary = replace(vocabulary, target_head=head if repeats else [start, *head])
-    known = start is not None or bool(position) or export.is_trained_here(vocabulary)
-    return Loaded(replace(vocabulary, code_position=position), known)
+        head_has_start = head[:1] == [start] and _START_ROLES.get(family) != "eos"
+        vocabulary = replace(vocabulary, target_head=head if head_has_start else [start, *head])
+    is_known = start is not None or bool(position) or export.is_trained_by_seqdm(vocabulary)
+    return Loaded(replace(vocabulary, code_position=position), is_known)
 
 
-def _code_position(vocabulary: Vocabulary, files: Files, family: str) -> str | None:
+def _code_position(vocabulary: Vocabulary, files: TokenizerFiles, family: str) -> str | None:
+    """Return "first" or "last" for where a text has its language code, or None if it has none."""
     if files.config.get("legacy_behaviour"):
         raise SeqdmError(
             f"{files.name} has legacy_behaviour=True, which frames text as no NLLB model was "
@@ -126,25 +134,25 @@ def _code_position(vocabulary: Vocabulary, files: Files, family: str) -> str | N
         )
     ends = {"first": vocabulary.source_head[:1], "last": vocabulary.tail[-1:]}
     specials = vocabulary.encoder("source").specials.items()
-    codes = {number for token, number in specials if _LANGUAGE_CODE.fullmatch(token)}
-    shown = next((position for position, ids in ends.items() if codes & set(ids)), None)
+    codes = {token_id for token, token_id in specials if _LANGUAGE_CODE.fullmatch(token)}
+    in_template = next((position for position, ids in ends.items() if codes & set(ids)), None)
     # mBART-25 and mBART-50 share a model type, so without a class the template decides.
-    undecided = (
-        family == "mbart" and "mbart" not in str(files.config.get("tokenizer_class")).lower()
-    )
-    return (undecided and shown) or _CODE_POSITIONS.get(family) or shown
+    has_mbart_class = "mbart" in str(files.config.get("tokenizer_class")).lower()
+    if family == "mbart" and not has_mbart_class and in_template:
+        return in_template
+    return _CODE_POSITIONS.get(family, in_template)
 
 
-def _chat_template(files: Files) -> str | None:
+def _chat_template(files: TokenizerFiles) -> str | None:
     if path := files.find("chat_template.jinja"):
         return path.read_text("utf-8")
-    found = files.config.get("chat_template")
-    if isinstance(found, list):
-        return {item["name"]: item["template"] for item in found}.get("default")
-    return found
+    stated = files.config.get("chat_template")
+    if isinstance(stated, list):
+        return {item["name"]: item["template"] for item in stated}.get("default")
+    return stated
 
 
-def _load_json(files: Files, options: Tokenization) -> Vocabulary:
+def _load_json(files: TokenizerFiles, options: Tokenization) -> Vocabulary:
     path = files.get("tokenizer.json")
     try:
         tokenizer = Tokenizer.from_file(str(path))
@@ -154,7 +162,7 @@ def _load_json(files: Files, options: Tokenization) -> Vocabulary:
             "`tokenizers` saves it, or a SentencePiece file named .model; for a word list, use "
             "Tokenization(vocab_file=...)."
         ) from None
-    # Lengths are the filters' and the batches' business, and each text is encoded once.
+    # The filters and the batches deal with lengths, so a text is stored whole and unpadded.
     tokenizer.no_truncation()
     tokenizer.no_padding()
     if getattr(tokenizer.model, "dropout", None):
@@ -162,13 +170,13 @@ def _load_json(files: Files, options: Tokenization) -> Vocabulary:
             f"{path} has BPE dropout, which has no seed. Set its dropout to null, and use "
             "Augmentation(subword_dropout=...)."
         )
-    _rebuild_old_llama(tokenizer, files.config)
+    _mark_spaces_as_llama_does(tokenizer, files.config)
     roles = _roles(tokenizer, files.config) | (options.special_roles or {})
     tokenizer.add_special_tokens(_not_yet_special(tokenizer, roles))
     return assemble({"joint": tokenizer}, roles, options)
 
 
-def _rebuild_old_llama(tokenizer: Tokenizer, config: dict[str, Any]) -> None:
+def _mark_spaces_as_llama_does(tokenizer: Tokenizer, config: dict[str, Any]) -> None:
     """Mark spaces as transformers' LlamaTokenizer does, whatever an older tokenizer.json says.
 
     The older form puts a space after every special token, and so into every chat row.
@@ -184,24 +192,24 @@ def _rebuild_old_llama(tokenizer: Tokenizer, config: dict[str, Any]) -> None:
 
 
 def _roles(tokenizer: Tokenizer, config: dict[str, Any]) -> dict[str, str]:
-    """Each role's token. Later evidence wins: framing, usual names, stated ids, stated names."""
-    head, tail = own_framing(tokenizer)
+    """Return each role's token. Stated names beat stated ids, usual names and then framing."""
+    head, tail = framing_of(tokenizer)
     ends = (("bos", head[:1]), ("eos", tail[-1:]))
     roles = {role: tokenizer.id_to_token(ids[0]) for role, ids in ends if ids}
     added = [token.content for token in tokenizer.get_added_tokens_decoder().values()]
     roles |= find_roles(added or sorted(tokenizer.get_vocab(), key=tokenizer.token_to_id), None)
 
-    def has(token: object) -> bool:
+    def is_token(token: object) -> bool:
         return isinstance(token, str) and tokenizer.token_to_id(token) is not None
 
-    if has(getattr(tokenizer.model, "unk_token", None)):
+    if is_token(getattr(tokenizer.model, "unk_token", None)):
         roles["unk"] = tokenizer.model.unk_token
     for role in ROLES:
-        number, name = config.get(f"{role}_token_id"), config.get(f"{role}_token")
-        if isinstance(number, int) and number >= 0 and tokenizer.id_to_token(number):
-            roles[role] = tokenizer.id_to_token(number)
-        name = families.token_name(name)
-        if has(name):
+        token_id = config.get(f"{role}_token_id")
+        if isinstance(token_id, int) and token_id >= 0 and tokenizer.id_to_token(token_id):
+            roles[role] = tokenizer.id_to_token(token_id)
+        name = token_name(config.get(f"{role}_token"))
+        if is_token(name):
             roles[role] = name
     return roles
 

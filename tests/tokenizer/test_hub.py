@@ -18,20 +18,23 @@ TOKENS = {"<|endoftext|>": 0, "<start>": 1, "<end>": 2, "a": 3}
 FILES = {
     "tokenizer.json": Tokenizer(models.WordLevel(TOKENS, "<|endoftext|>")).to_str(),
     "tokenizer_config.json": json.dumps({"bos_token": "<start>", "eos_token": "<end>"}),
+    "vocab.json": json.dumps(TOKENS),
+    "model.safetensors": "weights",
+    "onnx/tokenizer.json": "another",
 }
+INFO = {"id": "o/n", "sha": COMMIT, "siblings": [{"rfilename": name} for name in FILES]}
+TREE = [{"type": "file", "path": name, "size": len(FILES[name]), "oid": COMMIT} for name in FILES]
 
 
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.server.requests.append(name := self.path.rpartition("/")[2].partition("?")[0])
-        listing = {"id": "o/n", "sha": COMMIT, "siblings": [{"rfilename": one} for one in FILES]}
-        is_api = self.path.startswith("/api/")
-        body = (json.dumps(listing) if is_api else FILES.get(name, "")).encode()
-        status = self.server.status_of("api" if is_api else name) or (200 if body else 404)
+        path = self.path.partition("?")[0]
+        self.server.requests.append(name := path.rpartition("/")[2])
+        is_api = path.startswith("/api/")
+        body = (json.dumps(TREE if "/tree/" in path else INFO) if is_api else FILES[name]).encode()
+        status = self.server.failure if self.server.fails("api" if is_api else name) else 200
         self.send_response(status)
-        if status == 404 and not is_api:
-            self.send_header("X-Error-Code", "EntryNotFound")
-        if status in (200, 404):
+        if status == 200:
             self.send_header("X-Repo-Commit", COMMIT)
         self.send_header("ETag", f'"{len(body):040}"')
         self.send_header("Content-Length", str(len(body)))
@@ -45,7 +48,7 @@ class Hub(BaseHTTPRequestHandler):
         pass
 
 
-def use_the_hub(lists, status):
+def use_the_hub(status):
     """In a process of its own, since the hub's client reads its settings once."""
     import huggingface_hub.constants
     import huggingface_hub.file_download
@@ -63,22 +66,31 @@ def use_the_hub(lists, status):
     os.environ["NO_PROXY"] = "127.0.0.1"
 
     def ids(fails):
-        server.requests = []
-        no_list = {"api": None if lists else 404}
-        server.status_of = lambda name: status if fails(name) else no_list.get(name)
+        server.requests, server.fails, server.failure = [], fails, status
         options = {"pretrained": "o/n", "decoder_start_id": 1}
         module = make_module(None, tokenization=options)
         return module.bos_id, module.eos_id
 
-    with pytest.raises(SeqdmError, match=r"config\.json cannot be had from the hub"):
-        ids(fails=lambda name: "config" in name)
+    # The second of these leaves a folder without the config, which the third must not accept.
+    for fails in (lambda _: True, lambda name: "config" in name, lambda _: True):
+        with pytest.raises(SeqdmError, match="its files cannot be had from the hub"):
+            ids(fails)
     assert ids(fails=lambda _: False) == (1, 2)
+    [folder] = Path("hub").glob("*/snapshots/*")
+    downloaded = sorted(path.name for path in folder.iterdir())
+    assert downloaded == ["tokenizer.json", "tokenizer_config.json", "vocab.json"]
     assert ids(fails=lambda _: False) == (1, 2)
-    assert len(server.requests) == 1 or not lists
+    assert len(server.requests) == 1
     assert ids(fails=lambda _: True) == (1, 2)
 
+    (folder / "vocab.json").unlink()
+    constants.HF_HUB_OFFLINE = True
+    assert ids(fails=lambda _: True) == (1, 2)
+    assert not server.requests
 
-@pytest.mark.parametrize(("lists", "status"), [(True, 503), (False, 429)])
-def test_a_failing_hub_gives_an_error_or_the_cached_files(lists, status):
-    outcome = Forked(use_the_hub, lists, status).wait()
+
+@pytest.mark.parametrize("status", [503, 429])
+def test_a_failing_hub_gives_an_error_or_the_cached_files(status):
+    outcome = Forked(use_the_hub, status).wait()
     assert not outcome.status, outcome.output
+    assert "Fetching" not in outcome.output
