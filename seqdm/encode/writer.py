@@ -1,4 +1,8 @@
-"""Encode a corpus shard by shard into flat files, going on from an interrupted run."""
+"""Encode a corpus shard by shard into flat files, resuming an interrupted run.
+
+A quick encoder is only checked on a sample of each shard. So once one is seen to differ from the
+tokenizer's library, in any shard and on any rank, the store starts over with the library alone.
+"""
 
 import os
 from collections import deque
@@ -18,20 +22,24 @@ from seqdm.errors import log
 from seqdm.storage.cache import Entry, read_record, write_record
 
 JOURNAL = ".journal.json"
-_THREADS = 2  # the tokenizer has threads of its own, and the rest mostly needs Python's lock
+_THREADS = 2  # the tokenizer has threads of its own, and the rest mostly needs the GIL
 # A function like `map`, which works in threads or on several ranks.
 MapShards = Callable[[Callable[[Task], Shard], Iterable[Task]], Iterator[Shard]]
 
 
+class StartOverError(Exception):
+    """The shards have been discarded. Call `write_store` once more, with the chunks read afresh."""
+
+
 def in_threads(encode: Callable[[Task], Shard], tasks: Iterable[Task]) -> Iterator[Shard]:
-    """Encode some tasks in threads, while the caller's thread reads the next one."""
-    waiting: deque[Future[Shard]] = deque()
+    """Yield each task's shard in order. Threads encode while the caller's reads the next task."""
+    pending: deque[Future[Shard]] = deque()
     with ThreadPoolExecutor(_THREADS) as pool:
         for task in tasks:
-            waiting.append(pool.submit(encode, task))
-            if len(waiting) > _THREADS:
-                yield waiting.popleft().result()
-        yield from (shard.result() for shard in waiting)
+            pending.append(pool.submit(encode, task))
+            if len(pending) > _THREADS:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
 
 
 def write_store(
@@ -41,56 +49,106 @@ def write_store(
     numbers: np.ndarray | None,
     map_shards: MapShards,
 ) -> dict[str, Any]:
-    """Fill `folder` and return its manifest. `numbers` picks the pairs of a held-out split."""
-    files, corpus, vocabulary = _Files(folder), contents.spec, contents.template.vocabulary
+    """Fill `folder` and return its manifest. `numbers` picks the pairs of a held-out split.
+
+    Raises StartOverError if a quick encoder differs from the library, at most once for a folder.
+    """
+    spec, vocabulary = contents.spec, contents.template.vocabulary
+    files = _Files(folder)
+    if vocabulary.distrusts_shortcuts and not files.library_only:
+        files.start_over()
+    if files.library_only:
+        vocabulary.distrust_shortcuts()
     if files.pairs:
-        log.info("Going on from %s pairs of %s already encoded", f"{files.pairs:,}", corpus.name)
+        log.info("Going on from %s pairs of %s already encoded", f"{files.pairs:,}", spec.name)
+
     tasks = _Tasks(chunks if numbers is None else picked(chunks, numbers), files.pairs)
-    title, done = f"Encoding {corpus.split} {corpus.name}", files.pairs
-    progress = tqdm(desc=title, unit=" pairs", unit_scale=True, initial=done, delay=0.5)
-    # One shard is written and synced while the next ones are encoded.
-    with progress, ThreadPoolExecutor(1) as background:
-        writing: Future[None] | None = None
-        for shard in map_shards(partial(encode_shard, contents), tasks):
-            start, done = done, done + len(shard["flags"])
-            if numbers is not None:
-                shard["numbers"] = numbers[start:done].astype(np.int64)
-            if writing is not None:
-                writing.result()
-            writing = background.submit(files.append, shard)
-            progress.update(done - start)
-        if writing is not None:
-            writing.result()
+    shards = map_shards(partial(_encode_unless_distrusted, contents, files.library_only), tasks)
+    if not _append_all(files, shards, numbers, f"Encoding {spec.split} {spec.name}"):
+        files.start_over()
+        log.warning("Encoding %s again from its start, with the tokenizer's library", spec.name)
+        tasks.is_cancelled = True
+        for _ in shards:  # threads and ranks must hand back what they are working on
+            pass
+        raise StartOverError
     return {
         "reader": READER,
-        "sides": list(corpus.langs),
-        "langs": corpus.langs,
+        "sides": list(spec.langs),
+        "langs": spec.langs,
         "pairs": files.pairs,
-        "skipped_rows": tasks.skipped,
+        "skipped_rows": tasks.skipped_rows,
         "tokenizer": vocabulary.encoding_fingerprint,
         "dtypes": files.dtypes,
     }
 
 
-class _Tasks:
-    """What is left of the chunks after the pairs that an earlier run has written."""
+def store_in_memory(chunk: Chunk, contents: Contents) -> Store:
+    """Return a store of one chunk, without writing any file."""
+    shard = encode_shard(contents, Task(chunk))
+    arrays = {name: _as_stored(name, values, None) for name, values in shard.items()}
+    manifest = {"sides": list(contents.spec.langs), "pairs": len(chunk)}
+    return Store(Entry(Path(), manifest), arrays)
 
-    def __init__(self, chunks: Iterable[Chunk], written: int) -> None:
-        self._chunks, self._written = chunks, written
-        self.skipped = 0
+
+def _encode_unless_distrusted(contents: Contents, library_only: bool, task: Task) -> Shard:
+    """Return the task's shard, or one without arrays if the store must start over.
+
+    It may run on another rank, which has its own copy of the vocabulary.
+    """
+    vocabulary = contents.template.vocabulary
+    if library_only:
+        vocabulary.distrust_shortcuts()
+    shard = encode_shard(contents, task)
+    return {} if vocabulary.distrusts_shortcuts and not library_only else shard
+
+
+def _append_all(
+    files: "_Files", shards: Iterator[Shard], numbers: np.ndarray | None, title: str
+) -> bool:
+    """Append the shards to the files. Stop and return False at one without arrays."""
+    done = files.pairs
+    progress = tqdm(desc=title, unit=" pairs", unit_scale=True, initial=done, delay=0.5)
+    # One shard is written and synced while the next ones are encoded.
+    with progress, ThreadPoolExecutor(1) as background:
+        writing: Future[None] | None = None
+        for shard in shards:
+            if writing is not None:
+                writing.result()
+            if not shard:
+                return False
+            start, done = done, done + len(shard["flags"])
+            if numbers is not None:
+                shard["numbers"] = numbers[start:done].astype(np.int64)
+            writing = background.submit(files.append, shard)
+            progress.update(done - start)
+        if writing is not None:
+            writing.result()
+    return True
+
+
+class _Tasks:
+    """A task for each chunk, without the pairs that an earlier run has written."""
+
+    def __init__(self, chunks: Iterable[Chunk], pairs_written: int) -> None:
+        self._chunks, self._pairs_written = chunks, pairs_written
+        self.skipped_rows = 0  # by the reader, in the chunks so far
+        self.is_cancelled = False
 
     def __iter__(self) -> Iterator[Task]:
-        start, last = 0, (-1, -1)
+        start, previous_line = 0, (-1, -1)
         for chunk in self._chunks:
-            self.skipped += chunk.skipped
-            done = max(self._written - start, 0)
-            if done < len(chunk):
-                rest = chunk.take(np.arange(done, len(chunk))) if done else chunk
-                yield Task(
-                    rest, start + done, (chunk.file, chunk.lines[done - 1]) if done else last
-                )
-            if len(chunk):
-                start, last = start + len(chunk), (chunk.file, chunk.lines[-1])
+            if self.is_cancelled:
+                return
+            self.skipped_rows += chunk.skipped
+            if not len(chunk):
+                continue
+            written = self._pairs_written - start
+            if written <= 0:
+                yield Task(chunk, start, previous_line)
+            elif written < len(chunk):
+                rest = chunk.take(np.arange(written, len(chunk)))
+                yield Task(rest, start + written, (chunk.file, chunk.lines[written - 1]))
+            start, previous_line = start + len(chunk), (chunk.file, chunk.lines[-1])
 
 
 class _Files:
@@ -98,23 +156,38 @@ class _Files:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        journal = read_record(folder / JOURNAL)
-        if journal is None or not all(self._holds(*file) for file in journal["sizes"].items()):
-            journal = {"pairs": 0, "sizes": {}, "dtypes": {}, "totals": {}}
-        self.pairs: int = journal["pairs"]
-        self.sizes: dict[str, int] = journal["sizes"]
-        self.dtypes: dict[str, str] = journal["dtypes"]
-        self.totals: dict[str, int] = journal["totals"]
-        for path in folder.iterdir():
+        journal = read_record(folder / JOURNAL) or {}
+        self.library_only: bool = journal.get("library_only", False)
+        if not all(self._has_bytes(name, size) for name, size in journal.get("sizes", {}).items()):
+            journal = {}
+        self._roll_back_to(journal)
+
+    def _has_bytes(self, name: str, size: int) -> bool:
+        path = self.folder / name
+        return path.is_file() and path.stat().st_size >= size
+
+    def start_over(self) -> None:
+        """Discard every shard. The journal tells a resumed run to keep to the library too."""
+        self.library_only = True
+        self._roll_back_to({})
+
+    def _roll_back_to(self, journal: dict[str, Any]) -> None:
+        """Remove all that this journal does not cover. An empty one covers nothing."""
+        self.pairs: int = journal.get("pairs", 0)
+        self.sizes: dict[str, int] = journal.get("sizes", {})
+        self.dtypes: dict[str, str] = journal.get("dtypes", {})
+        self.totals: dict[str, int] = journal.get("totals", {})  # each offset array's last value
+        # The journal on disk is emptied first, so that it never covers bytes that are gone.
+        if not journal and (self.library_only or (self.folder / JOURNAL).exists()):
+            self._write_journal()
+        for path in self.folder.iterdir():
             if path.name in self.sizes:
                 os.truncate(path, self.sizes[path.name])
-            elif path.name != JOURNAL or not self.pairs:
+            elif path.name != JOURNAL:
                 path.unlink()
 
-    def _holds(self, name: str, size: int) -> bool:
-        return (self.folder / name).is_file() and (self.folder / name).stat().st_size >= size
-
     def append(self, shard: Shard) -> None:
+        """Write a shard durably, and only then count it in the journal."""
         for name, values in shard.items():
             values = _as_stored(name, values, self.totals.get(name))
             if name.endswith((".offsets", "_ends")):
@@ -126,19 +199,25 @@ class _Files:
             self.sizes[name] = self.sizes.get(name, 0) + values.nbytes
             self.dtypes[name] = values.dtype.str
         self.pairs += len(shard["flags"])
-        state = {"sizes": self.sizes, "dtypes": self.dtypes, "totals": self.totals}
-        write_record(self.folder / JOURNAL, {"pairs": self.pairs, **state})
+        self._write_journal()
 
-
-def store_in_memory(chunk: Chunk, contents: Contents) -> Store:
-    shard = encode_shard(contents, Task(chunk))
-    arrays = {name: _as_stored(name, values, None) for name, values in shard.items()}
-    manifest = {"sides": list(contents.spec.langs), "pairs": len(chunk)}
-    return Store(Entry(Path(), manifest), arrays)
+    def _write_journal(self) -> None:
+        journal: dict[str, Any] = {
+            "pairs": self.pairs,
+            "sizes": self.sizes,
+            "dtypes": self.dtypes,
+            "totals": self.totals,
+        }
+        if self.library_only:
+            journal["library_only"] = True
+        write_record(self.folder / JOURNAL, journal)
 
 
 def _as_stored(name: str, values: np.ndarray, total: int | None) -> np.ndarray:
-    """Offsets and ends arrive as lengths. `total` is their sum so far, after the first shard."""
+    """Return a shard's array as it is written: flat and little-endian, with lengths added up.
+
+    `total` is the sum of the lengths in earlier shards, or None for the first shard.
+    """
     if name.endswith((".offsets", "_ends")):
         values = np.cumsum(values, dtype=np.int64) + (total or 0)
         if name.endswith(".offsets") and total is None:
