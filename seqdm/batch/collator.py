@@ -9,8 +9,8 @@ import numpy as np
 from seqdm.batch.layout import Layout
 from seqdm.batch.rows import Rows
 from seqdm.options.spec import REJECTED
-from seqdm.plan.dealing import BatchSpec
 from seqdm.plan.shapes import Bucket
+from seqdm.plan.sharding import BatchSpec
 from seqdm.ragged import Ragged
 
 # A NumPy call costs more than one batch's rows do, so several batches are taken at once.

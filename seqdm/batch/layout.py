@@ -10,8 +10,7 @@ from seqdm.batch.rows import Rows
 from seqdm.encode.store import SPANS
 from seqdm.options.groups import Batching
 from seqdm.options.spec import CorpusSpec
-from seqdm.plan.shapes import Bucket, make_buckets, round_up
-from seqdm.plan.sorting import Lengths
+from seqdm.plan.shapes import Bucket, Lengths, make_buckets, round_up
 from seqdm.ragged import Ragged, columns_before, join
 from seqdm.tokenizer.factors import PAD
 from seqdm.tokenizer.vocabulary import Vocabulary

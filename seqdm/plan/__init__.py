@@ -1,1 +1,1 @@
-"""Mix, order and cut pairs into batches, group those into updates, and deal them to ranks."""
+"""Decide which pairs each batch of each update holds, from lengths alone. Start at planner.py."""

@@ -1,97 +1,159 @@
-"""Draw epochs of a fixed size from weighted corpora."""
+"""Mix weighted corpora into epochs of a fixed size.
+
+A corpus's quota is its number of pairs in an epoch. Under a schedule the weights change from some
+epochs on, and each span of epochs that have the same quotas is a stage.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from seqdm.plan.cutting import Histogram
-from seqdm.plan.shapes import Shapes
-from seqdm.plan.sorting import PASSES, Lengths, blocks_of, generator
+from seqdm.errors import SeqdmError
+from seqdm.options.groups import Batching
+from seqdm.options.spec import CorpusSpec
+from seqdm.plan.sampler import PASSES, Histogram, random_stream
+from seqdm.plan.shapes import Lengths, Shapes, ceil_div, in_blocks
+
+Stages = dict[int, list[int]]  # each stage's first epoch, and each corpus's quota in it
 
 # Each of `upper_bound`'s counts is exceeded with a probability below e ** -_CONFIDENCE.
 _CONFIDENCE = 30
-_WIDTH_SHIFT = 32
+_WIDTH_SHIFT = 32  # a bin's key has the width above this bit, and the bucket below it
 
 
-def quotas(weights: list[float], epoch_size: int) -> list[int]:
-    """Whole numbers in proportion to `weights` that add up to `epoch_size`."""
-    exact = np.array(weights) / sum(weights) * epoch_size
+def quotas_by_stage(specs: list[CorpusSpec], sizes: list[int], batching: Batching) -> Stages:
+    """Return the stages of weighted corpora that have these numbers of pairs."""
+    schedules = [spec.weight for spec in specs if isinstance(spec.weight, dict)]
+    stages: Stages = {}
+    previous = None
+    for epoch in sorted({0}.union(*schedules)):
+        quotas = _quotas_in(epoch, specs, sizes, batching)
+        if quotas != previous:
+            stages[epoch] = previous = quotas
+    return stages
+
+
+def _quotas_in(
+    epoch: int, specs: list[CorpusSpec], sizes: list[int], batching: Batching
+) -> list[int]:
+    weights = [spec.weight_in(epoch) for spec in specs]
+    if batching.temperature or not any(spec.weight for spec in specs):
+        largest, power = max(sizes), 1 / (batching.temperature or 1)
+        weights = [
+            weight * (size / largest) ** power for weight, size in zip(weights, sizes, strict=True)
+        ]
+    if not any(weights):
+        raise SeqdmError(f"Every corpus has weight 0 from epoch {epoch} on. Raise one.")
+    quotas = _apportion(weights, batching.epoch_size or sum(sizes))
+    for spec, weight, quota in zip(specs, weights, quotas, strict=True):
+        is_paused = spec.scheduled and not weight
+        if not quota and not is_paused:
+            raise SeqdmError(
+                f"{spec.name} would get no pair in an epoch of {sum(quotas):,}. Raise its "
+                "weight or Batching(epoch_size=...)."
+            )
+    return quotas
+
+
+def _apportion(weights: list[float], total: int) -> list[int]:
+    """Return whole numbers in proportion to `weights` that sum to `total`, by largest remainder."""
+    exact = np.array(weights) / sum(weights) * total
     counts = np.floor(exact).astype(np.int64)
-    counts[np.argsort(counts - exact, kind="stable")[: epoch_size - counts.sum()]] += 1
+    by_remainder = np.argsort(counts - exact, kind="stable")
+    counts[by_remainder[: total - counts.sum()]] += 1
     return counts.tolist()
 
 
 @dataclass(frozen=True)
 class Mixture:
-    """Each corpus is an endless series of shuffled passes, and an epoch takes its next quota."""
+    """Corpora as endless series of shuffled passes, of which each epoch takes the next quota.
 
-    corpora: list[np.ndarray]
+    So a corpus is used up before any of its pairs repeats.
+    """
+
+    corpora: list[np.ndarray]  # each corpus's pair numbers
     quotas: list[int]  # in epoch 0
-    later: dict[int, list[int]] | None = None  # under a schedule, the quotas from each epoch on
+    later_stages: Stages | None = None  # None without a schedule
 
-    def _before(self, epoch: int) -> np.ndarray:
-        """How many pairs each corpus has supplied before this epoch."""
-        stages = {0: self.quotas, **(self.later or {})}
-        epochs = np.diff(np.minimum([*stages, epoch], epoch))
-        return epochs @ np.array(list(stages.values()))
+    @property
+    def scheduled(self) -> bool:
+        return self.later_stages is not None
 
     def draw(self, seed: int, epoch: int) -> np.ndarray:
+        """Return the epoch's pair numbers, corpus by corpus."""
         drawn = []
-        starts, stops = self._before(epoch).tolist(), self._before(epoch + 1).tolist()
-        for number, pairs in enumerate(self.corpora):
-            start, stop, size = starts[number], stops[number], len(pairs)
-            for lap in range(start // size, -(-stop // size)):
-                part = slice(max(start - lap * size, 0), min(stop - lap * size, size))
-                if part.stop - part.start == size:
+        starts, stops = self._drawn_before(epoch).tolist(), self._drawn_before(epoch + 1).tolist()
+        for corpus_id, pairs in enumerate(self.corpora):
+            start, stop, size = starts[corpus_id], stops[corpus_id], len(pairs)
+            for pass_number in range(start // size, ceil_div(stop, size)):
+                offset = pass_number * size
+                part = slice(max(start - offset, 0), min(stop - offset, size))
+                if part.stop - part.start == size:  # a whole pass needs no shuffle to be sorted
                     drawn.append(pairs)
                 else:
-                    drawn.append(generator(seed, PASSES, number, lap).permutation(pairs)[part])
+                    random = random_stream(seed, PASSES, corpus_id, pass_number)
+                    drawn.append(random.permutation(pairs)[part])
         return np.concatenate(drawn)
 
     def mean_labels(self, lengths: Lengths) -> float:
-        shares = zip(self.corpora, self.quotas, strict=True)
-        return sum(lengths.total_labels(pairs) * quota / len(pairs) for pairs, quota in shares)
+        """Return the expected number of labels in epoch 0."""
+        return sum(
+            lengths.total_labels(pairs) * quota / len(pairs)
+            for pairs, quota in zip(self.corpora, self.quotas, strict=True)
+        )
 
     def upper_bound(self, lengths: Lengths, shapes: Shapes) -> Histogram:
-        """A histogram that needs at least as many batches as any epoch.
+        """Return a histogram that needs at least as many batches as any epoch.
 
         Lightning reads an epoch's length once, while each epoch here holds other pairs. Bernstein's
         inequality bounds how many fall in each bucket or, without buckets, at or above each width.
         Under a schedule it allows for any mix, so that later stages may still be changed.
         """
-        tallies = [_tally(lengths, pairs, shapes) for pairs in self.corpora]
-        classes = np.unique(np.concatenate([keys for keys, _ in tallies]))
-        (certain, mean, most), total = np.zeros((3, len(classes))), sum(self.quotas)
+        tallies = [_count_by_bin(lengths, pairs, shapes) for pairs in self.corpora]
+        bins = np.unique(np.concatenate([keys for keys, _ in tallies]))
+        # For each bin, the pairs of whole passes, and the mean and the maximum of the random rest.
+        certain, mean, maximum = np.zeros((3, len(bins)))
+        epoch_size = sum(self.quotas)
         for (keys, tally), pairs, quota in zip(tallies, self.corpora, self.quotas, strict=True):
-            counts = np.bincount(classes.searchsorted(keys), tally, len(classes))
+            counts = np.bincount(bins.searchsorted(keys), tally, len(bins))
             if not shapes.buckets:
                 counts = np.cumsum(counts[::-1])[::-1]
             size = len(pairs)
-            if self.later is not None:
-                most[:] = total
-                mean = np.maximum(mean, counts * most / size)
+            if self.scheduled:  # this corpus alone may fill an epoch
+                maximum[:] = epoch_size
+                mean = np.maximum(mean, counts * maximum / size)
                 continue
             # Unless it is aligned with them, an epoch holds parts of two passes, and `rest`
             # may then span a whole one between them.
-            laps = quota // size if quota % size == 0 else max(quota // size - 1, 0)
-            rest = quota - laps * size
-            certain += laps * counts
+            whole_passes = quota // size if quota % size == 0 else max(quota // size - 1, 0)
+            rest = quota - whole_passes * size
+            passes_in_rest = 3 if rest > size else 2
+            certain += whole_passes * counts
             mean += counts * rest / size
-            most += np.minimum((2 + (rest > size)) * counts, rest)
-        likely = mean + np.sqrt(2 * _CONFIDENCE * mean) + 2 * _CONFIDENCE / 3
-        bound = np.ceil(certain + np.minimum(likely, most)).astype(np.int64)
-        widths = classes >> _WIDTH_SHIFT
+            maximum += np.minimum(passes_in_rest * counts, rest)
+        bernstein = mean + np.sqrt(2 * _CONFIDENCE * mean) + 2 * _CONFIDENCE / 3
+        bound = np.ceil(certain + np.minimum(bernstein, maximum)).astype(np.int64)
+        widths = bins >> _WIDTH_SHIFT
         return Histogram(widths, bound if shapes.buckets else -np.diff(bound, append=0))
 
+    def _drawn_before(self, epoch: int) -> np.ndarray:
+        """Return how many pairs each corpus has supplied before this epoch."""
+        stages = {0: self.quotas, **(self.later_stages or {})}
+        epochs_in_stage = np.diff(np.minimum([*stages, epoch], epoch))
+        return epochs_in_stage @ np.array(list(stages.values()))
 
-def _tally(lengths: Lengths, pairs: np.ndarray, shapes: Shapes) -> tuple[np.ndarray, np.ndarray]:
-    """Keys that sort by width and then by bucket, and the pairs of each. Keys may repeat."""
-    found = []
-    for block in blocks_of(pairs):
-        sides = (side.take(block).astype(np.int64) for side in (lengths.source, lengths.target))
-        source, target = shapes.pad(*sides)
-        widths = np.maximum(source, target).astype(np.int64)
-        slants = widths + source - target if shapes.buckets else 0
-        found.append(np.unique((widths << _WIDTH_SHIFT) + slants, return_counts=True))
-    keys, counts = map(np.concatenate, zip(*found, strict=True))
+
+def _count_by_bin(
+    lengths: Lengths, pairs: np.ndarray, shapes: Shapes
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return keys that sort by width and then by bucket, and their counts. Keys may repeat."""
+    tallies = []
+    for block in in_blocks(pairs):
+        source, target = shapes.pad(lengths.source.take(block), lengths.target.take(block))
+        widths = np.maximum(source, target)
+        keys = widths << _WIDTH_SHIFT
+        if shapes.buckets:  # those of one width differ in their shorter side
+            keys += widths + source - target
+        tallies.append(np.unique(keys, return_counts=True))
+    keys, counts = map(np.concatenate, zip(*tallies, strict=True))
     return keys, counts

@@ -1,4 +1,22 @@
-"""Plan epochs as a pure function of lengths, settings, seed and epoch."""
+"""Plan an epoch: a pure function of the pairs' lengths, the settings, the seed and the epoch.
+
+Once for a run, the planner fixes the number of updates and of batches in each, since Lightning
+reads an epoch's length only once. Then for each epoch it does this:
+
+1. Take every pair, or draw each corpus's quota (mixing.py).
+2. Sort the pairs by padded shape, and shuffle those of the same shape (sampler.py, as are 3 to 5).
+3. Cut that order into batches under the token budget. The budget is first lowered as far as the
+   fixed number of batches allows, so that they come out even.
+4. Split the costliest batches until there are exactly that many.
+5. Group them into updates, each of which gets a random batch from every stratum of length.
+
+The result is a `Plan`, whose updates sharding.py spreads over the ranks. Evaluation skips what is
+random, and `shuffle=False` the sorting too. Under augmentation, steps 2 to 5 are done for one
+window of the epoch at a time (windows.py).
+
+There are two budgets. Updates are planned under `PlanRules.tokens`, which a resumed run keeps. If
+the device's `max_tokens` is lower, each batch is served in several pieces.
+"""
 
 import math
 from collections.abc import Callable
@@ -9,58 +27,72 @@ from typing import NamedTuple
 import numpy as np
 
 from seqdm.errors import SeqdmError
-from seqdm.plan.cutting import Histogram, cut_in_order, padded_sizes, split_batches
-from seqdm.plan.grouping import Grouping, Sizes, by_strata, in_turn
 from seqdm.plan.mixing import Mixture
-from seqdm.plan.shapes import Shapes
-from seqdm.plan.sorting import (
+from seqdm.plan.sampler import (
     BATCHES,
     TIES,
     WINDOWS,
-    Lengths,
+    BatchSizes,
+    GroupBatches,
+    Histogram,
     SortedPairs,
-    generator,
+    cut_in_order,
+    group_by_strata,
+    group_in_order,
     keep_order,
+    random_stream,
     sort_pairs,
+    split_batches,
 )
+from seqdm.plan.shapes import Lengths, Shapes, ceil_div
 from seqdm.plan.windows import (
-    Allotment,
     CorpusSize,
-    Deal,
-    Draw,
     Growth,
-    InOrder,
+    Partition,
+    SampleSpec,
+    SequentialPartition,
+    StratifiedPartition,
+    WindowPairs,
     Windows,
     count_windows,
     draw_samples,
 )
 from seqdm.storage.shared import Arrays, SharedArrays
 
-# Checkpoints hold the version. If any order ever changes, raise it, and give the old rules to a
-# release's file in checkpoint/. A plain epoch has no windows, so fewer changes concern it.
+# The plan versions of a fresh run without augmentation, and with it.
 PLAIN_VERSION, WINDOWS_VERSION = 2, 3
+
+_BATCHES_AT_ONCE = 1000  # whose labels are counted together, which bounds the memory
 
 
 class PlanRules(NamedTuple):
+    """The planning rules that a run starts with, and keeps when it is resumed.
+
+    A checkpoint holds only a version and a position, so the order is stored data. To change any
+    order, raise the version, make the step a field here, and put its former rule in
+    migrate/orders.py.
+    """
+
     tokens: int  # the budget of a planned batch
     version: int = PLAIN_VERSION
-    # The rules of that version.
-    group: Grouping = by_strata
+    group: GroupBatches = group_by_strata
     count_windows: Callable[[int, float, bool], int] = count_windows
-    draw_samples: Callable[[list[CorpusSize], bool], list[Draw]] = draw_samples
+    draw_samples: Callable[[list[CorpusSize], bool], list[SampleSpec]] = draw_samples
     heaviest_of_all_windows: bool = True  # whether `heaviest_first` looks beyond the first window
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
+    """The batches and updates of an epoch, or of one of its windows."""
+
     shapes: Shapes
     budget: int  # the most padded tokens in a batch that is served
     order: np.ndarray  # pair numbers; batch b is order[bounds[b] : bounds[b + 1]]
     bounds: np.ndarray
     source: np.ndarray  # each batch's columns
     target: np.ndarray
-    labels: np.ndarray  # each batch's count
-    pieces: np.ndarray  # into how many each batch must be cut to keep to the budget
+    labels: np.ndarray  # each batch's number of labels
+    pieces: np.ndarray  # into how many each batch must be split to keep to the budget
     served: np.ndarray  # batch numbers; update u is served[starts[u] : starts[u + 1]]
     starts: np.ndarray
 
@@ -72,14 +104,15 @@ class Plan:
         return self.served[self.starts.item(update) : self.starts.item(update + 1)].tolist()
 
 
-_BATCHES_AT_ONCE = 1000
-
-
 class Planner:
     """Fixes an epoch's number of updates and batches, and plans any epoch to match.
 
-    `slots` is the world size times the accumulation. With `tokens_per_update` it is ignored, which
-    is what makes the updates independent of the hardware. A `seed` of None plans for evaluation.
+    Attributes:
+        pairs: The number of pairs in an epoch.
+        labels: The number of labels in an epoch. It is an estimate if epochs differ.
+        updates: The number of updates in an epoch.
+        batches_per_update: The planned batches of an update, on all ranks together.
+        windows: The epoch's windows. Without augmentation there is one.
     """
 
     def __init__(
@@ -94,201 +127,227 @@ class Planner:
         growth: Growth | None = None,
         sharing: SharedArrays = SharedArrays(),
     ) -> None:
-        """`sharing` must have a key that identifies `lengths` and `pairs`."""
+        """Work out what is the same in every epoch.
+
+        Args:
+            lengths: Those of all pairs before augmentation, by pair number.
+            pairs: A mixture, or a function that lists the pairs of every epoch. It is not called
+                if another process has already sorted them.
+            shapes: With this device's `max_tokens`.
+            rules: Those of a fresh run, or of the saved one.
+            seed: None for evaluation.
+            slots: The world size times the accumulation. `tokens_per_update` takes its place, and
+                so makes the updates independent of the hardware.
+            growth: The effect of augmentation, if there is any.
+            sharing: Its key must identify `lengths` and `pairs`.
+        """
         self.lengths, self.shapes, self.rules, self._seed = lengths, shapes, rules, seed
         batching = replace(shapes.batching, max_tokens=rules.tokens)
-        self._planned = planned = replace(shapes, batching=batching)
+        self._plan_shapes = plan_shapes = replace(shapes, batching=batching)
         self._in_order = seed is not None and not batching.shuffle
+        # Whether the lengths to come are unknown, so that each plan has to find its own budget.
+        self._lengths_vary = bool(growth) or (isinstance(pairs, Mixture) and pairs.scheduled)
         sharing = sharing.given(repr(shapes), rules.tokens, rules.version)
-        histogram = self._survey(pairs, sharing)
-        needed = histogram.count_batches(planned, rules.tokens) if histogram else len(self._ends)
+
+        # Count an epoch's pairs and labels, and the batches that it needs at the full budget.
+        self._data, histogram = self._sort_once(pairs, sharing)
+        if isinstance(self._data, Mixture):
+            self.pairs, self.labels = sum(self._data.quotas), self._data.mean_labels(lengths)
+        else:
+            self.pairs, self.labels = len(self._data.order), lengths.total_labels(self._data.order)
+        if histogram:
+            needed = histogram.count_batches(plan_shapes, rules.tokens)
+        else:
+            self._in_order_ends = cut_in_order(self._sorted(0), plan_shapes)
+            needed = len(self._in_order_ends)
         windows = 1
         if growth:
-            windows = rules.count_windows(self.pairs, growth.epoch_tokens(planned), self._in_order)
-            # Each window ends with a part batch, or with one in each bucket.
-            needed = math.ceil(needed * growth.batches(planned)) + windows * (
-                1 + len(shapes.buckets)
-            )
-            self.labels *= growth.labels(planned)
+            tokens = growth.epoch_tokens(plan_shapes)
+            windows = rules.count_windows(self.pairs, tokens, self._in_order)
+            # Each window ends with a batch that is not full, or with one in each bucket.
+            partial_batches = windows * (1 + len(shapes.buckets))
+            needed = math.ceil(needed * growth.batch_ratio(plan_shapes)) + partial_batches
+            self.labels *= growth.label_ratio(plan_shapes)
         needed = min(needed, self.pairs)
 
+        # Round that up to whole updates.
         if seed is not None and batching.tokens_per_update is not None:
-            self.updates = min(_nearest_count(self.labels, batching.tokens_per_update), self.pairs)
-            self.batches_per_update = -(-needed // self.updates)
+            self.updates = min(_count_updates(self.labels, batching.tokens_per_update), self.pairs)
+            self.batches_per_update = ceil_div(needed, self.updates)
         else:
-            self.updates, self.batches_per_update = -(-needed // slots), slots
+            self.updates, self.batches_per_update = ceil_div(needed, slots), slots
         self.windows = Windows(self.updates, windows)
-        self._batches = self.updates * self.batches_per_update
+        batches = self.updates * self.batches_per_update
 
-        # Where lengths vary from plan to plan, each plan finds its own least budget instead.
-        self._varies = bool(growth) or (isinstance(pairs, Mixture) and pairs.later is not None)
+        # Lower the budget so that the pairs spread evenly over those batches.
         self._budget = rules.tokens
-        if histogram and seed is not None and needed < self._batches and not self._varies:
-            self._budget = histogram.least_budget(planned, self._batches)
-        self._fitted_budget = min(self._budget, shapes.batching.max_tokens)
-        self._sharing = sharing.given(seed, self.updates, self._batches, self._budget, self._varies)
-        widths = histogram.widths if histogram else None
-        if growth:
-            widths = np.arange(min(growth.widest, rules.tokens)) + 1
-        self._pieces_per_update = self._most_pieces(widths)
+        if histogram and seed is not None and needed < batches and not self._lengths_vary:
+            self._budget = histogram.least_budget(plan_shapes, batches)
+        self._device_budget = min(self._budget, shapes.batching.max_tokens)
+        self._pieces_per_update = self._max_pieces_per_update(histogram, growth)
+        self._sharing = sharing.given(seed, self.updates, batches, self._budget, self._lengths_vary)
 
     def accumulation(self, world_size: int) -> int:
-        return -(-self._pieces_per_update // world_size)
+        """Return how many batches each rank serves in an update."""
+        return ceil_div(self._pieces_per_update, world_size)
 
     def plan(self, epoch: int) -> Plan:
-        """The plan of a plain epoch, which is one window."""
+        """Return the plan of an epoch without augmentation. A machine's ranks share its arrays."""
 
         def make() -> Arrays:
-            arrays = self._arrays(self._sorted(epoch), self.lengths, self.updates, epoch, 0)
-            if not arrays:
+            arrays = self._plan_arrays(self._sorted(epoch), self.lengths, self.updates, epoch, 0)
+            if arrays is None:
                 raise overflow_error(epoch)
             return arrays
 
-        return self._plan_of(self._sharing.arrays(f"plan {epoch}", make))
+        return self._as_plan(self._sharing.arrays(f"plan {epoch}", make))
 
-    def share_out(self, epoch: int) -> Deal | InOrder:
-        """Share out among its windows the pairs of an epoch whose lengths are yet to change."""
+    def partition(self, epoch: int) -> Partition:
+        """Return which of an augmented epoch's pairs each window holds."""
         if self._in_order:
-            return InOrder(self._sorted(epoch).order, self.windows, self._ends)
-        seed, longest = self._seed or 0, 0
+            return SequentialPartition(self._sorted(epoch).order, self.windows, self._in_order_ends)
+        seed = self._seed or 0
         order = self._sharing.array(
             f"order {epoch}",
-            lambda: self._sorted(epoch).shuffled(generator(seed, WINDOWS, epoch, 1)),
+            lambda: self._sorted(epoch).shuffled(random_stream(seed, WINDOWS, epoch, 1)),
         )
-        if self._holds_heaviest(epoch, 0):  # then it needs a full batch of the longest pairs
-            last = self.lengths.take(order[-1:])
-            width = np.maximum(*self._planned.pad(last.source, last.target))
-            longest = self._planned.capacity(width, self._budget).item()
-        return Deal(order, self.windows, generator(seed, WINDOWS, epoch), longest)
+        longest_first = 0
+        if self._gathers_heaviest(epoch, 0):  # then it needs a full batch of the longest pairs
+            max_width = self._plan_shapes.widths(self.lengths.take(order[-1:]))
+            longest_first = self._plan_shapes.capacity(max_width, self._budget).item()
+        random = random_stream(seed, WINDOWS, epoch)
+        return StratifiedPartition(order, self.windows, random, longest_first)
 
-    def plan_window(self, lengths: Lengths, allotment: Allotment, epoch: int) -> Plan | None:
-        """Plan a window's pairs, numbered as in `lengths`. None if they overflow its updates."""
-        pairs = np.arange(len(lengths.target))
-        runs = (keep_order if self._in_order else sort_pairs)(lengths, pairs, self._planned)
-        arrays = self._arrays(runs, lengths, len(allotment.updates), epoch, allotment.number)
-        return self._plan_of(arrays) if arrays else None
+    def plan_window(self, lengths: Lengths, window: WindowPairs, epoch: int) -> Plan | None:
+        """Return a window's plan, or None if pairs of these lengths overflow its updates.
 
-    def _survey(
+        `lengths` has only the window's pairs, and the plan's pair numbers index it.
+        """
+        arrange = keep_order if self._in_order else sort_pairs
+        runs = arrange(lengths, np.arange(len(lengths.target)), self._plan_shapes)
+        arrays = self._plan_arrays(runs, lengths, len(window.updates), epoch, window.number)
+        return None if arrays is None else self._as_plan(arrays)
+
+    def _sort_once(
         self, pairs: Callable[[], np.ndarray] | Mixture, sharing: SharedArrays
-    ) -> Histogram | None:
-        """Count an epoch's pairs and labels, and give its widths unless it keeps its order."""
-        lengths, planned, histogram = self.lengths, self._planned, None
-        self._pairs: SortedPairs | Mixture
+    ) -> tuple[SortedPairs | Mixture, Histogram | None]:
+        """Return the pairs, sorted if every epoch has the same, and a histogram for any epoch.
+
+        Pairs that keep their order have no histogram.
+        """
+        lengths, shapes = self.lengths, self._plan_shapes
         if isinstance(pairs, Mixture):
-            self._pairs, self.pairs, self.labels = (
-                pairs,
-                sum(pairs.quotas),
-                pairs.mean_labels(lengths),
-            )
-            return Histogram(
-                **sharing.arrays("bound", lambda: vars(pairs.upper_bound(lengths, planned)))
-            )
+            bound = sharing.arrays("bound", lambda: vars(pairs.upper_bound(lengths, shapes)))
+            return pairs, Histogram(**bound)
         if self._in_order:
-            runs = keep_order(lengths, pairs(), planned)
-            self._ends = cut_in_order(runs, planned)
-        else:
-            arrays = sharing.arrays("sorted", lambda: vars(sort_pairs(lengths, pairs(), planned)))
-            runs = SortedPairs(**arrays)
-            histogram = Histogram.of(runs, planned)
-        self._pairs, self.pairs, self.labels = (
-            runs,
-            len(runs.order),
-            lengths.total_labels(runs.order),
-        )
-        return histogram
-
-    def _holds_heaviest(self, epoch: int, window: int) -> bool:
-        """Whether this window is to hold batches as heavy as any of the later windows'."""
-        wanted = self.shapes.batching.heaviest_first and self.rules.heaviest_of_all_windows
-        return wanted and epoch == window == 0 and self.windows.count > 1
-
-    def _plan_of(self, arrays: Arrays) -> Plan:
-        return Plan(shapes=self.shapes, budget=self._fitted_budget, **arrays)
+            return keep_order(lengths, pairs(), shapes), None
+        arrays = sharing.arrays("sorted", lambda: vars(sort_pairs(lengths, pairs(), shapes)))
+        runs = SortedPairs(**arrays)
+        return runs, Histogram.of(runs, shapes)
 
     def _sorted(self, epoch: int) -> SortedPairs:
-        if isinstance(self._pairs, Mixture):
-            return sort_pairs(self.lengths, self._pairs.draw(self._seed or 0, epoch), self._planned)
-        return self._pairs
+        if isinstance(self._data, SortedPairs):
+            return self._data
+        return sort_pairs(self.lengths, self._data.draw(self._seed or 0, epoch), self._plan_shapes)
 
-    def _arrays(
+    def _plan_arrays(
         self, runs: SortedPairs, lengths: Lengths, updates: int, epoch: int, window: int
     ) -> Arrays | None:
-        """The arrays of a Plan, or None if the pairs do not fit into that many updates."""
+        """Return the arrays of a Plan, or None if the pairs do not fit into that many updates."""
         seed, batches = self._seed, updates * self.batches_per_update
-        ends, sizes = self._cut(runs, batches, heaviest=self._holds_heaviest(epoch, window))
+        ends = self._cut(runs, batches, keeps_heaviest=self._gathers_heaviest(epoch, window))
         if len(ends) > batches:
             return None
+        sizes = BatchSizes.of(runs, ends)
         if seed is None or self._in_order:
-            order, groups = runs.order, in_turn(np.arange(len(ends)), updates)
+            order, groups = runs.order, group_in_order(np.arange(len(ends)), updates)
         else:
-            order = runs.shuffled(generator(seed, TIES, epoch, window))
-            random = generator(seed, BATCHES, epoch, window)
+            order = runs.shuffled(random_stream(seed, TIES, epoch, window))
+            random = random_stream(seed, BATCHES, epoch, window)
             heaviest_first = self.shapes.batching.heaviest_first and epoch == window == 0
             groups = self.rules.group(
                 sizes, updates, self.batches_per_update, random, heaviest_first
             )
         source, target = sizes.source, sizes.target
-        if self._varies:  # a pair that has outgrown this device is served plain
-            widest = self.shapes.widest(self.shapes.batching.max_tokens)
-            source, target = np.minimum(source, widest[0]), np.minimum(target, widest[1])
+        if self._lengths_vary:  # a pair that has outgrown this device is served plain
+            max_source, max_target = self.shapes.max_columns(self.shapes.batching.max_tokens)
+            source, target = np.minimum(source, max_source), np.minimum(target, max_target)
+        bounds = np.concatenate([[0], ends])
         return {
             "order": order,
-            "bounds": np.concatenate([[0], ends]),
+            "bounds": bounds,
             "source": source,
             "target": target,
-            "labels": _count_labels(lengths, order, ends),
+            "labels": count_labels(lengths, order, bounds),
             "pieces": self._pieces(sizes.rows, np.maximum(source, target)),
             "served": np.fromiter(chain.from_iterable(groups), np.int64),
             "starts": np.cumsum([0, *map(len, groups)]),
         }
 
-    def _cut(
-        self, runs: SortedPairs, batches: int, *, heaviest: bool = False
-    ) -> tuple[np.ndarray, Sizes]:
-        """Where each batch ends, and its size. `heaviest` keeps the heaviest at the full budget."""
-        planned, budget = self._planned, self._budget
+    def _as_plan(self, arrays: Arrays) -> Plan:
+        return Plan(shapes=self.shapes, budget=self._device_budget, **arrays)
+
+    def _cut(self, runs: SortedPairs, batches: int, *, keeps_heaviest: bool = False) -> np.ndarray:
+        """Return where each batch ends: `batches` of them, unless the pairs are too many or few.
+
+        With `keeps_heaviest`, the heaviest batches stay as large as the budget allows.
+        """
+        shapes, budget = self._plan_shapes, self._budget
         if self._in_order:
-            ends = self._ends if runs is self._pairs else cut_in_order(runs, planned)
+            ends = self._in_order_ends if runs is self._data else cut_in_order(runs, shapes)
         else:
-            histogram = Histogram.of(runs, planned)
-            if self._varies and not planned.buckets and not heaviest:  # buckets keep their shapes
-                budget = histogram.least_budget(planned, batches)
-            ends = histogram.cut(planned, budget)
-        spared = _sizes(runs, ends).heaviest(1) if heaviest else []
-        ends = split_batches(runs, ends, batches, self.shapes.batching.rows_multiple_of, spared)
-        return ends, _sizes(runs, ends)
+            histogram = Histogram.of(runs, shapes)
+            # A bucket's row count follows from the budget, and must be the same in every plan.
+            if self._lengths_vary and not shapes.buckets and not keeps_heaviest:
+                budget = histogram.least_budget(shapes, batches)
+            ends = histogram.cut(shapes, budget)
+        spared = BatchSizes.of(runs, ends).heaviest(1) if keeps_heaviest else []
+        return split_batches(runs, ends, batches, shapes.batching.rows_multiple_of, spared)
+
+    def _gathers_heaviest(self, epoch: int, window: int) -> bool:
+        """Return True if this window must hold batches as heavy as any of the later windows'."""
+        wanted = self.shapes.batching.heaviest_first and self.rules.heaviest_of_all_windows
+        return wanted and epoch == window == 0 and self.windows.count > 1
 
     def _pieces(self, rows: np.ndarray, widths: np.ndarray) -> np.ndarray:
-        return -(-rows // self.shapes.capacity(widths, self._fitted_budget))
+        """Return into how many pieces batches of these sizes must be split to fit this device."""
+        return ceil_div(rows, self.shapes.capacity(widths, self._device_budget))
 
-    def _most_pieces(self, widths: np.ndarray | None) -> int:
-        """The most pieces that any update is cut into, since the accumulation cannot vary."""
-        slots = self.batches_per_update
-        if self._fitted_budget == self._budget:
-            return slots
-        if self._varies or isinstance(self._pairs, Mixture):
-            assert widths is not None
-            return slots * int(
-                self._pieces(self._planned.capacity(widths, self._budget), widths).max()
-            )
-        _, sizes = self._cut(self._pairs, self._batches)
+    def _max_pieces_per_update(self, histogram: Histogram | None, growth: Growth | None) -> int:
+        """Return a bound on the pieces of any update, since the accumulation cannot vary."""
+        per_update, batches = self.batches_per_update, self.updates * self.batches_per_update
+        if self._device_budget == self._budget:
+            return per_update
+
+        # Where epochs differ, any batch may be a full one of any width that can occur.
+        if growth:
+            widths = np.arange(min(growth.max_width, self.rules.tokens)) + 1
+            return per_update * self._max_pieces_of_full_batch(widths)
+        if isinstance(self._data, Mixture):
+            assert histogram is not None
+            return per_update * self._max_pieces_of_full_batch(histogram.widths)
+
+        # Otherwise every epoch has the same batch sizes.
+        sizes = BatchSizes.of(self._data, self._cut(self._data, batches))
         pieces = self._pieces(sizes.rows, np.maximum(sizes.source, sizes.target))
-        if self._in_order or self.rules.group is not by_strata or len(sizes) < self._batches:
-            return slots * int(pieces.max())
-        return int(pieces[sizes.by_length()].reshape(slots, -1).max(axis=1).sum())
+        if self._in_order or self.rules.group is not group_by_strata or len(sizes) < batches:
+            return per_update * int(pieces.max())
+        # An update has one batch of each stratum.
+        strata = pieces[sizes.by_length()].reshape(per_update, -1)
+        return int(strata.max(axis=1).sum())
+
+    def _max_pieces_of_full_batch(self, widths: np.ndarray) -> int:
+        rows = self._plan_shapes.capacity(widths, self._budget)
+        return int(self._pieces(rows, widths).max())
 
 
-def _sizes(runs: SortedPairs, ends: np.ndarray) -> Sizes:
-    return Sizes(np.diff(ends, prepend=0), *padded_sizes(runs, ends))
-
-
-def _count_labels(lengths: Lengths, order: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """Each batch's labels. They are counted for some batches at a time, to bound the memory."""
-    bounds, counts = np.concatenate([[0], ends]), []
-    for first in range(0, len(ends), _BATCHES_AT_ONCE):
-        some = bounds[first : first + _BATCHES_AT_ONCE + 1]
-        labels = lengths.labels.take(order[some[0] : some[-1]])
-        counts.append(np.add.reduceat(labels, some[:-1] - some[0], dtype=np.int64))
+def count_labels(lengths: Lengths, order: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Return the number of labels in each batch. `order` and `bounds` are as in a Plan."""
+    counts = []
+    for first in range(0, len(bounds) - 1, _BATCHES_AT_ONCE):
+        block = bounds[first : first + _BATCHES_AT_ONCE + 1]
+        labels = lengths.labels.take(order[block[0] : block[-1]])
+        counts.append(np.add.reduceat(labels, block[:-1] - block[0], dtype=np.int64))
     return np.concatenate(counts)
 
 
@@ -299,6 +358,7 @@ def overflow_error(epoch: int) -> SeqdmError:
     )
 
 
-def _nearest_count(labels: float, tokens_per_update: int) -> int:
+def _count_updates(labels: float, tokens_per_update: int) -> int:
+    """Return the number of updates whose mean size is nearest to `tokens_per_update`."""
     fewer = max(1, int(labels // tokens_per_update))
     return min(fewer, fewer + 1, key=lambda count: abs(labels / count - tokens_per_update))

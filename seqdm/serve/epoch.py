@@ -13,8 +13,8 @@ from seqdm.augment.augmenter import Changed
 from seqdm.batch.collator import RowSource
 from seqdm.batch.rows import Rows
 from seqdm.plan.planner import Plan, Planner, overflow_error
-from seqdm.plan.sorting import Lengths
-from seqdm.plan.windows import Allotment, Deal, InOrder
+from seqdm.plan.shapes import Lengths
+from seqdm.plan.windows import Partition, WindowPairs
 from seqdm.serve.split import Split
 
 # Rows are changed so many tokens at a time, which bounds the memory that a change needs.
@@ -56,7 +56,7 @@ class Epochs:
 
     def __init__(self, split: Split, planner: Planner) -> None:
         self.split, self.planner = split, planner
-        self._shared_out: dict[int, Deal | InOrder] = {}  # for the latest epoch only
+        self._shared_out: dict[int, Partition] = {}  # for the latest epoch only
 
     def windows(self, epoch: int) -> Iterator[Window]:
         return (self.window(epoch, number) for number in range(self.planner.windows.count))
@@ -66,8 +66,8 @@ class Epochs:
         if augmenter is None:
             return Window(0, planner.plan(epoch), split.plain.in_epoch(epoch), split.lengths)
         if (shared_out := self._shared_out.get(epoch)) is None:
-            self._shared_out = {epoch: (shared_out := planner.share_out(epoch))}
-        allotment = shared_out.allotment(number)
+            self._shared_out = {epoch: (shared_out := planner.partition(epoch))}
+        allotment = shared_out.window(number)
         pairs = allotment.pairs.astype(np.int64)
         plain = split.lengths.take(pairs)
         count = -(-int(plain.source.sum() + plain.target.sum()) // _TASK_TOKENS)
@@ -78,16 +78,14 @@ class Epochs:
         return self._planned(changed, plain, allotment, epoch)
 
     def _planned(
-        self, changed: Changed, plain: Lengths, allotment: Allotment, epoch: int
+        self, changed: Changed, plain: Lengths, allotment: WindowPairs, epoch: int
     ) -> Window:
         """Plan the changed rows. Those that do not fit give way to their plain form."""
         split, grown = self.split, self.split.lengths_of_rows(changed.rows)
-        chosen = changed.usable & split.shapes.fits(
-            grown.source, grown.target, self.planner.rules.tokens
-        )
+        chosen = changed.usable & split.shapes.fits(grown, self.planner.rules.tokens)
         plan, chosen = self._fitted_plan(grown, plain, chosen, allotment, epoch)
         # The plan must not depend on this device's budget, so these rows keep their places in it.
-        fits_here = split.shapes.fits(grown.source, grown.target, split.batching.max_tokens)
+        fits_here = split.shapes.fits(grown, split.batching.max_tokens)
         too_wide = chosen & ~fits_here
         lengths = grown.where(chosen & fits_here, plain)
         if too_wide.any():
@@ -106,7 +104,7 @@ class Epochs:
         )
 
     def _fitted_plan(
-        self, grown: Lengths, plain: Lengths, chosen: np.ndarray, allotment: Allotment, epoch: int
+        self, grown: Lengths, plain: Lengths, chosen: np.ndarray, allotment: WindowPairs, epoch: int
     ) -> tuple[Plan, np.ndarray]:
         """A plan that fits the window, and `chosen` without the most grown pairs if need be."""
         chosen = chosen.copy()

@@ -47,7 +47,7 @@ def _augmentation_keys(split: Split, rules: PlanRules) -> Fingerprint:
         return {}
     rates = {f"augmentation.{name}": rate for name, rate in _rates(split.augmentation).items()}
     choices = [corpus.spec.augment for corpus in split.corpora]
-    forms = [form for sample in growth.samples for form in (sample.plain, sample.changed)]
+    forms = [form for sample in growth.samples for form in (sample.plain, sample.augmented)]
     sizes = np.concatenate([[form.source, form.target] for form in forms], axis=1)
     return rates | {
         state.AUGMENTED_CORPORA: [

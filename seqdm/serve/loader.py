@@ -9,8 +9,8 @@ from seqdm.batch.batch import Batch
 from seqdm.errors import SeqdmError, log
 from seqdm.options.groups import Loading
 from seqdm.options.validation import check_count
-from seqdm.plan.dealing import Dealer
 from seqdm.plan.planner import PlanRules
+from seqdm.plan.sharding import Sharder
 from seqdm.serve.epoch import Epochs, Window
 from seqdm.serve.fingerprint import fingerprint
 from seqdm.serve.prefetch import WindowsAhead
@@ -94,7 +94,7 @@ class Loader:
         for window in self._windows.windows(epoch, start // accumulation):
             self._report_plain_pairs(window, epoch)
             skipped = max(0, start - window.first_update * accumulation)
-            specs = Dealer(window.plan, rank.world_size, accumulation).specs(rank.index, skipped)
+            specs = Sharder(window.plan, rank.world_size, accumulation).specs(rank.index, skipped)
             yield from self._builder.batches(window.rows, specs, epoch)
 
     @property

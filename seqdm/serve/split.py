@@ -3,7 +3,7 @@
 import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby, pairwise, starmap
+from itertools import pairwise, starmap
 
 import numpy as np
 
@@ -19,11 +19,10 @@ from seqdm.hashing import digest_array, digest_value
 from seqdm.options.corpus import SIDES
 from seqdm.options.groups import Augmentation, Batching, Filters
 from seqdm.options.spec import REJECTED, is_mixed
-from seqdm.plan.mixing import Mixture, quotas
+from seqdm.plan.mixing import Mixture, Stages, quotas_by_stage
 from seqdm.plan.planner import PLAIN_VERSION, WINDOWS_VERSION, Planner, PlanRules
-from seqdm.plan.shapes import Bucket, Shapes
-from seqdm.plan.sorting import Lengths
-from seqdm.plan.windows import CorpusSize, Draw, Growth, Sample
+from seqdm.plan.shapes import Bucket, Lengths, Shapes
+from seqdm.plan.windows import CorpusSize, Growth, Sample, SampleSpec
 from seqdm.ragged import Ragged
 from seqdm.storage.shared import Arrays, SharedArrays
 from seqdm.storage.state import HoldOut
@@ -152,33 +151,12 @@ class Split:
         return any(corpus.spec.scheduled for corpus in self.corpora)
 
     @cached_property
-    def stages(self) -> dict[int, list[int]]:
+    def stages(self) -> Stages:
         """The quotas from each epoch on at which they change."""
-        weights = [corpus.spec.weight for corpus in self.corpora]
-        starts = {0, *(epoch for one in weights if isinstance(one, dict) for epoch in one)}
-        runs = groupby(sorted(starts), self._quotas_in)
-        return {next(epochs): counts for counts, epochs in runs}
-
-    def _quotas_in(self, epoch: int) -> list[int]:
-        sizes, batching = [corpus.kept_count for corpus in self.corpora], self.batching
+        sizes = [corpus.kept_count for corpus in self.corpora]
         if not self.is_mixed:
-            return sizes
-        shares = [corpus.spec.weight_in(epoch) for corpus in self.corpora]
-        if batching.temperature or not any(corpus.spec.weight for corpus in self.corpora):
-            largest, power = max(sizes), 1 / (batching.temperature or 1)
-            shares = [
-                one * (size / largest) ** power for one, size in zip(shares, sizes, strict=True)
-            ]
-        if not any(shares):
-            raise SeqdmError(f"Every corpus has weight 0 from epoch {epoch} on. Raise one.")
-        counts = quotas(shares, batching.epoch_size or sum(sizes))
-        for corpus, share, count in zip(self.corpora, shares, counts, strict=True):
-            if not count and (share or not corpus.spec.scheduled):
-                raise SeqdmError(
-                    f"{corpus.name} would get no pair in an epoch of {sum(counts):,}. Raise its "
-                    "weight or Batching(epoch_size=...)."
-                )
-        return counts
+            return {0: sizes}
+        return quotas_by_stage([corpus.spec for corpus in self.corpora], sizes, self.batching)
 
     def growth(self, rules: PlanRules) -> Growth | None:
         """How augmentation changes the lengths of a sample, or None without augmentation."""
@@ -189,11 +167,13 @@ class Split:
             self._growths[rules.version] = Growth(samples, self.sizes, self.scheduled, widest)
         return self._growths.get(rules.version)
 
-    def _sample(self, draw: Draw, augmenter: Augmenter) -> Sample:
+    def _sample(self, draw: SampleSpec, augmenter: Augmenter) -> Sample:
         def make() -> np.ndarray:
-            return np.concatenate([self._kept_pairs(at)[ranks] for at, ranks in draw.ranks.items()])
+            return np.concatenate(
+                [self._kept_pairs(at)[ranks] for at, ranks in draw.indices.items()]
+            )
 
-        key = [[at, digest_array(ranks)] for at, ranks in draw.ranks.items()]
+        key = [[at, digest_array(ranks)] for at, ranks in draw.indices.items()]
         pairs = self._sharing.given(key).array("sample", make).astype(np.int64)
         plain, (rows, usable) = self.lengths.take(pairs), augmenter.change(pairs, 0)
         return Sample(plain, self.lengths_of_rows(rows).where(usable, plain), draw.weight)

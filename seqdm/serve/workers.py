@@ -15,7 +15,7 @@ from seqdm.batch.collator import Collator, RowSource
 from seqdm.errors import SeqdmError, log
 from seqdm.options.groups import Loading
 from seqdm.options.validation import import_path
-from seqdm.plan.dealing import BatchSpec
+from seqdm.plan.sharding import BatchSpec
 from seqdm.serve.epoch import ChangeTask
 from seqdm.serve.split import PlainRows, Split
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seqdm.plan.mixing import Mixture
-from seqdm.plan.sorting import Lengths
+from seqdm.plan.shapes import Lengths
 from tests.plan.test_plan import make_planner, random_lengths
 from tests.support import make_module
 

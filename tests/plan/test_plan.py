@@ -7,11 +7,10 @@ from hypothesis import strategies as st
 
 from seqdm import Batching
 from seqdm.migrate.orders import rules_of_version
-from seqdm.plan.dealing import Dealer
 from seqdm.plan.mixing import Mixture
 from seqdm.plan.planner import Planner, PlanRules
-from seqdm.plan.shapes import Shapes, make_buckets, round_up
-from seqdm.plan.sorting import Lengths
+from seqdm.plan.shapes import Lengths, Shapes, make_buckets, round_up
+from seqdm.plan.sharding import Sharder
 from seqdm.report.plan_statistics import plan_statistics
 from seqdm.serve.epoch import RowsInMemory, Window
 
@@ -35,7 +34,7 @@ def make_planner(lengths, slots=1, seed=0, pairs=None, version=2, **options):
 
 
 def updates_of(planner, ranks, epoch=0):
-    dealer = Dealer(planner.plan(epoch), ranks, planner.accumulation(ranks))
+    dealer = Sharder(planner.plan(epoch), ranks, planner.accumulation(ranks))
     return [dealer.update(update) for update in range(planner.updates)]
 
 
@@ -152,7 +151,7 @@ def test_updates_are_cut_to_fit_any_budget(
 def test_a_late_start_gives_the_remaining_batches(start, rank):
     plan = make_planner(random_lengths(500), 6, max_tokens=80).plan(1)
     whole, rest = (
-        [spec.pairs.tolist() for spec in Dealer(plan, 2, 3).specs(rank, at)] for at in (0, start)
+        [spec.pairs.tolist() for spec in Sharder(plan, 2, 3).specs(rank, at)] for at in (0, start)
     )
     assert rest == whole[start:]
 
