@@ -1,20 +1,22 @@
-"""What a model receives."""
+"""The Batch that a model receives, with its loss and its forms for other kinds of model."""
 
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from lightning_utilities import apply_to_collection
 from torch import Tensor
 
-from seqdm.batch.layout import IGNORE
+from seqdm.batch.collator import IGNORE, Fields
 from seqdm.errors import SeqdmError
 
 
 class SequenceFirst(NamedTuple):
+    """A batch with its ids as (length, rows), which `nn.Transformer` takes by default."""
+
     source: Tensor  # (S, B), framed with bos and eos
     target: Tensor  # (T + 1, B), framed with bos and eos
     source_next: Tensor  # the same ids one step to the left, with pad appended
@@ -38,7 +40,7 @@ class Batch:
     source_padding_mask: Tensor  # (B, S), True at padding
     target_padding_mask: Tensor  # (B, T)
     indices: Tensor  # (B,), each pair's 0-based number in its corpus; -1 in a filler row
-    corpus_ids: Tensor  # (B,), that corpus's place in the split's list; -1 in a filler row
+    corpus_ids: Tensor  # (B,), that corpus's index in the split's list; -1 in a filler row
     num_labels: int
     loss_scale: float  # multiply the summed token loss by it
     pad_id: int
@@ -69,7 +71,7 @@ class Batch:
         return torch.ones(steps, steps, dtype=torch.bool, device=self.target_ids.device).triu(1)
 
     def loss(self, logits: Tensor, label_smoothing: float = 0.0) -> Tensor:
-        """What a training step returns: the summed cross-entropy times `loss_scale`.
+        """Return a training step's loss: the summed cross-entropy times `loss_scale`.
 
         Args:
             logits: (B, T, vocabulary), the model's scores for each of `labels`.
@@ -78,19 +80,21 @@ class Batch:
         return self._cell_losses(logits, label_smoothing).sum() * self.loss_scale
 
     def row_losses(self, logits: Tensor) -> Tensor:
-        """(B,), each row's summed cross-entropy, unscaled. A filler row's is 0."""
+        """Return each row's summed cross-entropy, unscaled, as (B,). A filler row's is 0."""
         return self._cell_losses(logits, 0.0).sum(dim=1)
 
     def to(self, device: torch.device | str, non_blocking: bool | None = None) -> "Batch":
+        """Return a copy on the device. By default, a copy to CUDA does not block."""
         if non_blocking is None:
             non_blocking = torch.device(device).type == "cuda"
-        return _mapped(self, lambda tensor: tensor.to(device, non_blocking=non_blocking))
+        return _map_tensors(self, lambda tensor: tensor.to(device, non_blocking=non_blocking))
 
     def pin_memory(self) -> "Batch":
-        return _mapped(self, Tensor.pin_memory)
+        """Return a copy in pinned memory. A DataLoader calls this."""
+        return _map_tensors(self, Tensor.pin_memory)
 
     def hf_inputs(self, *, generate: bool = False) -> dict[str, Tensor]:
-        """Keyword arguments for a transformers model's forward pass, or for its `generate`."""
+        """Return the keyword arguments for a transformers model's `forward` or `generate`."""
         if generate and not self.source_ids.size(1):
             raise SeqdmError(
                 "Batches of training and of monolingual text hold no prompts. Generate from the "
@@ -111,12 +115,13 @@ class Batch:
         return inputs | {"decoder_input_ids": self.target_ids, "labels": self.labels}
 
     def sequence_first(self) -> SequenceFirst:
-        """Both sides framed alike, so that one batch can train either direction."""
+        """Return both sides framed alike, so that one batch can train either direction."""
         if self.decoder_only:
             raise SeqdmError("sequence_first() needs Batching(layout='encoder_decoder').")
         unlabelled = self.labels == IGNORE
-        rest = self.labels.masked_fill(unlabelled, self.pad_id)
-        source, target = self.source_ids.T, torch.cat([self.target_ids[:, :1], rest], dim=1).T
+        after_bos = self.labels.masked_fill(unlabelled, self.pad_id)
+        source = self.source_ids.T
+        target = torch.cat([self.target_ids[:, :1], after_bos], dim=1).T
         padding = source.new_full((1, len(self)), self.pad_id)
         return SequenceFirst(
             source.contiguous(),
@@ -128,11 +133,12 @@ class Batch:
         )
 
     def _cell_losses(self, logits: Tensor, label_smoothing: float) -> Tensor:
+        """Return the cross-entropy of each cell as (B, T), which is 0 where there is no label."""
         if not isinstance(logits, Tensor) or logits.shape[:-1] != self.labels.shape:
-            given = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+            actual = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
             rows, steps = self.labels.shape
             raise SeqdmError(
-                f"The logits must have the shape ({rows}, {steps}, vocabulary), and are {given}. "
+                f"The logits must have the shape ({rows}, {steps}, vocabulary), and are {actual}. "
                 "Give them whole and unshifted, as in model(**batch.hf_inputs()).logits."
             )
         # In half precision, the sum over thousands of labels would overflow or be rounded away.
@@ -149,18 +155,18 @@ class Batch:
         return losses.view(self.labels.shape)
 
 
-def _mapped(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:
-    """Change every tensor of a copy, so that those which a user has set are changed too."""
-    changed = copy.copy(batch)
-    own = {name: value for name, value in vars(batch).items() if name != "rejected"}
-    vars(changed).update(apply_to_collection(own, Tensor, change))
+def _map_tensors(batch: Batch, function: Callable[[Tensor], Tensor]) -> Batch:
+    """Return a copy with the function applied to every tensor, even one that a user has set."""
+    mapped = copy.copy(batch)
+    attributes = {name: value for name, value in vars(batch).items() if name != "rejected"}
+    vars(mapped).update(apply_to_collection(attributes, Tensor, function))
     if batch.rejected is not None:
-        changed.rejected = _mapped(batch.rejected, change)
-    return changed
+        mapped.rejected = _map_tensors(batch.rejected, function)
+    return mapped
 
 
-def to_batch(fields: dict[str, Any]) -> Batch:
-    """Make a batch of a collator's fields, whose NumPy arrays become its tensors."""
+def to_batch(fields: Fields) -> Batch:
+    """Return the Batch of a collator's fields, whose arrays become tensors in place."""
     for group in (fields, fields.get("extras", {})):
         for name, value in group.items():
             if type(value) is np.ndarray:

@@ -9,7 +9,7 @@ from seqdm.tokenizer.vocabulary import Vocabulary
 
 
 def output_texts(outputs: Any, batch: Batch, vocabulary: Vocabulary) -> list[str]:
-    """`outputs` has ids or a string for each row. A causal model's may begin with the prompts."""
+    """Return a text for each row's ids or string, without the prompt if it begins with that."""
     rows = _checked_rows(outputs, batch)
     if not batch.decoder_only:
         return plain_texts(rows, batch, vocabulary)
@@ -20,17 +20,19 @@ def output_texts(outputs: Any, batch: Batch, vocabulary: Vocabulary) -> list[str
 
 
 def plain_texts(outputs: Any, batch: Batch, vocabulary: Vocabulary) -> list[str]:
-    """Turn outputs into one text for each row, without looking for prompts in them."""
+    """Return a text for each row's ids or string, without looking for a prompt in it."""
     rows = _checked_rows(outputs, batch)
     return rows if isinstance(rows[0], str) else decode(vocabulary, rows, "target")
 
 
 def is_one_for_each_row(outputs: Any, batch: Batch) -> bool:
+    """Return True if the outputs are ids or a string for each of the batch's rows."""
     rows = _as_rows(outputs)
     return isinstance(rows, list) and len(rows) == len(batch) and all(map(_is_output, rows))
 
 
 def _as_rows(outputs: Any) -> Any:
+    """Return tensors, arrays and sequences of them as lists, and anything else as it is."""
     rows = getattr(outputs, "sequences", outputs)  # as transformers' generate may return them
     rows = rows.tolist() if hasattr(rows, "tolist") else rows
     if isinstance(rows, list | tuple):
@@ -56,19 +58,22 @@ def _is_output(row: Any) -> bool:
 
 
 def _without_prompts(rows: list[Any], batch: Batch, vocabulary: Vocabulary) -> list[Any]:
-    """Take the prompts off only if all rows begin with theirs: one may well repeat its source."""
-    padded, gaps = batch.source_ids.tolist(), batch.source_padding_mask.sum(1).tolist()
-    bare = [row[gap:] for row, gap in zip(padded, gaps, strict=True)]
-    forms: list[Any] = [padded, bare]
+    """Return the rows without their prompts, which may have kept or lost their padding.
+
+    Prompts are taken off only if all rows begin with theirs, since a single translation may well
+    repeat its source.
+    """
+    padded, pad_counts = batch.source_ids.tolist(), batch.source_padding_mask.sum(1).tolist()
+    unpadded = [ids[count:] for ids, count in zip(padded, pad_counts, strict=True)]
+    forms: list[Any] = [padded, unpadded]
     if isinstance(rows[0], str):
-        forms = [vocabulary.encoder("source").decode(bare)]
-    real = (batch.indices >= 0).nonzero().flatten().tolist()
+        forms = [vocabulary.encoder("source").decode(unpadded)]
+    real_rows = (batch.indices >= 0).nonzero().flatten().tolist()
     for prompts in forms:
-        pairs = list(zip(rows, prompts, strict=True))
-        if all(_goes_on_from(*pairs[at]) for at in real):
-            return [row[len(prompt) :] for row, prompt in pairs]
+        if all(_continues(rows[index], prompts[index]) for index in real_rows):
+            return [row[len(prompt) :] for row, prompt in zip(rows, prompts, strict=True)]
     return rows
 
 
-def _goes_on_from(row: Any, prompt: Any) -> bool:
+def _continues(row: Any, prompt: Any) -> bool:
     return len(row) > len(prompt) and list(row[: len(prompt)]) == list(prompt)

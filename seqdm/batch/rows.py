@@ -1,17 +1,20 @@
-"""Some pairs as ids: the form that they have between the store and a padded batch."""
+"""Pairs as rows of ids: the form that they have between the store and a padded batch.
+
+A split numbers its pairs through all its corpora, dropped pairs included. Plans hold those numbers.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Protocol
 
 import numpy as np
 
 from seqdm.encode.corpus import EncodedCorpus
 from seqdm.encode.frame import NO_FRAME, Frame, surrounded
 from seqdm.encode.store import SPANS
-from seqdm.options.corpus import SIDES
-from seqdm.options.spec import side_of
+from seqdm.options.spec import CorpusSpec, side_of
 from seqdm.ragged import Ragged, stack
 from seqdm.tokenizer.factors import FRAME, factor_keys
 
@@ -20,10 +23,10 @@ from seqdm.tokenizer.factors import FRAME, factor_keys
 class Rows:
     """One row for each pair. The pairs may come from several corpora."""
 
-    # "source" and "target", and "source.factors" and "target.factors" where there are any.
-    # Preference pairs have REJECTED too, and a split with conversations SPANS.
+    # "source" and each of `target_columns`, and "source.factors" and "target.factors" where there
+    # are any. A split with conversations has SPANS too: where each answer starts and stops.
     columns: dict[str, Ragged]
-    corpus_ids: np.ndarray  # (rows,), the place of each pair's corpus in its split
+    corpus_ids: np.ndarray  # (rows,), the index of each pair's corpus in its split
     indices: np.ndarray  # (rows,), each pair's number in its corpus
     extras: np.ndarray  # (rows, extra columns)
 
@@ -49,130 +52,177 @@ class Rows:
         return Rows(columns, self.corpus_ids[rows], self.indices[rows], self.extras[rows])
 
     def with_columns(self, columns: dict[str, Ragged]) -> "Rows":
+        """Return the rows with these columns added or replaced."""
         return replace(self, columns=self.columns | columns)
 
     def with_rows(self, rows: np.ndarray, columns: dict[str, Ragged]) -> "Rows":
-        """A copy in which these rows have other ids."""
+        """Return a copy in which these rows have the ids of `columns`."""
         if not len(rows):
             return self
         return self.with_columns(
             {name: self[name].with_rows(rows, columns[name]) for name in columns}
         )
 
+    def with_filler(self, count: int) -> "Rows":
+        """Return the rows followed by `count` that hold no ids and belong to no pair."""
+        lengths, no_pair = np.zeros(count, np.int64), np.full(count, -1)
+        columns = {name: Ragged(ids.values[:0], lengths) for name, ids in self.columns.items()}
+        filler = Rows(columns, no_pair, no_pair, np.zeros((count, self.extras.shape[1])))
+        return Rows.concatenate([self, filler])
+
     def split(self, sizes: Sequence[int]) -> Iterator["Rows"]:
-        """Consecutive parts with these numbers of rows. Nothing is copied."""
+        """Yield consecutive parts with these numbers of rows. Nothing is copied."""
         bounds = np.cumsum([0, *sizes])
         offsets = {name: column.offsets[bounds].tolist() for name, column in self.columns.items()}
-        for at, (start, stop) in enumerate(pairwise(bounds.tolist())):
+        for part, (start, stop) in enumerate(pairwise(bounds.tolist())):
             rows = slice(start, stop)
             columns = {
-                name: Ragged(values[offsets[name][at] : offsets[name][at + 1]], lengths[rows])
+                name: Ragged(values[offsets[name][part] : offsets[name][part + 1]], lengths[rows])
                 for name, (values, lengths) in self.columns.items()
             }
             yield Rows(columns, self.corpus_ids[rows], self.indices[rows], self.extras[rows])
 
 
+class RowSource(Protocol):
+    """Gives the rows of pairs by their numbers, from the stores or from memory."""
+
+    @property
+    def corpus_starts(self) -> np.ndarray:
+        """The number of each corpus's first pair, and then the number of all pairs."""
+
+    def take(self, pairs: np.ndarray) -> Rows:
+        """Return the rows of these pairs, with their special ids."""
+
+
+def target_columns(spec: CorpusSpec) -> tuple[str, ...]:
+    """Return the columns that a batch has a target for. Only the first counts in `num_labels`."""
+    return ("target", *spec.rejected_column)
+
+
+def stored_spans(corpus: EncodedCorpus, block: slice) -> Ragged | None:
+    """Return the SPANS column of a block of rows, or None if the corpus has none."""
+    if not _has_spans(corpus):
+        return None
+    starts, lengths = corpus.store.spans(SPANS, np.arange(block.start, block.stop))
+    return Ragged.gather(corpus.store[f"{SPANS}.ids"], starts, lengths)
+
+
+def _has_spans(corpus: EncodedCorpus) -> bool:
+    return f"{SPANS}.ids" in corpus.store
+
+
 class StoredRows:
-    """The pairs of several corpora, numbered through all of them, dropped pairs included.
+    """Reads the rows of a split's corpora from their stores, with or without their frames.
 
     It holds neither a tokenizer nor a filter's result, so a spawned worker is sent little.
     """
 
     def __init__(self, corpora: list[EncodedCorpus], *, framed: bool = True) -> None:
-        frames = [corpus.stored_frame if framed else NO_FRAME for corpus in corpora]
-        keys = [*SIDES, *corpora[0].spec.rejected_column]
-        self._sides = {key: _Side(key, corpora, frames) for key in keys}
-        if any(f"{SPANS}.ids" in corpus.store for corpus in corpora):
-            self._sides[SPANS] = _Side(SPANS, corpora, [NO_FRAME] * len(corpora))
+        self.corpus_starts = np.cumsum([0, *map(len, corpora)])
+        no_frames = [NO_FRAME] * len(corpora)
+        frames = [corpus.stored_frame for corpus in corpora] if framed else no_frames
+        names = ["source", *target_columns(corpora[0].spec)]
+        self._columns = [_SplitColumn(name, corpora, frames) for name in names]
+        if any(map(_has_spans, corpora)):
+            self._columns.append(_SplitColumn(SPANS, corpora, no_frames))
         self._stores = [corpus.store for corpus in corpora]
-        self._extra_columns = max(len(corpus.spec.extras) for corpus in corpora)
-        self.firsts = np.cumsum([0, *map(len, corpora)])  # each corpus's first pair, then the total
+        self._extra_count = max(len(corpus.spec.extras) for corpus in corpora)
 
     def take(self, pairs: np.ndarray) -> Rows:
         if len(self._stores) == 1:
-            owners, rows = np.zeros(len(pairs), np.int64), pairs
+            corpus_ids, rows = np.zeros(len(pairs), np.int64), pairs
         else:
-            owners = self.firsts.searchsorted(pairs, "right") - 1
-            rows = pairs - self.firsts.take(owners)
+            corpus_ids = self.corpus_starts.searchsorted(pairs, "right") - 1
+            rows = pairs - self.corpus_starts.take(corpus_ids)
         columns: dict[str, Ragged] = {}
-        for side in self._sides.values():
-            columns |= side.take(owners, rows)
-        first, numbers, extras = self._stores[0], rows, np.zeros((len(rows), 0))
-        if "numbers" in first:  # a held-out split, whose corpora are served one at a time
-            numbers = first.numbers(rows)
-        if self._extra_columns:  # which monolingual text may lack
-            extras = np.full((len(rows), self._extra_columns), np.nan)
-            for at, places in _groups(owners):
-                if "extras" in self._stores[at]:
-                    extras[places] = self._stores[at].extras[rows[places]]
-        return Rows(columns, owners, numbers, extras)
+        for column in self._columns:
+            columns |= column.take(corpus_ids, rows)
+        # Held-out rows keep their numbers from training. Such corpora are served one at a time.
+        store = self._stores[0]
+        indices = store.numbers(rows) if "numbers" in store else rows
+        return Rows(columns, corpus_ids, indices, self._extras(corpus_ids, rows))
+
+    def _extras(self, corpus_ids: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Return the values of the extra columns, with NaN in the rows of a corpus without any."""
+        extras = np.full((len(rows), self._extra_count), np.nan)
+        if self._extra_count:
+            for corpus_id, positions in _group_positions(corpus_ids):
+                store = self._stores[corpus_id]
+                if "extras" in store:
+                    extras[positions] = store.extras[rows[positions]]
+        return extras
 
 
-class _Side:
-    """One column of all the corpora. Those that share its stored ids are served together."""
+class _SplitColumn:
+    """One column of all a split's corpora.
 
-    def __init__(self, side: str, corpora: list[EncodedCorpus], frames: list[Frame]) -> None:
-        alike, own = defaultdict(list), side_of(side)
-        for at, (corpus, frame) in enumerate(zip(corpora, frames, strict=True)):
-            sizes = corpus.max_tokens.get(side), len(frame.heads[own]), len(frame.tails[own])
-            alike[corpus.store.part(own), sizes].append(at)
-        self._shared = []
-        # For each corpus, the number of its shared ids and its place among their corpora.
-        self._number_of, self._place_of = np.zeros((2, len(corpora)), np.int64)
-        for number, members in enumerate(alike.values()):
-            self._shared.append(
-                _SharedIds(side, corpora[members[0]], [frames[at] for at in members])
-            )
-            self._number_of[members], self._place_of[members] = number, range(len(members))
+    Many directions may share one language's stored ids. Those that also cut and frame them to the
+    same lengths form a group, which is read in one call however many corpora it has.
+    """
 
-    def take(self, owners: np.ndarray, rows: np.ndarray) -> dict[str, Ragged]:
-        if len(self._shared) == 1 or not len(rows):
-            return self._shared[0].take(owners, rows)
-        parts, places, done = [], np.empty(len(rows), np.int64), 0
-        for number, some in _groups(self._number_of.take(owners)):
-            parts.append(self._shared[number].take(self._place_of[owners[some]], rows[some]))
-            places[some] = np.arange(done, done := done + len(some))
-        return {name: stack([part[name] for part in parts]).take(places) for name in parts[0]}
+    def __init__(self, name: str, corpora: list[EncodedCorpus], frames: list[Frame]) -> None:
+        side, groups = side_of(name), defaultdict(list)
+        for corpus_id, (corpus, frame) in enumerate(zip(corpora, frames, strict=True)):
+            sizes = corpus.max_tokens.get(name), len(frame.heads[side]), len(frame.tails[side])
+            groups[corpus.store.part(side), sizes].append(corpus_id)
+        self._readers = []  # one for each group
+        self._group_of, self._index_in_group = np.zeros((2, len(corpora)), np.int64)
+        for group, members in enumerate(groups.values()):
+            member_frames = [frames[corpus_id] for corpus_id in members]
+            self._readers.append(_ColumnReader(name, corpora[members[0]], member_frames))
+            self._group_of[members] = group
+            self._index_in_group[members] = range(len(members))
+
+    def take(self, corpus_ids: np.ndarray, rows: np.ndarray) -> dict[str, Ragged]:
+        """Return the column and its factors, for these rows of these corpora."""
+        if len(self._readers) == 1 or not len(rows):
+            return self._readers[0].take(corpus_ids, rows)
+        # Read group by group, and then put the rows back in the order that was asked for.
+        parts, order, start = [], np.empty(len(rows), np.int64), 0
+        for group, positions in _group_positions(self._group_of.take(corpus_ids)):
+            members = self._index_in_group[corpus_ids[positions]]
+            parts.append(self._readers[group].take(members, rows[positions]))
+            order[positions] = np.arange(start, start + len(positions))
+            start += len(positions)
+        return {name: stack([part[name] for part in parts]).take(order) for name in parts[0]}
 
 
-class _SharedIds:
-    """One side's stored ids, and the equally long frames of the corpora that serve them."""
+class _ColumnReader:
+    """One stored column, and the equally long frames of the corpora that serve it."""
 
-    def __init__(self, side: str, corpus: EncodedCorpus, frames: list[Frame]) -> None:
-        self._side, self._store, self._room = side, corpus.store, corpus.max_tokens.get(side)
-        self._factors = len(factor_keys(corpus.template.vocabulary, side))
-        self._head = _by_position([frame.heads[side_of(side)] for frame in frames])
-        self._tail = _by_position([frame.tails[side_of(side)] for frame in frames])
+    def __init__(self, name: str, corpus: EncodedCorpus, frames: list[Frame]) -> None:
+        self._name, self._store, self._max_tokens = name, corpus.store, corpus.max_tokens.get(name)
+        self._factor_count = len(factor_keys(corpus.template.vocabulary, name))
+        self._head = _ids_by_position([frame.heads[side_of(name)] for frame in frames])
+        self._tail = _ids_by_position([frame.tails[side_of(name)] for frame in frames])
 
-    def take(self, frames: np.ndarray, rows: np.ndarray) -> dict[str, Ragged]:
-        """The side's columns of these rows. `frames` has the number of each row's frame."""
-        side, store = self._side, self._store
-        starts, lengths = store.spans(side, rows)
-        if self._room is not None:
-            lengths = np.minimum(lengths, self._room)
-        head, tail = (
-            [ids if isinstance(ids, int) else ids.take(frames) for ids in end]
-            for end in (self._head, self._tail)
-        )
-        columns = {side: surrounded(store.values(f"{side}.ids"), starts, lengths, head, tail)}
-        if self._factors:
-            labels = store.values(f"{side}.factors").reshape(-1, self._factors)
-            ends = [FRAME] * len(head), [FRAME] * len(tail)
-            columns[f"{side}.factors"] = surrounded(labels, starts, lengths, *ends)
+    def take(self, members: np.ndarray, rows: np.ndarray) -> dict[str, Ragged]:
+        """Return the column and its factors. `members` has the index of each row's frame."""
+        name, store = self._name, self._store
+        starts, lengths = store.spans(name, rows)
+        if self._max_tokens is not None:
+            lengths = np.minimum(lengths, self._max_tokens)
+        head = [ids if isinstance(ids, int) else ids.take(members) for ids in self._head]
+        tail = [ids if isinstance(ids, int) else ids.take(members) for ids in self._tail]
+        columns = {name: surrounded(store.values(f"{name}.ids"), starts, lengths, head, tail)}
+        if self._factor_count:
+            factors = store.values(f"{name}.factors").reshape(-1, self._factor_count)
+            frame = [FRAME] * len(head), [FRAME] * len(tail)
+            columns[f"{name}.factors"] = surrounded(factors, starts, lengths, *frame)
         return columns
 
 
-def _by_position(ends: list[list[int]]) -> list[int | np.ndarray]:
-    """For each position of these heads or tails, the id that all have there, or each one's."""
-    return [ids[0] if len(set(ids)) == 1 else np.array(ids) for ids in zip(*ends, strict=True)]
+def _ids_by_position(affixes: list[list[int]]) -> list[int | np.ndarray]:
+    """Return for each position of these heads or tails their common id, or an array of all."""
+    return [ids[0] if len(set(ids)) == 1 else np.array(ids) for ids in zip(*affixes, strict=True)]
 
 
-def _groups(numbers: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Each number that occurs, and the places at which it does."""
-    counts = np.bincount(numbers)
-    order = numbers.astype(np.min_scalar_type(len(counts))).argsort(kind="stable")
-    found, ends = np.flatnonzero(counts), counts.cumsum()
-    for number, end, count in zip(
-        *(one.tolist() for one in (found, ends[found], counts[found])), strict=True
-    ):
-        yield number, order[end - count : end]
+def _group_positions(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield each of the small numbers in `keys`, with the positions at which it occurs."""
+    counts = np.bincount(keys)
+    # NumPy's stable sort is a radix sort for narrow integers.
+    order = keys.astype(np.min_scalar_type(len(counts))).argsort(kind="stable")
+    present, start = np.flatnonzero(counts), 0
+    for key, count in zip(present.tolist(), counts[present].tolist(), strict=True):
+        yield key, order[start : start + count]
+        start += count

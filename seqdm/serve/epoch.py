@@ -1,6 +1,8 @@
 """An epoch is a series of windows: pairs whose rows are made and planned together.
 
-A plain epoch is one window, whose rows are the stored ones.
+Without augmentation it is one window, whose rows are the stored ones. With it, a window's rows are
+augmented first, and then planned by their new lengths. A pair whose augmented form is empty or does
+not fit is served plain: as it is stored.
 """
 
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -9,31 +11,36 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqdm.augment.augmenter import Changed
-from seqdm.batch.collator import RowSource
-from seqdm.batch.rows import Rows
-from seqdm.plan.planner import Plan, Planner, overflow_error
-from seqdm.plan.shapes import Lengths
+from seqdm.augment.augmenter import Augmenter, Changed
+from seqdm.batch.rows import Rows, RowSource
+from seqdm.plan.planner import Plan, Planner, count_labels, overflow_error
+from seqdm.plan.shapes import Lengths, ceil_div
 from seqdm.plan.windows import Partition, WindowPairs
 from seqdm.serve.split import Split
 
-# Rows are changed so many tokens at a time, which bounds the memory that a change needs.
+# Rows are augmented so many tokens at a time, which bounds the memory that it needs.
 _TASK_TOKENS = 500_000
+# If a window overflows, one pair in so many is served plain, and twice as many at each further try.
+_FIRST_FALLBACK = 200
 
 
-class ChangeTask(NamedTuple):
+class AugmentTask(NamedTuple):
+    """The arguments of one call to the augmenter."""
+
     pairs: np.ndarray
     epoch: int
 
 
-# Carries out the tasks in order, in this process or in workers.
-Changer = Callable[[Iterable[ChangeTask]], Generator[Changed, None, None]]
+# Yields each task's augmented rows in order, from this process or from workers.
+RunTasks = Callable[[Iterable[AugmentTask]], Generator[Changed, None, None]]
 
 
 @dataclass(frozen=True)
 class RowsInMemory:
+    """A window's augmented rows, numbered from 0."""
+
     rows: Rows
-    firsts: np.ndarray
+    corpus_starts: np.ndarray
 
     def take(self, pairs: np.ndarray) -> Rows:
         return self.rows.take(pairs)
@@ -47,7 +54,7 @@ class Window:
     plan: Plan
     rows: RowSource
     lengths: Lengths
-    served_plain: int = 0  # pairs whose changed form did not fit
+    served_plain: int = 0  # pairs whose augmented form is empty or does not fit
     too_wide: int = 0  # those of them that would have fitted on a larger device
 
 
@@ -56,65 +63,80 @@ class Epochs:
 
     def __init__(self, split: Split, planner: Planner) -> None:
         self.split, self.planner = split, planner
-        self._shared_out: dict[int, Partition] = {}  # for the latest epoch only
+        self._last_partition: dict[int, Partition] = {}  # by epoch, and only one, as it is large
 
     def windows(self, epoch: int) -> Iterator[Window]:
         return (self.window(epoch, number) for number in range(self.planner.windows.count))
 
-    def window(self, epoch: int, number: int, changer: Changer | None = None) -> Window:
-        split, planner, augmenter = self.split, self.planner, self.split.augmenter
-        if augmenter is None:
-            return Window(0, planner.plan(epoch), split.plain.in_epoch(epoch), split.lengths)
-        if (shared_out := self._shared_out.get(epoch)) is None:
-            self._shared_out = {epoch: (shared_out := planner.partition(epoch))}
-        allotment = shared_out.window(number)
-        pairs = allotment.pairs.astype(np.int64)
-        plain = split.lengths.take(pairs)
-        count = -(-int(plain.source.sum() + plain.target.sum()) // _TASK_TOKENS)
-        tasks = [ChangeTask(some, epoch) for some in np.array_split(pairs, min(count, len(pairs)))]
-        results = changer(tasks) if changer else (augmenter.change(*task) for task in tasks)
-        parts, usable = zip(*results, strict=True)
-        changed = Changed(Rows.concatenate(parts), np.concatenate(usable))
-        return self._planned(changed, plain, allotment, epoch)
+    def window(self, epoch: int, number: int, run_tasks: RunTasks | None = None) -> Window:
+        """Return one window. Without `run_tasks`, any augmentation is done in this process."""
+        split = self.split
+        if split.augmenter is None:
+            return Window(0, self.planner.plan(epoch), split.rows.in_epoch(epoch), split.lengths)
+        if (partition := self._last_partition.get(epoch)) is None:
+            partition = self.planner.partition(epoch)
+            self._last_partition = {epoch: partition}
+        window = partition.window(number)
+        window = window._replace(pairs=window.pairs.astype(np.int64))
+        plain = split.lengths.take(window.pairs)
+        augmented = _augment(split.augmenter, _tasks(window.pairs, plain, epoch), run_tasks)
+        return self._plan_augmented(window, augmented, plain, epoch)
 
-    def _planned(
-        self, changed: Changed, plain: Lengths, allotment: WindowPairs, epoch: int
+    def _plan_augmented(
+        self, window: WindowPairs, augmented: Changed, plain: Lengths, epoch: int
     ) -> Window:
-        """Plan the changed rows. Those that do not fit give way to their plain form."""
-        split, grown = self.split, self.split.lengths_of_rows(changed.rows)
-        chosen = changed.usable & split.shapes.fits(grown, self.planner.rules.tokens)
-        plan, chosen = self._fitted_plan(grown, plain, chosen, allotment, epoch)
-        # The plan must not depend on this device's budget, so these rows keep their places in it.
-        fits_here = split.shapes.fits(grown, split.batching.max_tokens)
-        too_wide = chosen & ~fits_here
-        lengths = grown.where(chosen & fits_here, plain)
-        if too_wide.any():
-            labels = np.add.reduceat(lengths.labels[plan.order], plan.bounds[:-1], dtype=np.int64)
-            plan = replace(plan, labels=labels)
-        unchanged = np.flatnonzero(~(chosen & fits_here))
-        stored = split.plain.in_epoch(epoch).take(allotment.pairs[unchanged].astype(np.int64))
-        rows = changed.rows.with_rows(unchanged, stored.columns)
+        """Return the window of these augmented rows, with plain ones for those that do not fit."""
+        split = self.split
+        grown = split.lengths_of_rows(augmented.rows)
+        allowed = augmented.usable & split.shapes.fits(grown, self.planner.rules.tokens)
+        plan, planned = self._plan_to_fit(window, grown, plain, allowed, epoch)
+
+        # The plan must not depend on the device, so a row that is too wide here keeps its batch.
+        served = planned & split.shapes.fits(grown, split.batching.max_tokens)
+        lengths, too_wide = grown.where(served, plain), int((planned & ~served).sum())
+        if too_wide:
+            plan = replace(plan, labels=count_labels(lengths, plan.order, plan.bounds))
+
+        plain_positions = np.flatnonzero(~served)
+        plain_rows = split.rows.in_epoch(epoch).take(window.pairs[plain_positions])
+        rows = augmented.rows.with_rows(plain_positions, plain_rows.columns)
         return Window(
-            first_update=allotment.updates.start,
+            first_update=window.updates.start,
             plan=plan,
-            rows=RowsInMemory(rows, np.searchsorted(allotment.pairs, split.plain.firsts)),
+            rows=RowsInMemory(rows, np.searchsorted(window.pairs, split.rows.corpus_starts)),
             lengths=lengths,
-            served_plain=len(unchanged),
-            too_wide=int(too_wide.sum()),
+            served_plain=len(plain_positions),
+            too_wide=too_wide,
         )
 
-    def _fitted_plan(
-        self, grown: Lengths, plain: Lengths, chosen: np.ndarray, allotment: WindowPairs, epoch: int
+    def _plan_to_fit(
+        self, window: WindowPairs, grown: Lengths, plain: Lengths, allowed: np.ndarray, epoch: int
     ) -> tuple[Plan, np.ndarray]:
-        """A plan that fits the window, and `chosen` without the most grown pairs if need be."""
-        chosen = chosen.copy()
+        """Return a plan that fits the window's updates, and a mask of its augmented pairs.
+
+        Those are the `allowed` ones, less the ones that have grown most if the window overflows.
+        """
+        is_augmented = allowed.copy()
         growth = np.maximum(grown.source, grown.target) - np.maximum(plain.source, plain.target)
-        count = 1 + len(chosen) // 200
-        while (
-            plan := self.planner.plan_window(grown.where(chosen, plain), allotment, epoch)
-        ) is None:
-            if not chosen.any():
+        count = 1 + len(is_augmented) // _FIRST_FALLBACK
+        while True:
+            plan = self.planner.plan_window(grown.where(is_augmented, plain), window, epoch)
+            if plan is not None:
+                return plan, is_augmented
+            if not is_augmented.any():
                 raise overflow_error(epoch)
-            chosen[np.lexsort((-growth, ~chosen))[:count]] = False
+            most_grown = np.lexsort((-growth, ~is_augmented))[:count]
+            is_augmented[most_grown] = False
             count *= 2
-        return plan, chosen
+
+
+def _tasks(pairs: np.ndarray, lengths: Lengths, epoch: int) -> list[AugmentTask]:
+    tokens = int(lengths.source.sum() + lengths.target.sum())
+    count = min(ceil_div(tokens, _TASK_TOKENS), len(pairs))
+    return [AugmentTask(part, epoch) for part in np.array_split(pairs, count)]
+
+
+def _augment(augmenter: Augmenter, tasks: list[AugmentTask], run_tasks: RunTasks | None) -> Changed:
+    results = run_tasks(tasks) if run_tasks else (augmenter.change(*task) for task in tasks)
+    parts, usable = zip(*results, strict=True)
+    return Changed(Rows.concatenate(parts), np.concatenate(usable))

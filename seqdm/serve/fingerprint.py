@@ -1,5 +1,7 @@
 """Record all that decides the pairs in each update, apart from the hardware."""
 
+from itertools import chain
+
 import numpy as np
 
 from seqdm.encode.store import Store
@@ -47,8 +49,8 @@ def _augmentation_keys(split: Split, rules: PlanRules) -> Fingerprint:
         return {}
     rates = {f"augmentation.{name}": rate for name, rate in _rates(split.augmentation).items()}
     choices = [corpus.spec.augment for corpus in split.corpora]
-    forms = [form for sample in growth.samples for form in (sample.plain, sample.augmented)]
-    sizes = np.concatenate([[form.source, form.target] for form in forms], axis=1)
+    measured = chain.from_iterable((sample.plain, sample.augmented) for sample in growth.samples)
+    sizes = np.concatenate([[lengths.source, lengths.target] for lengths in measured], axis=1)
     return rates | {
         state.AUGMENTED_CORPORA: [
             choice if isinstance(choice, bool) else _rates(choice) for choice in choices
@@ -58,5 +60,6 @@ def _augmentation_keys(split: Split, rules: PlanRules) -> Fingerprint:
 
 
 def _rates(augmentation: Augmentation) -> dict[str, float]:
+    """Return the rates that are not 0, by name."""
     rates = {name: getattr(augmentation, name) for name in state.AUGMENTATION_RATES}
     return {name: rate for name, rate in rates.items() if rate}

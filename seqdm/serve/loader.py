@@ -1,4 +1,9 @@
-"""One rank's share of each update, and the position in the run."""
+"""The Loader: one rank's batches of each update, and its position in the run.
+
+For each window of an epoch (epoch.py), the loader shards the plan's updates over the ranks, and has
+its own batches padded (prefetch.py). A position is only an epoch and a count of updates, since any
+plan can be made again.
+"""
 
 import os
 import warnings
@@ -13,10 +18,9 @@ from seqdm.plan.planner import PlanRules
 from seqdm.plan.sharding import Sharder
 from seqdm.serve.epoch import Epochs, Window
 from seqdm.serve.fingerprint import fingerprint
-from seqdm.serve.prefetch import WindowsAhead
+from seqdm.serve.prefetch import WindowPrefetcher, WorkerPool
 from seqdm.serve.ranks import Rank, group_size
 from seqdm.serve.split import Split
-from seqdm.serve.workers import Builder
 from seqdm.storage.state import Position, RunState
 
 
@@ -31,7 +35,7 @@ class Start(NamedTuple):
     note: str = ""  # a line for the log
 
 
-# Takes a saved state, and the loader's split and batches an update. `resume.py` does the work.
+# Takes a saved state, and the loader's split and slots. resume.py does the work.
 FindStart = Callable[[dict[str, Any] | None, Split, int], Start]
 
 
@@ -41,6 +45,8 @@ class Loader:
     Attributes:
         epoch: The epoch under way, counted from 0.
         accumulation: How many of this rank's batches make one update. A loaded state can alter it.
+        slots: The world size times the accumulation that was asked for.
+        fingerprint: All that decides the pairs in each update, as a saved state records it.
     """
 
     def __init__(
@@ -59,25 +65,25 @@ class Loader:
         self.split, self.rank, self.slots = split, rank, rank.world_size * accumulation
         self.val_every_n_updates, self.loaders_in_split = val_every_n_updates, loaders_in_split
         self._loading, self._find_start, self._advances = loading, find_start, advances
-        self._builder = self._new_builder()
-        self._plan_by(split.rules)
+        self._workers = self._new_workers()
+        self._use_rules(split.rules)
         self.epoch = 0
         self._start = 0  # the batch at which the next iteration starts
         self._served = 0  # the batches of this epoch that count as done
 
     def __len__(self) -> int:
-        """A whole epoch's batches, wherever the position is."""
+        """Return the number of batches in a whole epoch, wherever the position is."""
         return self.planner.updates * self.accumulation
 
     def __iter__(self) -> Iterator[Batch]:
-        """The epoch's batches. Iterating again starts over, so a peek loses nothing."""
+        """Yield the epoch's batches. Iterating again starts over, so a peek loses nothing."""
         for done, batch in enumerate(self.batches(self.epoch, self._start), self._start + 1):
             self._served = done
             yield batch
-        self._move_to(self.epoch + 1 if self._advances else self.epoch)
+        self._finish_epoch()
 
     def updates(self) -> Iterator[list[Batch]]:
-        """This rank's batches of each optimizer step. Calling it again goes on from the last."""
+        """Yield this rank's batches of each optimizer step. A new call goes on after the last."""
         update = []
         for batch in self.batches(self.epoch, self._start):
             update.append(batch)
@@ -85,25 +91,26 @@ class Loader:
                 self._start = self._served = self._start + len(update)
                 yield update
                 update = []
-        self._move_to(self.epoch + 1 if self._advances else self.epoch)
+        self._finish_epoch()
 
     def batches(self, epoch: int, start: int) -> Iterator[Batch]:
-        """An epoch's batches from number `start` on, whatever the position."""
-        self._check_alone()
+        """Yield an epoch's batches from number `start` on, without using or moving the position."""
+        self._check_world_size()
         rank, accumulation = self.rank, self.accumulation
-        for window in self._windows.windows(epoch, start // accumulation):
+        for window in self._prefetcher.windows(epoch, start // accumulation):
             self._report_plain_pairs(window, epoch)
             skipped = max(0, start - window.first_update * accumulation)
             specs = Sharder(window.plan, rank.world_size, accumulation).specs(rank.index, skipped)
-            yield from self._builder.batches(window.rows, specs, epoch)
+            yield from self._workers.batches(window.rows, specs, epoch)
 
     @property
     def validation_due(self) -> bool:
         """Whether the update handed out last is one of every `val_every_n_updates`."""
-        every = self.val_every_n_updates
-        done, pending = divmod(self._served, self.accumulation)
-        in_run = self.epoch * self.planner.updates + done
-        return bool(every and done and not pending and in_run % every == 0)
+        updates, further_batches = divmod(self._served, self.accumulation)
+        if not self.val_every_n_updates or not updates or further_batches:
+            return False
+        updates_in_run = self.epoch * self.planner.updates + updates
+        return updates_in_run % self.val_every_n_updates == 0
 
     def set_epoch(self, epoch: int) -> None:
         """Move to the start of an epoch. Naming the one under way keeps the position."""
@@ -111,7 +118,7 @@ class Loader:
             self._move_to(int(epoch))
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain values, the same on every rank. An update counts once all of it is handed out."""
+        """Return the state as plain values, which are the same on every rank."""
         return self.run_state().as_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -120,40 +127,41 @@ class Loader:
             self.resume(state)
 
     def run_state(self) -> RunState:
-        position = Position(
-            self.epoch, self._served // self.accumulation, self._served == len(self)
-        )
+        """Return the fingerprint and position. An update counts once all of it is handed out."""
+        updates, finished = self._served // self.accumulation, self._served == len(self)
+        position = Position(self.epoch, updates, finished)
         return RunState(self.fingerprint, self.planner.batches_per_update, position)
 
     def resume(self, state: dict[str, Any] | None) -> bool:
         """Go on from a loader's or a module's state. Return False if a fresh epoch has to begin."""
-        start, accumulation = self._find_start(state, self.split, self.slots), self.accumulation
-        self._windows.close()
+        start = self._find_start(state, self.split, self.slots)
+        old_accumulation = self.accumulation
+        self._prefetcher.close()
         if start.split is not self.split:
-            self._builder.close()
+            self._workers.close()
             self.split = start.split
-            self._builder = self._new_builder()
-        self._plan_by(start.rules)
-        if self.rank.index == 0 and self.accumulation != accumulation:
+            self._workers = self._new_workers()
+        self._use_rules(start.rules)
+        if self.rank.index == 0 and self.accumulation != old_accumulation:
             message = "The saved run's updates need an accumulation of %d here, in place of %d"
-            log.warning(message, self.accumulation, accumulation)
+            log.warning(message, self.accumulation, old_accumulation)
         if self.rank.index == 0 and self.split.training and start.note:
             log.warning(start.note)
         position = start.position
         if start.batches_per_update != self.planner.batches_per_update:
-            position = position.next_epoch()
+            position = position.next_epoch()  # it counts updates of another size
         self._move_to(position.epoch, position.updates * self.accumulation)
         return start.is_exact
 
     def describe(self) -> dict[str, Any]:
-        """What the ranks must have in common."""
+        """Return what the ranks must have in common."""
         budget = self.split.batching.max_tokens
         return self.fingerprint | {"max_tokens": budget, "accumulation": self.accumulation}
 
     def close(self) -> None:
         """Stop the workers and any window under way. Iterating again starts new ones."""
-        self._windows.close()
-        self._builder.close()
+        self._prefetcher.close()
+        self._workers.close()
 
     def _report_plain_pairs(self, window: Window, epoch: int) -> None:
         if window.served_plain and self.rank.index == 0:
@@ -168,21 +176,25 @@ class Loader:
                 stacklevel=2,
             )
 
-    def _new_builder(self) -> Builder:
+    def _new_workers(self) -> WorkerPool:
         # Hundreds of corpora, each with idle workers, would exhaust the processes and open files.
-        keeps_workers = self.loaders_in_split == 1
-        return Builder(self.split, self._loading, self.rank.on_cuda, keeps_workers=keeps_workers)
+        persistent = self.loaders_in_split == 1
+        return WorkerPool(self.split, self._loading, self.rank.on_cuda, persistent=persistent)
 
-    def _plan_by(self, rules: PlanRules) -> None:
+    def _use_rules(self, rules: PlanRules) -> None:
         self.planner = self.split.planner(self.slots, rules)
         self.accumulation = self.planner.accumulation(self.rank.world_size)
         self.fingerprint = fingerprint(self.split, rules)
-        self._windows = WindowsAhead(Epochs(self.split, self.planner), self._builder.change)
+        self._prefetcher = WindowPrefetcher(Epochs(self.split, self.planner), self._workers.augment)
+
+    def _finish_epoch(self) -> None:
+        self._move_to(self.epoch + 1 if self._advances else self.epoch)
 
     def _move_to(self, epoch: int, batch: int = 0) -> None:
         self.epoch, self._start, self._served = epoch, batch, batch
 
-    def _check_alone(self) -> None:
+    def _check_world_size(self) -> None:
+        """Raise or warn if a training loader that assumed one device runs on several ranks."""
         ranks = group_size() or int(os.environ.get("WORLD_SIZE") or 1)
         if ranks == 1 or not (self.rank.assumed and self.split.training):
             return

@@ -1,4 +1,4 @@
-"""A process's place among the ranks, and how they agree or fail together."""
+"""A process's rank and world size, and how the ranks agree or fail together."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,24 +11,26 @@ from seqdm.options.validation import check_count
 from seqdm.serve.split import Split
 from seqdm.storage.state import describe_differences
 
-Made = TypeVar("Made")
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True)
 class Rank:
-    """One rank among those that share out each update."""
+    """One of the `world_size` processes that each update is sharded over."""
 
     index: int = 0
     world_size: int = 1
     on_cuda: bool | None = None  # None where no Trainer tells
-    assumed: bool = False  # one device, only because nothing said otherwise
+    assumed: bool = False  # whether it is one device only because nothing said otherwise
 
     @classmethod
     def find(cls, rank: int | None, world_size: int | None) -> "Rank":
-        """Whatever is not given comes from torch.distributed's default group."""
+        """Return the Rank, taking what is not given from torch.distributed's default group."""
         if rank is None and world_size is None and not group_size():
             return cls(assumed=True)
-        size = check_count("world_size", group_size() or 1 if world_size is None else world_size, 1)
+        if world_size is None:
+            world_size = group_size() or 1
+        size = check_count("world_size", world_size, 1)
         if rank is None and size not in (1, group_size()):
             raise SeqdmError(f"Give `rank` too: there is no process group of {size} to tell it.")
         if rank is None:
@@ -43,7 +45,7 @@ class Rank:
         return 1 < self.world_size == group_size()
 
     def gather(self, value: Any) -> list[Any]:
-        """Every rank's value, on every rank. Outside a process group, only this one's."""
+        """Return every rank's value or, outside a process group, only this one's."""
         if not self.spans_group:
             return [value]
         values = [None] * self.world_size
@@ -51,41 +53,42 @@ class Rank:
         return values
 
     def fail_together(self, error: SeqdmError | None) -> None:
-        """If any rank has an error, all raise it instead of hanging."""
+        """Raise on all ranks if any has an error, so that none hangs. All must call this."""
         if error and not self.spans_group:
             raise error
         for rank, message in enumerate(self.gather(error and str(error))):
             if message:
                 raise SeqdmError(f"On rank {rank}: {message}")
 
-    def agree(self, make: Callable[[], Made], describe: Callable[[Made], dict[str, Any]]) -> Made:
-        """Make something on every rank. If one fails or describes it otherwise, all raise."""
+    def agree(
+        self, make: Callable[[], _Value], describe: Callable[[_Value], dict[str, Any]]
+    ) -> _Value:
+        """Return `make()`. All ranks raise if it fails on any, or if its descriptions differ."""
         try:
-            made = make()
-            outcome = describe(made)
+            value = make()
+            description = describe(value)
         except SeqdmError as error:
             self.fail_together(error)
             raise
         self.fail_together(None)
-        ranks, outcomes = zip(*self.gather((self.index, outcome)), strict=True)
-        if len(set(ranks)) < len(ranks):
+        indices, descriptions = zip(*self.gather((self.index, description)), strict=True)
+        if len(set(indices)) < len(indices):
             raise SeqdmError(
-                f"The processes have the ranks {list(ranks)}, so some would get the same batches. "
-                "Give each its global rank, not its local one."
+                f"The processes have the ranks {list(indices)}, so some would get the same "
+                "batches. Give each its global rank, not its local one."
             )
-        for rank, theirs in enumerate(outcomes):
-            if difference := describe_differences(
-                outcomes[0], theirs, "on rank 0", f"on rank {rank}"
-            ):
+        for rank, other in enumerate(descriptions):
+            where = f"on rank {rank}"
+            if difference := describe_differences(descriptions[0], other, "on rank 0", where):
                 raise SeqdmError(
                     f"The ranks do not hold the same data: {difference}. Give every node the same "
                     "files and settings, or copy one prepared cache_dir to all of them."
                 )
-        return made
+        return value
 
 
 def group_size() -> int:
-    """The size of the default process group, or 0 if there is none."""
+    """Return the size of the default process group, or 0 if there is none."""
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 0
 
 

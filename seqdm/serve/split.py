@@ -1,64 +1,53 @@
-"""A split ready to plan: its corpora's pairs, numbered through all of them, dropped ones too."""
+"""A split that is ready to be served: all that the planner and the collator need of its corpora.
+
+Pairs are numbered through all the corpora, dropped ones included. Whatever takes a pass over them
+is computed on first use, and arrays with an entry for each pair are shared by a machine's ranks.
+"""
 
 import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise, starmap
+from itertools import pairwise
 
 import numpy as np
 
 from seqdm.augment.augmenter import Augmenter
 from seqdm.augment.denoiser import Denoiser
-from seqdm.batch.collator import Collator
-from seqdm.batch.layout import Layout, layout_of
+from seqdm.batch.collator import Collator, Layout, layout_of
 from seqdm.batch.rows import Rows, StoredRows
 from seqdm.encode.corpus import EncodedCorpus
-from seqdm.encode.store import SPANS
 from seqdm.errors import SeqdmError
 from seqdm.hashing import digest_array, digest_value
 from seqdm.options.corpus import SIDES
 from seqdm.options.groups import Augmentation, Batching, Filters
-from seqdm.options.spec import REJECTED, is_mixed
+from seqdm.options.spec import is_mixed
 from seqdm.plan.mixing import Mixture, Stages, quotas_by_stage
 from seqdm.plan.planner import PLAIN_VERSION, WINDOWS_VERSION, Planner, PlanRules
 from seqdm.plan.shapes import Bucket, Lengths, Shapes
 from seqdm.plan.windows import CorpusSize, Growth, Sample, SampleSpec
-from seqdm.ragged import Ragged
 from seqdm.storage.shared import Arrays, SharedArrays
 from seqdm.storage.state import HoldOut
 
 
-def lengths_of(corpora: list[EncodedCorpus], layout: Layout, dtype: type[np.integer]) -> Lengths:
-    """What each stored pair takes in a batch. A dropped pair takes nothing."""
-    source, target = np.zeros((2, sum(map(len, corpora))), dtype)
-    labels = target if _labels_fill_target(corpora, layout) else np.zeros_like(target)
-    first = 0
-    for corpus in corpora:
-        for block in corpus.store.blocks():
-            sizes = _extents(corpus, layout, block)
-            rows, kept = slice(first + block.start, first + block.stop), corpus.kept(block)
-            source[rows] = np.where(kept, sizes.source, 0)
-            target[rows] = np.where(kept, sizes.target, 0)
-            labels[rows] = np.where(kept, sizes.labels, 0)
-        first += len(corpus)
-    return Lengths(source, target, labels)
+@dataclass(frozen=True)
+class UnaugmentedRows:
+    """The stored rows, with the epoch's spans hidden where a corpus is denoised."""
 
+    stored: StoredRows
+    denoiser: Denoiser
+    training: bool
+    epoch: int = 0
 
-def _labels_fill_target(corpora: list[EncodedCorpus], layout: Layout) -> bool:
-    return layout.labels_fill_target and not corpora[0].spec.rejected
+    @property
+    def corpus_starts(self) -> np.ndarray:
+        return self.stored.corpus_starts
 
+    def in_epoch(self, epoch: int) -> "UnaugmentedRows":
+        """Return that epoch's rows. Evaluation's never change, so that losses can be compared."""
+        return replace(self, epoch=epoch) if self.training else self
 
-def _extents(corpus: EncodedCorpus, layout: Layout, block: slice) -> Lengths:
-    store, source = corpus.store, corpus.widths("source", block)
-    sizes = layout.extents(source, corpus.widths("target", block))
-    if corpus.spec.rejected:  # both are padded alike, and only the better one's labels count
-        worse = layout.extents(source, corpus.widths(REJECTED, block))
-        return replace(sizes, target=np.maximum(sizes.target, worse.target))
-    if f"{SPANS}.ids" in store:
-        rows = np.arange(block.start, block.stop)
-        spans = Ragged.gather(store[f"{SPANS}.ids"], *store.spans(SPANS, rows))
-        return layout.with_answers(sizes, spans)
-    return sizes
+    def take(self, pairs: np.ndarray) -> Rows:
+        return self.denoiser.apply(self.stored.take(pairs), self.epoch)
 
 
 class Split:
@@ -75,135 +64,47 @@ class Split:
         hold_out: HoldOut,
         buckets: tuple[Bucket, ...] = (),
     ) -> None:
-        """`augmentation` is the module's own. Any `buckets` take the place of the split's."""
+        """`augmentation` is the module's. Any `buckets` are used in place of the split's own."""
+        specs = [corpus.spec for corpus in corpora]
         self.corpora, self.vocabulary = corpora, corpora[0].template.vocabulary
         self.batching, self.filters, self.augmentation = batching, filters, augmentation
-        self.name, self.seed, self.hold_out = corpora[0].spec.split, seed, hold_out
-        specs = [corpus.spec for corpus in corpora]
+        self.name, self.seed, self.hold_out = specs[0].split, seed, hold_out
+        self.training = self.name == "train"
         self.is_mixed = self.training and is_mixed(specs, batching)
-        self.layout = layout_of(batching, *specs)
-        extras = max((list(spec.extras.values()) for spec in specs), key=len)
-        given = min(corpus.frame.given for corpus in corpora)
-        self.collator = Collator(self.layout, self.vocabulary.pad_id, extras, given)
-        self.plain = PlainRows(StoredRows(corpora), Denoiser(corpora, seed), self.training)
-        # Each corpus's first pair number, and then the total.
-        self.firsts: list[int] = self.plain.firsts.tolist()
+        self.scheduled = any(spec.scheduled for spec in specs)
+
+        self.rows = UnaugmentedRows(StoredRows(corpora), Denoiser(corpora, seed), self.training)
         augments = self.training and any(spec.augmentation.is_on for spec in specs)
         self.augmenter = Augmenter(corpora, filters, seed) if augments else None
-        self._buckets = buckets
-        self._growths: dict[int, Growth] = {}  # by plan version
-        self._last_planner: dict[tuple[int, PlanRules], Planner] = {}
+        self.layout = layout_of(batching, *specs)
+        extra_names = max((list(spec.extras.values()) for spec in specs), key=len)
+        given_targets = min(corpus.frame.given for corpus in corpora)
+        self.collator = Collator(self.layout, self.vocabulary.pad_id, extra_names, given_targets)
 
-    @property
-    def training(self) -> bool:
-        return self.name == "train"
+        self._corpus_starts: list[int] = self.rows.corpus_starts.tolist()
+        self._fixed_buckets = buckets
+        self._growth_by_version: dict[int, Growth] = {}
+        self._last_planner: dict[tuple[int, PlanRules], Planner] = {}  # only one, as it is large
 
     @cached_property
     def fingerprint(self) -> str:
+        """A digest of all that decides which rows of ids it serves."""
         return digest_value([corpus.identity for corpus in self.corpora])
-
-    @cached_property
-    def _sharing(self) -> SharedArrays:
-        return SharedArrays([self.fingerprint, repr(self.layout)], self.firsts[-1])
-
-    @cached_property
-    def lengths(self) -> Lengths:
-        """What each pair takes in a batch when it is plain. A dropped pair takes nothing."""
-        limit = sum(self.filters.limit(side) for side in SIDES)
-        dtype = np.uint16 if self.training and limit < 1 << 16 else np.uint32
-        names = (
-            ["source", "target"]
-            if _labels_fill_target(self.corpora, self.layout)
-            else ["source", "target", "labels"]
-        )
-
-        def make() -> Arrays:
-            lengths = lengths_of(self.corpora, self.layout, dtype)
-            return {name: getattr(lengths, name) for name in names}
-
-        arrays = self._sharing.arrays(f"lengths as {dtype.__name__}", make)
-        return Lengths(**{"labels": arrays["target"]} | arrays)
-
-    def lengths_of_rows(self, rows: Rows) -> Lengths:
-        """What each of these framed rows takes in a batch."""
-        source, target = (rows[side].lengths for side in SIDES)
-        sizes = self.layout.extents(source, target - 1 if self.corpora[0].frame.shifted else target)
-        return self.layout.with_answers(sizes, rows[SPANS]) if SPANS in rows.columns else sizes
-
-    @cached_property
-    def sizes(self) -> list[CorpusSize]:
-        sizes, lengths = [], self.lengths
-        for corpus, quota, pairs in zip(
-            self.corpora, self.quotas, starmap(slice, pairwise(self.firsts)), strict=True
-        ):
-            kept = corpus.kept_count
-            source, target, labels = (one[pairs].sum() / kept for one in vars(lengths).values())
-            sizes.append(CorpusSize(kept, quota, source + target, labels))
-        return sizes
-
-    @property
-    def quotas(self) -> list[int]:
-        """Each corpus's pairs in epoch 0."""
-        return self.stages[0]
-
-    @property
-    def scheduled(self) -> bool:
-        return any(corpus.spec.scheduled for corpus in self.corpora)
-
-    @cached_property
-    def stages(self) -> Stages:
-        """The quotas from each epoch on at which they change."""
-        sizes = [corpus.kept_count for corpus in self.corpora]
-        if not self.is_mixed:
-            return {0: sizes}
-        return quotas_by_stage([corpus.spec for corpus in self.corpora], sizes, self.batching)
-
-    def growth(self, rules: PlanRules) -> Growth | None:
-        """How augmentation changes the lengths of a sample, or None without augmentation."""
-        if self.augmenter and rules.version not in self._growths:
-            draws = rules.draw_samples(self.sizes, self.scheduled)
-            samples = [self._sample(draw, self.augmenter) for draw in draws]
-            widest = self._widest_allowed
-            self._growths[rules.version] = Growth(samples, self.sizes, self.scheduled, widest)
-        return self._growths.get(rules.version)
-
-    def _sample(self, draw: SampleSpec, augmenter: Augmenter) -> Sample:
-        def make() -> np.ndarray:
-            return np.concatenate(
-                [self._kept_pairs(at)[ranks] for at, ranks in draw.indices.items()]
-            )
-
-        key = [[at, digest_array(ranks)] for at, ranks in draw.indices.items()]
-        pairs = self._sharing.given(key).array("sample", make).astype(np.int64)
-        plain, (rows, usable) = self.lengths.take(pairs), augmenter.change(pairs, 0)
-        return Sample(plain, self.lengths_of_rows(rows).where(usable, plain), draw.weight)
-
-    @cached_property
-    def shapes(self) -> Shapes:
-        batching, copies = self.batching, 2 if self.corpora[0].spec.rejected else 1
-        if batching.bucket_width is None:
-            return Shapes(batching, (), copies)
-        source, target = map(self.filters.limit, SIDES)
-        width = batching.bucket_width
-
-        def make() -> np.ndarray:
-            return np.ravel(self.layout.buckets(source, target, width, self.lengths))
-
-        if self._buckets:
-            return Shapes(batching, self._buckets, copies)
-        sizes = self._sharing.array(f"buckets to {source} x {target}", make).tolist()
-        return Shapes(batching, tuple(zip(sizes[::2], sizes[1::2], strict=True)), copies)
 
     @property
     def rules(self) -> PlanRules:
         """The rules that a fresh run is planned by."""
-        batching = self.batching
-        tokens = (self.training and batching.plan_tokens) or batching.max_tokens
-        return PlanRules(tokens, WINDOWS_VERSION if self.augmenter else PLAIN_VERSION)
+        plan_tokens = self.batching.plan_tokens if self.training else None
+        version = WINDOWS_VERSION if self.augmenter else PLAIN_VERSION
+        return PlanRules(plan_tokens or self.batching.max_tokens, version)
 
     def planner(self, slots: int, rules: PlanRules | None = None) -> Planner:
-        """The planner for `slots` batches an update, unless `tokens_per_update` decides."""
-        slots = 1 if self.training and self.batching.tokens_per_update else slots
+        """Return the planner for `slots`, the world size times the accumulation.
+
+        Under `tokens_per_update`, all values of `slots` have the same one.
+        """
+        if self.training and self.batching.tokens_per_update:
+            slots = 1
         rules = rules or self.rules
         if (slots, rules) not in self._last_planner:
             self._check_budget("max_tokens", self.batching.max_tokens)
@@ -212,7 +113,7 @@ class Split:
                 self._check_budget("plan_tokens", rules.tokens)
             planner = Planner(
                 self.lengths,
-                self._mixture() if self.is_mixed else self._all_pairs,
+                self._mixture() if self.is_mixed else self._all_kept_pairs,
                 self.shapes,
                 rules,
                 seed=self.seed if self.training else None,
@@ -223,80 +124,146 @@ class Split:
             self._last_planner = {(slots, rules): planner}
         return self._last_planner[slots, rules]
 
-    def check_accumulation(self, world_size: int, given: int, spelling: str) -> None:
-        """`spelling` is how the user gave it, with braces for the value."""
-        needed = self.planner(world_size * given).accumulation(world_size)
-        if given not in (1, needed):
+    # The lengths and the shapes.
+
+    @cached_property
+    def lengths(self) -> Lengths:
+        """What each pair takes in a batch before augmentation. A dropped pair takes nothing."""
+        max_columns = sum(self.filters.limit(side) for side in SIDES)
+        dtype = np.uint16 if self.training and max_columns < 1 << 16 else np.uint32
+        name = f"lengths as {dtype.__name__}"
+        arrays = self._sharing.arrays(name, lambda: lengths_of(self.corpora, self.layout, dtype))
+        return Lengths(arrays["source"], arrays["target"], arrays.get("labels", arrays["target"]))
+
+    def lengths_of_rows(self, rows: Rows) -> Lengths:
+        """Return what each of these framed rows takes in a batch."""
+        return self.layout.measure_rows(rows, self.corpora[0].frame)
+
+    @cached_property
+    def shapes(self) -> Shapes:
+        return Shapes(self.batching, self._buckets(), copies=len(self.layout.targets))
+
+    def _buckets(self) -> tuple[Bucket, ...]:
+        if (width := self.batching.bucket_width) is None:
+            return ()
+        if self._fixed_buckets:
+            return self._fixed_buckets
+        source, target = map(self.filters.limit, SIDES)
+        # They are shared since finding them takes a float for each pair.
+        flat = self._sharing.array(
+            f"buckets to {source} x {target}",
+            lambda: np.ravel(self.layout.buckets(source, target, width, self.lengths)),
+        ).tolist()
+        return tuple(zip(flat[::2], flat[1::2], strict=True))
+
+    @cached_property
+    def _sharing(self) -> SharedArrays:
+        return SharedArrays([self.fingerprint, repr(self.layout)], self._corpus_starts[-1])
+
+    # The pairs of an epoch.
+
+    @cached_property
+    def stages(self) -> Stages:
+        """Each corpus's pairs in an epoch, from each epoch on at which they change."""
+        kept_counts = [corpus.kept_count for corpus in self.corpora]
+        if not self.is_mixed:
+            return {0: kept_counts}
+        return quotas_by_stage([corpus.spec for corpus in self.corpora], kept_counts, self.batching)
+
+    @property
+    def quotas(self) -> list[int]:
+        """Each corpus's pairs in epoch 0."""
+        return self.stages[0]
+
+    def _mixture(self) -> Mixture:
+        def make() -> Arrays:
+            return {str(index): self._kept_pairs(index) for index in range(len(self.corpora))}
+
+        corpora = list(self._sharing.arrays("kept", make).values())
+        later_stages = {epoch: quotas for epoch, quotas in self.stages.items() if epoch}
+        return Mixture(corpora, self.quotas, later_stages if self.scheduled else None)
+
+    def _all_kept_pairs(self) -> np.ndarray:
+        parts = [self._kept_pairs(index) for index in range(len(self.corpora))]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)  # which would copy even one
+
+    def _kept_pairs(self, corpus_id: int) -> np.ndarray:
+        """Return the numbers of the pairs that the filters keep of one corpus."""
+        corpus, start = self.corpora[corpus_id], self._corpus_starts[corpus_id]
+        dtype = np.uint32 if self._corpus_starts[-1] < 1 << 32 else np.int64
+        pairs, filled = np.empty(corpus.kept_count, dtype), 0
+        for block in corpus.store.blocks():
+            rows = np.flatnonzero(corpus.kept(block))
+            pairs[filled : filled + len(rows)] = rows + (start + block.start)
+            filled += len(rows)
+        return pairs
+
+    # The effect of augmentation.
+
+    def growth(self, rules: PlanRules) -> Growth | None:
+        """Return how augmentation changes the lengths of samples, or None without augmentation."""
+        if self.augmenter is None:
+            return None
+        if rules.version not in self._growth_by_version:
+            sample_specs = rules.draw_samples(self.sizes, self.scheduled)
+            samples = [self._sample(sample_spec, self.augmenter) for sample_spec in sample_specs]
+            growth = Growth(samples, self.sizes, self.scheduled, self._max_allowed_width())
+            self._growth_by_version[rules.version] = growth
+        return self._growth_by_version[rules.version]
+
+    @cached_property
+    def sizes(self) -> list[CorpusSize]:
+        """Each corpus's counts of pairs, and the mean lengths of those that are kept."""
+        sizes, lengths, bounds = [], self.lengths, pairwise(self._corpus_starts)
+        for corpus, quota, (start, stop) in zip(self.corpora, self.quotas, bounds, strict=True):
+            source, target, labels = (
+                values[start:stop].sum() / corpus.kept_count
+                for values in (lengths.source, lengths.target, lengths.labels)
+            )
+            sizes.append(CorpusSize(corpus.kept_count, quota, source + target, labels))
+        return sizes
+
+    def _sample(self, sample_spec: SampleSpec, augmenter: Augmenter) -> Sample:
+        chosen = sample_spec.indices.items()
+
+        def make() -> np.ndarray:
+            parts = [self._kept_pairs(corpus_id)[indices] for corpus_id, indices in chosen]
+            return np.concatenate(parts)
+
+        key = [[corpus_id, digest_array(indices)] for corpus_id, indices in chosen]
+        pairs = self._sharing.given(key).array("sample", make).astype(np.int64)
+        plain = self.lengths.take(pairs)
+        rows, usable = augmenter.change(pairs, 0)
+        return Sample(plain, self.lengths_of_rows(rows).where(usable, plain), sample_spec.weight)
+
+    def _max_allowed_width(self) -> int:
+        """Return the padded width of the longest pair that the filters would keep."""
+        source, target = (np.array([self.filters.limit(side)]) for side in SIDES)
+        return self.shapes.widths(self.layout.lengths(source, target)).item()
+
+    # The checks.
+
+    def check_accumulation(self, world_size: int, accumulation: int, spelling: str) -> None:
+        """Raise if the user's accumulation conflicts with `tokens_per_update`.
+
+        `spelling` is how the user gave it, with braces for the value.
+        """
+        needed = self.planner(world_size * accumulation).accumulation(world_size)
+        if accumulation not in (1, needed):
             raise SeqdmError(
-                f"{spelling.format(given)} conflicts with Batching(tokens_per_update="
+                f"{spelling.format(accumulation)} conflicts with Batching(tokens_per_update="
                 f"{self.batching.tokens_per_update}), which needs {needed} on "
                 f"{world_size} device(s). Remove one of the two."
             )
 
-    def _mixture(self) -> Mixture:
-        def make() -> Arrays:
-            return {str(at): self._kept_pairs(at) for at in range(len(self.corpora))}
-
-        corpora = list(self._sharing.arrays("kept", make).values())
-        later = {epoch: counts for epoch, counts in self.stages.items() if epoch}
-        return Mixture(corpora, self.quotas, later if self.scheduled else None)
-
-    def _all_pairs(self) -> np.ndarray:
-        corpora = [self._kept_pairs(at) for at in range(len(self.corpora))]
-        return corpora[0] if len(corpora) == 1 else np.concatenate(corpora)
-
-    def _kept_pairs(self, at: int) -> np.ndarray:
-        corpus, filled = self.corpora[at], 0
-        pairs = np.empty(corpus.kept_count, np.uint32 if self.firsts[-1] < 1 << 32 else np.int64)
-        for block in corpus.store.blocks():
-            rows = np.flatnonzero(corpus.kept(block))
-            pairs[filled : filled + len(rows)] = rows + (self.firsts[at] + block.start)
-            filled += len(rows)
-        return pairs
-
-    @cached_property
-    def _longest(self) -> np.ndarray:
-        """The pairs with the longest source and target."""
-        sides = self.lengths.source, self.lengths.target
-        # Shared too, since argmax makes a copy of an array that is read-only.
-        return self._sharing.array("longest", lambda: np.array([side.argmax() for side in sides]))
-
-    def _check_positions(self) -> None:
-        """Warn of rows that are longer than a pretrained model has positions for."""
-        if (positions := self.vocabulary.positions) is None:
-            return
-        widths = np.maximum(self.lengths.source[self._longest], self.lengths.target[self._longest])
-        if widths.max() > positions:
-            problem = f"{self._place(self._longest[widths.argmax()])} takes {widths.max()} tokens"
-        elif self.augmenter and self._widest_allowed > positions:
-            problem = f"An augmented row may take {self._widest_allowed} tokens"
-        else:
-            return
-        remedy = "" if self.training else " and set truncate_eval_source=True"
-        warnings.warn(
-            f"{problem}, and the pretrained model has {positions} positions. Lower "
-            f"Filters(max_length=...), which counts for each side{remedy}.",
-            stacklevel=2,
-        )
-
-    @property
-    def _widest_allowed(self) -> int:
-        limits = (np.array([self.filters.limit(side)]) for side in SIDES)
-        longest = self.layout.extents(*limits)
-        return int(np.max(self.shapes.pad(longest.source, longest.target)))
-
-    def _place(self, pair: int) -> str:
-        at = int(np.searchsorted(self.firsts, pair, "right")) - 1
-        return self.corpora[at].place(pair - self.firsts[at])
-
     def _check_budget(self, name: str, budget: int) -> None:
-        batching, lengths, longest = self.batching, self.lengths, self._longest
-        widths = np.maximum(*self.shapes.pad(lengths.source[longest], lengths.target[longest]))
-        pair, width = int(longest[widths.argmax()]), int(widths.max())
-        needed = width * self.shapes.copies * (batching.rows_multiple_of if self.training else 1)
+        """Raise in training, and warn in evaluation, if the widest pair exceeds the budget."""
+        widths = self.shapes.widths(self.lengths.take(self._longest_pairs))
+        min_rows = self.batching.rows_multiple_of if self.training else 1
+        needed = int(widths.max()) * self.shapes.copies * min_rows
         if needed <= budget:
             return
-        place = self._place(pair)
+        place = self._place(int(self._longest_pairs[widths.argmax()]))
         if self.training:
             raise SeqdmError(
                 f"Batching({name}={budget}) is too small for {place}, which "
@@ -309,23 +276,49 @@ class Split:
             stacklevel=2,
         )
 
+    def _check_positions(self) -> None:
+        """Warn of rows that are longer than a pretrained model has positions for."""
+        if (positions := self.vocabulary.positions) is None:
+            return
+        longest = self.lengths.take(self._longest_pairs)
+        widths = np.maximum(longest.source, longest.target)
+        if widths.max() > positions:
+            place = self._place(int(self._longest_pairs[widths.argmax()]))
+            problem = f"{place} takes {widths.max()} tokens"
+        elif self.augmenter and self._max_allowed_width() > positions:
+            problem = f"An augmented row may take {self._max_allowed_width()} tokens"
+        else:
+            return
+        remedy = "" if self.training else " and set truncate_eval_source=True"
+        warnings.warn(
+            f"{problem}, and the pretrained model has {positions} positions. Lower "
+            f"Filters(max_length=...), which counts for each side{remedy}.",
+            stacklevel=2,
+        )
 
-@dataclass(frozen=True)
-class PlainRows:
-    """The stored rows, with the epoch's spans hidden where a corpus is denoised."""
+    @cached_property
+    def _longest_pairs(self) -> np.ndarray:
+        """The number of the pair with the longest source, and of that with the longest target."""
+        sides = self.lengths.source, self.lengths.target
+        # They are shared since `argmax` makes a copy of an array that is read-only.
+        return self._sharing.array("longest", lambda: np.array([side.argmax() for side in sides]))
 
-    stored: StoredRows
-    denoiser: Denoiser
-    training: bool
-    epoch: int = 0
+    def _place(self, pair: int) -> str:
+        """Return a pair's file and line, for a message."""
+        corpus_id = int(np.searchsorted(self._corpus_starts, pair, "right")) - 1
+        return self.corpora[corpus_id].place(pair - self._corpus_starts[corpus_id])
 
-    @property
-    def firsts(self) -> np.ndarray:
-        return self.stored.firsts
 
-    def in_epoch(self, epoch: int) -> "PlainRows":
-        """Evaluation hides the same spans every time, so that its losses can be compared."""
-        return replace(self, epoch=epoch) if self.training else self
-
-    def take(self, pairs: np.ndarray) -> Rows:
-        return self.denoiser.apply(self.stored.take(pairs), self.epoch)
+def lengths_of(corpora: list[EncodedCorpus], layout: Layout, dtype: type[np.integer]) -> Arrays:
+    """Return the arrays of the pairs' Lengths, without `labels` if it would equal `target`."""
+    names = ["source", "target"] if layout.labels_fill_target else ["source", "target", "labels"]
+    arrays = {name: np.zeros(sum(map(len, corpora)), dtype) for name in names}
+    start = 0
+    for corpus in corpora:
+        for block in corpus.store.blocks():
+            lengths, kept = layout.measure_stored(corpus, block), corpus.kept(block)
+            pairs = slice(start + block.start, start + block.stop)
+            for name, array in arrays.items():
+                array[pairs] = np.where(kept, getattr(lengths, name), 0)
+        start += len(corpus)
+    return arrays
