@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from seqdm.plan.mixing import Mixture
 from seqdm.plan.shapes import Lengths
-from tests.plan.test_plan import make_planner, random_lengths
+from tests.plan.test_planner import make_planner, random_lengths
 from tests.support import make_module
 
 SIZE = 6000

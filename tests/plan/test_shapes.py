@@ -24,8 +24,8 @@ def test_buckets_equal_sockeyes(arguments, expected):
 
 def test_a_pair_goes_to_the_first_bucket_that_fits_both_sides():
     shapes = Shapes(Batching(), ((33, 50), (66, 75), (75, 75)))
-    found = shapes.bucket_of(np.array([33, 34, 2, 67, 76]), np.array([50, 2, 51, 2, 2]))
-    assert found.tolist() == [0, 1, 1, 2, 3]
+    buckets = shapes.bucket_of(np.array([33, 34, 2, 67, 76]), np.array([50, 2, 51, 2, 2]))
+    assert buckets.tolist() == [0, 1, 1, 2, 3]
 
 
 @pytest.mark.parametrize(("scaling", "first"), [(True, (4, 8)), (False, (8, 8))])

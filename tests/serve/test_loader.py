@@ -30,11 +30,11 @@ def pairs_of(update):
 
 
 def rest_of(loader, epochs=2):
-    found = []
+    updates = []
     for epoch in range(loader.epoch, epochs):
         loader.set_epoch(epoch)
-        found += map(pairs_of, loader.updates())
-    return found
+        updates += map(pairs_of, loader.updates())
+    return updates
 
 
 @pytest.mark.parametrize("world_size", [1, 3])
@@ -53,9 +53,9 @@ def test_every_state_goes_on_with_the_next_update_on_any_number_of_ranks(world_s
             assert resumed.state_dict() == state
             shares.append(rest_of(resumed))
         updates = zip(*shares, strict=True)
-        assert [sorted(at for share in update for at in share) for update in updates] == whole[
-            done:
-        ]
+        assert [
+            sorted(index for share in update for index in share) for update in updates
+        ] == whole[done:]
 
 
 @pytest.mark.parametrize("method", ["loader", "train_dataloader"])
@@ -188,4 +188,4 @@ def test_only_a_splits_sole_loader_keeps_idle_workers():
 def test_validation_is_due_by_the_updates_of_the_whole_run():
     loader = make_loader(val_every_n_updates=4)
     due = [loader.validation_due for _ in range(3) for _ in loader.updates()]
-    assert len(due) == 9 and [at for at, now in enumerate(due, 1) if now] == [4, 8]
+    assert len(due) == 9 and [index for index, now in enumerate(due, 1) if now] == [4, 8]

@@ -108,8 +108,10 @@ def test_budget_coverage_and_equal_counts(
 @given(count=counts, ranks=st.integers(2, 64), tokens=st.integers(20, 3000), options=options)
 def test_updates_do_not_depend_on_the_ranks(count, ranks, tokens, options):
     lengths = random_lengths(count)
-    one, many = (make_planner(lengths, n, tokens_per_update=tokens, **options) for n in (1, ranks))
-    assert list(map(pairs_in, updates_of(one, 1, 5))) == list(
+    single, many = (
+        make_planner(lengths, n, tokens_per_update=tokens, **options) for n in (1, ranks)
+    )
+    assert list(map(pairs_in, updates_of(single, 1, 5))) == list(
         map(pairs_in, updates_of(many, ranks, 5))
     )
 
@@ -151,7 +153,8 @@ def test_updates_are_cut_to_fit_any_budget(
 def test_a_late_start_gives_the_remaining_batches(start, rank):
     plan = make_planner(random_lengths(500), 6, max_tokens=80).plan(1)
     whole, rest = (
-        [spec.pairs.tolist() for spec in Sharder(plan, 2, 3).specs(rank, at)] for at in (0, start)
+        [spec.pairs.tolist() for spec in Sharder(plan, 2, 3).specs(rank, first)]
+        for first in (0, start)
     )
     assert rest == whole[start:]
 
@@ -199,7 +202,7 @@ def test_membership_and_order_change_with_epoch_and_seed():
     ],
 )
 def test_the_order_is_pinned(version, expected):
-    """Checkpoints depend on it. A change needs a new PLAN_VERSION, with this one still served."""
+    """Checkpoints depend on it. A change needs a new plan version, with this one still served."""
     lengths = np.array([3, 5, 3, 9, 5, 3, 4, 5, 9, 3, 4, 3], np.uint16)
     planner = make_planner(Lengths(lengths, lengths, lengths), 2, 7, version=version, max_tokens=12)
     updates = [[spec.pairs.tolist() for spec in update[0]] for update in updates_of(planner, 1, 2)]

@@ -149,7 +149,10 @@ def test_python_work_for_a_batch_does_not_grow_with_its_rows(layout, pairs):
 def test_every_row_of_mixed_corpora_holds_its_own_pair(layout, tags):
     """Over more batches than are gathered at once."""
     corpora = [random_pairs(300, seed) for seed in range(3)]
-    train = [Corpus(write_pairs(f"c{at}", corpora[at]), tag=tag) for at, tag in enumerate(tags)]
+    train = [
+        Corpus(write_pairs(f"c{corpus_id}", corpora[corpus_id]), tag=tag)
+        for corpus_id, tag in enumerate(tags)
+    ]
     module = make_module(train, batching={"max_tokens": 90, "layout": layout})
     tag_ids = [
         [prepared(module).vocabulary.token_id(tag, "source", "")] if tag else [] for tag in tags
@@ -157,9 +160,9 @@ def test_every_row_of_mixed_corpora_holds_its_own_pair(layout, tags):
     batches, bos, eos = list(module.train_dataloader()), module.bos_id, module.eos_id
     assert len(batches) > 100
     for batch in batches:
-        for row, (at, index) in enumerate(zip(batch.corpus_ids, batch.indices, strict=True)):
-            source, target = module.encode(corpora[at][index])
-            source = [bos, *tag_ids[at], *source, eos]
+        for row, (corpus_id, index) in enumerate(zip(batch.corpus_ids, batch.indices, strict=True)):
+            source, target = module.encode(corpora[corpus_id][index])
+            source = [bos, *tag_ids[corpus_id], *source, eos]
             wanted = (
                 [[], [*source, *target, eos]] if batch.decoder_only else [source, [bos, *target]]
             )

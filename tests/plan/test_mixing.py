@@ -32,8 +32,8 @@ def test_each_stage_has_its_mix_and_a_corpus_is_used_up_before_it_repeats():
         batches = list(loader)
         pairs = [
             pair
-            for one in batches
-            for pair in zip(one.corpus_ids.tolist(), one.indices.tolist(), strict=True)
+            for batch in batches
+            for pair in zip(batch.corpus_ids.tolist(), batch.indices.tolist(), strict=True)
         ]
         assert (len(batches), len(pairs), sum(owner for owner, _ in pairs)) == (
             len(loader),
