@@ -7,11 +7,10 @@ from hypothesis import strategies as st
 
 from seqdm import Batching
 from seqdm.migrate.orders import rules_of_version
-from seqdm.plan.dealing import Dealer
 from seqdm.plan.mixing import Mixture
 from seqdm.plan.planner import Planner, PlanRules
-from seqdm.plan.shapes import Shapes, make_buckets, round_up
-from seqdm.plan.sorting import Lengths
+from seqdm.plan.shapes import Lengths, Shapes, make_buckets, round_up
+from seqdm.plan.sharding import Sharder
 from seqdm.report.plan_statistics import plan_statistics
 from seqdm.serve.epoch import RowsInMemory, Window
 
@@ -35,7 +34,7 @@ def make_planner(lengths, slots=1, seed=0, pairs=None, version=2, **options):
 
 
 def updates_of(planner, ranks, epoch=0):
-    dealer = Dealer(planner.plan(epoch), ranks, planner.accumulation(ranks))
+    dealer = Sharder(planner.plan(epoch), ranks, planner.accumulation(ranks))
     return [dealer.update(update) for update in range(planner.updates)]
 
 
@@ -109,8 +108,10 @@ def test_budget_coverage_and_equal_counts(
 @given(count=counts, ranks=st.integers(2, 64), tokens=st.integers(20, 3000), options=options)
 def test_updates_do_not_depend_on_the_ranks(count, ranks, tokens, options):
     lengths = random_lengths(count)
-    one, many = (make_planner(lengths, n, tokens_per_update=tokens, **options) for n in (1, ranks))
-    assert list(map(pairs_in, updates_of(one, 1, 5))) == list(
+    single, many = (
+        make_planner(lengths, n, tokens_per_update=tokens, **options) for n in (1, ranks)
+    )
+    assert list(map(pairs_in, updates_of(single, 1, 5))) == list(
         map(pairs_in, updates_of(many, ranks, 5))
     )
 
@@ -152,7 +153,8 @@ def test_updates_are_cut_to_fit_any_budget(
 def test_a_late_start_gives_the_remaining_batches(start, rank):
     plan = make_planner(random_lengths(500), 6, max_tokens=80).plan(1)
     whole, rest = (
-        [spec.pairs.tolist() for spec in Dealer(plan, 2, 3).specs(rank, at)] for at in (0, start)
+        [spec.pairs.tolist() for spec in Sharder(plan, 2, 3).specs(rank, first)]
+        for first in (0, start)
     )
     assert rest == whole[start:]
 
@@ -200,7 +202,7 @@ def test_membership_and_order_change_with_epoch_and_seed():
     ],
 )
 def test_the_order_is_pinned(version, expected):
-    """Checkpoints depend on it. A change needs a new PLAN_VERSION, with this one still served."""
+    """Checkpoints depend on it. A change needs a new plan version, with this one still served."""
     lengths = np.array([3, 5, 3, 9, 5, 3, 4, 5, 9, 3, 4, 3], np.uint16)
     planner = make_planner(Lengths(lengths, lengths, lengths), 2, 7, version=version, max_tokens=12)
     updates = [[spec.pairs.tolist() for spec in update[0]] for update in updates_of(planner, 1, 2)]
