@@ -1,4 +1,8 @@
-"""Refuse a Trainer or a checkpoint with which training would not be the one planned."""
+"""Refuse or warn of a Trainer or a checkpoint with which training would not be the one planned.
+
+`Batch.loss` is scaled for a loop that divides each loss by the accumulation and averages the
+gradients over the ranks. Most checks here make sure that the Trainer is such a loop.
+"""
 
 import warnings
 from collections.abc import Iterable
@@ -8,6 +12,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import GradientAccumulationScheduler
 
 from seqdm.errors import SeqdmError
+from seqdm.lightning.internals import validates_by_time
 from seqdm.options.settings import Settings
 from seqdm.tokenizer.assembly import with_options
 from seqdm.tokenizer.vocabulary import Vocabulary
@@ -23,11 +28,13 @@ WRONG_PACKAGE = (
 
 
 def check_package(trainer: object) -> None:
+    """Refuse a Trainer from pytorch_lightning, which does not take the module for a DataModule."""
     if any(kind.__module__.startswith("pytorch_lightning.") for kind in type(trainer).__mro__):
         raise SeqdmError(WRONG_PACKAGE)
 
 
 def check_strategy(trainer: Trainer, *, fitting: bool) -> None:
+    """Refuse a strategy that may scale the loss differently, or whose ranks share their batches."""
     strategy = trainer.strategy
     # By name, since a loader alone also works with pytorch_lightning's copies of the classes.
     kinds = {kind.__name__ for kind in type(strategy).__mro__}
@@ -49,8 +56,9 @@ def check_strategy(trainer: Trainer, *, fitting: bool) -> None:
 
 
 def check_accumulation(trainer: Trainer, accumulation: int) -> None:
+    """Refuse a Trainer that would not accumulate this many batches for every update."""
     callbacks = trainer.callbacks  # type: ignore[attr-defined]
-    if any(isinstance(item, GradientAccumulationScheduler) for item in callbacks):
+    if any(isinstance(callback, GradientAccumulationScheduler) for callback in callbacks):
         raise SeqdmError(
             "GradientAccumulationScheduler changes the accumulation after the updates are "
             "planned, which would mis-scale the loss. Remove it."
@@ -62,13 +70,60 @@ def check_accumulation(trainer: Trainer, accumulation: int) -> None:
         )
 
 
+def check_no_validation_schedule(trainer: Trainer, val_every_n_updates: int) -> None:
+    """Refuse a Trainer that has its own idea of when to validate."""
+    skips_epochs = (trainer.check_val_every_n_epoch or 1) != 1
+    if validates_by_time(trainer) or _validates_by_batches(trainer) or skips_epochs:
+        raise SeqdmError(
+            f"val_every_n_updates={val_every_n_updates} decides when to validate. Remove it, or "
+            "the Trainer's val_check_interval and check_val_every_n_epoch."
+        )
+
+
+def warn_of_trainer_options(trainer: Trainer, settings: Settings) -> None:
+    """Warn of options that will not follow the updates. The Trainer must have its loaders."""
+    if trainer.fast_dev_run:  # type: ignore[attr-defined]
+        return
+    if settings.val_every_n_updates:
+        if trainer.limit_val_batches and not any(trainer.num_val_batches):
+            message = "val_every_n_updates has no effect without `val` and a validation_step."
+            warnings.warn(message, stacklevel=2)
+    elif (
+        settings.batching.tokens_per_update
+        and trainer.enable_validation
+        and _validates_by_batches(trainer)
+    ):
+        warnings.warn(
+            f"Trainer(val_check_interval={trainer.val_check_interval}) counts batches, so it "
+            "falls on other updates on other hardware. Give the module val_every_n_updates.",
+            stacklevel=2,
+        )
+    accumulation = trainer.accumulate_grad_batches
+    if trainer.num_training_batches % accumulation:
+        warnings.warn(
+            f"An epoch is limited to {trainer.num_training_batches} batches, which leaves its "
+            f"last update partly filled and mis-scaled. Use a multiple of {accumulation}.",
+            stacklevel=2,
+        )
+
+
+def _validates_by_batches(trainer: Trainer) -> bool:
+    """Return True if `val_check_interval` is a number of batches or a part of an epoch."""
+    if validates_by_time(trainer):
+        return False
+    # To Lightning, the int 1 is every batch, and the float 1.0 is every epoch.
+    return isinstance(trainer.val_check_interval, int) or trainer.val_check_interval != 1
+
+
 def check_new_tokens(saved: Vocabulary, settings: Settings, weights: Iterable[Any]) -> None:
     """Refuse to resume with tokens for which the saved weights have no embeddings."""
-    known, extended = saved.encoder("source").ids, with_options(saved, settings.tokenization)
+    known = saved.encoder("source").ids
+    extended = with_options(saved, settings.tokenization)
     specs = [spec for split in ("train", "val") for spec in settings.corpora(split)]
     tags = [tag for spec in specs for tag in spec.all_tags.values()]
     wanted = dict.fromkeys([*(settings.tokenization.add_tokens or []), *tags])
-    if not (new := [token for token in wanted if token not in known]):
+    new = [token for token in wanted if token not in known]
+    if not new:
         return
     remedy = (
         f"The checkpoint's tokenizer lacks {new}. To add them, start a new run: give the module "
@@ -76,10 +131,13 @@ def check_new_tokens(saved: Vocabulary, settings: Settings, weights: Iterable[An
         "grow the model's embeddings and output layer to dm.vocab_size, and call fit without "
         "ckpt_path. A token that is in add_tokens from the start needs none of this."
     )
-    size, grows = saved.size("source"), extended.sizes != saved.sizes
-    is_full = grows and any(size in getattr(tensor, "shape", ()) for tensor in weights)
-    if is_full or any(token not in extended.encoder("source").ids for token in new):
+    if any(token not in extended.encoder("source").ids for token in new):
         raise SeqdmError(remedy)
-    if grows:
-        message = f"The model's embeddings must have {extended.size('source')} rows already."
-        warnings.warn(f"{message} {remedy}", stacklevel=2)
+    if extended.sizes == saved.sizes:
+        return
+    # A weight of exactly the saved size is taken for an embedding table with no spare rows.
+    size = saved.size("source")
+    if any(size in getattr(tensor, "shape", ()) for tensor in weights):
+        raise SeqdmError(remedy)
+    message = f"The model's embeddings must have {extended.size('source')} rows already."
+    warnings.warn(f"{message} {remedy}", stacklevel=2)

@@ -1,24 +1,26 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seqdm.lightning.counters import Progress
+from seqdm.lightning.progress import Progress
 
 sizes = st.integers(1, 5)
 
 
 def after(batches, accumulation, batches_per_epoch):
-    at = Progress(epoch=2, total=2 * batches_per_epoch, accumulation=accumulation)
+    progress = Progress(epoch=2, total=2 * batches_per_epoch, accumulation=accumulation)
     for _ in range(batches):
-        at = at.after_batch(batches_per_epoch)
-    return at
+        progress = progress.after_batch(batches_per_epoch)
+    return progress
 
 
 @given(updates=sizes, before=sizes, now=sizes, batches=st.integers(0, 25))
 def test_another_accumulation_keeps_the_finished_updates(updates, before, now, batches):
     batches = min(batches, updates * before)
-    at = after(batches, before, updates * before)
-    moved = at.rescaled(now, updates)
-    assert moved.position == at.position == (2, batches // before, batches == updates * before)
+    progress = after(batches, before, updates * before)
+    moved = progress.rescaled(now, updates)
+    assert (
+        moved.position == progress.position == (2, batches // before, batches == updates * before)
+    )
     assert (moved.batches % now, moved.total) == (0, (2 * updates + batches // before) * now)
     # A validation is due only if it follows a whole update.
     assert moved.validated == (not batches or bool(batches % before))
