@@ -1,20 +1,21 @@
-"""The callback that feeds a Scorer for each corpus."""
+"""The callback that scores each validation, test and prediction under Lightning."""
 
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
+from torch import Tensor
 
 from seqdm.batch.batch import Batch
 from seqdm.datamodule import TranslationDataModule, access_to
 from seqdm.errors import SeqdmError
-from seqdm.evaluation.best import BestOutputs
-from seqdm.evaluation.corpora import SplitScorer
 from seqdm.evaluation.metrics import Metrics, MetricSpecs
-from seqdm.evaluation.scorer import Scorer
-from seqdm.lightning.callback import Driver, rank_of
-from seqdm.lightning.counters import is_fitting, logging_apart
+from seqdm.evaluation.scorer import Scorer, SplitScorer
+from seqdm.lightning.driver import Driver, rank_of
+from seqdm.lightning.internals import is_fitting, logging_as_epoch_start
 
 _MOST_ON_BAR = 3  # with more corpora, the progress bar shows only the means
 
@@ -57,19 +58,35 @@ class Evaluator(Callback):
             "bleu_tokenizer": bleu_tokenizer,
             "postprocess": postprocess,
         }
-        self._scorer: SplitScorer | None = None
-        self._in_order: list[Scorer] = []
+        self._split_scorer: SplitScorer | None = None  # of the evaluation under way
+        self._scorers: list[Scorer] = []  # its Scorers, by `dataloader_idx`
+        self._best = None if output_dir is None else _BestOutputs(Path(output_dir, "best"))
         self.scores: dict[str, float] = {}
         self.signatures: dict[str, str] = {}
         self.outputs: dict[str, list[str]] = {}
         self.losses: dict[str, list[float]] = {}
-        self._best = BestOutputs(Path(output_dir, "best")) if output_dir is not None else None
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         # Go before the user's callbacks, so that the scores are logged when their hooks run.
-        callbacks: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
-        in_order = sorted(callbacks, key=lambda one: not isinstance(one, Driver | Evaluator))
-        trainer.callbacks = in_order  # type: ignore[attr-defined]
+        trainer.callbacks = sorted(  # type: ignore[attr-defined]
+            trainer.callbacks,  # type: ignore[attr-defined]
+            key=lambda callback: not isinstance(callback, Driver | Evaluator),
+        )
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if self._best:
+            self._best.forget()
+
+    # An evaluation's start
+
+    def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._begin(trainer, "val")
+
+    def on_test_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._begin(trainer, "test")
+
+    def on_predict_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._begin(trainer, "predict")
 
     def _begin(self, trainer: Trainer, split: str) -> None:
         module = getattr(trainer, "datamodule", None)
@@ -78,8 +95,10 @@ class Evaluator(Callback):
                 "Evaluator needs the references: pass datamodule=..., not its loaders."
             )
         loaders = access_to(module).loaders(split, rank_of(trainer))
-        self._scorer = SplitScorer(loaders, **self._options)
-        self._in_order = list(self._scorer.scorers.values())
+        self._split_scorer = SplitScorer(loaders, **self._options)
+        self._scorers = list(self._split_scorer.scorers.values())
+
+    # Its batches
 
     def _collect(
         self,
@@ -91,12 +110,30 @@ class Evaluator(Callback):
         dataloader_idx: int = 0,
     ) -> None:
         if outputs is not None:
-            self._in_order[dataloader_idx].add(batch, outputs)
+            self._scorers[dataloader_idx].add(batch, outputs)
+
+    on_validation_batch_end = on_test_batch_end = on_predict_batch_end = _collect
+
+    # Its end
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.sanity_checking:
+            return
+        if self._best and is_fitting(trainer):
+            self._best.record_validation(trainer, self._scorers)
+        self._finish(pl_module, "val")
+
+    def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._finish(pl_module, "test")
+
+    def on_predict_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._finish(pl_module, "predict")
 
     def _finish(self, model: LightningModule, split: str) -> None:
-        assert self._scorer is not None
-        scorers, scores = self._scorer.scorers, self._scorer.compute()
-        self._scorer, self._in_order = None, []
+        """Compute and log the scores, and fill the public attributes."""
+        assert self._split_scorer is not None
+        scorers, scores = self._split_scorer.scorers, self._split_scorer.compute()
+        self._split_scorer, self._scorers = None, []
         for name, score in scores.items():
             on_bar = len(scorers) <= _MOST_ON_BAR or "/" not in name
             self._log(model, f"{split}_{name}", score, on_bar=on_bar)
@@ -111,27 +148,11 @@ class Evaluator(Callback):
 
     def _log(self, model: LightningModule, name: str, score: float, *, on_bar: bool) -> None:
         self.scores[name] = score
-        with logging_apart(model):
+        with logging_as_epoch_start(model):
             # Every rank has the same score, which a mean could round.
             model.log(name, score, prog_bar=on_bar, sync_dist=True, reduce_fx="max")
 
-    def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._begin(trainer, "val")
-
-    def on_test_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._begin(trainer, "test")
-
-    def on_predict_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._begin(trainer, "predict")
-
-    on_validation_batch_end = on_test_batch_end = on_predict_batch_end = _collect
-
-    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.sanity_checking:
-            return
-        if self._best and is_fitting(trainer):
-            self._best.note_validation(trainer, self._in_order)
-        self._finish(pl_module, "val")
+    # After ModelCheckpoint has judged it
 
     def _keep_best(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         if self._best and is_fitting(trainer):
@@ -140,12 +161,48 @@ class Evaluator(Callback):
     # A checkpoint of the weights alone is saved without the first of these hooks.
     on_save_checkpoint = on_train_batch_start = on_train_end = _keep_best
 
-    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if self._best:
-            self._best.forget()
 
-    def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._finish(pl_module, "test")
+class _BestOutputs:
+    """Keeps the validation outputs of the checkpoint that ModelCheckpoint holds to be the best.
 
-    def on_predict_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._finish(pl_module, "predict")
+    ModelCheckpoint runs after all other callbacks and announces nothing. So this remembers its best
+    score at each validation, and looks later whether that has been replaced.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.forget()
+
+    def forget(self) -> None:
+        self._scorers: list[Scorer] = []  # of the last validation
+        self._validated_step = -1
+        self._best_so_far: Tensor | None = None
+
+    def record_validation(self, trainer: Trainer, scorers: list[Scorer]) -> None:
+        """Remember a validation whose scores ModelCheckpoint has not seen yet."""
+        self._scorers, self._validated_step = scorers, trainer.global_step
+        self._best_so_far = _best_score(trainer)
+
+    def keep_if_best(self, trainer: Trainer) -> None:
+        """Write the last validation's files if ModelCheckpoint has found a new best score since."""
+        # By identity, since reading the value would wait for the device at every step.
+        if not self._scorers or _best_score(trainer) is self._best_so_far:
+            return
+        self._best_so_far = _best_score(trainer)
+        if trainer.global_step == self._validated_step:
+            for scorer in self._scorers:
+                scorer.save(self._folder)
+        elif self._folder.expanduser().exists():
+            warnings.warn(
+                f"{self._folder} holds the outputs of an earlier checkpoint: the best one was not "
+                "validated. Let ModelCheckpoint save after each validation.",
+                stacklevel=2,
+            )
+
+
+def _best_score(trainer: Trainer) -> Tensor | None:
+    """Return the best score of the first ModelCheckpoint that monitors anything."""
+    for callback in trainer.checkpoint_callbacks:
+        if isinstance(callback, ModelCheckpoint) and callback.monitor:
+            return callback.best_model_score
+    return None

@@ -1,8 +1,8 @@
-"""Score texts against references."""
+"""Score texts against references, with sacrebleu's metrics or the user's own."""
 
 import inspect
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import regex
@@ -19,11 +19,12 @@ if TYPE_CHECKING:
 else:
     MetricSpecs = Sequence[str] | dict[str, str]  # all that a config file can hold
 
-_NAMES = ("bleu", "chrf", "chrf++", "ter", "exact_match")
+_BUILT_IN = ("bleu", "chrf", "chrf++", "ter", "exact_match")
 # sacrebleu's own choices, and characters for other scripts that put no spaces between words.
 _BLEU_TOKENIZERS = {"zh": "zh", "yue": "zh", "ja": "ja-mecab", "ko": "ko-mecab"}
 _BLEU_TOKENIZERS |= dict.fromkeys(("th", "lo", "km", "my", "bo"), "char")
-# For any other name, the references' script decides. Japanese is told by its kana, however few.
+# For any other language, the first script that has more than this share of the references' letters
+# decides. Japanese comes first with a low share, since it may be written mostly in Han characters.
 _BY_SCRIPT = [
     (f"[{KANA}]", 0.1, "ja-mecab"),
     (r"\p{Hangul}", 0.3, "ko-mecab"),
@@ -33,12 +34,19 @@ _BY_SCRIPT = [
 
 
 class Metrics:
-    def __init__(self, specs: MetricSpecs, bleu_tokenizer: str | None, usual: str = "13a") -> None:
-        """BLEU takes the `usual` tokenizer unless the user has given one."""
+    """The metrics that a user has asked for, checked and ready to score.
+
+    Attributes:
+        signatures: After `score`, sacrebleu's signature for each of its metrics.
+    """
+
+    def __init__(
+        self, specs: MetricSpecs, bleu_tokenizer: str | None, default_tokenizer: str = "13a"
+    ) -> None:
         if bleu_tokenizer is not None:
             check_names("bleu_tokenizer", [bleu_tokenizer], BLEU.TOKENIZERS)
         self._metrics = {
-            name: _built_in(spec, bleu_tokenizer, usual) if isinstance(spec, str) else spec
+            name: _make_metric(spec, bleu_tokenizer, default_tokenizer)
             for name, spec in _by_name(specs).items()
         }
         self.signatures: dict[str, str] = {}
@@ -46,35 +54,26 @@ class Metrics:
     def score(
         self, texts: list[str], references: list[list[str]], sources: list[str] | None = None
     ) -> dict[str, float]:
-        """Score the texts. `references` has a list for each set of them, in step with `texts`."""
+        """Return the scores by name. `references` has one or more lists as long as `texts`."""
+        # Outside sacrebleu, a metric takes for each text its reference, or a list of several.
+        per_text: list[Any] = references[0]
+        if len(references) > 1:
+            per_text = [list(row) for row in zip(*references, strict=True)]
         scores = {}
-        each = (
-            references[0]
-            if len(references) == 1
-            else list(map(list, zip(*references, strict=True)))
-        )
         for name, metric in self._metrics.items():
             if isinstance(metric, BLEU | CHRF | TER):
                 scores[name] = metric.corpus_score(texts, references).score
                 self.signatures[name] = str(metric.get_signature())
                 continue
             # Calling a torchmetrics object scores these texts alone, and asks no other rank.
-            fresh = metric.clone() if isinstance(metric, torchmetrics.Metric) else metric
-            more = {"sources": list(sources)} if sources and _takes_sources(metric) else {}
-            scores |= _as_scores(name, fresh(list(texts), each, **more))
+            function = metric.clone() if isinstance(metric, torchmetrics.Metric) else metric
+            extra = {"sources": list(sources)} if sources and _takes_sources(metric) else {}
+            scores |= _as_scores(name, function(list(texts), per_text, **extra))
         return scores
 
 
-def _takes_sources(metric: Any) -> bool:
-    function = metric.update if isinstance(metric, torchmetrics.Metric) else metric
-    try:
-        return "sources" in inspect.signature(function).parameters
-    except ValueError:  # a function in C may have no signature
-        return False
-
-
-def usual_tokenizer(lang: str, references: list[str]) -> str:
-    """sacrebleu's tokenizer for this language or, if its name does not tell, for this script."""
+def default_bleu_tokenizer(lang: str, references: list[str]) -> str:
+    """Return sacrebleu's tokenizer for this language or, if that is unknown, for this script."""
     if tokenizer := _BLEU_TOKENIZERS.get(code_of(lang) or ""):
         return tokenizer
     letters = "".join(regex.findall(r"[\p{L}\p{M}]+", " ".join(references)))
@@ -84,46 +83,58 @@ def usual_tokenizer(lang: str, references: list[str]) -> str:
     return "13a"
 
 
+# From what the user wrote to metrics
+
+
 def _by_name(specs: MetricSpecs) -> dict[str, Any]:
+    """Return a dict, a list or a single metric as a dict, by the names that the scores get."""
     if isinstance(specs, Mapping):
         named = list(specs.items())
     else:
         listed = [specs] if isinstance(specs, str) or callable(specs) else specs
         named = [(_name_of(spec), spec) for spec in listed]
-    found: dict[str, Any] = {}
+    by_name: dict[str, Any] = {}
     for name, spec in named:
         if not (isinstance(spec, str | BLEU | CHRF | TER) or callable(spec)):
             raise SeqdmError(
                 f"The metric {name} must be a name, a function or a torchmetrics object."
             )
-        if found.setdefault(name, spec) is not spec:
+        if by_name.setdefault(name, spec) is not spec:
             raise SeqdmError(f"Two metrics are named {name}. Give metrics={{'name': metric, ...}}.")
-    return found
+    return by_name
 
 
 def _name_of(spec: Any) -> str:
+    """Return the last part of an import path, or the name of a function or class."""
     if isinstance(spec, str):
         return spec.replace(":", ".").rpartition(".")[2]
     return getattr(spec, "__name__", type(spec).__name__).strip("<>")
 
 
-def _built_in(name: str, bleu_tokenizer: str | None, usual: str) -> Any:
-    if "." in name or ":" in name:
-        found = resolve(name, "metrics")
-        return found() if isinstance(found, type) else found
-    check_names("metrics", [name], _NAMES)
-    if name == "bleu":
-        return _bleu(bleu_tokenizer, usual)
-    makers: dict[str, Callable[[], Any]] = {
-        "chrf": CHRF,
-        "chrf++": lambda: CHRF(word_order=2),
-        "ter": TER,
-    }
-    return makers[name]() if name in makers else _exact_match
+def _make_metric(spec: Any, bleu_tokenizer: str | None, default_tokenizer: str) -> Any:
+    """Return the metric that a name or an import path stands for. Anything else is one already."""
+    if not isinstance(spec, str):
+        return spec
+    if "." in spec or ":" in spec:
+        imported = resolve(spec, "metrics")
+        return imported() if isinstance(imported, type) else imported
+    check_names("metrics", [spec], _BUILT_IN)
+    match spec:
+        case "bleu":
+            return _bleu(bleu_tokenizer, default_tokenizer)
+        case "chrf":
+            return CHRF()
+        case "chrf++":
+            return CHRF(word_order=2)
+        case "ter":
+            return TER()
+        case _:
+            return _exact_match
 
 
-def _bleu(given: str | None, usual: str) -> BLEU:
-    tokenizer = given or usual
+def _bleu(given: str | None, default: str) -> BLEU:
+    """Return BLEU with the given tokenizer. If a default one is missing, count characters."""
+    tokenizer = given or default
     try:
         return BLEU(tokenize=tokenizer, force=True)
     except (RuntimeError, ImportError, OSError) as error:
@@ -134,16 +145,28 @@ def _bleu(given: str | None, usual: str) -> BLEU:
         return BLEU(tokenize="char", force=True)
 
 
-def _exact_match(texts: list[str], references: list[Any]) -> float:
-    pairs = zip(texts, references, strict=True)
-    return (
-        100
-        * sum(text in ([one] if isinstance(one, str) else one) for text, one in pairs)
-        / len(texts)
+def _exact_match(texts: list[str], references: list[str] | list[list[str]]) -> float:
+    """Return the percentage of texts that equal one of their references."""
+    matches = sum(
+        text == reference if isinstance(reference, str) else text in reference
+        for text, reference in zip(texts, references, strict=True)
     )
+    return 100 * matches / len(texts)
+
+
+# Calling a user's metric
+
+
+def _takes_sources(metric: Any) -> bool:
+    function = metric.update if isinstance(metric, torchmetrics.Metric) else metric
+    try:
+        return "sources" in inspect.signature(function).parameters
+    except ValueError:  # a function in C may have no signature
+        return False
 
 
 def _as_scores(name: str, value: Any) -> dict[str, float]:
+    """Return what a metric gave, a number or a dict of them, as scores by name."""
     try:
         if isinstance(value, Mapping):
             return {f"{name}_{key}": float(score) for key, score in value.items()}

@@ -1,4 +1,4 @@
-"""What a step gives for each row of its batch: an output or an n-best list, and a loss."""
+"""Read what an evaluation step returns, in any of its forms, as one Result for each row."""
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -16,29 +16,29 @@ Decoder = Callable[[Any], list[str]]
 class Result(NamedTuple):
     """One pair's result."""
 
-    texts: list[str]  # with the best first. There are none if the step gave only losses
+    texts: list[str]  # the best first; empty if the step gave only losses
     scores: list[float] | None  # one for each text of an n-best list
     loss: float | None  # summed over its labels
     labels: int
 
 
-def results_of(given: Any, batch: Batch, decode: Decoder) -> list[Result]:
-    """`given` is the outputs, or a dict of "outputs", "scores" and "losses"."""
-    named = given if isinstance(given, Mapping) else {"outputs": given}
+def read_results(returned: Any, batch: Batch, decode: Decoder) -> list[Result]:
+    """Return each row's Result, from the outputs or a dict of "outputs", "scores" and "losses"."""
+    named = returned if isinstance(returned, Mapping) else {"outputs": returned}
     outputs, scores = named.get("outputs"), named.get("scores")
     if outputs is None or isinstance(outputs, Mapping):  # what transformers' `generate` returns
         generated = named if outputs is None else outputs
         outputs, scores = generated.get("sequences"), generated.get("sequences_scores")
-    texts, ranked = _texts(outputs, scores, batch, decode)
+    texts, n_best_scores = _texts(outputs, scores, batch, decode)
     labels = (batch.labels != IGNORE).sum(dim=1).tolist()
     losses = _losses(named.get("losses"), batch)
-    return list(map(Result, texts, ranked, losses, labels))
+    return list(map(Result, texts, n_best_scores, losses, labels))
 
 
 def _texts(
     outputs: Any, scores: Any, batch: Batch, decode: Decoder
 ) -> tuple[list[list[str]], Sequence[list[float] | None]]:
-    """Each row's texts, and their scores if they are an n-best list."""
+    """Return each row's texts, and their scores if they are an n-best list."""
     if outputs is None:
         return [[]] * len(batch), [None] * len(batch)
     if _is_n_best(outputs, scores, batch):
@@ -47,7 +47,7 @@ def _texts(
 
 
 def _is_n_best(outputs: Any, scores: Any, batch: Batch) -> bool:
-    """Beside one output for each row, "scores" may well be something else of the step's own."""
+    """Return True if "scores" rank the outputs. A step may use that key for something else."""
     if scores is None:
         return False
     return _is_number_for_each_row(scores, batch) or not is_one_for_each_row(outputs, batch)
@@ -56,29 +56,44 @@ def _is_n_best(outputs: Any, scores: Any, batch: Batch) -> bool:
 def _n_best_lists(
     outputs: Any, scores: Any, batch: Batch, decode: Decoder
 ) -> tuple[list[list[str]], list[list[float]]]:
+    """Return each row's hypotheses as texts, and their scores. Both may be nested or flat."""
     outputs, scores = _as_lists(outputs), _as_lists(scores)
     if not (isinstance(scores, list) and scores and isinstance(outputs, list)):
         raise _n_best_error(batch)
-    if not isinstance(scores[0], list):  # one row's hypotheses follow each other
-        outputs, scores = (_in_rows(flat, batch) for flat in (outputs, scores))
+    if not isinstance(scores[0], list):
+        outputs, scores = _group_by_row(outputs, batch), _group_by_row(scores, batch)
+
     sizes = [len(row) if isinstance(row, list) else 0 for row in outputs]
     if len(sizes) != len(batch) or sizes != list(map(len, scores)):
         raise _n_best_error(batch)
-    if not all(
-        size or index < 0 for size, index in zip(sizes, batch.indices.tolist(), strict=True)
-    ):
-        raise _n_best_error(batch)
-    # Decoding takes one output for each row, so a shorter list is filled up for it.
-    some = next((row for row in outputs if row), [""])
-    ranks = [decode([(row[at:] or row or some)[0] for row in outputs]) for at in range(max(sizes))]
-    texts = [[rank[row] for rank in ranks[:size]] for row, size in enumerate(sizes)]
+    for size, index in zip(sizes, batch.indices.tolist(), strict=True):
+        if size == 0 and index >= 0:  # only a filler row may have no hypothesis
+            raise _n_best_error(batch)
+
+    texts = _decode_n_best(outputs, sizes, decode)
     try:
         return texts, [list(map(float, row)) for row in scores]
     except (TypeError, ValueError):
         raise _n_best_error(batch) from None
 
 
-def _in_rows(flat: list[Any], batch: Batch) -> list[list[Any]]:
+def _decode_n_best(outputs: list[Any], sizes: list[int], decode: Decoder) -> list[list[str]]:
+    """Decode all rows' first hypotheses, then all their second ones, and so on.
+
+    `decode` takes exactly one output for each row, so a row that has run out gets a stand-in.
+    """
+    any_row = next((row for row in outputs if row), [""])
+    texts: list[list[str]] = [[] for _ in outputs]
+    for place in range(max(sizes)):
+        decoded = decode([(row[place:] or row or any_row)[0] for row in outputs])
+        for row, size in enumerate(sizes):
+            if place < size:
+                texts[row].append(decoded[row])
+    return texts
+
+
+def _group_by_row(flat: list[Any], batch: Batch) -> list[list[Any]]:
+    """Cut a flat list, in which a row's hypotheses follow each other, into equal lists."""
     size, rest = divmod(len(flat), len(batch))
     if rest or not size:
         raise _n_best_error(batch)
@@ -86,6 +101,7 @@ def _in_rows(flat: list[Any], batch: Batch) -> list[list[Any]]:
 
 
 def _as_lists(value: Any) -> Any:
+    """Return tensors, arrays and tuples as lists, at any depth."""
     if hasattr(value, "tolist"):
         return value.tolist()
     return list(map(_as_lists, value)) if isinstance(value, list | tuple) else value
@@ -98,6 +114,7 @@ def _is_number_for_each_row(given: Any, batch: Batch) -> bool:
 
 
 def _losses(losses: Any, batch: Batch) -> list[float | None]:
+    """Return each row's loss, or None for each if the step gave none that can be used."""
     if _is_number_for_each_row(losses, batch):
         return list(_as_lists(losses))
     if losses is not None:

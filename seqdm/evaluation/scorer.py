@@ -1,9 +1,12 @@
-"""Gather one corpus's outputs from every rank in input order, score them and write them out."""
+"""Gather a corpus's outputs from every rank in input order, score them and write them out."""
 
+import json
 import math
 import warnings
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -11,11 +14,13 @@ import numpy as np
 from seqdm.batch.batch import Batch
 from seqdm.batch.outputs import output_texts, plain_texts
 from seqdm.errors import MOST_LISTED, SeqdmError, log
-from seqdm.evaluation.files import contents_of, write_files
-from seqdm.evaluation.metrics import Metrics, MetricSpecs, usual_tokenizer
-from seqdm.evaluation.results import Result, results_of
-from seqdm.serve.loader import Loader
+from seqdm.evaluation.metrics import Metrics, MetricSpecs, default_bleu_tokenizer
+from seqdm.evaluation.results import Result, read_results
+from seqdm.serve.loader import Loader, Loaders
 from seqdm.tokenizer.decoding import bare_answer
+
+SCORES_FORMAT = 1  # of SPLIT.NAME.scores.json
+_SCRIPT_SAMPLE = 200  # references that are read to find their script
 
 
 class Scorer:
@@ -48,52 +53,35 @@ class Scorer:
         [self._corpus] = loader.split.corpora
         self._name = f"{self._split.name}.{self._corpus.name}"
         self._folder = None if output_dir is None else Path(output_dir).expanduser()
-        # The outputs for "t5" are the hidden spans, for which the text is no reference.
-        if self._split.name == "predict" or self._corpus.spec.denoise == "t5":
-            self._metrics = Metrics((), bleu_tokenizer)
-        else:
-            count = len(self._corpus)
-            some = self._corpus.store.texts("target", np.arange(0, count, 1 + count // 200))
-            usual = usual_tokenizer(self._corpus.spec.target_lang, some)
-            self._metrics = Metrics(metrics, bleu_tokenizer, usual)
+        self._metrics = self._choose_metrics(metrics, bleu_tokenizer)
         self._postprocess = postprocess
-        self.signatures = self._metrics.signatures
-        self._seen: dict[int, Result] = {}
+        self._logs_scores = self._rank.index == 0 and loader.loaders_in_split <= MOST_LISTED
+        self._added: dict[int, Result] = {}  # this rank's, by Batch.indices
+        self._files: dict[str, str] = {}  # what the last `compute` wrote
         self.outputs: list[str] = []
         self.losses: list[float] = []
         self.labels = 0
-        self._files: dict[str, str] = {}
-        is_one_of_many = loader.loaders_in_split > MOST_LISTED
-        self._logs = self._rank.index == 0 and not is_one_of_many
+        self.signatures = self._metrics.signatures
 
     def add(self, batch: Batch, outputs: Any) -> None:
-        """`outputs` is what a step returns to the Evaluator. Filler rows count among the rows."""
+        """Record a batch's outputs, in any form that a step may return to the Evaluator.
+
+        They must cover all of the batch's rows, filler rows included.
+        """
         # One-sided text is scored whole, since its start is no prompt that an answer follows.
         as_texts = output_texts if self._corpus.spec.source_lang else plain_texts
-        results = results_of(
-            outputs, batch, lambda rows: as_texts(rows, batch, self._split.vocabulary)
-        )
+        vocabulary = self._split.vocabulary
+        results = read_results(outputs, batch, lambda rows: as_texts(rows, batch, vocabulary))
         for index, result in zip(batch.indices.tolist(), results, strict=True):
-            if index >= 0 and (result.texts or result.loss is not None):
-                texts = (
-                    list(map(self._postprocess, result.texts))
-                    if self._postprocess
-                    else result.texts
-                )
-                self._seen[index] = result._replace(texts=texts)
+            if index < 0 or (not result.texts and result.loss is None):
+                continue
+            if self._postprocess:
+                result = result._replace(texts=list(map(self._postprocess, result.texts)))
+            self._added[index] = result
 
     def compute(self) -> dict[str, float]:
-        """Each metric's score, the same on every rank. It then starts afresh."""
-        if self._rank.world_size > 1 and not self._rank.spans_group:
-            raise SeqdmError(
-                f"The outputs of {self._rank.world_size} ranks can be gathered only in a process "
-                "group of that size. Start one, or score with a loader for one device."
-            )
-        shares, self._seen = self._rank.gather(self._seen), {}
-        found = {index: result for share in shares for index, result in share.items()}
-        store = self._corpus.store
-        numbers = enumerate(store.numbers(np.arange(len(store))).tolist())
-        results = {row: found[number] for row, number in numbers if number in found}
+        """Return each metric's score, the same on every rank, and start afresh."""
+        results = self._gather()
         self._files = {}
         scores = self._score_outputs(results) | self._score_losses(results)
         if self._rank.index == 0 and self._folder is not None and results:
@@ -103,9 +91,36 @@ class Scorer:
     def save(self, folder: str | Path) -> None:
         """Write the files that the last `compute` wrote into another folder too."""
         if self._files:
-            write_files(Path(folder).expanduser(), self._name, self._files)
+            _write_files(Path(folder).expanduser(), self._name, self._files)
+
+    def _choose_metrics(self, metrics: MetricSpecs, bleu_tokenizer: str | None) -> Metrics:
+        """Return the metrics for this corpus: none if it has no references."""
+        corpus = self._corpus
+        # The outputs for "t5" are the hidden spans, for which the text is no reference.
+        if self._split.name == "predict" or corpus.spec.denoise == "t5":
+            return Metrics((), bleu_tokenizer)
+        rows = np.arange(0, len(corpus), 1 + len(corpus) // _SCRIPT_SAMPLE)
+        sample = corpus.store.texts("target", rows)
+        default = default_bleu_tokenizer(corpus.spec.target_lang, sample)
+        return Metrics(metrics, bleu_tokenizer, default)
+
+    def _gather(self) -> dict[int, Result]:
+        """Take all ranks' results, and return them by the store's row, in input order."""
+        if self._rank.world_size > 1 and not self._rank.spans_group:
+            raise SeqdmError(
+                f"The outputs of {self._rank.world_size} ranks can be gathered only in a process "
+                "group of that size. Start one, or score with a loader for one device."
+            )
+        by_index: dict[int, Result] = {}
+        for added in self._rank.gather(self._added):
+            by_index |= added
+        self._added = {}
+        store = self._corpus.store
+        indices = store.numbers(np.arange(len(store))).tolist()
+        return {row: by_index[index] for row, index in enumerate(indices) if index in by_index}
 
     def _score_outputs(self, results: dict[int, Result]) -> dict[str, float]:
+        """Set `outputs`, and return the metrics' scores for them."""
         rows = [row for row, result in results.items() if result.texts]
         self.outputs = [results[row].texts[0] for row in rows]
         if not rows or self._split.name == "predict":
@@ -114,26 +129,28 @@ class Scorer:
         references = [[texts[row] for row in rows] for texts in self._references()]
         sources = store.texts("source", np.array(rows)) if "source" in store.sides else None
         scores = self._metrics.score(self.outputs, references, sources)
-        for metric, signature in self.signatures.items() if self._logs else ():
-            log.info("%s: %s = %.2f (%s)", self._name, metric, scores[metric], signature)
+        if self._logs_scores:
+            for metric, signature in self.signatures.items():
+                log.info("%s: %s = %.2f (%s)", self._name, metric, scores[metric], signature)
         return scores
 
     def _score_losses(self, results: dict[int, Result]) -> dict[str, float]:
-        """The mean loss of a label."""
-        self.losses = [one.loss for one in results.values() if one.loss is not None]
-        self.labels = sum(one.labels for one in results.values() if one.loss is not None)
+        """Set `losses` and `labels`, and return the mean loss of a label."""
+        self.losses = [result.loss for result in results.values() if result.loss is not None]
+        self.labels = sum(result.labels for result in results.values() if result.loss is not None)
         return {"loss": math.fsum(self.losses) / self.labels} if self.labels else {}
 
     def _references(self) -> list[list[str]]:
-        """The target counts once, even if it is listed among the further ones."""
+        """Return each set of references. The target counts once, even if it is listed again."""
         store = self._corpus.store
         target, *further = map(store.texts, ["target", *self._corpus.spec.further_references])
-        if self._corpus.spec.messages:  # an answer may hold thoughts, which outputs lose too
+        if self._corpus.spec.messages:  # outputs lose their reasoning, so references do too
             target = [bare_answer(self._split.vocabulary, text) for text in target]
         return [target, *(texts for texts in further if texts != target)]
 
     def _write(self, folder: Path, results: dict[int, Result], scores: dict[str, float]) -> None:
-        done = min(len(given) for given in (self.outputs, self.losses) if given)
+        """Write the files, unless some inputs have no result."""
+        done = min(len(values) for values in (self.outputs, self.losses) if values)
         if done < len(self._corpus):
             warnings.warn(
                 f"{folder / self._name}.txt is not written: only {done} of "
@@ -143,5 +160,99 @@ class Scorer:
             )
             return
         indices = self._corpus.store.numbers(np.array(list(results))).tolist()
-        self._files = contents_of(list(results.values()), indices, scores, self.signatures)
-        write_files(folder, self._name, self._files)
+        self._files = _file_contents(list(results.values()), indices, scores, self.signatures)
+        _write_files(folder, self._name, self._files)
+
+
+class SplitScorer:
+    """A Scorer for each corpus of a split, and the means of their scores.
+
+    `loaders` and `scorers` are keyed by the suffix of a corpus's scores: "/NAME", as in
+    `bleu/NAME`, or "" for a split's only corpus.
+    """
+
+    def __init__(self, loaders: Loaders, **options: Any) -> None:
+        if isinstance(loaders, dict):
+            self.loaders = {f"/{name}": loader for name, loader in loaders.items()}
+        else:
+            self.loaders = {"": loaders}
+        self.scorers = {
+            suffix: Scorer(loader, **options) for suffix, loader in self.loaders.items()
+        }
+
+    def compute(self) -> dict[str, float]:
+        """Return every corpus's scores and, if there are several corpora, their means."""
+        scores, by_metric = {}, defaultdict(list)
+        averaged = self._averaged_suffixes()
+        for suffix, scorer in self.scorers.items():
+            for metric, score in scorer.compute().items():
+                scores[metric + suffix] = score
+                if suffix and suffix in averaged:
+                    by_metric[metric].append((score, scorer))
+        return scores | {metric: _mean(metric, scored) for metric, scored in by_metric.items()}
+
+    def _averaged_suffixes(self) -> set[str]:
+        """Return the corpora of the means. Monolingual ones count only if there are no others."""
+        specs = {suffix: loader.split.corpora[0].spec for suffix, loader in self.loaders.items()}
+        return {suffix for suffix, spec in specs.items() if not spec.lang} or set(specs)
+
+
+def _mean(metric: str, scored: list[tuple[float, Scorer]]) -> float:
+    """Return the mean over corpora. Each counts alike, except that losses count by their labels."""
+    is_loss = metric == "loss" and all(scorer.labels for _, scorer in scored)
+    weights = [scorer.labels for _, scorer in scored] if is_loss else None
+    return fmean([score for score, _ in scored], weights)
+
+
+# The files of one corpus. docs/training.md describes them.
+
+
+def _file_contents(
+    results: list[Result], indices: list[int], scores: dict[str, float], signatures: dict[str, str]
+) -> dict[str, str]:
+    """Return the text of each file for which all results have values, by its name's ending."""
+    files = {}
+    if all(result.texts for result in results):
+        outputs = [result.texts[0] for result in results]
+        files["txt"] = _join_lines(map(_on_one_line, outputs))
+        if changed := sum(output != _on_one_line(output) for output in outputs):
+            log.info("Line breaks in %d outputs are written as spaces", changed)
+    if all(result.scores for result in results):
+        files["nbest"] = _join_lines(_n_best_lines(results))
+    if all(result.loss is not None for result in results):
+        lines = ["index\tloss\tlabels"]
+        for index, result in zip(indices, results, strict=True):
+            lines.append(f"{index}\t{result.loss:.7g}\t{result.labels}")
+        files["losses.tsv"] = _join_lines(lines)
+    if scores:
+        record = {"format": SCORES_FORMAT, "scores": scores, "signatures": signatures}
+        files["scores.json"] = json.dumps(record, indent=1)
+    return files
+
+
+def _n_best_lines(results: list[Result]) -> Iterator[str]:
+    """Yield a line for each hypothesis, in Moses's n-best format."""
+    for number, result in enumerate(results):
+        for text, score in zip(result.texts, result.scores or [], strict=True):
+            # Moses's own escape, since three bars would end the field.
+            field = _on_one_line(text).replace("|||", "&#124;" * 3)
+            yield f"{number} ||| {field} ||| score= {score:.7g} ||| {score:.7g}"
+
+
+def _on_one_line(text: str) -> str:
+    return text.replace("\n", " ").replace("\r", " ")
+
+
+def _join_lines(lines: Iterable[str]) -> str:
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _write_files(folder: Path, name: str, files: dict[str, str]) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for ending, text in files.items():
+            (folder / f"{name}.{ending}").write_bytes(text.encode())
+    except OSError as error:
+        raise SeqdmError(
+            f"Cannot write {folder / name}: {error}. Choose another output_dir."
+        ) from None

@@ -13,7 +13,8 @@ from seqdm.options.settings import Settings
 OLDEST, NEWEST = (5, 26), (5, 27)
 _OWN_LOOP = "or write a loop over dm.loader('train'), as docs/loops.md shows"
 _BACK_ENDS = ("NO", "MULTI_CPU", "MULTI_GPU")  # one process, or DDP
-_ADDING_TOKENS = ("PROMPT_TUNING", "P_TUNING", "MULTITASK_PROMPT_TUNING")  # peft's methods
+# peft's methods that put virtual tokens before the input.
+_PROMPT_TUNING = ("PROMPT_TUNING", "P_TUNING", "MULTITASK_PROMPT_TUNING")
 # What to give in place of each of the Trainer's own arguments, and of each of `args`.
 _INSTEAD_OF_OPTION = {
     "train_dataset": "Give the module `train`",
@@ -41,8 +42,10 @@ _INSTEAD_OF_ARGUMENT = {
 
 
 def check_version(version: str) -> None:
-    if not OLDEST <= tuple(map(int, version.split(".")[:2])) <= NEWEST:
-        oldest, newest = (".".join(map(str, one)) for one in (OLDEST, NEWEST))
+    """Refuse a release of transformers outside OLDEST to NEWEST."""
+    major_minor = tuple(map(int, version.split(".")[:2]))
+    if not OLDEST <= major_minor <= NEWEST:
+        oldest, newest = (f"{major}.{minor}" for major, minor in (OLDEST, NEWEST))
         raise SeqdmError(
             f"seqdm.hf.Trainer's gradients are confirmed on transformers {oldest} to {newest}, and "
             f"this is {version}. Install 'transformers=={newest}.*', {_OWN_LOOP}."
@@ -50,6 +53,7 @@ def check_version(version: str) -> None:
 
 
 def check_arguments(args: Any, options: dict[str, Any], settings: Settings) -> None:
+    """Refuse what is decided by the module, and so would be ignored or would conflict with it."""
     for name, instead in _INSTEAD_OF_OPTION.items():
         if options.get(name) is not None:
             raise SeqdmError(f"Remove `{name}`, which conflicts with `data`. {instead}.")
@@ -69,6 +73,7 @@ def check_arguments(args: Any, options: dict[str, Any], settings: Settings) -> N
 
 
 def check_devices(model: Any, args: transformers.TrainingArguments) -> None:
+    """Refuse several GPUs in one process, for which transformers uses nn.DataParallel."""
     if args.n_gpu > 1 or isinstance(model, torch.nn.DataParallel):
         raise SeqdmError(
             "nn.DataParallel would cut each batch up again. Start one process for each GPU with "
@@ -77,6 +82,7 @@ def check_devices(model: Any, args: transformers.TrainingArguments) -> None:
 
 
 def check_model(model: Any, vocab_size: int, settings: Settings) -> None:
+    """Refuse a model that does not fit the batches' layout, ids or labels."""
     if model.config.is_encoder_decoder != settings.batching.has_encoder:
         raise SeqdmError(
             f"{type(model).__name__} does not suit the module's Batching(layout=...). A causal "
@@ -87,11 +93,13 @@ def check_model(model: Any, vocab_size: int, settings: Settings) -> None:
             f"The model has {rows} embeddings, and the tokenizer {vocab_size} ids. Call "
             "model.resize_token_embeddings(dm.vocab_size) first."
         )
-    if getattr(getattr(model, "active_peft_config", None), "peft_type", "") in _ADDING_TOKENS:
+    peft_config = getattr(model, "active_peft_config", None)
+    if getattr(peft_config, "peft_type", "") in _PROMPT_TUNING:
         raise SeqdmError("Virtual tokens would shift the labels. Use LoRA or prefix tuning.")
 
 
 def check_back_end(trainer: transformers.Trainer) -> None:
+    """Refuse any kind of parallelism but DDP."""
     kind = trainer.accelerator.distributed_type.value
     if kind not in _BACK_ENDS or trainer.get_tp_size() > 1:
         raise SeqdmError(

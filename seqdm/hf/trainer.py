@@ -15,16 +15,18 @@ from transformers.trainer_utils import PredictionOutput, get_last_checkpoint
 from seqdm.batch.batch import Batch
 from seqdm.datamodule import TranslationDataModule, access_to
 from seqdm.errors import SeqdmError
-from seqdm.evaluation.corpora import SplitScorer
 from seqdm.evaluation.metrics import Metrics, MetricSpecs
+from seqdm.evaluation.scorer import SplitScorer
 from seqdm.hf import checks
-from seqdm.hf.generating import generation_inputs, generation_options
-from seqdm.hf.loggers import SettingsAmongArguments
 from seqdm.report.summary import announce
 from seqdm.serve.loader import Loader
 from seqdm.serve.ranks import Rank
+from seqdm.serve.split import Split
 
 STATE_FILE = "seqdm_state.json"  # a module's state, as a Lightning checkpoint holds it
+# Seq2SeqTrainingArguments' fields, and the option of `generate` that each sets. `max_length` would
+# count a causal model's padded prompt, and so depend on the batch.
+_GENERATE_OPTIONS = {"generation_max_length": "max_new_tokens", "generation_num_beams": "num_beams"}
 
 
 class Trainer(transformers.Trainer):
@@ -65,7 +67,8 @@ class Trainer(transformers.Trainer):
             )
         metrics = metrics or ("bleu", "exact_match")
         Metrics(metrics, bleu_tokenizer)  # a mistake should not wait for the first evaluation
-        self.data, self._given_accumulation = data, args.gradient_accumulation_steps
+        self.data = data
+        self._given_accumulation = args.gradient_accumulation_steps  # `train` overwrites it
         self._scoring: dict[str, Any] = {
             "metrics": metrics,
             "bleu_tokenizer": bleu_tokenizer,
@@ -76,10 +79,9 @@ class Trainer(transformers.Trainer):
             raise SeqdmError(
                 "eval_strategy needs a val split. Give the module `val` or `val_share`."
             )
-        options["eval_dataset"] = "val"
+        options["eval_dataset"] = "val"  # transformers refuses an eval_strategy without one
         super().__init__(model, args, **options)
-        settings_first = SettingsAmongArguments(self._settings.arguments())
-        self.callback_handler.callbacks.insert(0, settings_first)
+        self.callback_handler.callbacks.insert(0, _LogSettings(self._settings.arguments()))
         checks.check_back_end(self)
         checks.check_model(self.model, data.vocab_size, self._settings)
         self._set_stop_ids()
@@ -94,15 +96,16 @@ class Trainer(transformers.Trainer):
 
     @staticmethod
     def logits(model: Any, batch: Batch) -> Tensor:
-        """The model's scores for each of the batch's labels."""
-        inputs = {name: one for name, one in batch.hf_inputs().items() if name != "labels"}
+        """Return the model's logits for the batch's labels, of shape (B, T, vocabulary)."""
+        inputs = {name: tensor for name, tensor in batch.hf_inputs().items() if name != "labels"}
         return model(**inputs, use_cache=False).logits
 
     # Training
 
     def train(self, resume_from_checkpoint: Any = None, *args: Any, **options: Any) -> Any:
-        folder = self._checkpoint(resume_from_checkpoint)
-        self._loader = loader = self._loader_from(folder)
+        """Train on the module's updates, from the start or from a checkpoint's position."""
+        folder = self._find_checkpoint(resume_from_checkpoint)
+        self._loader = loader = self._train_loader(folder)
         self.args.gradient_accumulation_steps = loader.accumulation
         try:
             return super().train(str(folder) if folder else None, *args, **options)
@@ -110,7 +113,7 @@ class Trainer(transformers.Trainer):
             loader.close()
 
     def save_model(self, output_dir: Any = None, *args: Any, **options: Any) -> None:
-        """The tokenizer and the position in the data are saved with the model."""
+        """Save the model, and with it the tokenizer and the position in the data."""
         super().save_model(output_dir, *args, **options)
         if self.args.should_save:
             folder = Path(output_dir or str(self.args.output_dir))
@@ -119,20 +122,25 @@ class Trainer(transformers.Trainer):
             state = TranslationDataModule.state_dict(self.data) | {"run": run}
             (folder / STATE_FILE).write_text(json.dumps(state))
 
-    def _checkpoint(self, given: Any) -> Path | None:
-        folder = given
-        if given is True:
+    def _find_checkpoint(self, resume_from_checkpoint: Any) -> Path | None:
+        """Return the folder to resume from, if any. True stands for the last in `output_dir`."""
+        folder = resume_from_checkpoint
+        if resume_from_checkpoint is True:
             runs = str(self.args.output_dir)
-            if not (folder := Path(runs).is_dir() and get_last_checkpoint(runs)):
+            folder = get_last_checkpoint(runs) if Path(runs).is_dir() else None
+            if not folder:
                 raise SeqdmError(f"{runs} holds no checkpoint. Remove resume_from_checkpoint.")
-        if folder and not Path(folder, STATE_FILE).is_file():
+        if not folder:
+            return None
+        if not Path(folder, STATE_FILE).is_file():
             raise SeqdmError(
                 f"{folder} has no {STATE_FILE}, so its place in the data is unknown. Load its "
                 "weights into the model, and train without resume_from_checkpoint."
             )
-        return Path(folder) if folder else None
+        return Path(folder)
 
-    def _loader_from(self, checkpoint: Path | None) -> Loader:
+    def _train_loader(self, checkpoint: Path | None) -> Loader:
+        """Return this rank's loader, at the update that comes next. All ranks must call this."""
         rank, spelling = Rank.find(None, None), "gradient_accumulation_steps={}"
         loader = access_to(self.data).train_loader(rank, self._given_accumulation, spelling)
         if checkpoint:
@@ -146,7 +154,7 @@ class Trainer(transformers.Trainer):
         return loader
 
     def _set_stop_ids(self) -> None:
-        """They are saved with the model, so that it stops where it was taught to."""
+        """Put the stop ids in the model's saved config, so that it stops where it was taught to."""
         ids = {"eos_token_id": self.data.stop_ids, "pad_token_id": self.data.pad_id}
         self.model.generation_config.update(**ids)
 
@@ -156,13 +164,13 @@ class Trainer(transformers.Trainer):
         return self._loader
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
-        return dataloader  # which stands at the next update already
+        return dataloader  # it is at the next update already, so there is nothing to skip
 
     def num_examples(self, dataloader: Any) -> int:
         return dataloader.planner.pairs
 
     def _init_training_state(self, *args: Any, **options: Any) -> tuple[int, int]:
-        """The epoch and the batch to go on from. transformers would derive both from its step."""
+        """Return the epoch and batch to go on from, by the loader and not by the global step."""
         super()._init_training_state(*args, **options)
         assert self._loader is not None
         position = self._loader.run_state().position
@@ -171,7 +179,10 @@ class Trainer(transformers.Trainer):
     def get_batch_samples(
         self, epoch_iterator: Iterator[Batch], num_batches: int, device: Any
     ) -> tuple[list[Any], None]:
-        """Without a count of labels, the loop divides each loss by the accumulation."""
+        """Return an update's batches, and no count of labels.
+
+        Without one, the loop divides each loss by the accumulation, as `Batch.loss` expects.
+        """
         batches = (batch.to(device) for batch in islice(epoch_iterator, num_batches))
         return [batch.hf_inputs() | {"batch": batch} for batch in batches], None
 
@@ -202,7 +213,7 @@ class Trainer(transformers.Trainer):
         metric_key_prefix: str = "test",
         **generation: Any,
     ) -> PredictionOutput:
-        """`predictions` has the texts in input order or, for several corpora, a dict of them."""
+        """Score a split, and return its texts in input order. Several corpora give a dict."""
         scores, texts = self._score(test_dataset, metric_key_prefix, generation)
         self.control = self.callback_handler.on_predict(self.args, self.state, self.control, scores)
         return PredictionOutput(texts, None, scores)
@@ -211,6 +222,7 @@ class Trainer(transformers.Trainer):
     def _score(
         self, split: Any, prefix: str, generation: dict[str, Any]
     ) -> tuple[dict[str, float], Any]:
+        """Run the model over a split, and return the scores and the generated texts."""
         if not isinstance(split, str) or split not in ("val", "test", "predict"):
             raise SeqdmError("In place of a data set, name the split 'val', 'test' or 'predict'.")
         scorer = SplitScorer(
@@ -219,22 +231,85 @@ class Trainer(transformers.Trainer):
         model, was_training = self.model, self.model.training
         model.eval()
         for suffix, loader in scorer.loaders.items():
-            for batch in (batch.to(self.args.device) for batch in loader):
+            for batch in loader:
+                batch = batch.to(self.args.device)
                 with self.accelerator.autocast():
-                    scorer.scorers[suffix].add(batch, self._results(batch, loader, generation))
+                    results = self._evaluation_step(batch, loader.split, generation)
+                    scorer.scorers[suffix].add(batch, results)
             loader.close()
         model.train(was_training)
         scores = {f"{prefix}_{name}": score for name, score in scorer.compute().items()}
-        texts = {suffix.removeprefix("/"): one.outputs for suffix, one in scorer.scorers.items()}
-        return scores, texts.get("", texts)
+        texts = {
+            suffix.removeprefix("/"): corpus_scorer.outputs
+            for suffix, corpus_scorer in scorer.scorers.items()
+        }
+        return scores, texts.get("", texts)  # a split's only corpus has no suffix
 
-    def _results(self, batch: Batch, loader: Loader, generation: dict[str, Any]) -> dict[str, Any]:
-        results, is_labelled = {}, loader.split.name != "predict"
-        if is_labelled:
+    def _evaluation_step(
+        self, batch: Batch, split: Split, generation: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Return a batch's losses and generated outputs, as a Scorer takes them."""
+        results = {}
+        has_labels = split.name != "predict"
+        if has_labels:
             results["losses"] = batch.row_losses(self.logits(self.model, batch))
-        generates = self._generates or generation or not is_labelled
+        generates = self._generates or generation or not has_labels
         if generates and batch.source_ids.size(1):  # monolingual text has no prompt
-            options = generation_options(self.model, self.args, generation, loader.split)
-            inputs = generation_inputs(batch, loader.split)
-            results["outputs"] = self.model.generate(**inputs, **options)
+            options = _generation_options(self.model, self.args, generation, split)
+            results["outputs"] = self.model.generate(**_generation_inputs(batch, split), **options)
         return results
+
+
+def _generation_inputs(batch: Batch, split: Split) -> dict[str, Tensor]:
+    """Return the tensors for `generate`.
+
+    A decoder is given all that comes before a target's text, such as its language's code.
+    """
+    inputs = batch.hf_inputs(generate=True)
+    head = split.corpora[0].frame.heads["target"]
+    if len(head) > 1 and not batch.decoder_only:
+        inputs["decoder_input_ids"] = batch.target_ids[:, : len(head)]
+    return inputs
+
+
+def _generation_options(
+    model: Any, args: Any, given: dict[str, Any], split: Split
+) -> dict[str, Any]:
+    """Return the options for `generate`. `given` wins over `args`, and that over the model's."""
+    vocabulary = split.vocabulary
+    options = {"eos_token_id": list(vocabulary.stop_ids), "pad_token_id": vocabulary.pad_id}
+    if config := getattr(args, "generation_config", None):
+        if isinstance(config, str | Path):
+            config = transformers.GenerationConfig.from_pretrained(config)
+        options |= config.to_diff_dict()
+        options.pop("transformers_version", None)
+    for argument, name in _GENERATE_OPTIONS.items():
+        if (value := getattr(args, argument, None)) is not None:
+            options[name] = value
+    options |= given
+
+    if "max_length" in given:  # a `max_new_tokens` from elsewhere would overrule it
+        options["max_new_tokens"] = given.get("max_new_tokens")
+    elif not options.keys() & {"max_length", "max_new_tokens"}:  # `generate` would stop after 20
+        model_limit = model.generation_config.max_new_tokens
+        options["max_new_tokens"] = model_limit or split.filters.limit("target")
+    return options
+
+
+class _LogSettings(transformers.TrainerCallback):
+    """Gives the module's settings to the loggers, under the key `seqdm`.
+
+    transformers' loggers all log `args.to_dict()` when training begins. This extends that method
+    for just that moment, so it must be the first callback.
+    """
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self._settings = settings
+
+    def on_train_begin(self, args: Any, *_: Any, **__: Any) -> None:
+        args.to_dict = lambda: type(args).to_dict(args) | {"seqdm": self._settings}
+
+    def on_epoch_begin(self, args: Any, *_: Any, **__: Any) -> None:
+        vars(args).pop("to_dict", None)  # checkpoints save `args`, and could not save a lambda
+
+    on_train_end = on_epoch_begin
