@@ -1,4 +1,7 @@
-"""The `seqdm` command's arguments. It imports little, so that `--help` is quick."""
+"""The `seqdm` command: its arguments, and how it reports errors.
+
+A command's module is imported only once it is chosen, so that `--help` does not wait for torch.
+"""
 
 import argparse
 import io
@@ -8,6 +11,7 @@ import warnings
 from collections.abc import Sequence
 
 from seqdm.errors import SeqdmError
+from seqdm.report.tables import visible
 
 _DATA_FLAGS = {
     "source_lang": "the source's file suffix or column name",
@@ -25,13 +29,15 @@ _OTHER_FLAGS = (
 
 
 def main(argv: Sequence[str] | None = None, *, joins_ranks: bool = False) -> int:
-    """Only `python -m seqdm` joins ranks: a rank's script may run `seqdm prepare` by itself."""
+    """Run a command, and return its exit status.
+
+    With `joins_ranks`, `prepare` shares its work among torchrun's ranks. Only `python -m seqdm`
+    sets that, since one rank's script may well run `seqdm prepare` by itself.
+    """
     parser = _parser()
     args, overrides = parser.parse_known_args(argv)
     if overrides and args.command == "cache":
         parser.error(f"unrecognized arguments: {' '.join(overrides)}")
-    from seqdm.report.tables import visible
-
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for terminals that are not UTF-8
     with warnings.catch_warnings():
@@ -40,7 +46,7 @@ def main(argv: Sequence[str] | None = None, *, joins_ranks: bool = False) -> int
             _run(args, overrides, joins_ranks)
             sys.stdout.flush()
         except BrokenPipeError:
-            # The reader, such as `head`, has had enough. This spares a second error at exit.
+            # The reader, such as `head`, has closed the pipe. This avoids a second error at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except (SeqdmError, OSError) as error:
             print(f"seqdm: error: {visible(' '.join(str(error).splitlines()))}", file=sys.stderr)
@@ -52,6 +58,7 @@ def main(argv: Sequence[str] | None = None, *, joins_ranks: bool = False) -> int
 
 
 def _run(args: argparse.Namespace, overrides: list[str], joins_ranks: bool) -> None:
+    """Run the chosen command. `overrides` has the flags that only the module's parser knows."""
     if args.command == "cache":
         from seqdm.cli import cache_commands
 
@@ -61,8 +68,9 @@ def _run(args: argparse.Namespace, overrides: list[str], joins_ranks: bool) -> N
     given = {name: getattr(args, name) for name in _DATA_FLAGS if getattr(args, name) is not None}
     flags = [*(f"--{name}={text}" for name, text in given.items()), *overrides]
     if joins_ranks and args.command == "prepare" and int(os.environ.get("WORLD_SIZE") or 1) > 1:
-        return commands.prepare_on_ranks(args, flags)
-    commands.run(args, flags)
+        commands.prepare_on_ranks(args, flags)
+    else:
+        commands.run(args, flags)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -114,6 +122,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _spellings(flag: str) -> list[str]:
+    """Return a flag with underscores, as LightningCLI spells it, and with hyphens."""
     return list(dict.fromkeys([f"--{flag}", f"--{flag.replace('_', '-')}"]))
 
 

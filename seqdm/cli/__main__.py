@@ -1,4 +1,4 @@
-"""`python -m seqdm.cli`."""
+"""`python -m seqdm.cli`, which does the same as the `seqdm` command."""
 
 import sys
 

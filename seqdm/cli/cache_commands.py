@@ -1,10 +1,10 @@
-"""The `seqdm cache` commands."""
+"""`seqdm cache list`, `verify` and `remove`. They need no module, and so no Lightning."""
 
 from argparse import Namespace
 from datetime import datetime
 
 from seqdm.errors import SeqdmError
-from seqdm.report.plain_text import render_table
+from seqdm.report.render import render_table
 from seqdm.report.tables import Table, visible
 from seqdm.storage.cache import MANIFEST, Cache, read_record
 
@@ -12,20 +12,14 @@ _SHORT_KEY = 12
 
 
 def run(args: Namespace) -> None:
+    """Run the action that `args` names."""
     cache = Cache(args.cache_dir)
-    if args.action == "remove":
-        return _remove(cache, args.keys, args.all)
-    return _list(cache) if args.action == "list" else _verify(cache)
-
-
-def _verify(cache: Cache) -> None:
-    folders = [folder for folder in cache.folders() if not folder.suffix]
-    if damaged := [str(folder) for folder in folders if not cache.verify(folder)]:
-        raise SeqdmError(
-            f"Damaged: {', '.join(damaged)}. The next run prepares each again from its text, "
-            "unless the cache is read-only: then copy it anew."
-        )
-    print(f"All {len(folders)} entries in {visible(str(cache.folder))} are whole.")
+    if args.action == "list":
+        _list(cache)
+    elif args.action == "verify":
+        _verify(cache)
+    else:
+        _remove(cache, args.keys, args.all)
 
 
 def _list(cache: Cache) -> None:
@@ -43,7 +37,18 @@ def _list(cache: Cache) -> None:
     print(render_table(table) if rows else f"{table.title} holds no prepared data.")
 
 
+def _verify(cache: Cache) -> None:
+    folders = [folder for folder in cache.folders() if not folder.suffix]  # the finished ones
+    if damaged := [str(folder) for folder in folders if not cache.verify(folder)]:
+        raise SeqdmError(
+            f"Damaged: {', '.join(damaged)}. The next run prepares each again from its text, "
+            "unless the cache is read-only: then copy it anew."
+        )
+    print(f"All {len(folders)} entries in {visible(str(cache.folder))} are whole.")
+
+
 def _remove(cache: Cache, keys: list[str], everything: bool) -> None:
+    """Remove the entries whose keys start with these. Nothing goes unless each matches one."""
     if bool(keys) == everything:
         raise SeqdmError("Give either keys from `seqdm cache list`, or --all.")
     folders = cache.folders()

@@ -1,4 +1,4 @@
-"""The commands that work on a module's data."""
+"""`seqdm prepare`, `inspect` and `show`: the commands that work on a module's data."""
 
 import json
 from argparse import Namespace
@@ -10,32 +10,31 @@ from typing import Any
 from seqdm.cli import torchrun
 from seqdm.cli.config import Hardware, read_config
 from seqdm.datamodule import access_to
+from seqdm.encode.corpus import EncodedCorpus
 from seqdm.encode.writer import MapShards, in_threads
 from seqdm.errors import MOST_LISTED, SeqdmError
 from seqdm.options.settings import SPLITS, Settings
 from seqdm.options.validation import check_count
 from seqdm.pinned import Pinned
 from seqdm.pipeline import Prepared, prepare, with_findings, with_splits
-from seqdm.plan.dealing import Dealer
 from seqdm.quality.review import warn_of_findings
+from seqdm.report.batches import render_batches, render_update
 from seqdm.report.build import build_report, dropped_lines
-from seqdm.report.html import render_html
-from seqdm.report.plain_text import render_batch
+from seqdm.report.render import render_html
 from seqdm.report.summary import summarize
 from seqdm.report.tables import visible
-from seqdm.report.updates import render_update
-from seqdm.serve.epoch import Epochs
 from seqdm.serve.split import Split
 
 
 def run(args: Namespace, flags: list[str]) -> None:
-    settings, hardware = _open(args, flags)
+    """Run the command that `args` names, in this process alone."""
+    settings, hardware = _read_settings(args, flags)
     if args.command == "prepare":
-        _summarize(_prepare(settings, in_threads))
+        _print_summary(_prepare(settings, in_threads))
     elif args.command == "inspect":
         _inspect(settings, args, hardware)
     elif args.update is None:
-        _show(settings, args)
+        _show_batches(settings, args)
     else:
         _show_update(settings, args, hardware)
 
@@ -46,16 +45,16 @@ def prepare_on_ranks(args: Namespace, flags: list[str]) -> None:
     def describe(settings: Settings) -> dict[str, Any]:
         return {field.name: repr(getattr(settings, field.name)) for field in fields(settings)}
 
-    with torchrun.joined() as rank:
-        settings = rank.agree(lambda: _open(args, flags)[0], describe)
-        if rank.index:
-            return torchrun.assist(rank.index)
+    with torchrun.process_group() as rank:
+        settings = rank.agree(lambda: _read_settings(args, flags)[0], describe)
+        if rank.index > 0:
+            return torchrun.encode_for_leader(rank.index)
         with torchrun.Leader(rank.world_size) as leader:
             prepared = _prepare(settings, leader.map_shards)
-    _summarize(prepared)
+    _print_summary(prepared)
 
 
-def _open(args: Namespace, flags: list[str]) -> tuple[Settings, Hardware]:
+def _read_settings(args: Namespace, flags: list[str]) -> tuple[Settings, Hardware]:
     module, hardware = read_config(args.config, flags)
     settings = access_to(module).settings
     if not any(map(settings.has, SPLITS)):
@@ -63,7 +62,11 @@ def _open(args: Namespace, flags: list[str]) -> tuple[Settings, Hardware]:
     return settings, hardware
 
 
+# seqdm prepare
+
+
 def _prepare(settings: Settings, map_shards: MapShards) -> Prepared:
+    """Prepare every split, and warn of its findings."""
     prepared = prepare(settings, Pinned(), SPLITS, map_shards=map_shards)
     prepared = with_findings(prepared, settings, SPLITS)
     for findings in prepared.findings.values():
@@ -71,18 +74,20 @@ def _prepare(settings: Settings, map_shards: MapShards) -> Prepared:
     return prepared
 
 
-def _splits(settings: Settings, name: str) -> list[Split]:
-    return with_splits(settings, Pinned(), name).splits(name)
-
-
-def _summarize(prepared: Prepared) -> None:
+def _print_summary(prepared: Prepared) -> None:
     lines = summarize(prepared.train) if prepared.train else []
-    for split in (split for split in prepared.inspectors if split != "train"):
+    for split in prepared.inspectors:
+        if split == "train":
+            continue
         sizes = {corpus.name: len(corpus) for corpus in prepared.corpora(split)}
         if len(sizes) > MOST_LISTED:
             sizes = {f"({len(sizes):,} corpora)": sum(sizes.values())}
         lines += [f"{split} {name}: {size:,} pairs" for name, size in sizes.items()]
-    print(*map(visible, [*lines, f"Prepared in {prepared.cache.folder}"]), sep="\n")
+    lines.append(f"Prepared in {prepared.cache.folder}")
+    print("\n".join(map(visible, lines)))
+
+
+# seqdm inspect
 
 
 def _inspect(settings: Settings, args: Namespace, hardware: Hardware) -> None:
@@ -95,13 +100,27 @@ def _inspect(settings: Settings, args: Namespace, hardware: Hardware) -> None:
         Path(args.html).write_text(render_html(report), encoding="utf-8")
     if args.drops:
         corpora = with_splits(settings, Pinned(), "train", prepared).corpora("train")
-        with Path(args.drops).open("w", encoding="utf-8") as out:
-            for corpus in corpora:
-                named = {"corpus": corpus.name} if len(corpora) > 1 else {}
-                for file, line, reason in dropped_lines(corpus):
-                    drop = {"file": file, "line": line, "reason": reason}
-                    print(json.dumps(drop | named), file=out)
+        _write_drops(corpora, Path(args.drops))
     print(json.dumps(report) if args.json else report)
+
+
+def _write_drops(corpora: list[EncodedCorpus], path: Path) -> None:
+    """Write a line of JSON for every dropped pair. With several corpora, it names the corpus."""
+    with path.open("w", encoding="utf-8") as output:
+        for corpus in corpora:
+            named = {"corpus": corpus.name} if len(corpora) > 1 else {}
+            for file, line, reason in dropped_lines(corpus):
+                drop = {"file": file, "line": line, "reason": reason}
+                print(json.dumps(drop | named), file=output)
+
+
+# seqdm show
+
+
+def _show_batches(settings: Settings, args: Namespace) -> None:
+    for split in _splits(settings, args.split):
+        for text in islice(render_batches(split, args.epoch, args.rows), args.batches):
+            print(text)
 
 
 def _show_update(settings: Settings, args: Namespace, hardware: Hardware) -> None:
@@ -119,15 +138,5 @@ def _show_update(settings: Settings, args: Namespace, hardware: Hardware) -> Non
     print(render_update(_splits(settings, "train")[0], slots, args.epoch, args.update))
 
 
-def _show(settings: Settings, args: Namespace) -> None:
-    for split in _splits(settings, args.split):
-        planner = split.planner(1)
-        batches = (
-            batch
-            for window in Epochs(split, planner).windows(args.epoch)
-            for batch in split.collator.collate(
-                window.rows, Dealer(window.plan, 1, planner.accumulation(1)).specs(0)
-            )
-        )
-        for number, batch in enumerate(islice(batches, args.batches)):
-            print(render_batch(batch, split.vocabulary, number, args.rows))
+def _splits(settings: Settings, name: str) -> list[Split]:
+    return with_splits(settings, Pinned(), name).splits(name)

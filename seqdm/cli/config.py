@@ -12,34 +12,34 @@ from seqdm.errors import SeqdmError
 
 
 class Hardware(NamedTuple):
-    """What a config's `trainer` section tells of it."""
+    """The devices and the accumulation that a config's `trainer` section gives."""
 
-    devices: int  # on all nodes. It is 1 a node where they are not counted, as with "auto"
+    devices: int  # on all nodes; "auto" and the like count as one for each node
     accumulation: int
 
 
 def read_config(files: list[str], flags: list[str]) -> tuple[TranslationDataModule, Hardware]:
-    """The module and the Trainer's hardware. Later sources override earlier ones."""
+    """Return the module and the hardware. Later files override earlier ones, and flags all."""
     parser = ArgumentParser(exit_on_error=False)
     parser.add_subclass_arguments(TranslationDataModule, "data", required=True)
-    words, of_trainer = [], dict[str, Any]()
-    for name in files:
-        config = _load(Path(name))
+    arguments: list[str] = []
+    trainer: dict[str, Any] = {}
+    for path in map(Path, files):
+        config = _load_yaml(path)
         config = config.get("fit", config)
+        # Either section may be the name of another file, beside this one.
         if data := config.get("data"):
-            # A section may be the name of another file, beside this one.
-            value = Path(name).parent / data if isinstance(data, str) else _as_yaml(data)
-            words.append(f"--data={value}")
-        trainer = config.get("trainer") or {}
-        trainer = _load(Path(name).parent / trainer) if isinstance(trainer, str) else trainer
-        of_trainer |= trainer
-    if not words and not flags:
+            value = path.parent / data if isinstance(data, str) else _as_yaml(data)
+            arguments.append(f"--data={value}")
+        if section := config.get("trainer"):
+            trainer |= _load_yaml(path.parent / section) if isinstance(section, str) else section
+    arguments += map(_as_lightning_flag, flags)
+    if not arguments:
         raise SeqdmError(
             "Name the data, with --config FILE or --source_lang, --target_lang, --train."
         )
     try:
-        parsed = parser.parse_args([*words, *map(_as_lightning_flag, flags)])
-        return parser.instantiate(parsed).data, _hardware(of_trainer)
+        return parser.instantiate(parser.parse_args(arguments)).data, _hardware(trainer)
     except (ArgumentError, TypeError, ValueError) as error:
         raise SeqdmError(_cause(error)) from None
 
@@ -47,20 +47,20 @@ def read_config(files: list[str], flags: list[str]) -> tuple[TranslationDataModu
 def _hardware(trainer: dict[str, Any]) -> Hardware:
     devices = trainer.get("devices")
     count = len(devices) if isinstance(devices, list) else devices
-    on_a_node = count if isinstance(count, int) and count > 0 else 1
+    per_node = count if isinstance(count, int) and count > 0 else 1
     accumulation = trainer.get("accumulate_grad_batches", 1)
     nodes = trainer.get("num_nodes") or 1
-    return Hardware(on_a_node * nodes, accumulation)
+    return Hardware(per_node * nodes, accumulation)
 
 
 def _as_yaml(value: Any) -> str:
-    """One line, with every string in quotes. YAML would misread JSON's escapes for an emoji."""
+    """Return one line of YAML, with all strings quoted. JSON's escapes would garble an emoji."""
     style: dict[str, Any] = {"default_style": '"', "default_flow_style": True, "width": math.inf}
     return yaml.safe_dump(value, sort_keys=False, **style)
 
 
 def _cause(error: BaseException) -> str:
-    """The innermost error that names an option: the outer ones only list the types tried."""
+    """Return the innermost message that names an option. Outer ones only list the types tried."""
     message, inner = str(error), error.__cause__
     while inner is not None:
         if isinstance(inner, SeqdmError | KeyError) or str(inner).startswith("Parser key"):
@@ -69,7 +69,7 @@ def _cause(error: BaseException) -> str:
     return " ".join(message.split())
 
 
-def _load(path: Path) -> dict[str, Any]:
+def _load_yaml(path: Path) -> dict[str, Any]:
     try:
         config = get_loader("yaml")(path.read_text("utf-8"))
     except OSError as error:
@@ -82,8 +82,9 @@ def _load(path: Path) -> dict[str, Any]:
 
 
 def _as_lightning_flag(word: str) -> str:
-    """`--val-share=0.1` as `--data.val_share=0.1`."""
+    """Return `--val-share=0.1` as `--data.val_share=0.1`, and a value as it is."""
     flag, equals, value = word.partition("=")
     if not flag.startswith("--") or flag == "--data":
         return word
-    return f"--data.{flag[2:].replace('-', '_').removeprefix('data.')}{equals}{value}"
+    name = flag.removeprefix("--").replace("-", "_").removeprefix("data.")
+    return f"--data.{name}{equals}{value}"

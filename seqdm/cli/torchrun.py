@@ -1,7 +1,13 @@
 """Share the encoding among torchrun's ranks.
 
-Rank 0 prepares as one process would, but hands the chunks round in turn and writes what comes back
-in order. So the files and their journal are the same on any number of ranks.
+Rank 0 prepares as one process would, but sends the chunks to the ranks in turn and writes the
+shards in order. So the files and their journal are the same on any number of ranks.
+
+Rank 0 sends three kinds of message:
+
+- a function, with which the tasks that follow are encoded;
+- a Task, which the rank answers with a Shard or an exception;
+- a string, which ends the work. It is empty on success, and otherwise the error's message.
 """
 
 import contextlib
@@ -18,7 +24,7 @@ from seqdm.errors import SeqdmError
 from seqdm.serve.ranks import Rank
 
 # The others wait while rank 0 reads all text and trains a tokenizer. A rank's death ends the wait.
-_PATIENCE = timedelta(days=7)
+_TIMEOUT = timedelta(days=7)
 
 
 class RankError(Exception):
@@ -26,9 +32,10 @@ class RankError(Exception):
 
 
 @contextlib.contextmanager
-def joined() -> Iterator[Rank]:
+def process_group() -> Iterator[Rank]:
+    """Join torchrun's other ranks for the block, and yield this process's rank."""
     try:
-        dist.init_process_group("gloo", timeout=_PATIENCE)
+        dist.init_process_group("gloo", timeout=_TIMEOUT)
     except (ValueError, RuntimeError) as error:
         raise SeqdmError(
             f"Cannot join the other ranks: {error} Start all with torchrun, or run `seqdm prepare` "
@@ -43,47 +50,54 @@ def joined() -> Iterator[Rank]:
 
 
 class Leader:
-    """Rank 0. Leaving its block tells the others how it ended."""
+    """Rank 0's side of the work. Leaving its block tells the other ranks how it has ended."""
 
     def __init__(self, world_size: int) -> None:
         self._ranks = range(world_size)
-        self._waiting: deque[tuple[int, Task]] = deque()
+        self._pending: deque[tuple[int, Task]] = deque()  # at most one task a rank, oldest first
 
     def __enter__(self) -> "Leader":
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        plain = isinstance(error, SeqdmError | RankError)
-        ending = "" if error is None else str(error) if plain else f"On rank 0: {error!r}"
+        if error is None:
+            message = ""
+        elif isinstance(error, SeqdmError | RankError):
+            message = str(error)
+        else:
+            message = f"On rank 0: {error!r}"
+        busy_ranks = {rank for rank, _ in self._pending}
         for rank in self._ranks[1:]:
             with contextlib.suppress(RankError):
-                if any(rank == busy for busy, _ in self._waiting):
-                    _receive(rank)
-                _send(rank, ending)
+                if rank in busy_ranks:
+                    _receive(rank)  # it cannot listen until its answer is taken
+                _send(rank, message)
 
     def map_shards(self, encode: Callable[[Task], Shard], tasks: Iterable[Task]) -> Iterator[Shard]:
+        """Encode the tasks on all ranks, and yield their shards in order."""
         for rank in self._ranks[1:]:
             _send(rank, encode)
         # Rank 0 goes last, since it has the reading and writing to do as well.
         for rank, task in zip(cycle(reversed(self._ranks)), tasks):
-            done = [self._finish(encode)] if len(self._waiting) == len(self._ranks) else []
-            if rank:
+            all_busy = len(self._pending) == len(self._ranks)
+            finished = [self._finish_oldest(encode)] if all_busy else []
+            if rank > 0:
                 _send(rank, task)
-            self._waiting.append((rank, task))
-            yield from done
-        while self._waiting:
-            yield self._finish(encode)
+            self._pending.append((rank, task))
+            yield from finished  # only now, so that the rank works while its last shard is written
+        while self._pending:
+            yield self._finish_oldest(encode)
 
-    def _finish(self, encode: Callable[[Task], Shard]) -> Shard:
-        rank, task = self._waiting.popleft()
-        result = _receive(rank) if rank else encode(task)
+    def _finish_oldest(self, encode: Callable[[Task], Shard]) -> Shard:
+        rank, task = self._pending.popleft()
+        result = _receive(rank) if rank > 0 else encode(task)
         if isinstance(result, Exception):
             raise result
         return result
 
 
-def assist(rank: int) -> None:
-    """On every other rank: encode for rank 0, until it tells how it ended."""
+def encode_for_leader(rank: int) -> None:
+    """Encode the tasks that rank 0 sends, until it ends the work. Every other rank runs this."""
     while not isinstance(message := _receive(0), str):
         if not isinstance(message, Task):
             encode = message
@@ -113,6 +127,7 @@ def _receive(rank: int) -> Any:
 
 @contextlib.contextmanager
 def _talking_to(rank: int) -> Iterator[None]:
+    """Turn gloo's error for a lost connection into one that names the rank."""
     try:
         yield
     except RuntimeError:

@@ -1,163 +1,210 @@
-"""The report's tables, as the terminal and the page both show them."""
+"""Turn the report into tables of strings, which the terminal and the page both show.
+
+Text from the user's files and settings passes through `visible` on its way into a cell. This file
+imports nothing heavy, since the `seqdm` command needs it before it has parsed its arguments.
+"""
 
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
 from seqdm.errors import MOST_LISTED
-from seqdm.report.directions import languages_of, summed_up
 
+Entry = dict[str, Any]  # a corpus, a finding or the plan, as the report has it
+Corpora = list[tuple[str, Entry]]  # each with the label of its rows
+
+_SIDES = ("source", "target")
 _MOST_FINDINGS = 10  # of one kind in one split
+_MOST_EXAMPLES = 5  # of one reason for dropping, in a split that is summed up
+_LEAST_DIRECTIONS = 3  # for a picture of their shares
+_HIDDEN_CATEGORIES = ("Cc", "Cs", "Zl", "Zp")  # controls, surrogates, line and paragraph separators
 _BIDI_CONTROLS = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+# A corpus's counts, with their headings in the table of pairs.
+_COUNTS = {
+    "read": "read",
+    "kept": "kept",
+    "dropped": "dropped",
+    "truncated": "truncated",
+    "overlap": "in val/test",
+    "skipped_rows": "rows skipped",
+    "pairs_per_epoch": "an epoch",
+}
 
 
 class Table(NamedTuple):
+    """A table whose cells are ready to print."""
+
     title: str
     header: list[str]
     rows: list[list[str]]
     text_columns: int  # how many columns hold text; the rest hold numbers
 
 
+class DirectionShares(NamedTuple):
+    """Each direction's share of epoch 0's pairs."""
+
+    sources: list[str]
+    targets: list[str]
+    of: dict[tuple[str, str], float]  # by source and target language
+
+
 def visible(text: str) -> str:
     """Spell out the characters that a terminal or a browser would obey or hide."""
     return "".join(
         character.encode("unicode_escape").decode()
-        if unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp")
-        or character in _BIDI_CONTROLS
+        if unicodedata.category(character) in _HIDDEN_CATEGORIES or character in _BIDI_CONTROLS
         else character
         for character in text
     )
 
 
-def report_tables(report: dict[str, Any]) -> dict[str, Table]:
-    corpora = [
-        (f"{split} {visible(corpus['name'])}", corpus)
-        for split, listed in report["splits"].items()
-        for corpus in (listed if len(listed) <= MOST_LISTED else [summed_up(listed)])
-    ]
-    tables = {
-        "pairs": _pairs(corpora),
-        "tokens": _tokens(corpora),
-        "languages": _languages(report["splits"].get("train", [])),
-        "drops": _drops(corpora),
-        "buckets": _buckets(corpora),
-    }
-    if report["plan"]:
-        tables["plan"] = _plan(report["plan"])
-    return {key: table for key, table in tables.items() if table.rows}
-
-
 def shown_findings(report: dict[str, Any]) -> list[tuple[str, str, Table]]:
-    """Each one's title, message and examples. A long series of one kind is cut short."""
+    """Return each finding's title, message and examples. A long series of one kind is cut short."""
     shown, seen = [], Counter[str]()
     for finding in report["findings"]:
         kind = f"{finding['kind'].replace('_', ' ')} in {finding['split']}"
-        name = f"{kind} {finding['corpus']}"
         seen[kind] += 1
-        if seen[kind] > _MOST_FINDINGS:
-            continue
-        sides = [
-            side for side in ("source", "target") if any(side in one for one in finding["examples"])
-        ]
-        rows = [
-            [str(one["line"]), *(visible(one[side]) for side in sides)]
-            for one in finding["examples"]
-        ]
-        title = f"{'Serious' if finding['serious'] else 'Note'}: {visible(name)}"
-        shown.append((title, visible(finding["message"]), Table("", ["line", *sides], rows, 3)))
-    nothing = Table("", [], [], 0)
-    return shown + [
-        (f"{count - _MOST_FINDINGS:,} more: {kind}", "The JSON report lists them all.", nothing)
-        for kind, count in seen.items()
-        if count > _MOST_FINDINGS
+        if seen[kind] <= _MOST_FINDINGS:
+            severity = "Serious" if finding["serious"] else "Note"
+            title = visible(f"{severity}: {kind} {finding['corpus']}")
+            shown.append((title, visible(finding["message"]), _examples(finding["examples"])))
+    for kind, count in seen.items():
+        if count > _MOST_FINDINGS:
+            title = f"{count - _MOST_FINDINGS:,} more: {kind}"
+            shown.append((title, "The JSON report lists them all.", _examples([])))
+    return shown
+
+
+def direction_shares(report: dict[str, Any]) -> DirectionShares | None:
+    """Return the shares of training's directions, or None if there are too few to draw."""
+    pairs = Counter[tuple[str, str]]()
+    for corpus in report["splits"].get("train", []):
+        if "source" in corpus:
+            pairs[corpus["source"]["lang"], corpus["target"]["lang"]] += corpus["pairs_per_epoch"]
+    if len(pairs) < _LEAST_DIRECTIONS:
+        return None
+    sources = sorted({source for source, _ in pairs})
+    targets = sorted({target for _, target in pairs})
+    total = pairs.total()
+    shares = {direction: count / total for direction, count in pairs.items()}
+    return DirectionShares(sources, targets, shares)
+
+
+def report_tables(report: dict[str, Any]) -> dict[str, Table]:
+    """Return the tables that have rows, by the names under which page.html places them."""
+    corpora: Corpora = []
+    for split, entries in report["splits"].items():
+        if len(entries) > MOST_LISTED:
+            entries = [_summed_up(entries)]
+        corpora += [(f"{split} {visible(corpus['name'])}", corpus) for corpus in entries]
+    tables = {"pairs": _pairs(corpora), "tokens": _tokens(corpora)}
+    if len(train := report["splits"].get("train", [])) > MOST_LISTED:
+        tables["languages"] = _languages(train)
+    tables |= {"drops": _drops(corpora), "buckets": _buckets(corpora)}
+    if report["plan"]:
+        tables["plan"] = _plan(report["plan"])
+    return {name: table for name, table in tables.items() if table.rows}
+
+
+def _summed_up(corpora: list[Entry]) -> Entry:
+    """Return one entry that stands for a whole split, with its counts and a few of its drops."""
+    keys = [key for key in _COUNTS if key != "dropped" and key in corpora[0]]
+    totals = {key: sum(corpus[key] for corpus in corpora) for key in keys}
+    dropped: dict[str, Entry] = {}
+    for corpus in corpora:
+        for reason, drop in corpus["dropped"].items():
+            summed = dropped.setdefault(reason, {"count": 0, "examples": []})
+            summed["count"] += drop["count"]
+            if len(summed["examples"]) < _MOST_EXAMPLES:
+                summed["examples"] += drop["examples"][:1]
+    return {"name": f"({len(corpora):,} corpora)", "dropped": dropped, **totals}
+
+
+def _examples(examples: list[Entry]) -> Table:
+    sides = [side for side in _SIDES if any(side in example for example in examples)]
+    rows = [
+        [str(example["line"]), *(visible(example[side]) for side in sides)] for example in examples
     ]
-
-
-Corpora = list[tuple[str, dict[str, Any]]]
+    return Table("", ["line", *sides], rows, text_columns=3)
 
 
 def _pairs(corpora: Corpora) -> Table:
     rows = []
-    for name, corpus in corpora:
-        corpus = corpus | {"dropped": corpus["read"] - corpus["kept"]}
-        keys = (
-            "read",
-            "kept",
-            "dropped",
-            "truncated",
-            "overlap",
-            "skipped_rows",
-            "pairs_per_epoch",
-        )
-        numbers = [f"{corpus[key]:,}" if key in corpus else "" for key in keys]
-        rows.append([name, *numbers, _ratio(corpus)])
-    counts = ["read", "kept", "dropped", "truncated", "in val/test", "rows skipped", "an epoch"]
-    return Table("Pairs", ["corpus", *counts, "target/source"], rows, 1)
+    for label, corpus in corpora:
+        counts = corpus | {"dropped": corpus["read"] - corpus["kept"]}
+        cells = [f"{counts[key]:,}" if key in counts else "" for key in _COUNTS]
+        rows.append([label, *cells, _length_ratio(corpus)])
+    return Table("Pairs", ["corpus", *_COUNTS.values(), "target/source"], rows, text_columns=1)
 
 
 def _tokens(corpora: Corpora) -> Table:
-    keys = ("tokens", "unknown", "longest", "vocab_size")
-    rows = [
-        [name, f"{side} ({visible(corpus[side]['lang'])})"]
-        + [f"{corpus[side][key]:,}" for key in keys]
-        for name, corpus in corpora
-        for side in ("source", "target")
-        if side in corpus
-    ]
-    return Table(
-        "Tokens", ["corpus", "side", "tokens", "unknown", "longest", "vocabulary"], rows, 2
-    )
+    keys, rows = ("tokens", "unknown", "longest", "vocab_size"), []
+    for label, corpus in corpora:
+        for side in _sides_of(corpus):
+            cells = [f"{corpus[side][key]:,}" for key in keys]
+            rows.append([label, f"{side} ({visible(corpus[side]['lang'])})", *cells])
+    header = ["corpus", "side", "tokens", "unknown", "longest", "vocabulary"]
+    return Table("Tokens", header, rows, text_columns=2)
 
 
-def _languages(train: list[dict[str, Any]]) -> Table:
-    languages = languages_of(train) if len(train) > MOST_LISTED else {}
+def _languages(train: list[Entry]) -> Table:
+    """Return a row for each language, which takes the place of rows for too many corpora."""
+    sums: dict[str, Counter[str]] = defaultdict(Counter)
+    for corpus in train:
+        for side in _sides_of(corpus):
+            counts = sums[corpus[side]["lang"]]
+            counts[side] += corpus["pairs_per_epoch"]
+            counts["texts"] += corpus["kept"]
+            counts["tokens"] += corpus[side]["tokens"]
+            counts["unknown"] += corpus[side]["unknown"]
+    pairs_per_epoch = sum(corpus["pairs_per_epoch"] for corpus in train)
     rows = [
         [
             visible(lang),
-            f"{one.as_source:.2%}",
-            f"{one.as_target:.2%}",
-            f"{one.mean_tokens:.1f}",
-            f"{one.unknown:.2%}",
+            f"{counts['source'] / pairs_per_epoch:.2%}",
+            f"{counts['target'] / pairs_per_epoch:.2%}",
+            f"{counts['tokens'] / counts['texts']:.1f}",
+            f"{counts['unknown'] / counts['tokens']:.2%}",
         ]
-        for lang, one in languages.items()
+        for lang, counts in sorted(sums.items())
     ]
     header = ["language", "as source", "as target", "tokens a text", "unknown"]
-    return Table("Languages in training", header, rows, 1)
+    return Table("Languages in training", header, rows, text_columns=1)
 
 
 def _drops(corpora: Corpora) -> Table:
     rows = [
         [
-            "" if at else f"{name}: {drop['count']:,} {reason}",
+            f"{label}: {drop['count']:,} {reason}" if number == 0 else "",
             f"{visible(example['file'])}, line {example['line']}",
             visible(example.get("source", "")),
             visible(example["target"]),
         ]
-        for name, corpus in corpora
+        for label, corpus in corpora
         for reason, drop in corpus["dropped"].items()
-        for at, example in enumerate(drop["examples"])
+        for number, example in enumerate(drop["examples"])
     ]
-    return Table("Dropped pairs", ["reason", "place", "source", "target"], rows, 4)
+    return Table("Dropped pairs", ["reason", "place", "source", "target"], rows, text_columns=4)
 
 
 def _buckets(corpora: Corpora) -> Table:
     rows = [
         [
-            name,
+            label,
             f"{bucket['source']} x {bucket['target']}",
             f"{bucket['pairs']:,}",
             f"{bucket['mean_target_length']:.1f}",
-            _ratio(bucket),
+            _length_ratio(bucket),
         ]
-        for name, corpus in corpora
-        if "pairs_per_epoch" in corpus
+        for label, corpus in corpora
+        if "pairs_per_epoch" in corpus  # training's only
         for bucket in corpus.get("buckets", [])
     ]
     header = ["corpus", "up to", "pairs", "mean target length", "target/source"]
-    return Table("Length buckets", header, rows, 1)
+    return Table("Length buckets", header, rows, text_columns=1)
 
 
-def _plan(plan: dict[str, Any]) -> Table:
+def _plan(plan: Entry) -> Table:
     tokens, heaviest = plan["tokens_per_update"], plan["heaviest_batch"]
     values = {
         "devices x accumulated batches": f"{plan['world_size']} x {plan['accumulation']}",
@@ -170,23 +217,34 @@ def _plan(plan: dict[str, Any]) -> Table:
         "distinct batch shapes": f"{len(plan['shapes']):,}",
         "heaviest batch": "{rows} rows x ({source} + {target})".format(**heaviest),
     }
-    for share in plan["corpus_shares"] if 1 < len(plan["corpus_shares"]) <= MOST_LISTED else ():
-        map_shards = "{mean:.1%} ± {std:.1%} ({min:.1%} to {max:.1%})".format(**share)
-        values[f"share of {visible(share['name'])} in an update"] = map_shards
+    if 1 < len(plan["corpus_shares"]) <= MOST_LISTED:
+        for share in plan["corpus_shares"]:
+            spread = "{mean:.1%} ± {std:.1%} ({min:.1%} to {max:.1%})".format(**share)
+            values[f"share of {visible(share['name'])} in an update"] = spread
     if plan["growth"]:
         values["target tokens after augmentation"] = f"{plan['growth'] - 1:+.1%}"
         values["pairs served plain"] = f"{plan['served_plain']:,}"
-    for stage in plan["stages"] if len(plan["stages"]) > 1 else ():
-        pairs = stage["pairs"]
-        is_long = len(pairs) > MOST_LISTED
-        shown = Counter(pairs).most_common(3) if is_long else pairs.items()
-        mix = [f"{count:,} {visible(name)}" for name, count in shown]
-        if is_long:
-            mix.append(f"and {sum(map(bool, pairs.values())):,} corpora in all")
-        values[f"pairs from epoch {stage['epoch']} on"] = ", ".join(mix)
-    return Table("Plan for epoch 0", ["measure", "value"], [*map(list, values.items())], 1)
+    if len(plan["stages"]) > 1:
+        for stage in plan["stages"]:
+            values[f"pairs from epoch {stage['epoch']} on"] = _mix(stage["pairs"])
+    rows = [[measure, value] for measure, value in values.items()]
+    return Table("Plan for epoch 0", ["measure", "value"], rows, text_columns=1)
 
 
-def _ratio(item: dict[str, Any]) -> str:
-    ratio = item.get("length_ratio")
+def _mix(pairs: dict[str, int]) -> str:
+    """Return a stage's pairs of each corpus or, if there are many corpora, of the three largest."""
+    is_long = len(pairs) > MOST_LISTED
+    shown = Counter(pairs).most_common(3) if is_long else pairs.items()
+    parts = [f"{count:,} {visible(name)}" for name, count in shown]
+    if is_long:
+        parts.append(f"and {sum(count > 0 for count in pairs.values()):,} corpora in all")
+    return ", ".join(parts)
+
+
+def _sides_of(corpus: Entry) -> list[str]:
+    return [side for side in _SIDES if side in corpus]
+
+
+def _length_ratio(entry: Entry) -> str:
+    ratio = entry.get("length_ratio")
     return f"{ratio['mean']:.2f} ± {ratio['std']:.2f}" if ratio else ""

@@ -4,7 +4,7 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
-from seqdm.report.html import render_html
+from seqdm.report.render import render_html
 from tests.support import (
     dropped_lines,
     make_module,
