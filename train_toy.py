@@ -27,7 +27,7 @@ from seqdm.toy.transformer import TinyTransformer
 
 
 class Translator(LightningModule):
-    """Set `encoder_layers` to 0 for decoder-only batches."""
+    """A TinyTransformer with its steps. Set `encoder_layers` to 0 for decoder-only batches."""
 
     def __init__(
         self,
@@ -86,6 +86,7 @@ class Translator(LightningModule):
 
 
 def show_samples(model: Translator, data: TranslationDataModule, count: int = 8) -> None:
+    """Print a few validation sources with the model's outputs."""
     loaders = data.val_dataloader()
     loader = next(iter(loaders.values())) if isinstance(loaders, dict) else loaders
     batches = list(loader)
@@ -99,6 +100,8 @@ def show_samples(model: Translator, data: TranslationDataModule, count: int = 8)
 
 
 class CLI(LightningCLI):
+    """A LightningCLI that sizes the model by the data's vocabulary, and adds an Evaluator."""
+
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.link_arguments("data.vocab_size", "model.vocab_size", apply_on="instantiate")
         parser.link_arguments("data.eos_id", "model.eos_id", apply_on="instantiate")
@@ -120,6 +123,7 @@ class CLI(LightningCLI):
 
 
 def learn_arithmetic() -> None:
+    """Train on the 100 one-digit sums, and print how many of them the model gets right."""
     seed_everything(0)
     data = ToyArithmeticDataModule(repeat=20, batching=Batching(max_tokens=250))
     model, evaluator = Translator(data.vocab_size, data.eos_id), Evaluator(metrics=["exact_match"])

@@ -11,7 +11,9 @@ from seqdm import Batching, Loading, SeqdmError, Tokenization, TranslationDataMo
 from seqdm.datamodule import Folder
 from seqdm.options.validation import as_group
 
-_ROW = 10
+_ROW_WIDTH = 10  # of a one-digit problem in the decoder-only layout
+
+Problems = list[tuple[int, int]]  # the operands of each
 
 
 class ToyArithmeticDataModule(TranslationDataModule):
@@ -51,7 +53,7 @@ class ToyArithmeticDataModule(TranslationDataModule):
                 raise SeqdmError(f"ToyArithmeticDataModule({name}={value!r}) must be 1 or more.")
         batching = as_group(Batching, batching)
         if batching.layout == "decoder_only" and digits == batching.pad_to_multiple_of == 1:
-            batching = replace(batching, pad_to_multiple_of=_ROW)
+            batching = replace(batching, pad_to_multiple_of=_ROW_WIDTH)
         train, val, test = _problems(digits, problems)
         super().__init__(
             source_lang="problem",
@@ -72,32 +74,39 @@ class ToyArithmeticDataModule(TranslationDataModule):
             cache_dir=cache_dir,
             on_mismatch=on_mismatch,
         )
+        # `load_from_checkpoint` passes these to this class, so they must be its own arguments.
         names = ("val_every_n_updates", "loading", "seed", "cache_dir")
         shared = {name: self.hparams[name] for name in names}
         self.hparams.clear()
         self.hparams.update(sizes | shared, batching=asdict(batching))
 
 
-Problems = list[tuple[int, int]]
-
-
 def _problems(digits: int, count: int) -> tuple[Problems, Problems, Problems]:
+    """Return the problems of train, val and test. They are the same for every seed."""
     if digits == 1:
-        facts = [divmod(item, 10) for item in range(100)]
+        facts = [divmod(number, 10) for number in range(100)]
         return facts, facts, facts
     limit, generator = 10**digits, random.Random(0)
-    held = min(500, limit * limit // 40)
+    val_size = min(500, limit * limit // 40)  # and as many for test
+    # Drawing by rejection would crawl if it had to find nearly every problem there is.
+    train_size = min(count, limit * limit * 3 // 4)
+    # Dicts serve as sets that keep their order.
     unseen: dict[tuple[int, int], None] = {}
     train: dict[tuple[int, int], None] = {}
-    # Drawing by rejection would crawl if it had to find nearly every problem there is.
-    while len(train) < min(count, limit * limit * 3 // 4):
+    while len(train) < train_size:
         x, y = (int(generator.random() * limit) for _ in range(2))
-        if (x, y) not in unseen and (y, x) not in unseen:
-            (unseen if len(unseen) < 2 * held else train)[x, y] = None
-    return list(train), list(unseen)[:held], list(unseen)[held:]
+        if (x, y) in unseen or (y, x) in unseen:
+            continue
+        if len(unseen) < 2 * val_size:
+            unseen[x, y] = None
+        else:
+            train[x, y] = None
+    return list(train), list(unseen)[:val_size], list(unseen)[val_size:]
 
 
 def _table(problems: Problems, digits: int) -> pa.Table:
+    """Return the problems and their answers as text, with spaces between the tokens."""
+
     def spell(number: int) -> str:
         return str(number) if digits == 1 else " ".join(str(number))
 

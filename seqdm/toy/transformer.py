@@ -34,15 +34,16 @@ class TinyTransformer(nn.Module):
         self.decoder_norm = nn.LayerNorm(width)
 
     def forward(self, batch: Batch) -> Tensor:
-        """The decoder's states, (B, T, width)."""
+        """Return the decoder's states, of shape (B, T, width)."""
         return self._decode(batch.target_ids, batch.target_padding_mask, self._encode(batch), batch)
 
     def logits(self, states: Tensor) -> Tensor:
+        """Project states onto the vocabulary, with the embeddings as weights."""
         return nn.functional.linear(states, self.embedding.weight)
 
     @torch.no_grad()
     def greedy(self, batch: Batch, eos_id: int) -> Tensor:
-        """Each row's most likely continuation, filled with eos once it has ended."""
+        """Return each row's greedy continuation, filled with eos once it has ended."""
         memory = self._encode(batch)
         if batch.decoder_only:
             ids, padding = batch.source_ids, batch.source_padding_mask
@@ -56,7 +57,7 @@ class TinyTransformer(nn.Module):
             ended = ended | (step >= limits)
             if step and self._all_have_ended(ended):
                 break
-            # A rank whose rows have all ended still runs one, so that it stays in step.
+            # A rank whose rows have all ended still runs one, to join FSDP's collectives.
             rows = (~ended).nonzero()[:, 0] if not ended.all() else ids.new_zeros(1)
             states = self._decode(ids[rows], padding[rows], memory, batch, rows)
             tokens = ids.new_full((len(ids),), eos_id)
@@ -68,13 +69,14 @@ class TinyTransformer(nn.Module):
         return ids[:, start:]
 
     def _all_have_ended(self, ended: Tensor) -> bool:
-        """With sharded layers each step is a collective, so all ranks must stop together."""
+        """Return True if no row is running. Under FSDP that must hold on all ranks."""
         running = (~ended).sum()
         if any(isinstance(layer, FSDPModule) for layer in self.decoder):
             torch.distributed.all_reduce(running)
         return not running
 
     def _embed(self, ids: Tensor, padding: Tensor) -> Tensor:
+        """Return the tokens' embeddings plus sinusoidal positions."""
         width = self.embedding.embedding_dim
         # Counted over real tokens, so that left padding shifts nothing.
         positions = (~padding).cumsum(dim=1)[..., None]
@@ -83,6 +85,7 @@ class TinyTransformer(nn.Module):
         return self.dropout(self.embedding(ids) * math.sqrt(width) + waves)
 
     def _encode(self, batch: Batch) -> Tensor | None:
+        """Return the encoder's states, or None if there is no encoder."""
         if batch.decoder_only == bool(self.encoder):
             raise ValueError("Use encoder_layers=0 exactly when the layout is decoder_only.")
         if batch.decoder_only:
@@ -100,8 +103,10 @@ class TinyTransformer(nn.Module):
         batch: Batch,
         rows: Tensor | slice = slice(None),
     ) -> Tensor:
+        """Return the decoder's states for `ids`, which belong to these rows of the batch."""
         steps = torch.arange(ids.size(1), device=ids.device)
         earlier, itself = steps[:, None] > steps, steps[:, None] == steps
+        # Padding attends to itself, since a position that sees nothing could give NaN.
         visible = (earlier & ~padding[:, None, None]) | itself
         source = None if memory is None else memory[rows]
         states = self._embed(ids, padding)
@@ -111,9 +116,11 @@ class TinyTransformer(nn.Module):
 
 
 class _Layer(nn.Module):
+    """Self-attention, then cross-attention if asked for, then a feed-forward block."""
+
     def __init__(self, width: int, heads: int, dropout: float, cross: bool = False) -> None:
         super().__init__()
-        self.own = _Attention(width, heads)
+        self.own = _Attention(width, heads)  # self-attention; saved weights have this name
         self.cross = _Attention(width, heads) if cross else None
         self.feed_forward = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, 3 * width), nn.ReLU(), nn.Linear(3 * width, width)
@@ -134,6 +141,8 @@ class _Layer(nn.Module):
 
 
 class _Attention(nn.Module):
+    """Multi-head attention over `memory`, or over the states themselves if that is None."""
+
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads, self.norm = heads, nn.LayerNorm(width)
