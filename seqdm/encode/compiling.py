@@ -1,15 +1,14 @@
-"""Compile all the options that surround a corpus's text into its Template, by one set of rules.
+"""Compile the options that surround a corpus's text into its Template.
 
-The language fields are filled in, and special tokens count, wherever the text is the settings'.
+In any text that comes from the options, the language fields are filled in, and a special token
+becomes its id.
 """
 
 import warnings
 from dataclasses import replace
 
-from seqdm.encode.denoising import denoising_of
-from seqdm.encode.frame import Frame, decoder_only_frame, encoder_decoder_frame, one_sided_frame
-from seqdm.encode.template import Template
-from seqdm.encode.wording import PLAIN, Wording
+from seqdm.encode.prompt import PLAIN, PromptFormat
+from seqdm.encode.template import Denoising, Frame, Template, encode_literal
 from seqdm.errors import SeqdmError
 from seqdm.options.corpus import SIDES, as_list
 from seqdm.options.groups import Batching, Filters
@@ -17,79 +16,55 @@ from seqdm.options.prompts import SOURCE, merged, shared_length, with_text
 from seqdm.options.spec import CorpusSpec
 from seqdm.tokenizer.vocabulary import Vocabulary
 
-_SOME_TEXT = "A"  # stands in the fields while a template's own tokens are looked at
+_SAMPLE_TEXT = "A"  # fills a prompt's fields while the prompt's own tokens are examined
+_DENOISE_SHARES = {"bart": 0.3, "t5": 0.15}  # the papers' shares of masked tokens
+_OTHER_SPELLING = {"<mask>": "[MASK]"}
 
 
 def compile_template(
-    corpus: CorpusSpec, vocabulary: Vocabulary, batching: Batching, filters: Filters
+    spec: CorpusSpec, vocabulary: Vocabulary, batching: Batching, filters: Filters
 ) -> Template:
+    """Return a corpus's Template, or raise if its options do not fit the vocabulary or layout."""
     templates = [
-        _with_one_prompt(one, vocabulary, batching, filters) for one in corpus.with_each_prompt
+        _compile_one_prompt(variant, vocabulary, batching, filters)
+        for variant in spec.with_each_prompt
     ]
     first = templates[0]
     if len(templates) == 1:
         return first
     if any(template.frame != first.frame for template in templates):
-        raise SeqdmError(f"Start all the prompts of {corpus.name} with the bos, or none of them.")
-    own, *others = (
-        replace(one.wording, max_tokens=tuple(one.max_tokens.items())) for one in templates
-    )
-    return replace(first, wording=replace(own, others=tuple(others)))
+        raise SeqdmError(f"Start all the prompts of {spec.name} with the bos, or none of them.")
+    main, *alternatives = map(_truncating_format, templates)
+    return replace(first, prompt_format=replace(main, alternatives=tuple(alternatives)))
 
 
-def _with_one_prompt(
-    corpus: CorpusSpec, vocabulary: Vocabulary, batching: Batching, filters: Filters
+def _compile_one_prompt(
+    spec: CorpusSpec, vocabulary: Vocabulary, batching: Batching, filters: Filters
 ) -> Template:
-    _check_layout(corpus, vocabulary, batching)
-    prompted = bool(corpus.prompt or vocabulary.chat) and not corpus.lang
-    wording, suffix = PLAIN, None
-    _check_chat(corpus, vocabulary)
-    _check_affixes(corpus, vocabulary)
-    if prompted:
-        wording = _prompted(corpus, vocabulary)
-    elif not corpus.lang:
-        wording = Wording(source=merged([corpus.fill_languages(vocabulary.source_prefix), SOURCE]))
-        suffix = _suffix_ids(corpus, vocabulary)
-    sides, tags = _own_frame(corpus, vocabulary, wording), _target_tag_ids(corpus, vocabulary)
-    labelled = corpus.split != "predict"
-    if batching.has_encoder:
-        frame = encoder_decoder_frame(sides, suffix, tags, labelled=labelled)
-    elif corpus.source_lang is None:
-        frame = one_sided_frame(sides, tags, labelled=labelled)
+    _check_layout(spec, vocabulary, batching)
+    _check_chat(spec, vocabulary)
+    _check_affixes(spec, vocabulary)
+
+    suffix: list[int] | None
+    if spec.lang:  # monolingual text has no source, and so no prompt, prefix or suffix
+        prompt_format, suffix = PLAIN, None
+    elif spec.prompt or vocabulary.chat:
+        # The empty suffix takes the place of the eos that would follow a decoder-only prompt.
+        prompt_format, suffix = _prompted_format(spec, vocabulary, batching), []
     else:
-        frame = decoder_only_frame(sides, suffix, tags, labelled=labelled, prompted=prompted)
-    if frame.continued:
-        wording = replace(wording, continued=True, answer_space=_answers_space(wording, vocabulary))
-    uncut = Template(vocabulary, wording, frame, {}, denoising_of(corpus, vocabulary))
-    max_tokens = _room_of_cut_sides(corpus, uncut, filters)
-    if not wording.ends_with_text:
-        wording = replace(wording, max_tokens=tuple(max_tokens.items()))
-    return replace(uncut, wording=wording, max_tokens=max_tokens)
+        prefix = spec.fill_languages(vocabulary.source_prefix)
+        prompt_format = PromptFormat(source=merged([prefix, SOURCE]))
+        suffix = _suffix_ids(spec, vocabulary)
+
+    frame = _frame(spec, vocabulary, batching, prompt_format, suffix)
+    template = Template(vocabulary, prompt_format, frame, {}, _denoising(spec, vocabulary))
+    template = replace(template, max_tokens=_truncation_limits(spec, template, filters))
+    if prompt_format.ends_with_text:
+        return template
+    return replace(template, prompt_format=_truncating_format(template))
 
 
-def max_text_tokens(frame: Frame, filters: Filters) -> dict[str, int]:
-    """How many stored tokens fit on each side."""
-    max_tokens = {side: filters.limit(side) - frame.extra(side) for side in SIDES}
-    for side in SIDES:
-        if max_tokens[side] < 1:
-            raise SeqdmError(
-                f"Filters(max_length={filters.limit(side)}) leaves no room for text beside the "
-                f"{side}'s {frame.extra(side)} special tokens. Raise it."
-            )
-    return max_tokens
-
-
-def _prompted(corpus: CorpusSpec, vocabulary: Vocabulary) -> Wording:
-    chat = vocabulary.chat
-    wording = Wording(
-        source=corpus.prompt_parts,
-        chat=chat.with_system if chat and corpus.system is not None else chat,
-        system=corpus.system_parts,
-        has_context=corpus.context is not None,
-    )
-    if not corpus.messages:
-        return wording
-    return replace(wording, answers="all" if corpus.split == "train" else "last")
+# The checks
 
 
 def _check_layout(spec: CorpusSpec, vocabulary: Vocabulary, batching: Batching) -> None:
@@ -112,19 +87,20 @@ def _check_layout(spec: CorpusSpec, vocabulary: Vocabulary, batching: Batching) 
         )
 
 
-def _check_chat(corpus: CorpusSpec, vocabulary: Vocabulary) -> None:
-    if corpus.lang:
+def _check_chat(spec: CorpusSpec, vocabulary: Vocabulary) -> None:
+    """Refuse options that need a chat template without one, or that cannot go with one."""
+    if spec.lang:  # monolingual text never goes through it
         return
-    if not vocabulary.chat and (corpus.messages or corpus.system is not None):
+    if not vocabulary.chat and (spec.messages or spec.system is not None):
         raise SeqdmError(
-            f"The {corpus.split} corpus {corpus.name} has `messages` or `system`, which need a "
+            f"The {spec.split} corpus {spec.name} has `messages` or `system`, which need a "
             "chat template. Set Tokenization(chat_template=True) for a model's own."
         )
-    if vocabulary.chat and not corpus.source_lang:
+    if vocabulary.chat and not spec.source_lang:
         raise SeqdmError(
             "A chat template needs a source_lang. For text without it, give Corpus(lang=...)."
         )
-    if vocabulary.chat and corpus.all_tags:
+    if vocabulary.chat and spec.all_tags:
         raise SeqdmError("A chat template takes no tag or target_tag. Put that into the prompt.")
     if vocabulary.chat and (vocabulary.source_prefix or vocabulary.source_suffix is not None):
         raise SeqdmError(
@@ -140,59 +116,135 @@ def _check_affixes(spec: CorpusSpec, vocabulary: Vocabulary) -> None:
             f"The tokenizer was saved with source_prefix={vocabulary.source_prefix!r} and "
             f"source_suffix={vocabulary.source_suffix!r}, and the {spec.split} corpus {spec.name} "
             "has a prompt, which takes neither. Remove the prompt. Or, to train with it in their "
-            "place, give Tokenization(pretrained=...) the tokenizer.json of an export, and not its "
-            "folder or a checkpoint."
+            "place, give Tokenization(pretrained=...) the folder that dm.save_tokenizer writes, "
+            "without its seqdm.json."
         )
 
 
-def _own_frame(corpus: CorpusSpec, vocabulary: Vocabulary, wording: Wording) -> Frame:
-    """The special ids that each side would have by itself: bos or a language code, tag and eos."""
-    heads = {"source": vocabulary.source_head, "target": vocabulary.target_head}
-    tails = {"source": vocabulary.tail, "target": vocabulary.tail}
-    if vocabulary.code_position is not None:
-        eos = vocabulary.eos_id
-        source, target = (
-            language_code(vocabulary, str(lang))
-            for lang in (corpus.source_lang or corpus.lang, corpus.target_lang)
+# The prompt format
+
+
+def _prompted_format(spec: CorpusSpec, vocabulary: Vocabulary, batching: Batching) -> PromptFormat:
+    """Return the format of a corpus that has a prompt or a chat template."""
+    chat = vocabulary.chat
+    prompt_format = PromptFormat(
+        source=spec.prompt_parts,
+        chat=chat.with_system if chat and spec.system is not None else chat,
+        system=spec.system_parts,
+        has_context=spec.context is not None,
+    )
+    if spec.messages:
+        is_training = spec.split == "train"
+        prompt_format = replace(prompt_format, answers_with_loss="all" if is_training else "last")
+    if batching.has_encoder:
+        return prompt_format
+    space = _answer_leading_space(prompt_format, vocabulary)
+    return replace(prompt_format, target_is_completion=True, answer_leading_space=space)
+
+
+def _answer_leading_space(prompt_format: PromptFormat, vocabulary: Vocabulary) -> str:
+    """Return the white space at a prompt's end that goes to the answer, whatever the answer is.
+
+    A space belongs to the word after it. Line breaks stay with the prompt, unless they are
+    tokenized in another way once text follows them.
+    """
+    prompt, answer = (with_text(prompt_format.parts(side), _SAMPLE_TEXT) for side in SIDES)
+    alone = encode_literal(prompt, vocabulary)
+    unchanged = alone[: shared_length(alone, encode_literal(prompt + answer, vocabulary))]
+    kept = prompt if vocabulary.encoder("source").single_characters else prompt.rstrip(" ")
+    while kept[-1].isspace():
+        ids = encode_literal(kept, vocabulary)
+        if ids == unchanged[: len(ids)]:
+            break
+        kept = kept[:-1]
+    return prompt[len(kept) :]
+
+
+# The frame
+
+
+def _frame(
+    spec: CorpusSpec,
+    vocabulary: Vocabulary,
+    batching: Batching,
+    prompt_format: PromptFormat,
+    suffix: list[int] | None,
+) -> Frame:
+    """Return the special ids around each side in this layout. `suffix` follows the source."""
+    usual = _tokenizer_frame(spec, vocabulary)
+    source_head, source_tail = usual.heads["source"], usual.tails["source"]
+    target_head, target_tail = usual.heads["target"], usual.tails["target"]
+    has_labels = spec.split != "predict"
+    # A chat template writes its own bos and end of turn, and a prompt may start with the bos.
+    if prompt_format.chat or _starts_with_head(prompt_format, source_head, vocabulary):
+        source_head = []
+    if prompt_format.chat or not has_labels:
+        target_tail = []
+    source_head = [*source_head, *_tag_ids(spec, vocabulary)]
+    target_tags = _target_tag_ids(spec, vocabulary)
+
+    if batching.has_encoder:
+        target_head = [*target_head, *target_tags]
+        return Frame(
+            heads={"source": source_head, "target": target_head},
+            tails={"source": [*(suffix or []), *source_tail], "target": target_tail},
+            shifted=has_labels,
+            given=len(target_head) if target_tags else 1,
         )
-        if vocabulary.code_position == "first":
-            heads = {"source": [source], "target": [eos, target]}
-            tails = {"source": [eos], "target": [eos]}
-        else:
-            heads = {"source": [], "target": [target]}
-            tails = {"source": [eos, source], "target": [eos, target]}
-    if wording.chat:
-        heads["source"], tails["target"] = [], []  # the chat template writes its own
-    elif (
-        isinstance(start := wording.source[0], str)
-        and _ids(vocabulary, start)[:1] == heads["source"]
-    ):
-        heads["source"] = []  # the text has the bos already
-    if corpus.tag:
-        heads["source"] = [*heads["source"], *_tag_ids(corpus, vocabulary)]
-    return Frame(heads, tails)
+    if spec.source_lang is None:  # the row is one text, which counts as the target
+        return Frame(
+            heads={"source": [], "target": [*source_head, *target_tags]},
+            tails={"source": [], "target": target_tail},
+        )
+    # Both sides are joined in one row. Without a suffix, the eos shows where the target begins.
+    separator = source_tail if suffix is None else suffix
+    return Frame(
+        heads={"source": source_head, "target": []},
+        tails={"source": [*separator, *target_tags], "target": target_tail},
+    )
+
+
+def _tokenizer_frame(spec: CorpusSpec, vocabulary: Vocabulary) -> Frame:
+    """Return the ids that the tokenizer puts around each side: bos, eos and language codes."""
+    if vocabulary.code_position is None:
+        heads = {"source": vocabulary.source_head, "target": vocabulary.target_head}
+        return Frame(heads, {"source": vocabulary.tail, "target": vocabulary.tail})
+    eos = vocabulary.eos_id
+    source = language_code(vocabulary, str(spec.source_lang or spec.lang))
+    target = language_code(vocabulary, spec.target_lang)
+    if vocabulary.code_position == "first":
+        heads = {"source": [source], "target": [eos, target]}
+        return Frame(heads, {"source": [eos], "target": [eos]})
+    heads = {"source": [], "target": [target]}
+    return Frame(heads, {"source": [eos, source], "target": [eos, target]})
 
 
 def language_code(vocabulary: Vocabulary, lang: str) -> int:
+    """Return the id of a language's code token, as NLLB, M2M100 and mBART have one."""
     token = vocabulary.language_codes.get(lang, lang)
     specials = vocabulary.encoder("source").specials
-    found = specials.get(token, specials.get(f"__{token}__"))  # M2M100's spelling
-    if found is None:
+    code = specials.get(token, specials.get(f"__{token}__"))  # M2M100's spelling
+    if code is None:
         raise SeqdmError(
             f"The tokenizer has no language code {token!r} for {lang!r}. Name it, as in "
             "Tokenization(language_codes={'de': 'deu_Latn'})."
         )
-    return found
+    return code
 
 
-def _tag_ids(corpus: CorpusSpec, vocabulary: Vocabulary) -> list[int]:
-    tags = map(corpus.fill_languages, as_list(corpus.tag))
-    return [vocabulary.token_id(tag, "source", f"the tag of {corpus.name}") for tag in tags]
+def _starts_with_head(prompt_format: PromptFormat, head: list[int], vocabulary: Vocabulary) -> bool:
+    start = prompt_format.source[0]
+    return isinstance(start, str) and encode_literal(start, vocabulary)[:1] == head
 
 
-def _target_tag_ids(corpus: CorpusSpec, vocabulary: Vocabulary) -> list[int]:
-    tags = list(map(corpus.fill_languages, as_list(corpus.target_tag)))
-    ids = [vocabulary.token_id(tag, "target", f"the target_tag of {corpus.name}") for tag in tags]
+def _tag_ids(spec: CorpusSpec, vocabulary: Vocabulary) -> list[int]:
+    tags = map(spec.fill_languages, as_list(spec.tag))
+    return [vocabulary.token_id(tag, "source", f"the tag of {spec.name}") for tag in tags]
+
+
+def _target_tag_ids(spec: CorpusSpec, vocabulary: Vocabulary) -> list[int]:
+    tags = list(map(spec.fill_languages, as_list(spec.target_tag)))
+    ids = [vocabulary.token_id(tag, "target", f"the target_tag of {spec.name}") for tag in tags]
     if plain := [tag for tag in tags if tag not in vocabulary.encoder("target").specials]:
         raise SeqdmError(
             f"The target_tag {plain[0]!r} is an ordinary token, so it would stay in decoded "
@@ -201,52 +253,64 @@ def _target_tag_ids(corpus: CorpusSpec, vocabulary: Vocabulary) -> list[int]:
     return ids
 
 
-def _suffix_ids(corpus: CorpusSpec, vocabulary: Vocabulary) -> list[int] | None:
+def _suffix_ids(spec: CorpusSpec, vocabulary: Vocabulary) -> list[int] | None:
     suffix = vocabulary.source_suffix
-    return None if suffix is None else _ids(vocabulary, corpus.fill_languages(suffix))
+    return None if suffix is None else encode_literal(spec.fill_languages(suffix), vocabulary)
 
 
-def _answers_space(wording: Wording, vocabulary: Vocabulary) -> str:
-    """The white space at a prompt's end that goes to the answer, whatever the answer is.
-
-    A space belongs to the word after it. Line breaks stay with the prompt, unless they are split
-    in another way once text follows them.
-    """
-    prompt, answer = (with_text(wording.parts(side), _SOME_TEXT) for side in SIDES)
-    alone = _ids(vocabulary, prompt)
-    shared = alone[: shared_length(alone, _ids(vocabulary, prompt + answer))]
-    kept = prompt if vocabulary.encoder("source").single_characters else prompt.rstrip(" ")
-    while kept[-1].isspace() and (ids := _ids(vocabulary, kept)) != shared[: len(ids)]:
-        kept = kept[:-1]
-    return prompt[len(kept) :]
+# Denoising and truncation
 
 
-def _room_of_cut_sides(corpus: CorpusSpec, uncut: Template, filters: Filters) -> dict[str, int]:
-    """The most tokens of each truncated side. A source is cut only if some of its text can stay."""
-    training = corpus.split == "train"
-    has_source = corpus.source_lang or corpus.denoise
-    if not (filters.truncate if training else filters.truncate_eval_source and has_source):
-        return {}
-    max_tokens, literal_tokens = (
-        max_text_tokens(uncut.frame, filters),
-        uncut.literal_tokens("source"),
-    )
-    if uncut.denoising:  # its text is stored as a target, and is cut before any of it is hidden
-        return {"target": uncut.denoising.longest_text(max_tokens)}
-    if training:
-        return (
-            max_tokens
-            if max_tokens["source"] > literal_tokens
-            else {"target": max_tokens["target"]}
-        )
-    if max_tokens["source"] <= literal_tokens:
+def _denoising(spec: CorpusSpec, vocabulary: Vocabulary) -> Denoising | None:
+    if not spec.denoise:
+        return None
+    ids, marks = vocabulary.encoder("source").ids, spec.marks
+    tokens = [mark if mark in ids else _OTHER_SPELLING.get(mark, mark) for mark in marks]
+    if missing := [mark for mark, token in zip(marks, tokens, strict=True) if token not in ids]:
+        listed = marks if len(marks) == 1 else f"[f'<extra_id_{{n}}>' for n in range({len(marks)})]"
         raise SeqdmError(
-            f"Filters(max_length={filters.max_length}) leaves no room for a source beside the "
-            f"{literal_tokens} tokens of its prompt. Raise it."
+            f"The tokenizer has no token {missing[0]!r}, which denoise={spec.denoise!r} needs. "
+            f"Set Tokenization(add_tokens={listed}), and grow the model's embeddings."
         )
-    return {"source": max_tokens["source"]}
+    share = spec.denoise_share or _DENOISE_SHARES[spec.denoise]
+    return Denoising(spec.denoise, share, tuple(ids[token] for token in tokens))
 
 
-def _ids(vocabulary: Vocabulary, text: str) -> list[int]:
-    encoder = vocabulary.encoder("source")
-    return encoder.encode_list([encoder.with_control_tokens(text)])[0]
+def _truncation_limits(spec: CorpusSpec, template: Template, filters: Filters) -> dict[str, int]:
+    """Return the most stored tokens of each side that is truncated."""
+    is_training = spec.split == "train"
+    has_source = bool(spec.source_lang or spec.denoise)
+    truncates = filters.truncate if is_training else filters.truncate_eval_source and has_source
+    if not truncates:
+        return {}
+    max_tokens = max_text_tokens(template.frame, filters)
+    if template.denoising:  # its text is stored as a target, and is cut before it is masked
+        return {"target": template.denoising.longest_text(max_tokens)}
+
+    # A source is truncated only if some of its own text can stay.
+    literal_tokens = template.literal_tokens("source")
+    if max_tokens["source"] > literal_tokens:
+        return max_tokens if is_training else {"source": max_tokens["source"]}
+    if is_training:
+        return {"target": max_tokens["target"]}
+    raise SeqdmError(
+        f"Filters(max_length={filters.max_length}) leaves no room for a source beside the "
+        f"{literal_tokens} tokens of its prompt. Raise it."
+    )
+
+
+def _truncating_format(template: Template) -> PromptFormat:
+    """Return the template's prompt format, set to truncate the text before it is stored."""
+    return replace(template.prompt_format, max_tokens=tuple(template.max_tokens.items()))
+
+
+def max_text_tokens(frame: Frame, filters: Filters) -> dict[str, int]:
+    """Return how many stored tokens fit on each side, beside its special ids."""
+    max_tokens = {side: filters.limit(side) - frame.extra(side) for side in SIDES}
+    for side in SIDES:
+        if max_tokens[side] < 1:
+            raise SeqdmError(
+                f"Filters(max_length={filters.limit(side)}) leaves no room for text beside the "
+                f"{side}'s {frame.extra(side)} special tokens. Raise it."
+            )
+    return max_tokens

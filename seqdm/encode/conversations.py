@@ -1,94 +1,134 @@
-"""Put conversations through a chat template, one at a time."""
+"""Encode conversations through a chat template, and find the tokens of their answers.
 
-import re
+A conversation is stored like a pair: its target is the last answer, and its source all before that.
+"""
+
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from seqdm.characters import ESCAPE, split_at_placeholders, turn_placeholder
 from seqdm.corpus.conversations import INSTRUCTING, Conversation, last_answer
 from seqdm.corpus.json_values import json_cells, parse_json
-from seqdm.encode.wording import Columns, Wording, marked
+from seqdm.encode.pairs import Encoded, encode_completions
+from seqdm.encode.prompt import Columns, PromptFormat, ready_to_encode
 from seqdm.options.spec import MESSAGES
 from seqdm.ragged import Ragged, bytes_and_offsets, concatenated, places_in_rows, stack
-from seqdm.tokenizer.chat import BREAK, RefusedError, guarded
+from seqdm.tokenizer.chat import RefusedError, escape_specials
 from seqdm.tokenizer.encoders.encoder import Encoder
+from seqdm.tokenizer.vocabulary import Vocabulary
+
+# If fewer conversations have the same sequence of roles, rendering each is quicker than filling in.
+_MIN_GROUP_SIZE = 8
 
 
-class Conversations:
-    """Some conversations under one wording. A row is the number of one of them."""
+def encode_conversations(
+    columns: Columns, prompt_format: PromptFormat, vocabulary: Vocabulary
+) -> Encoded:
+    """Return the ids of each conversation.
 
-    def __init__(self, columns: Columns, wording: Wording, encoder: Encoder) -> None:
-        assert wording.chat
-        self._wording, self.chat, self._encoder = wording, wording.chat, encoder
-        # The corpus's own turns, after the settings' system message if they have none.
+    Training has a loss on every answer, and so gets their spans. In evaluation the last answer
+    completes a prompt, as a pair's target does.
+    """
+    encoder = vocabulary.encoder("source")
+    conversations = _Conversations(columns, prompt_format, encoder)
+    truncated, separately = np.zeros((2, len(conversations.rows)), bool)
+    if max_tokens := dict(prompt_format.max_tokens).get("source"):
+        truncated = conversations.truncate(max_tokens)
+    if prompt_format.answers_with_loss == "all":
+        ids, spans = _encode_with_spans(conversations, encoder)
+        return Encoded(_split_at_last_answer(ids, spans), truncated, separately, spans)
+
+    prompts = list(map(conversations.prompt, conversations.rows))
+    texts = ready_to_encode(prompts, encoder)
+    sides = {"source": encoder.encode(texts)}
+    if "target" in columns:
+        answers = list(map(conversations.completion, conversations.rows, prompts))
+        sides["target"], separately = encode_completions(
+            ready_to_encode(answers, encoder), texts, sides["source"], vocabulary
+        )
+    return Encoded(sides, truncated, separately)
+
+
+class _Conversations:
+    """The conversations of one chunk, which Jinja renders one at a time."""
+
+    def __init__(self, columns: Columns, prompt_format: PromptFormat, encoder: Encoder) -> None:
+        assert prompt_format.chat
+        self._format, self.chat, self._encoder = prompt_format, prompt_format.chat, encoder
+        # The corpus's own turns, after the options' system message if they have none.
         self.raw_turns: list[Conversation] = list(map(parse_json, json_cells(columns[MESSAGES])))
         self.rows = list(range(len(self.raw_turns)))
-        self._given_system: set[int] = set()
-        if wording.system is not None:
-            systems = wording.system_messages(columns, encoder)
+        self._rows_with_added_system: set[int] = set()
+        if prompt_format.system is not None:
+            systems = prompt_format.system_messages(columns, encoder)
             for row, turns in enumerate(self.raw_turns):
                 if turns and turns[0]["role"] not in INSTRUCTING:
                     turns.insert(0, {"role": "system", "content": systems[row]})
-                    self._given_system.add(row)
+                    self._rows_with_added_system.add(row)
 
     def turns(self, row: int) -> Conversation:
-        """Its turns, with the special tokens that the corpus spells out kept as text."""
-        first = int(row in self._given_system)
-        return self.raw_turns[row][:first] + guarded(self.raw_turns[row][first:], self._encoder)
+        """Return a row's turns, with the special tokens that the corpus spells out escaped."""
+        turns, added = self.raw_turns[row], int(row in self._rows_with_added_system)
+        return turns[:added] + escape_specials(turns[added:], self._encoder)
 
-    def shorten(self, max_tokens: int) -> np.ndarray:
-        """Take early exchanges away until each prompt fits. Gives True where any were taken."""
+    def truncate(self, max_tokens: int) -> np.ndarray:
+        """Drop early exchanges until each prompt fits. Return True for the rows that lost any."""
         truncated, rows = np.zeros(len(self.rows), bool), self.rows
         while rows:
-            prompts = marked(list(map(self.prompt, rows)), self._encoder)
+            prompts = ready_to_encode(list(map(self.prompt, rows)), self._encoder)
             too_long = np.array(rows)[self._encoder.encode(prompts).lengths > max_tokens]
             rows = [row for row in too_long.tolist() if self._drop_first_exchange(row)]
             truncated[rows] = True
         return truncated
 
     def prompt(self, row: int) -> str:
-        """The prompt for generating its last answer."""
+        """Return the prompt for generating a row's last answer."""
         turns = self.turns(row)
-        return self._wording.as_prompt(self._render(turns[: last_answer(turns)], asks=True))
+        text = self._render(turns[: last_answer(turns)], add_generation_prompt=True)
+        return self._format.as_prompt(text)
 
-    def answer(self, row: int, prompt: str) -> str:
-        """What follows that prompt, in a conversation that is cut after its last answer."""
+    def completion(self, row: int, prompt: str) -> str:
+        """Return the text that follows that prompt, up to the end of the last answer."""
         turns = self.turns(row)[: last_answer(self.raw_turns[row]) + 1]
-        whole = self._render(turns, asks=False)
-        if whole.startswith(prompt):
-            return whole[len(prompt) :]
-        return self._wording.as_answer(turns[-1]["content"])
+        text = self._render(turns, add_generation_prompt=False)
+        if text.startswith(prompt):
+            return text[len(prompt) :]
+        return self._format.as_answer(turns[-1]["content"])
 
-    def with_answers(self, turns: Conversation) -> tuple[str, list[int]]:
-        """The whole text of these turns, and where each answer starts and stops in it."""
-        space = self._wording.answer_space
-        if not (places := [at for at, turn in enumerate(turns) if turn["role"] == "assistant"]):
+    def render_with_bounds(self, turns: Conversation) -> tuple[str, list[int]]:
+        """Return the text of these turns, and the characters at which answers start and stop."""
+        answers = [index for index, turn in enumerate(turns) if turn["role"] == "assistant"]
+        if not answers:
             return "", []
-        whole = self._render(turns, asks=False)
+        text = self._render(turns, add_generation_prompt=False)
+        space = self._format.answer_leading_space
         try:
-            spans = [self.chat.answer_span(turns, at, whole, space) for at in places]
+            spans = [self.chat.answer_span(turns, index, text, space) for index in answers]
         except ValueError as error:
             _refuse(error)
-        return whole, [bound for span in spans for bound in (span.start, span.stop)]
+        return text, [bound for span in spans for bound in (span.start, span.stop)]
 
     def _drop_first_exchange(self, row: int) -> bool:
-        """The system message stays, and so does all from the last question on."""
+        """Drop the turns before the second question, except system messages. False without one."""
         turns = self.raw_turns[row]
-        questions = [at for at in range(last_answer(turns)) if turns[at]["role"] == "user"]
+        questions = [index for index in range(last_answer(turns)) if turns[index]["role"] == "user"]
         if len(questions) < 2:
             return False
         kept = [turn for turn in turns[: questions[1]] if turn["role"] in INSTRUCTING]
         self.raw_turns[row] = kept + turns[questions[1] :]
         return True
 
-    def _render(self, turns: Conversation, *, asks: bool) -> str:
+    def _render(self, turns: Conversation, *, add_generation_prompt: bool) -> str:
+        if not turns:
+            return ""
         try:
-            text = self.chat.render_turns(turns, add_generation_prompt=asks) if turns else ""
+            text = self.chat.render_turns(turns, add_generation_prompt=add_generation_prompt)
         except ValueError as error:
             _refuse(error)
         for turn in turns:
@@ -103,111 +143,136 @@ def _refuse(reason: object) -> NoReturn:
     ) from None
 
 
-# A message's stand-in is these digits and the number of its turn.
-_STAND_IN, _STAND_INS = "8516372094{:06}", re.compile(r"8516372094(\d{6})")
-# With fewer conversations of the same roles, rendering each is quicker.
-_LEAST_ALIKE = 8
-
-
 class _Rendered(NamedTuple):
+    """The whole texts of some of the conversations."""
+
     rows: np.ndarray
-    texts: pa.Array  # as they are encoded
+    texts: pa.Array  # ready to be encoded
     bounds: Ragged  # the bytes at which each answer starts and stops
 
 
-def encode_with_spans(conversations: Conversations, encoder: Encoder) -> tuple[Ragged, Ragged]:
-    """Each conversation's ids, and the bounds of its answers among them."""
-    parts = list(_by_stand_ins(conversations, encoder))
-    done = np.concatenate([np.zeros(0, np.int64), *(part.rows for part in parts)])
-    parts.append(_one_by_one(conversations, np.setdiff1d(conversations.rows, done), encoder))
-    order = np.concatenate([part.rows for part in parts]).argsort()
-    texts = pa.concat_arrays([part.texts for part in parts]).take(order)
-    ids, bounds = encoder.encode(texts), stack([part.bounds for part in parts]).take(order)
-    return ids, _in_tokens(bounds, encoder.byte_starts(texts, ids), texts)
+def _encode_with_spans(conversations: _Conversations, encoder: Encoder) -> tuple[Ragged, Ragged]:
+    """Return each conversation's ids, and the tokens at which its answers start and stop."""
+    groups = list(_render_by_placeholders(conversations, encoder))
+    done = np.concatenate([np.zeros(0, np.int64), *(group.rows for group in groups)])
+    groups.append(_render_each(conversations, np.setdiff1d(conversations.rows, done), encoder))
+    order = np.concatenate([group.rows for group in groups]).argsort()
+    texts = pa.concat_arrays([group.texts for group in groups]).take(order)
+    bounds = stack([group.bounds for group in groups]).take(order)
+    ids = encoder.encode(texts)
+    return ids, _bytes_to_tokens(bounds, encoder.byte_starts(texts, ids), texts)
 
 
-def _one_by_one(conversations: Conversations, rows: np.ndarray, encoder: Encoder) -> _Rendered:
-    wholes, bounds = [], []
+def _render_each(conversations: _Conversations, rows: np.ndarray, encoder: Encoder) -> _Rendered:
+    """Run the chat template on each of these rows."""
+    texts, byte_bounds = [], []
     for row in rows.tolist():
-        whole, places = conversations.with_answers(conversations.turns(row))
-        before = marked([whole[:place] for place in places], encoder)
-        wholes.append(whole)
-        bounds.append(pc.binary_length(before).to_pylist())
-    return _Rendered(rows, marked(wholes, encoder), Ragged.from_lists(bounds, np.int64))
+        text, bounds = conversations.render_with_bounds(conversations.turns(row))
+        prefixes = ready_to_encode([text[:bound] for bound in bounds], encoder)
+        texts.append(text)
+        byte_bounds.append(pc.binary_length(prefixes).to_pylist())
+    bounds_by_row = Ragged.from_lists(byte_bounds, np.int64)
+    return _Rendered(rows, ready_to_encode(texts, encoder), bounds_by_row)
 
 
-def _by_stand_ins(conversations: Conversations, encoder: Encoder) -> Iterator[_Rendered]:
-    """Those conversations whose messages the template only copies."""
-    alike = defaultdict(list)
+def _render_by_placeholders(conversations: _Conversations, encoder: Encoder) -> Iterator[_Rendered]:
+    """Run the chat template once for each sequence of roles, and fill in the rows' messages.
+
+    A row is left out if the template might do more than copy its messages.
+    """
+    rows_by_roles = defaultdict(list)
     for row, turns in enumerate(conversations.raw_turns):
         if sum(map(len, turns)) == 2 * len(turns):  # each turn is only a role and its content
-            alike[tuple([turn["role"] for turn in turns])].append(row)
-    for roles, rows in alike.items():
-        if len(rows) < _LEAST_ALIKE or "assistant" not in roles:
+            rows_by_roles[tuple([turn["role"] for turn in turns])].append(row)
+
+    for roles, rows in rows_by_roles.items():
+        if len(rows) < _MIN_GROUP_SIZE or "assistant" not in roles:
             continue
-        turns = [{"role": role, "content": _STAND_IN.format(at)} for at, role in enumerate(roles)]
-        sensitivity = conversations.chat.sensitivity(turns)
-        stretches = None if sensitivity.always_renders else _stretches(conversations, turns)
-        if not stretches:
-            continue
-        same = [conversations.raw_turns[row] for row in rows]
-        messages = [
-            pa.array([one[at]["content"] for one in same], pa.large_string())
-            for at in range(len(roles))
+        probe = [
+            {"role": role, "content": turn_placeholder(index)} for index, role in enumerate(roles)
         ]
-        texts, bounds = _filled(stretches, messages, encoder)
-        copied = ~np.any(list(map(sensitivity.affects, messages)), axis=0)
-        copied &= ~np.asarray(pc.match_substring(texts, BREAK))
-        copied[encoder.rows_with_specials(texts)] = False
-        kept = np.flatnonzero(copied)
+        sensitivity = conversations.chat.sensitivity(probe)
+        segments = None if sensitivity.always_renders else _segments(conversations, probe)
+        if not segments:
+            continue
+        group = [conversations.raw_turns[row] for row in rows]
+        messages = {}
+        for index in range(len(roles)):
+            contents = [turns[index]["content"] for turns in group]
+            messages[turn_placeholder(index)] = pa.array(contents, pa.large_string())
+        texts, bounds = _fill_in(segments, messages, encoder)
+        is_copied = ~np.any(list(map(sensitivity.affects, messages.values())), axis=0)
+        # Rows that need escaping or unescaping are left to Jinja too.
+        is_copied &= ~np.asarray(pc.match_substring(texts, ESCAPE))
+        is_copied[encoder.rows_with_specials(texts)] = False
+        kept = np.flatnonzero(is_copied)
         yield _Rendered(np.array(rows)[kept], texts.take(kept), bounds.take(kept))
 
 
-def _stretches(conversations: Conversations, stand_ins: Conversation) -> list[str] | None:
-    """The rendered text, cut wherever an answer starts or stops.
+def _segments(conversations: _Conversations, probe: Conversation) -> list[list[str]] | None:
+    """Render turns of placeholders, and cut the text wherever an answer starts or stops.
 
-    It is None unless every message stands in it exactly once, and the answers are in order.
+    Each segment is a list of literal pieces and placeholders. Return None unless every placeholder
+    occurs exactly once, and the answers are in order.
     """
     try:
-        whole, places = conversations.with_answers(stand_ins)
+        text, bounds = conversations.render_with_bounds(probe)
     except RefusedError:  # which is raised again for a real row
         return None
-    stretches = [whole[start:stop] for start, stop in pairwise([0, *places, len(whole)])]
-    found = [number for stretch in stretches for number in _STAND_INS.findall(stretch)]
-    is_usual = places == sorted(places) and len(found) == len(set(found)) == len(stand_ins)
-    return stretches if is_usual else None
+    placeholders = {turn["content"] for turn in probe}
+    segments = [
+        split_at_placeholders(text[start:stop], placeholders)
+        for start, stop in pairwise([0, *bounds, len(text)])
+    ]
+    written = [piece for piece in chain(*segments) if piece in placeholders]
+    is_usable = bounds == sorted(bounds) and sorted(written) == sorted(placeholders)
+    return segments if is_usable else None
 
 
-def _filled(
-    stretches: list[str], messages: list[pa.Array], encoder: Encoder
+def _fill_in(
+    segments: list[list[str]], messages: dict[str, pa.Array], encoder: Encoder
 ) -> tuple[pa.Array, Ragged]:
-    """The texts with these messages for the stand-ins, and the bytes at which they were cut."""
+    """Return each row's text, and the bytes at which its segments meet.
+
+    `messages` has all rows' texts for each placeholder.
+    """
+    row_count = len(next(iter(messages.values())))
     pieces: list[pa.Array | str] = []
-    size, ends = np.zeros(len(messages[0]), np.int64), []
-    for stretch in stretches:
-        for at, part in enumerate(_STAND_INS.split(stretch)):
-            if at % 2:
-                pieces.append(messages[int(part)])
-                size = size + np.asarray(pc.binary_length(pieces[-1]))
+    sizes, ends = np.zeros(row_count, np.int64), []
+    for segment in segments:
+        for piece in segment:
+            if piece in messages:
+                pieces.append(messages[piece])
+                sizes = sizes + np.asarray(pc.binary_length(messages[piece]))
             else:
-                pieces.append(literal := encoder.with_control_tokens(part))
-                size = size + len(literal.encode())
-        ends.append(size)
+                literal = encoder.with_control_tokens(piece)
+                pieces.append(literal)
+                sizes = sizes + len(literal.encode())
+        ends.append(sizes)
     bounds = np.stack(ends[:-1], axis=1)
-    return concatenated(*pieces), Ragged(bounds.ravel(), np.full(len(size), bounds.shape[1]))
+    return concatenated(*pieces), Ragged(bounds.ravel(), np.full(row_count, bounds.shape[1]))
 
 
-def _in_tokens(bounds: Ragged, starts: Ragged, texts: pa.Array) -> Ragged:
-    """Count each answer's start and stop in tokens. A token that is partly in it has a label."""
-    # All rows are searched at once, with a byte between any two.
-    firsts = bytes_and_offsets(texts)[1][:-1] + np.arange(len(texts))
-    tokens = np.append(starts.values + np.repeat(firsts, starts.lengths), -1)
-    wanted = bounds.values + np.repeat(firsts, bounds.lengths)
-    found = np.searchsorted(tokens[:-1], wanted)
+def _bytes_to_tokens(bounds: Ragged, token_starts: Ragged, texts: pa.Array) -> Ragged:
+    """Return the answers' bounds in tokens. A token that is partly in an answer belongs to it."""
+    # All rows are searched at once, laid end to end with one byte between any two.
+    row_starts = bytes_and_offsets(texts)[1][:-1] + np.arange(len(texts))
+    token_bytes = np.append(token_starts.values + np.repeat(row_starts, token_starts.lengths), -1)
+    bound_bytes = bounds.values + np.repeat(row_starts, bounds.lengths)
+    next_tokens = np.searchsorted(token_bytes[:-1], bound_bytes)
     is_start = places_in_rows(bounds.lengths) % 2 == 0
-    places = (
-        found - np.repeat(starts.starts, bounds.lengths) - (is_start & (tokens[found] != wanted))
-    )
+    starts_inside_token = is_start & (token_bytes[next_tokens] != bound_bytes)
+    tokens = next_tokens - np.repeat(token_starts.starts, bounds.lengths) - starts_inside_token
     # A row's first token is never a label.
-    places = np.where(is_start, np.maximum(places, 1), places)
-    return Ragged(places.astype(np.uint32), bounds.lengths)
+    tokens = np.where(is_start, np.maximum(tokens, 1), tokens)
+    return Ragged(tokens.astype(np.uint32), bounds.lengths)
+
+
+def _split_at_last_answer(ids: Ragged, spans: Ragged) -> dict[str, Ragged]:
+    """Return each row's ids as two sides, of which the target begins with the last answer."""
+    cuts, has_answer = np.zeros_like(ids.lengths), spans.lengths > 0
+    cuts[has_answer] = spans.values[spans.offsets[1:][has_answer] - 2]
+    return {
+        "source": Ragged.gather(ids.values, ids.starts, cuts),
+        "target": ids.without_first(cuts),
+    }

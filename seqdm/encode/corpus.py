@@ -1,4 +1,4 @@
-"""One corpus, encoded and ready to serve."""
+"""An encoded corpus: its store, its template, and the pairs that the filters keep."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,26 +7,25 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from seqdm.encode.frame import NO_FRAME, Frame
 from seqdm.encode.store import Store
-from seqdm.encode.template import Template
+from seqdm.encode.template import NO_FRAME, Frame, Template
 from seqdm.hashing import digest_array
 from seqdm.options.corpus import SIDES
-from seqdm.options.spec import REJECTED, CorpusSpec, side_of
+from seqdm.options.spec import CorpusSpec, side_of
 
-KEPT = 0
+KEPT = 0  # in `Selection.reasons`, for a pair that no filter drops
 
 
 @dataclass(frozen=True)
 class Selection:
-    """What the filters made of a training corpus."""
+    """Which pairs of a training corpus the filters keep, and why they drop the others."""
 
-    reasons: np.ndarray  # for each pair KEPT, or the place of its filter's reason in `counts`
+    reasons: np.ndarray  # for each pair KEPT, or the index of its filter's reason in `counts`
     counts: dict[str, int]  # "kept", and then each reason
     overlapping: np.ndarray  # the rows that pass the earlier filters and are also in val or test
 
     def kept_bits(self) -> np.ndarray:
-        """The same as `packbits(reasons == KEPT)`, without a temporary byte for each pair."""
+        """Return `packbits(reasons == KEPT)`, without a temporary byte for each pair."""
         bits = np.packbits(self.reasons)
         np.invert(bits, out=bits)
         padding = -len(self.reasons) % 8
@@ -36,6 +35,8 @@ class Selection:
 
 @dataclass(frozen=True)
 class EncodedCorpus:
+    """One corpus as ids, ready to be served. Its length includes the pairs that are dropped."""
+
     spec: CorpusSpec
     files: list[str]
     store: Store
@@ -65,13 +66,11 @@ class EncodedCorpus:
 
     @cached_property
     def max_tokens(self) -> dict[str, int]:
-        """The most tokens of each side that is cut as it is served, and not as it is stored."""
-        max_tokens = {} if self.template.wording.max_tokens else self.template.max_tokens
-        return (
-            max_tokens | {REJECTED: max_tokens["target"]}
-            if self.spec.rejected and "target" in max_tokens
-            else max_tokens
-        )
+        """The most tokens of each column of ids that is truncated as it is served."""
+        if self.template.prompt_format.max_tokens:  # it was truncated before it was stored
+            return {}
+        limits, keys = self.template.max_tokens, [*SIDES, *self.spec.rejected_column]
+        return {key: limits[side_of(key)] for key in keys if side_of(key) in limits}
 
     @property
     def kept_count(self) -> int:
@@ -89,46 +88,47 @@ class EncodedCorpus:
         return [self.store.fingerprint, framing, kept]
 
     def kept(self, block: slice) -> np.ndarray:
+        """Return True for each pair of the block that the filters keep."""
         if self.selection is None:
             return np.ones(block.stop - block.start, bool)
         return self.selection.reasons[block] == KEPT
 
     def tokens(self, side: str, block: slice) -> np.ndarray:
-        """How many tokens each row has on that side, beside its special ids."""
+        """Return how many tokens each row has on that side, without its special ids."""
         if (denoising := self.template.denoising) is None:
             return self.tokens_left(side, block)
         numbers = self.store.numbers(np.arange(block.start, block.stop))
         return denoising.lengths(self.tokens_left("target", block), numbers)[side]
 
     def tokens_left(self, side: str, block: slice) -> np.ndarray:
-        """How many of each pair's stored tokens truncation leaves."""
+        """Return how many of each pair's stored tokens truncation leaves."""
         lengths = self.store.lengths(side, block)
         return np.minimum(lengths, self.max_tokens[side]) if side in self.max_tokens else lengths
 
     def widths(self, side: str, block: slice) -> np.ndarray:
-        """How many columns each pair's side takes: its tokens and its special ids."""
+        """Return how many columns of a batch each pair's side takes, with its special ids."""
         return self.tokens(side, block) + self.frame.extra(side_of(side))
 
     @cached_property
     def truncated(self) -> int:
-        """How many of the pairs that are served are cut."""
+        """How many of the kept pairs are truncated."""
+        if not self.template.max_tokens:
+            return 0
         store, count = self.store, 0
-        for block in store.blocks() if self.template.max_tokens else ():
-            cut = [
-                store.lengths(side, block) > max_tokens
-                for side, max_tokens in self.max_tokens.items()
-            ]
+        for block in store.blocks():
+            is_cut = [store.lengths(key, block) > limit for key, limit in self.max_tokens.items()]
             if "truncated" in store:
-                cut.append(store["truncated"][block] > 0)
-            count += int((np.any(cut, axis=0) & self.kept(block)).sum())
+                is_cut.append(store["truncated"][block] > 0)
+            count += int((np.any(is_cut, axis=0) & self.kept(block)).sum())
         return count
 
     def prompt_choices(self, rows: np.ndarray) -> dict[str, pa.Array]:
-        """The column that gives each of these rows its prompt, if there are several."""
+        """Return the column that gives each of these rows its prompt, if there are several."""
         if "source" not in self.store.sides:
             return {}
         return self.template.choices(self.store["source.hashes"][rows])
 
     def place(self, row: int) -> str:
+        """Return a row's file and line, for a message."""
         files, lines = self.store.places(np.array([row]))
         return f"{self.files[files[0]]}, line {lines[0]}"

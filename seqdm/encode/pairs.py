@@ -1,4 +1,4 @@
-"""Encode a chunk of pairs or of conversations under one wording."""
+"""Encode pairs in one prompt format, and truncate the text of those that are too long."""
 
 from typing import NamedTuple
 
@@ -6,159 +6,137 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqdm.encode.conversations import Conversations, encode_with_spans
-from seqdm.encode.wording import Columns, Wording, marked, with_texts
+from seqdm.encode.prompt import Columns, PromptFormat, replace_rows
 from seqdm.options.prompts import CONTEXT, Field
 from seqdm.ragged import Ragged, concatenated
 from seqdm.tokenizer.encoders.encoder import Encoder, hidden_name
 from seqdm.tokenizer.vocabulary import Vocabulary
 
-
-class Encoded(NamedTuple):
-    sides: dict[str, Ragged]
-    truncated: np.ndarray  # (pairs,), True where a text was shortened
-    apart: np.ndarray  # (pairs,), True where an answer could not be encoded with its prompt
-    spans: Ragged | None = None  # where a conversation's answers start and stop
-
-
-def encode_pairs(columns: Columns, wording: Wording, vocabulary: Vocabulary) -> Encoded:
-    encoded, columns = _encode_whole(columns, wording, vocabulary), dict(columns)
-    labels = find_labels(columns, wording) if wording.max_tokens else {}
-    while wording.max_tokens:
-        lengths = {side: ids.lengths for side, ids in encoded.sides.items()}
-        rows, shorter = shortened(columns, labels, lengths, wording, vocabulary)
-        if not len(rows):
-            break
-        columns = {key: with_texts(columns[key], rows, shorter[key]) for key in columns}
-        again = _encode_whole(shorter, wording, vocabulary)
-        for side, ids in again.sides.items():
-            encoded.sides[side] = encoded.sides[side].with_rows(rows, ids)
-        encoded.truncated[rows], encoded.apart[rows] = True, again.apart
-    return encoded
-
-
-def encode_conversations(columns: Columns, wording: Wording, vocabulary: Vocabulary) -> Encoded:
-    """Training learns every answer. In evaluation, the last follows a prompt like a pair's."""
-    encoder = vocabulary.encoder("source")
-    conversations = Conversations(columns, wording, encoder)
-    truncated, apart = np.zeros((2, len(conversations.rows)), bool)
-    if max_tokens := dict(wording.max_tokens).get("source"):
-        truncated = conversations.shorten(max_tokens)
-    if wording.answers == "all":
-        ids, spans = encode_with_spans(conversations, encoder)
-        return Encoded(_cut_at_last_answer(ids, spans), truncated, apart, spans)
-    prompts = list(map(conversations.prompt, conversations.rows))
-    texts = marked(prompts, encoder)
-    sides = {"source": encoder.encode(texts)}
-    if "target" in columns:
-        answers = marked(list(map(conversations.answer, conversations.rows, prompts)), encoder)
-        sides["target"], apart = _encode_answers(answers, texts, sides["source"], vocabulary)
-    return Encoded(sides, truncated, apart)
-
-
-def _cut_at_last_answer(ids: Ragged, spans: Ragged) -> dict[str, Ragged]:
-    cuts, answered = np.zeros_like(ids.lengths), spans.lengths > 0
-    cuts[answered] = spans.values[spans.offsets[1:][answered] - 2]
-    return {
-        "source": Ragged.gather(ids.values, ids.starts, cuts),
-        "target": ids.without_first(cuts),
-    }
-
-
-def _encode_answers(
-    answers: pa.Array, prompts: pa.Array, prompt_ids: Ragged, vocabulary: Vocabulary
-) -> tuple[Ragged, np.ndarray]:
-    """The ids that follow the prompt's when it and the answer are encoded as one text.
-
-    A prompt's ids never depend on the answer. So where a token would span the join, the answer
-    is encoded apart. The second result tells where.
-    """
-    encoder, unk = vocabulary.encoder("target"), vocabulary.unk_id
-    whole = encoder.encode(concatenated(prompts, answers))
-    apart = ~whole.starts_with(prompt_ids)
-    if unk is not None and len(prompt_ids.values):  # one unk may hide a token that spans it
-        apart |= prompt_ids.values[prompt_ids.offsets[1:] - 1] == unk
-    ids = whole.without_first(np.minimum(prompt_ids.lengths, whole.lengths))
-    if len(rows := np.flatnonzero(apart)):
-        # After a control token, a text is not taken for the start of a sentence.
-        after_token = concatenated(hidden_name(vocabulary.eos_id), answers.take(rows))
-        ids = ids.with_rows(rows, encoder.encode(after_token).without_first(1))
-    return ids, apart
-
-
-def _encode_whole(columns: Columns, wording: Wording, vocabulary: Vocabulary) -> Encoded:
-    texts = wording.render(columns, vocabulary.encoder("source"))
-    answers = texts.pop("target", None) if wording.continued else None
-    sides = {side: vocabulary.encoder(side).encode(one) for side, one in texts.items()}
-    truncated, apart = np.zeros((2, len(next(iter(texts.values())))), bool)
-    if answers is not None:
-        prompts, prompt_ids = texts["source"], sides["source"]
-        sides["target"], apart = _encode_answers(answers, prompts, prompt_ids, vocabulary)
-    return Encoded(sides, truncated, apart)
-
-
+# A cell of one short word, such as a domain or a language. Truncation leaves it whole.
 _LABEL = r"^[\pL\pN_-]{1,24}$"
 
 
-def find_labels(columns: Columns, wording: Wording) -> dict[str, np.ndarray]:
-    """For each of the prompt's columns, True where it is one short word, such as a domain.
+class Encoded(NamedTuple):
+    """The ids of some pairs or conversations, without their frame."""
 
-    The context is running text, however short it is.
-    """
-    keys = (
-        field.key for field in wording.columns if not (wording.has_context and field == CONTEXT)
+    sides: dict[str, Ragged]
+    truncated: np.ndarray  # (pairs,), True where a text was shortened
+    # (pairs,), True where a completion could not be encoded as one text with its prompt.
+    encoded_separately: np.ndarray
+    answer_spans: Ragged | None = (
+        None  # the tokens at which a conversation's answers start and stop
     )
+
+
+def encode_pairs(columns: Columns, prompt_format: PromptFormat, vocabulary: Vocabulary) -> Encoded:
+    """Return the ids of each side that `columns` has, truncated if the format has `max_tokens`."""
+    encoded = _encode_untruncated(columns, prompt_format, vocabulary)
+    if not prompt_format.max_tokens:
+        return encoded
+    labels = _find_labels(columns, prompt_format)
+    # A shortened text may be split into other tokens, so it is encoded and measured again.
+    while True:
+        rows, shorter = _shorten(columns, encoded, labels, prompt_format, vocabulary)
+        if not len(rows):
+            return encoded
+        columns = {key: replace_rows(columns[key], rows, shorter[key]) for key in columns}
+        again = _encode_untruncated(shorter, prompt_format, vocabulary)
+        for side, ids in again.sides.items():
+            encoded.sides[side] = encoded.sides[side].with_rows(rows, ids)
+        encoded.truncated[rows] = True
+        encoded.encoded_separately[rows] = again.encoded_separately
+
+
+def _encode_untruncated(
+    columns: Columns, prompt_format: PromptFormat, vocabulary: Vocabulary
+) -> Encoded:
+    texts = prompt_format.render(columns, vocabulary.encoder("source"))
+    answers = texts.pop("target", None) if prompt_format.target_is_completion else None
+    sides = {side: vocabulary.encoder(side).encode(texts[side]) for side in texts}
+    row_count = len(next(iter(texts.values())))
+    truncated, separately = np.zeros((2, row_count), bool)
+    if answers is not None:
+        prompts, prompt_ids = texts["source"], sides["source"]
+        sides["target"], separately = encode_completions(answers, prompts, prompt_ids, vocabulary)
+    return Encoded(sides, truncated, separately)
+
+
+def encode_completions(
+    answers: pa.Array, prompts: pa.Array, prompt_ids: Ragged, vocabulary: Vocabulary
+) -> tuple[Ragged, np.ndarray]:
+    """Return the ids that follow each prompt's, when it and its answer are encoded as one text.
+
+    A prompt's ids must not depend on the answer. So where a token would span the boundary, the
+    answer is encoded separately. The second result is True for those rows.
+    """
+    encoder, unk_id = vocabulary.encoder("target"), vocabulary.unk_id
+    joined = encoder.encode(concatenated(prompts, answers))
+    separately = ~joined.starts_with(prompt_ids)
+    if unk_id is not None and len(prompt_ids.values):  # a last unk may cover text of both
+        separately |= prompt_ids.values[prompt_ids.offsets[1:] - 1] == unk_id
+    ids = joined.without_first(np.minimum(prompt_ids.lengths, joined.lengths))
+    if len(rows := np.flatnonzero(separately)):
+        # After a control token, the tokenizer does not take a text for the start of a sentence.
+        after_token = concatenated(hidden_name(vocabulary.eos_id), answers.take(rows))
+        ids = ids.with_rows(rows, encoder.encode(after_token).without_first(1))
+    return ids, separately
+
+
+def _find_labels(columns: Columns, prompt_format: PromptFormat) -> dict[str, np.ndarray]:
+    """Return, for each of the prompt's columns, True in the rows where it is a label."""
+    keys = [field.key for field in prompt_format.columns]
+    if prompt_format.has_context:  # which is running text, however short it is
+        keys = [key for key in keys if key != CONTEXT.key]
     return {key: np.asarray(pc.match_substring_regex(columns[key], _LABEL)) for key in keys}
 
 
-def shortened(
+def _shorten(
     columns: Columns,
+    encoded: Encoded,
     labels: dict[str, np.ndarray],
-    lengths: dict[str, np.ndarray],
-    wording: Wording,
+    prompt_format: PromptFormat,
     vocabulary: Vocabulary,
 ) -> tuple[np.ndarray, dict[str, pa.Array]]:
-    """The rows that are too long and can lose some text, and their columns without that text.
+    """Return the rows that are too long and can lose some text, and their shortened columns.
 
-    The prompt's columns give way first, each from its start, unless it is one of the `labels`.
-    Then the side's own text does, from its end. Tokens may join in another way afterwards, so the
-    caller must measure the rows again.
+    The prompt's columns are cut first, each from its start, except where it is a label. Then the
+    side's own text is cut, from its end.
     """
     excess = {
-        side: np.maximum(lengths[side] - max_tokens, 0) for side, max_tokens in wording.max_tokens
+        side: np.maximum(encoded.sides[side].lengths - max_tokens, 0)
+        for side, max_tokens in prompt_format.max_tokens
     }
     rows = np.flatnonzero(np.any(list(excess.values()), axis=0))
     texts = {key: column.take(rows).to_pylist() for key, column in columns.items()}
     changed = np.zeros(len(rows), bool)
     for side in excess:
-        to_lose, encoder = excess[side][rows], vocabulary.encoder(side)
-        for field in [*wording.columns, Field(side)] if side == "source" else [Field(side)]:
-            times = wording.parts(side).count(field)
-            counts = -(-to_lose // times)
+        to_remove, encoder = excess[side][rows], vocabulary.encoder(side)
+        prompt_columns = prompt_format.columns if side == "source" else []
+        for field in [*prompt_columns, Field(side)]:
+            occurrences = prompt_format.parts(side).count(field)
+            counts = -(-to_remove // occurrences)  # rounded up
             if field.key in labels:
                 counts[labels[field.key][rows]] = 0
-            lost = _cut(texts[field.key], counts, encoder, from_start=bool(field.column))
-            to_lose = np.maximum(to_lose - lost * times, 0)
-            changed |= lost > 0
-    arrays = {
-        key: pa.array(values, pa.large_string()).filter(changed) for key, values in texts.items()
-    }
-    return rows[changed], arrays
+            removed = _cut(texts[field.key], counts, encoder, from_start=bool(field.column))
+            to_remove = np.maximum(to_remove - removed * occurrences, 0)
+            changed |= removed > 0
+    shorter = {key: pa.array(texts[key], pa.large_string()).filter(changed) for key in texts}
+    return rows[changed], shorter
 
 
 def _cut(texts: list[str], counts: np.ndarray, encoder: Encoder, *, from_start: bool) -> np.ndarray:
-    """Take up to that many tokens off each text, in place. Returns how many each has lost."""
-    rows, lost = np.flatnonzero(counts).tolist(), np.zeros_like(counts)
+    """Take up to that many tokens off each text, in place. Return how many each has lost."""
+    rows, removed = np.flatnonzero(counts).tolist(), np.zeros_like(counts)
     for row, starts in zip(rows, encoder.token_starts([texts[row] for row in rows]), strict=True):
         text = texts[row]
         if from_start:
             count = min(counts[row], len(starts))
-            # The tokens of one character all start with it, so go on to the next character.
+            # Several tokens may share one character, so go on to the next character.
             later = (start for start in starts[count:] if start > starts[count - 1])
             shorter = text[next(later, len(text)) :].lstrip()
         else:
             count = min(counts[row], len(starts) - 1)
             shorter = text[: starts[-count]].rstrip() if count > 0 else text
         if len(shorter) < len(text) and (shorter or from_start):  # a side never becomes empty
-            texts[row], lost[row] = shorter, max(count, 1)
-    return lost
+            texts[row], removed[row] = shorter, max(count, 1)
+    return removed

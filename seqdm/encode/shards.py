@@ -1,4 +1,8 @@
-"""Encode one chunk into its share of each file. Any process can, as it needs nothing else."""
+"""Encode one chunk of a corpus into a shard, which is its part of each of a store's arrays.
+
+A shard depends on nothing but its chunk, so any thread or rank can make it. docs/cache.md lists the
+arrays. Offsets and ends are lengths here, which the writer sums up.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,13 +11,13 @@ import numpy as np
 
 from seqdm.corpus.chunk import Chunk, is_blank
 from seqdm.encode.pairs import Encoded
+from seqdm.encode.prompt import Columns
 from seqdm.encode.store import EMPTY, MALFORMED, SPANS
 from seqdm.encode.template import Template
-from seqdm.encode.wording import Columns
 from seqdm.errors import SeqdmError, narrow_down
 from seqdm.hashing import hash_texts, scramble
 from seqdm.options.prompts import with_text
-from seqdm.options.spec import MESSAGES, REJECTED, CorpusSpec, side_of
+from seqdm.options.spec import CorpusSpec, side_of
 from seqdm.ragged import bytes_and_offsets
 from seqdm.tokenizer.chat import RefusedError
 from seqdm.tokenizer.factors import check_factors, encode_factors, factor_keys
@@ -22,79 +26,84 @@ Shard = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Contents:
-    """What a store is to hold of each pair of a corpus."""
+class StoreConfig:
+    """How a corpus is encoded into a store."""
 
     spec: CorpusSpec
     template: Template
-    keeps_text: bool
+    keeps_text: bool  # whether the raw text is stored beside the ids
 
     def __post_init__(self) -> None:
         check_factors(self.template.vocabulary, self.spec)
 
 
 class Task(NamedTuple):
+    """A chunk to encode, and where it stands in the corpus."""
+
     chunk: Chunk
     start: int = 0  # its first pair's number in the store
     last: tuple[int, int] = (-1, -1)  # the file and line of the pair before that
 
 
-def encode_shard(contents: Contents, task: Task) -> Shard:
-    chunk, corpus, wording = task.chunk, contents.spec, contents.template.wording
-    fields = [*corpus.langs, *corpus.prompt_columns]
-    hashes = {side: hash_texts(chunk.columns[side]) for side in corpus.langs}
-    if corpus.messages:  # many end alike, so a conversation is told by all its turns
-        hashes["source"] = hash_texts(chunk.columns[MESSAGES])
-    encoded = _encoded(contents, chunk, hashes)
+def encode_shard(config: StoreConfig, task: Task) -> Shard:
+    """Return the chunk's part of each array, by the array's name."""
+    chunk, spec, template = task.chunk, config.spec, config.template
+    prompt_format = template.prompt_format
+    hashes = {side: hash_texts(chunk.columns[prompt_format.input_key(side)]) for side in spec.langs}
+    encoded = _encode_chunk(chunk, spec, template, hashes)
+
     shard: Shard = {}
-    empty = np.zeros(len(chunk), bool)
+    is_empty = np.zeros(len(chunk), bool)
     for key, (ids, lengths) in encoded.sides.items():
-        empty |= is_blank(chunk.columns[key]) | (lengths == 0)
-        size = contents.template.vocabulary.encoder(side_of(key)).size
+        is_empty |= is_blank(chunk.columns[key]) | (lengths == 0)
+        size = template.vocabulary.encoder(side_of(key)).size
         shard[f"{key}.ids"], shard[f"{key}.offsets"] = ids.astype(_id_type(size)), lengths
-    for side in corpus.langs:
-        shard |= {f"{side}.hashes": hashes[side]} | _factors(contents, chunk, side)
-    if encoded.spans is not None:
-        shard[f"{SPANS}.ids"], shard[f"{SPANS}.offsets"] = encoded.spans
-    if wording.max_tokens:
+    for side in spec.langs:
+        shard[f"{side}.hashes"] = hashes[side]
+        shard |= _factor_arrays(chunk, side, config)
+    if encoded.answer_spans is not None:
+        shard[f"{SPANS}.ids"], shard[f"{SPANS}.offsets"] = encoded.answer_spans
+    if prompt_format.max_tokens:
         shard["truncated"] = encoded.truncated.astype(np.uint8)
-    if wording.continued:
-        shard["apart"] = encoded.apart.astype(np.uint8)
-    if telling := [*corpus.prompt_columns, *corpus.rejected_column]:
-        shard["columns.hashes"] = _column_hashes(chunk, telling)
-    texts = [*fields, *corpus.further_references] if contents.keeps_text else []
-    texts += [*corpus.rejected_column, *corpus.lines_columns]
-    for key in texts:
-        shard[f"{key}.text"], offsets = bytes_and_offsets(chunk.columns[key])
-        shard[f"{key}.text_ends"] = np.diff(offsets)
-    if corpus.extras:
-        columns = [_numbers(chunk, key, name, empty) for key, name in corpus.extras.items()]
-        shard["extras"] = np.stack(columns, axis=1)
-    if corpus.documents and chunk.documents is not None:
+    if prompt_format.target_is_completion:
+        shard["apart"] = encoded.encoded_separately.astype(np.uint8)
+    # Two pairs are duplicates only if all the other columns that are encoded are equal too.
+    if other_keys := [*spec.prompt_columns, *spec.rejected_column]:
+        shard["columns.hashes"] = _column_hashes(chunk, other_keys)
+    shard |= _text_arrays(chunk, config)
+    if spec.extras:
+        extras = [_parse_numbers(chunk, key, name, is_empty) for key, name in spec.extras.items()]
+        shard["extras"] = np.stack(extras, axis=1)
+    if spec.documents and chunk.documents is not None:
         shard["documents"] = chunk.documents
     if chunk.row_ids is not None:
         shard["row_ids"] = chunk.row_ids
     if chunk.lost_codes is not None:
         shard["lost_codes"] = np.minimum(chunk.lost_codes, 255).astype(np.uint8)
-    shard["flags"] = np.where(empty, EMPTY, 0).astype(np.uint8)
+    shard["flags"] = np.where(is_empty, EMPTY, 0).astype(np.uint8)
     if chunk.malformed is not None:
         shard["flags"][chunk.malformed] = MALFORMED
-    return shard | {"places": _places(*task)}
+    shard["places"] = _places(task)
+    return shard
 
 
-def _encoded(contents: Contents, chunk: Chunk, hashes: dict[str, np.ndarray]) -> Encoded:
-    """The ids of each side, and of any worse translation."""
-    corpus, template = contents.spec, contents.template
-    keys = [*corpus.langs, *corpus.prompt_columns, *([MESSAGES] if corpus.messages else [])]
+def _encode_chunk(
+    chunk: Chunk, spec: CorpusSpec, template: Template, hashes: dict[str, np.ndarray]
+) -> Encoded:
+    """Return the ids of each side, and of any rejected translation."""
+    keys = [*spec.langs, *map(template.prompt_format.input_key, spec.langs), *spec.prompt_columns]
     columns = {key: chunk.columns[key] for key in keys}
     if "source" in hashes:
         columns |= template.choices(hashes["source"])
     encoded = _encode_or_locate(template, columns, chunk)
-    if not corpus.rejected:
-        return encoded
-    worse = _encode_or_locate(template, columns | {"target": chunk.columns[REJECTED]}, chunk)
-    sides = encoded.sides | {REJECTED: worse.sides["target"]}
-    return Encoded(sides, encoded.truncated | worse.truncated, encoded.apart | worse.apart)
+    for key in spec.rejected_column:  # which is encoded as if it were the target
+        rejected = _encode_or_locate(template, columns | {"target": chunk.columns[key]}, chunk)
+        encoded = Encoded(
+            encoded.sides | {key: rejected.sides["target"]},
+            encoded.truncated | rejected.truncated,
+            encoded.encoded_separately | rejected.encoded_separately,
+        )
+    return encoded
 
 
 def _encode_or_locate(template: Template, columns: Columns, chunk: Chunk) -> Encoded:
@@ -110,32 +119,46 @@ def _encode_or_locate(template: Template, columns: Columns, chunk: Chunk) -> Enc
         raise SeqdmError(f"{chunk.place(rows.start)}: {cause}") from None
 
 
-def _factors(contents: Contents, chunk: Chunk, side: str) -> Shard:
-    vocabulary = contents.template.vocabulary
+def _factor_arrays(chunk: Chunk, side: str, config: StoreConfig) -> Shard:
+    """Return the array of a side's factors, if it has any."""
+    vocabulary = config.template.vocabulary
     if not (keys := factor_keys(vocabulary, side)):
         return {}
     # Factors go with no prompt, so any literal text is a prefix.
-    prefix = with_text(contents.template.wording.parts(side), "")
-    marked = vocabulary.encoder(side).with_control_tokens(prefix)
-    labels = encode_factors(chunk, side, marked, vocabulary, contents.spec)
+    prefix = with_text(config.template.prompt_format.parts(side), "")
+    prefix = vocabulary.encoder(side).with_control_tokens(prefix)
+    labels = encode_factors(chunk, side, prefix, vocabulary, config.spec)
     size = max(len(vocabulary.factors[key]) for key in keys)
     return {f"{side}.factors": labels.astype(_id_type(size))}
 
 
+def _text_arrays(chunk: Chunk, config: StoreConfig) -> Shard:
+    """Return the raw text of the columns that are stored as text."""
+    spec = config.spec
+    keys = [*spec.rejected_column, *spec.lines_columns]  # which the checks always read
+    if config.keeps_text:
+        keys = [*spec.langs, *spec.prompt_columns, *spec.further_references, *keys]
+    arrays = {}
+    for key in keys:
+        arrays[f"{key}.text"], offsets = bytes_and_offsets(chunk.columns[key])
+        arrays[f"{key}.text_ends"] = np.diff(offsets)
+    return arrays
+
+
 def _column_hashes(chunk: Chunk, keys: list[str]) -> np.ndarray:
-    """One hash for each pair, of its prompt's columns and any worse translation."""
+    """Return one hash for each pair, of its cells in these columns."""
     hashes = np.zeros(len(chunk), np.uint64)
     for key in keys:
         hashes = scramble(hashes) ^ hash_texts(chunk.columns[key])
     return hashes
 
 
-def _numbers(chunk: Chunk, key: str, name: str, empty: np.ndarray) -> np.ndarray:
-    """An extra column's values. Only an empty pair may lack one."""
+def _parse_numbers(chunk: Chunk, key: str, name: str, is_empty: np.ndarray) -> np.ndarray:
+    """Return an extra column's values. Only an empty pair may lack one."""
     values = np.zeros(len(chunk))
     for row, cell in enumerate(chunk.columns[key].to_pylist()):
         try:
-            values[row] = 0 if empty[row] and not cell else float(cell)
+            values[row] = 0 if is_empty[row] and not cell else float(cell)
         except ValueError:
             raise SeqdmError(
                 f"{chunk.place(row)}: the extra column {name!r} holds {cell!r:.60}. Make it a "
@@ -148,9 +171,10 @@ def _id_type(size: int) -> type:
     return np.uint16 if size <= 1 << 16 else np.uint32
 
 
-def _places(chunk: Chunk, start: int, last: tuple[int, int]) -> np.ndarray:
-    """The pair, file and line wherever a pair's line does not follow on from the one before."""
-    previous = last[1] if last[0] == chunk.file else -1
+def _places(task: Task) -> np.ndarray:
+    """Return the row, file and line of each pair that starts a run of consecutive lines."""
+    chunk, (last_file, last_line) = task.chunk, task.last
+    previous = last_line if last_file == chunk.file else -1
     jumps = np.flatnonzero(np.diff(chunk.lines, prepend=previous) != 1)
-    columns = [start + jumps, np.full(len(jumps), chunk.file), chunk.lines[jumps]]
+    columns = [task.start + jumps, np.full(len(jumps), chunk.file), chunk.lines[jumps]]
     return np.stack(columns, axis=1).astype(np.int64)

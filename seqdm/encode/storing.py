@@ -13,10 +13,10 @@ import numpy as np
 from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.raw import RawCorpus
 from seqdm.encode.corpus import EncodedCorpus
-from seqdm.encode.shards import Contents
-from seqdm.encode.store import PairedStore, Store, StorePart, are_in_step
+from seqdm.encode.prompt import PLAIN
+from seqdm.encode.shards import StoreConfig
+from seqdm.encode.store import Store, StorePart, are_aligned, pair_stores
 from seqdm.encode.template import Template
-from seqdm.encode.wording import PLAIN
 from seqdm.encode.writer import MapShards, store_in_memory, write_store
 from seqdm.hashing import digest_array
 from seqdm.options.spec import CorpusSpec, OneSide
@@ -33,20 +33,21 @@ class EncodingJob(NamedTuple):
     rows: np.ndarray | None = None  # the rows that a held-out split takes, or None for all
 
     @property
-    def contents(self) -> Contents:
-        """The raw text is kept for scoring, for noise, or if the ids cannot give it back."""
+    def config(self) -> StoreConfig:
+        """How its store is written."""
+        # The raw text is kept for scoring, for noise, or if the ids cannot give it back.
         is_scored, is_rewritten = self.spec.split != "train", self.spec.augmentation.changes_text
-        keeps_text = is_scored or is_rewritten or not self.template.wording.ends_with_text
-        return Contents(self.spec, self.template, keeps_text)
+        keeps_text = is_scored or is_rewritten or not self.template.prompt_format.ends_with_text
+        return StoreConfig(self.spec, self.template, keeps_text)
 
 
 class Destination(NamedTuple):
-    """Where stores are kept, and how a missing one is come by."""
+    """Where stores are kept, and how a missing one is made."""
 
     cache: Cache
     map_shards: MapShards
     # Returns a store to serve in place of the one with this key, which cannot be encoded.
-    find_substitute: Callable[[Contents, Key, Cache], Store | None]
+    find_substitute: Callable[[StoreConfig, Key, Cache], Store | None]
 
 
 def encode_corpora(jobs: list[EncodingJob], destination: Destination) -> list[EncodedCorpus]:
@@ -61,7 +62,7 @@ def encode_corpora(jobs: list[EncodingJob], destination: Destination) -> list[En
             elif _encodes_sides_alike(job.template):  # it is the reverse of the corpus before it
                 forward = corpora[-1].store
                 sides = {"source": forward.part("target"), "target": forward.part("source")}
-                store = PairedStore(sides)
+                store = pair_stores(sides)
         if store is None:
             store = _whole_store(job, destination)
         corpora.append(EncodedCorpus(job.spec, job.raw.names, store, job.template))
@@ -70,36 +71,35 @@ def encode_corpora(jobs: list[EncodingJob], destination: Destination) -> list[En
 
 def encode_in_memory(chunk: Chunk, spec: CorpusSpec, template: Template) -> EncodedCorpus:
     """Return a few pairs as an encoded corpus, without touching the cache."""
-    store = store_in_memory(chunk, Contents(spec, template, keeps_text=False))
+    store = store_in_memory(chunk, StoreConfig(spec, template, keeps_text=False))
     return EncodedCorpus(spec, [chunk.file_name], store, template)
 
 
 def _may_share(job: EncodingJob, cache: Cache) -> bool:
     """Return True if other directions use its texts, and each side's ids depend on it alone."""
-    wording = job.template.wording
+    prompt_format = job.template.prompt_format
     if not job.raw.parts or job.spec.has_documents or job.template.vocabulary.factors:
         return False
-    if wording.continued or wording.max_tokens:
+    if prompt_format.target_is_completion or prompt_format.max_tokens:
         return False
     # A corpus that is listed by hand may be in the cache as a whole, which then serves it.
-    return job.spec.declared or not cache.find("corpora", _key(job.raw, job.contents, job.rows))
+    return job.spec.declared or not cache.find("corpora", _key(job.raw, job.config, job.rows))
 
 
 def _encodes_sides_alike(template: Template) -> bool:
     """Return True if a text has the same ids as a source and as a target."""
-    return template.wording.is_plain and "joint" in template.vocabulary.tokenizers
+    return template.prompt_format.is_plain and "joint" in template.vocabulary.tokenizers
 
 
 def _whole_store(job: EncodingJob, destination: Destination) -> Store:
-    cache, key = destination.cache, _key(job.raw, job.contents, job.rows)
+    """Return a store that has all sides of the corpus in one cache entry."""
+    cache, key = destination.cache, _key(job.raw, job.config, job.rows)
     can_encode = job.raw.readers and cache.writable
     if not can_encode and not cache.find("corpora", key):
-        substitute = destination.find_substitute(job.contents, key, cache)
+        substitute = destination.find_substitute(job.config, key, cache)
         if substitute is not None:
             return substitute
-    return _open_or_write(
-        key, job.raw.chunks, job.raw.names[0], job.contents, job.rows, destination
-    )
+    return _open_or_write(key, job.raw.chunks, job.raw.names[0], job.config, job.rows, destination)
 
 
 def _paired_languages(
@@ -112,13 +112,13 @@ def _paired_languages(
     parts, rows = {}, None if job.rows is None else digest_array(job.rows)
     for side, raw_side in job.raw.parts.items():
         stored_as = "target" if _encodes_sides_alike(job.template) else side
-        wording = job.template.wording if stored_as == "source" else PLAIN
-        name = raw_side.text.digest, stored_as, wording, job.contents.keeps_text, rows
+        prompt_format = job.template.prompt_format if stored_as == "source" else PLAIN
+        name = raw_side.text.digest, stored_as, prompt_format, job.config.keeps_text, rows
         if name not in languages:
             languages[name] = _language_store(raw_side.text, stored_as, job, destination)
         parts[side] = languages[name]
-    in_step = are_in_step(parts["source"].store, parts["target"].store)
-    return PairedStore(parts) if in_step else None
+    is_aligned = are_aligned(parts["source"].store, parts["target"].store)
+    return pair_stores(parts) if is_aligned else None
 
 
 def _language_store(
@@ -127,14 +127,14 @@ def _language_store(
     """Return one language's text, encoded as that side of the job's direction is."""
     lang = language.spec.target_lang
     spec = language.spec.one_side(side, name=lang, split=job.spec.split, **{f"{side}_lang": lang})
-    template = job.template if side == "source" else replace(job.template, wording=PLAIN)
-    contents = Contents(spec, template, job.contents.keeps_text)
+    template = job.template if side == "source" else replace(job.template, prompt_format=PLAIN)
+    config = StoreConfig(spec, template, job.config.keeps_text)
 
     def chunks() -> Iterable[Chunk]:
         return (chunk.renamed(lambda _: side) for chunk in language.chunks())
 
-    key = _key(language, contents, job.rows, side)
-    store = _open_or_write(key, chunks, language.names[0], contents, job.rows, destination)
+    key = _key(language, config, job.rows, side)
+    store = _open_or_write(key, chunks, language.names[0], config, job.rows, destination)
     return store.part(side)
 
 
@@ -142,26 +142,26 @@ def _open_or_write(
     key: Key,
     chunks: Callable[[], Iterable[Chunk]],
     name: str,
-    contents: Contents,
+    config: StoreConfig,
     rows: np.ndarray | None,
     destination: Destination,
 ) -> Store:
     def build(folder: Path) -> dict[str, Any]:
-        manifest = write_store(folder, chunks(), contents, rows, destination.map_shards)
-        return {"about": f"{contents.spec.split}: {name}", **manifest}
+        manifest = write_store(folder, chunks(), config, rows, destination.map_shards)
+        return {"about": f"{config.spec.split}: {name}", **manifest}
 
     return Store(destination.cache.entry("corpora", key, build))
 
 
 def _key(
-    raw: RawCorpus, contents: Contents, rows: np.ndarray | None, side: str | None = None
+    raw: RawCorpus, config: StoreConfig, rows: np.ndarray | None, side: str | None = None
 ) -> Key:
     return store_key(
         text=raw.digest,
-        tokenizers=contents.template.vocabulary.encoding_fingerprint,
-        prompt=contents.template.wording.key,
-        keeps_text=contents.keeps_text,
+        tokenizers=config.template.vocabulary.encoding_fingerprint,
+        prompt=config.template.prompt_format.key,
+        keeps_text=config.keeps_text,
         rows=None if rows is None else digest_array(rows),
-        extras=list(contents.spec.extras),
+        extras=list(config.spec.extras),
         side=side,
     )

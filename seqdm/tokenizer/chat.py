@@ -1,4 +1,7 @@
-"""Render a pair with a chat template as transformers does, and learn what the template adds."""
+"""Render a chat template as transformers does, and find the markup that it adds to the messages.
+
+The markup is found by rendering placeholders in place of real messages.
+"""
 
 import json
 import re
@@ -6,11 +9,13 @@ import string
 from collections.abc import Callable
 from datetime import datetime
 from functools import cached_property, partial
+from itertools import cycle
 from typing import Any, NamedTuple, NoReturn
 
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from seqdm.characters import ANSWER_PLACEHOLDER, ESCAPE, SYSTEM_PLACEHOLDER, USER_PLACEHOLDER
 from seqdm.errors import SeqdmError
 from seqdm.options.prompts import shared_length
 from seqdm.tokenizer.encoders.encoder import Encoder
@@ -20,9 +25,8 @@ from seqdm.tokenizer.sensitivity import Sensitivity, WatchedTemplate
 DEFAULT_DATE = "2025-01-01"
 _CLOCK = "strftime_now"
 _CLOCK_TEST = re.compile(rf"{_CLOCK}(?=\s+is\s+(not\s+|un)?defined)")
-# These stand for the messages. Digits come through trimming, casing and quoting unchanged.
-SYSTEM, QUESTION, _ANSWER = "5902741863", "7310958264", "4628590137"
-# The template stands twice, since transformers cannot find an answer's tokens in captured text.
+# Wraps an exported template, to take text off the end of its prompt for generation. The template
+# stands twice, since transformers cannot find an answer's tokens in text that `set` has captured.
 _ENDING_EARLY = string.Template(
     "{% if add_generation_prompt %}{% set whole_prompt %}\n$template{% endset %}"
     "{{ whole_prompt.removesuffix($cut_off) }}{% else %}\n$template{% endif %}"
@@ -30,19 +34,21 @@ _ENDING_EARLY = string.Template(
 
 
 class RefusedError(SeqdmError):
-    """The chat template does not take a pair or a conversation of the corpus."""
+    """Raised when the chat template fails on a pair or a conversation of the corpus."""
 
 
-class Turns(NamedTuple):
-    """A rendered pair is `prompt + opening + the answer + closing`."""
+class Markup(NamedTuple):
+    """What a template writes for a pair, which is `prompt + opening + the answer + closing`."""
 
     prompt: str  # what the template's prompt for generation and a whole pair have in common
     opening: str  # what a model must generate before its answer, such as an empty think block
-    closing: str
+    closing: str  # what follows the answer, such as the end-of-turn token
     generation_only: str  # the rest of the prompt for generation, which no training row holds
 
 
 class Chat:
+    """A chat template, compiled with its variables, for one tokenizer."""
+
     def __init__(
         self, text: str, variables: dict[str, Any], encoder: Encoder, has_system: bool = False
     ) -> None:
@@ -65,21 +71,27 @@ class Chat:
 
     @property
     def identity(self) -> list[Any]:
-        """All that decides the text that it renders."""
+        """Everything that decides the rendered text. Cache keys hold this."""
         return [self._text, self._variables]
 
-    def render(self, question: str, answer: str | None = None, system: str = SYSTEM) -> str:
-        """Both turns or, without an answer, the template's prompt for generation."""
+    def render(
+        self, question: str, answer: str | None = None, system: str = SYSTEM_PLACEHOLDER
+    ) -> str:
+        """Return a rendered pair or, without an answer, the template's prompt for generation."""
         if answer is None:
             return self._render([question], system, add_generation_prompt=True)
         return self._render([question, answer], system, add_generation_prompt=False)
 
     def render_turns(self, turns: list[dict[str, Any]], *, add_generation_prompt: bool) -> str:
-        """Raises a ValueError if the template refuses them, or acts on a guarded token."""
+        """Return a rendered conversation, whose messages may hold escaped special tokens.
+
+        Raises a ValueError if the template refuses the turns, or if it would treat them in another
+        way without the escapes.
+        """
         render = partial(self._template.render, add_generation_prompt=add_generation_prompt)
         try:
-            text, as_written = render(messages=turns), unguarded(turns)
-            if as_written == turns or render(messages=as_written) == unguarded(text):
+            text, as_written = render(messages=turns), unescape_specials(turns)
+            if as_written == turns or render(messages=as_written) == unescape_specials(text):
                 return text
         except (jinja2.TemplateError, TypeError) as error:
             raise ValueError(error) from None
@@ -90,89 +102,97 @@ class Chat:
         )
 
     def sensitivity(self, turns: list[dict[str, Any]]) -> Sensitivity:
-        """What would make it treat a message otherwise than these turns' stand-ins."""
+        """Return what the template looks for in these turns, whose messages are placeholders."""
         run = {"messages": turns, "add_generation_prompt": False}
         return self._watched.sensitivity([turn["content"] for turn in turns], [run])
 
     @cached_property
     def pair_sensitivity(self) -> Sensitivity:
-        """What would make it write a pair otherwise than `turns` says."""
-        *asked, _ = answered = self._with_roles([QUESTION, _ANSWER], SYSTEM)
+        """What in a pair's messages would make the template depart from `markup`."""
+        answered = self._with_roles([USER_PLACEHOLDER, ANSWER_PLACEHOLDER], SYSTEM_PLACEHOLDER)
         runs = [
-            {"messages": asked, "add_generation_prompt": True},
+            {"messages": answered[:-1], "add_generation_prompt": True},
             {"messages": answered, "add_generation_prompt": False},
         ]
-        found = self._watched.sensitivity([SYSTEM, QUESTION, _ANSWER], runs)
-        _, *after_prompt = self.turns
-        found.always_renders |= any(one in "".join(after_prompt) for one in found.stand_ins)
-        return found
+        placeholders = [SYSTEM_PLACEHOLDER, USER_PLACEHOLDER, ANSWER_PLACEHOLDER]
+        sensitivity = self._watched.sensitivity(placeholders, runs)
+        # Messages are filled into the prompt only, so a copy of one after it needs Jinja.
+        after_prompt = self.markup.opening + self.markup.closing + self.markup.generation_only
+        if any(placeholder in after_prompt for placeholder in placeholders):
+            sensitivity.always_renders = True
+        return sensitivity
 
-    def answer_span(self, turns: list[dict[str, Any]], at: int, whole: str, space: str) -> slice:
-        """Where a model writes the turn `at` of the `whole` text: its opening, itself and its end.
+    def answer_span(
+        self, turns: list[dict[str, Any]], index: int, text: str, leading_space: str
+    ) -> slice:
+        """Return where the answer `turns[index]` is in the rendered text, from opening to closing.
 
-        The turn is found by writing another in its place, so its words may stand elsewhere too.
-        `space` is the white space before the opening that belongs to the answer.
+        Its words may occur elsewhere too, so it is found by rendering a placeholder in its place.
+        `leading_space` is the white space before the opening that belongs to the answer.
         """
-        stand_in = _ANSWER
-        while stand_in in whole:
-            stand_in += "0"
-        other = [*turns[:at], {"role": "assistant", "content": stand_in}, *turns[at + 1 :]]
+        placeholder = ANSWER_PLACEHOLDER
+        while placeholder in text:
+            placeholder += "0"
+        probe_turns = list(turns)
+        probe_turns[index] = {"role": "assistant", "content": placeholder}
         try:
-            probe = self.render_turns(other, add_generation_prompt=False)
+            probe = self.render_turns(probe_turns, add_generation_prompt=False)
         except ValueError:  # as where a tool's result must follow a call
             probe = ""
-        before, found, after = probe.rpartition(stand_in)
-        if not found or not whole.endswith(after):
-            return self._span_by_prefixes(turns, at, whole)
-        opened = before.removesuffix(self.turns.opening).removesuffix(space)
-        closing = len(after) if at == len(turns) - 1 else self._closing_length(after)
-        return slice(shared_length(opened, whole), len(whole) - len(after) + closing)
+        before, separator, after = probe.rpartition(placeholder)
+        if not separator or not text.endswith(after):
+            return self._span_by_prefixes(turns, index, text)
+        before_answer = before.removesuffix(self.markup.opening).removesuffix(leading_space)
+        closing_length = len(after) if index == len(turns) - 1 else self._closing_length(after)
+        return slice(shared_length(before_answer, text), len(text) - len(after) + closing_length)
 
     @cached_property
-    def turns(self) -> Turns:
-        """What the template puts around the messages. QUESTION stands for the user's."""
-        asked, whole = self.render(QUESTION), self.render(QUESTION, _ANSWER)
-        before, found, closing = whole.rpartition(_ANSWER)
-        prompt = asked[: shared_length(asked, before)]
-        # The two texts may part inside a token, as `<think>` and `<text>` do.
+    def markup(self) -> Markup:
+        """What the template puts around a pair. Its prompt still has the placeholders."""
+        generation_prompt = self.render(USER_PLACEHOLDER)
+        pair = self.render(USER_PLACEHOLDER, ANSWER_PLACEHOLDER)
+        before, answer, closing = pair.rpartition(ANSWER_PLACEHOLDER)
+        prompt = generation_prompt[: shared_length(generation_prompt, before)]
+        # The two texts may diverge inside a token, as `<think>` and `<text>` do.
         for token in self._added_tokens.finditer(before):
             if token.start() < len(prompt) < token.end():
                 prompt = prompt[: token.start()]
-        if not found or QUESTION not in prompt:
+        if not answer or USER_PLACEHOLDER not in prompt:
             _fail("it must write the message, in the same way with or without the answer after it")
-        if self._has_system and SYSTEM not in prompt:
+        if self._has_system and SYSTEM_PLACEHOLDER not in prompt:
             _fail("it leaves the system message out, so put that text into the prompt")
-        return Turns(prompt, before[len(prompt) :], closing, asked[len(prompt) :])
+        return Markup(prompt, before[len(prompt) :], closing, generation_prompt[len(prompt) :])
 
     @cached_property
     def end_of_turn(self) -> list[int]:
-        """The tokens that close an answer or, without any, the one that opens the next turn."""
-        tokens = self._added_tokens.findall(self.turns.closing)
-        if not self.turns.closing.strip():
-            longer = self._render([QUESTION, _ANSWER, QUESTION], SYSTEM, add_generation_prompt=True)
-            tokens = self._added_tokens.findall(longer.rpartition(_ANSWER)[2])[:1]
+        """The ids that close an answer or, without any, the id that opens the next turn."""
+        tokens = self._added_tokens.findall(self.markup.closing)
+        if not self.markup.closing.strip():
+            messages = [USER_PLACEHOLDER, ANSWER_PLACEHOLDER, USER_PLACEHOLDER]
+            longer = self._render(messages, SYSTEM_PLACEHOLDER, add_generation_prompt=True)
+            tokens = self._added_tokens.findall(longer.rpartition(ANSWER_PLACEHOLDER)[2])[:1]
         return [self._encoder.added[token] for token in tokens]
 
-    def exported(self, answer_space: str) -> str:
-        """The template with its variables and its date written in, for transformers to run.
+    def exported(self, answer_leading_space: str) -> str:
+        """Return the template with its variables and its date written in, for transformers to run.
 
-        Its prompt for generation ends where training's prompts did, before `answer_space`.
+        Its prompt for generation ends where training's prompts did, before the answer's space.
         """
         text, variables = self._text, dict(self._variables)
         if date := variables.pop(_CLOCK, None):
             call = rf"""{_CLOCK}\(\s*(["'])(.*?)\1\s*\)"""
-            text = re.sub(call, lambda found: repr(_clock(date)(found[2])), text)
+            text = re.sub(call, lambda match: repr(_clock(date)(match[2])), text)
         else:  # the template had no clock in training, and transformers would give it one
             text = _CLOCK_TEST.sub("no_clock", text)
-        if cut_off := answer_space + self.turns.generation_only:
+        if cut_off := answer_leading_space + self.markup.generation_only:
             text = _ENDING_EARLY.substitute(template=text.removesuffix("\n"), cut_off=repr(cut_off))
         # transformers supplies the special tokens, and a caller's own variables win.
-        settings = [
+        assignments = [
             f"{{% set {name} = {name} if {name} is defined else {value!r} %}}"
             for name, value in variables.items()
             if not name.endswith("_token")
         ]
-        return "\n".join([*settings, text])  # Jinja drops the line break after each statement
+        return "\n".join([*assignments, text])  # Jinja drops the line break after each statement
 
     @cached_property
     def _watched(self) -> WatchedTemplate:
@@ -183,29 +203,29 @@ class Chat:
         tokens = sorted(filter(str.strip, self._encoder.added), key=len, reverse=True)
         return re.compile("|".join(map(re.escape, tokens)))
 
-    def _span_by_prefixes(self, turns: list[dict[str, Any]], at: int, whole: str) -> slice:
-        """The same span, where the text up to a turn does not depend on the turns after it."""
-        asked = self.render_turns(turns[:at], add_generation_prompt=True)
-        answered = self.render_turns(turns[: at + 1], add_generation_prompt=False)
-        if not whole.startswith(answered):
-            raise ValueError(f"it does not show where turn {at + 1} begins and ends")
-        return slice(shared_length(asked, answered), len(answered))
+    def _span_by_prefixes(self, turns: list[dict[str, Any]], index: int, text: str) -> slice:
+        """Find an answer's span, if the text up to a turn does not depend on the turns after it."""
+        prompt = self.render_turns(turns[:index], add_generation_prompt=True)
+        answered = self.render_turns(turns[: index + 1], add_generation_prompt=False)
+        if not text.startswith(answered):
+            raise ValueError(f"it does not show where turn {index + 1} begins and ends")
+        return slice(shared_length(prompt, answered), len(answered))
 
     def _closing_length(self, rest: str) -> int:
-        """How much of the text after an earlier answer is the end of that answer."""
+        """Return how many characters of the text after an earlier answer close that answer."""
         tokens = f"(?:{self._added_tokens.pattern})"
         # A last answer may be closed by another token, or by none.
         first_token = re.match(rf"\s*{tokens}", rest)
-        usual = re.match(rf"(?s).*?{tokens}\s*|.*", self.turns.closing)
-        assert usual is not None
-        for closing in (self.turns.closing, usual[0]):
+        usual_closing = re.match(rf"(?s).*?{tokens}\s*|.*", self.markup.closing)
+        assert usual_closing is not None
+        for closing in (self.markup.closing, usual_closing[0]):
             if closing.strip() and rest.startswith(closing):
                 return len(closing)
         return first_token.end() if first_token else 0
 
     def _with_roles(self, texts: list[str], system: str) -> list[dict[str, Any]]:
-        roles = ("user", "assistant")
-        turns = [{"role": roles[at % 2], "content": text} for at, text in enumerate(texts)]
+        roles = cycle(["user", "assistant"])
+        turns = [{"role": next(roles), "content": text} for text in texts]
         return [{"role": "system", "content": system}, *turns] if self._has_system else turns
 
     def _render(self, texts: list[str], system: str, *, add_generation_prompt: bool) -> str:
@@ -213,9 +233,9 @@ class Chat:
         try:
             return self.render_turns(turns, add_generation_prompt=add_generation_prompt)
         except ValueError as error:
-            if texts[0] == QUESTION:
+            if texts[0] == USER_PLACEHOLDER:  # no real pair is at fault
                 _fail(error)
-            message, reason = unguarded(texts[0]), str(error).rstrip(".")
+            message, reason = unescape_specials(texts[0]), str(error).rstrip(".")
             raise RefusedError(
                 f"The chat template refuses the pair whose message is {message!r:.200}: {reason}. "
                 "Mend that pair, or remove it."
@@ -234,16 +254,19 @@ def _environment() -> jinja2.Environment:
 
 
 def _text_and_globals(text: str, variables: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Return the template as plain Jinja takes it, and the globals that transformers gives it."""
     # transformers' own tag only marks the answer, which is found here by other means.
     text = re.sub(r"(\{%-?\s*)generation\b", r"\1if true", text)
     text = re.sub(r"(\{%-?\s*)endgeneration\b", r"\1endif", text)
-    known = {"raise_exception": _refuse, "tools": None, "documents": None} | variables
+    defaults = {"raise_exception": _raise_exception, "tools": None, "documents": None}
+    template_globals = defaults | variables
     if _CLOCK in variables:
-        known[_CLOCK] = _clock(variables[_CLOCK])
-    return text, known
+        template_globals[_CLOCK] = _clock(variables[_CLOCK])
+    return text, template_globals
 
 
-def _clock(date: Any) -> Any:
+def _clock(date: Any) -> Callable[[str], str]:
+    """Return a `strftime_now` that always gives that date."""
     try:
         return datetime.fromisoformat(date).strftime
     except (TypeError, ValueError):
@@ -252,7 +275,7 @@ def _clock(date: Any) -> Any:
         ) from None
 
 
-def _refuse(message: str) -> NoReturn:
+def _raise_exception(message: str) -> NoReturn:
     raise jinja2.TemplateError(message)
 
 
@@ -263,23 +286,24 @@ def _fail(problem: object) -> NoReturn:
     )
 
 
-# It is put between the characters of such a token, and is taken out before the text is encoded.
-BREAK = "\uf8f2seqdm\uf8f2"
+def escape_specials(value: Any, encoder: Encoder) -> Any:
+    """Return a text or a conversation with the special tokens in it escaped, so they stay text.
 
-
-def guarded(value: Any, encoder: Encoder) -> Any:
-    """A text or a conversation, with the special tokens in it broken up."""
+    Once a template is rendered, only the special tokens that it wrote itself are then left whole.
+    """
     pattern = encoder.special_pattern
-    return _each_text(value, lambda text: pattern.sub(lambda found: BREAK.join(found[0]), text))
+    return _map_texts(value, lambda text: pattern.sub(lambda token: ESCAPE.join(token[0]), text))
 
 
-def unguarded(value: Any) -> Any:
-    return _each_text(value, lambda text: text.replace(BREAK, ""))
+def unescape_specials(value: Any) -> Any:
+    """Undo `escape_specials`."""
+    return _map_texts(value, lambda text: text.replace(ESCAPE, ""))
 
 
-def _each_text(value: Any, change: Callable[[str], str]) -> Any:
+def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """Return a JSON value with each string in it changed."""
     if isinstance(value, dict):
-        return {key: _each_text(item, change) for key, item in value.items()}
+        return {key: _map_texts(item, change) for key, item in value.items()}
     if isinstance(value, list):
-        return [_each_text(item, change) for item in value]
+        return [_map_texts(item, change) for item in value]
     return change(value) if isinstance(value, str) else value

@@ -1,4 +1,4 @@
-"""Rendering a chat template once, around stand-ins, must give what rendering each row gives."""
+"""Rendering a chat template once, around placeholders, must give what rendering each row gives."""
 
 import json
 import random
@@ -116,7 +116,7 @@ def stored(template, tokenizer, cache, train):
 
 
 def renderings_saved(template, tokenizer, monkeypatch, train):
-    """Compare both ways, and give the share of Jinja's work that the stand-ins spare."""
+    """Compare both ways, and give the share of Jinja's work that the placeholders spare."""
     counts, render = [0], Chat.render_turns
 
     def counted(*arguments, **options):
@@ -126,7 +126,9 @@ def renderings_saved(template, tokenizer, monkeypatch, train):
     monkeypatch.setattr(Chat, "render_turns", counted)
     quick = stored(template, tokenizer, "quick", train)
     counts.append(0)
-    monkeypatch.setattr(WatchedTemplate, "sensitivity", lambda _, ins, __: Sensitivity(ins, True))
+    monkeypatch.setattr(
+        WatchedTemplate, "sensitivity", lambda _, placeholders, __: Sensitivity(placeholders, True)
+    )
     assert quick == stored(template, tokenizer, "slow", train)
     return 1 - counts[0] / counts[1]
 
