@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,6 +17,7 @@ from tests.support import (
 )
 
 DECODER = {"layout": "decoder_only"}
+BOTH = {"source_prefix": "do: ", "source_suffix": " ="}
 CHAT = (
     "{% for m in messages %}{{ '<' + m.role + '>' }}{{ m.content }}{{ eos_token }}{% endfor %}"
     "{% if add_generation_prompt %}<assistant>{% endif %}"
@@ -302,6 +304,27 @@ def test_a_checkpoints_chat_template_does_not_cancel_a_prefix():
     module.load_state_dict(state)
     with pytest.raises(SeqdmError, match="chat template, which takes no source_prefix"):
         module.loader()
+
+
+@pytest.mark.parametrize("batching", [{}, DECODER])
+@pytest.mark.parametrize("affixes", [{"source_prefix": "do: "}, {"source_suffix": " ="}, BOTH])
+def test_a_prompt_does_not_cancel_an_exports_affixes(affixes, batching):
+    train = write_pairs("train", [("a", "x")])
+    make_module(train, tokenization=affixes, batching=batching).save_tokenizer("export")
+
+    def with_prompt(**tokenization):
+        corpus = Corpus(train, prompt="[{source}]")
+        return make_module(corpus, tokenization=tokenization, batching=batching)
+
+    for pretrained in ("export", "export/tokenizer.json"):
+        with pytest.raises(SeqdmError, match=r"saved with source_prefix.*without its seqdm\.json"):
+            with_prompt(pretrained=pretrained).loader()
+
+    # The message's remedy gives the rows of a tokenizer that never had the affixes.
+    shutil.copytree("export", "copy", ignore=shutil.ignore_patterns("seqdm.json"))
+    module = with_prompt(pretrained="copy")
+    assert spelled(module) == ["<bos>[a]x<eos>" if batching else "<bos>x"]
+    assert rows_of(module.loader()) == rows_of(with_prompt().loader())
 
 
 def test_a_source_in_doubled_braces_is_no_field():
