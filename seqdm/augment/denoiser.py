@@ -1,91 +1,101 @@
-"""Hide spans of monolingual texts, which gives their rows a source and a target.
+"""Mask spans of monolingual texts as BART or T5 does, which gives their rows two sides.
 
 Unlike a `Change`, it applies in every split, and the lengths that it gives are known beforehand.
 """
 
 import numpy as np
 
-from seqdm.augment.change import SPAN_LENGTHS, SPAN_PLACES, keys_of
+from seqdm.augment.change import SPAN_LENGTHS, SPAN_PLACES, row_seeds
 from seqdm.batch.rows import Rows
 from seqdm.encode.corpus import EncodedCorpus
-from seqdm.encode.denoising import Denoising
-from seqdm.encode.frame import surrounded
+from seqdm.encode.template import Denoising, surrounded
 from seqdm.hashing import ODD, scramble
 from seqdm.options.corpus import SIDES
 from seqdm.ragged import Ragged, places_in_rows, stack
 
 
 class Denoiser:
+    """The last step in making a split's rows, which leaves all but denoised corpora alone."""
+
     def __init__(self, corpora: list[EncodedCorpus], seed: int) -> None:
         self._seed = seed
         self._denoised = {
-            at: (corpus.template.denoising, corpus.frame)
-            for at, corpus in enumerate(corpora)
+            corpus_id: (corpus.template.denoising, corpus.frame)
+            for corpus_id, corpus in enumerate(corpora)
             if corpus.template.denoising
         }
 
     def apply(self, rows: Rows, epoch: int) -> Rows:
         """Give each denoised row its two sides and their frames. Until then it is a bare target."""
-        places, made = [], []
-        for at in np.intersect1d(rows.corpus_ids, [*self._denoised]) if self._denoised else ():
-            denoising, frame = self._denoised[at]
-            places.append(np.flatnonzero(rows.corpus_ids == at))
-            some = rows.take(places[-1])
-            sides = _hide(denoising, some, keys_of(some, epoch, self._seed))
-            made.append({side: frame.around(side, sides[side]) for side in SIDES})
-        if not made:
+        if not self._denoised:
             return rows
-        columns = {side: stack([one[side] for one in made]) for side in SIDES}
-        return rows.with_rows(np.concatenate(places), columns)
+        positions, parts = [], []
+        for corpus_id in np.intersect1d(rows.corpus_ids, list(self._denoised)):
+            denoising, frame = self._denoised[corpus_id]
+            positions.append(np.flatnonzero(rows.corpus_ids == corpus_id))
+            texts = rows.take(positions[-1])
+            sides = _mask(denoising, texts, row_seeds(texts, epoch, self._seed))
+            parts.append({side: frame.around(side, sides[side]) for side in SIDES})
+        if not parts:
+            return rows
+        columns = {side: stack([part[side] for part in parts]) for side in SIDES}
+        return rows.with_rows(np.concatenate(positions), columns)
 
 
-def _hide(denoising: Denoising, rows: Rows, keys: np.ndarray) -> dict[str, Ragged]:
+def _mask(denoising: Denoising, rows: Rows, seeds: np.ndarray) -> dict[str, Ragged]:
+    """Return each text's source and target.
+
+    BART's source has a mask token for each span, and its target is the whole text. T5's source has
+    a sentinel for each span, and its target lists each sentinel with the tokens of its span.
+    """
     text = rows["target"]
-    hidden, spans = denoising.counts(text.lengths, rows.indices)
-    left = text.lengths - hidden
-    cut_up = _cut_anywhere if denoising.has_sentinels else _dealt_out
-    sizes = cut_up(scramble(keys, SPAN_LENGTHS), hidden, spans)
-    # For each span, how many tokens that are left and how many hidden ones come before it.
-    left_before = _choose(scramble(keys, SPAN_PLACES), left + 1, spans)
-    left_before += np.repeat(left.cumsum() - left, spans)
-    hidden_before = sizes.cumsum() - sizes
-    is_hidden = np.zeros(len(text.values), bool)
-    is_hidden[np.repeat(left_before + hidden_before, sizes) + places_in_rows(sizes)] = True
+    masked, spans = denoising.counts(text.lengths, rows.indices)
+    visible = text.lengths - masked
+    draw_sizes = _uniform_sizes if denoising.has_sentinels else _poisson_sizes
+    sizes = draw_sizes(scramble(seeds, SPAN_LENGTHS), masked, spans)
+    # For each span, how many visible tokens and how many masked ones come before it.
+    visible_before = _choose(scramble(seeds, SPAN_PLACES), visible + 1, spans)
+    visible_before += np.repeat(visible.cumsum() - visible, spans)
+    masked_before = sizes.cumsum() - sizes
+    is_masked = np.zeros(len(text.values), bool)
+    is_masked[np.repeat(visible_before + masked_before, sizes) + places_in_rows(sizes)] = True
 
     ids = np.array(denoising.marks)
     marks = ids[places_in_rows(spans)] if denoising.has_sentinels else ids[0]
-    source = Ragged(np.insert(text.values[~is_hidden], left_before, marks), left + spans)
+    source = Ragged(np.insert(text.values[~is_masked], visible_before, marks), visible + spans)
     if not denoising.has_sentinels:
         return {"source": source, "target": text}
-    listed = Ragged(np.insert(text.values[is_hidden], hidden_before, marks), hidden + spans)
-    target = surrounded(listed.values, listed.starts, listed.lengths, [], [ids[spans]])
+    span_list = Ragged(np.insert(text.values[is_masked], masked_before, marks), masked + spans)
+    target = surrounded(span_list.values, span_list.starts, span_list.lengths, [], [ids[spans]])
     return {"source": source, "target": target}
 
 
-def _dealt_out(keys: np.ndarray, hidden: np.ndarray, spans: np.ndarray) -> np.ndarray:
-    """Each span's size, if each hidden token goes to any of its row's spans. A span may get none.
+def _poisson_sizes(seeds: np.ndarray, masked: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    """Return each span's size, if each masked token goes to a random span of its row.
 
-    That is how Poisson lengths are distributed once their sum is given.
+    A span may get none. That is how Poisson lengths are distributed once their sum is given.
     """
-    own = _draws(keys, hidden) % np.repeat(spans, hidden).astype(np.uint64)
-    chosen = np.repeat(spans.cumsum() - spans, hidden) + own.astype(np.int64)
+    span_in_row = _draws(seeds, masked) % np.repeat(spans, masked).astype(np.uint64)
+    chosen = np.repeat(spans.cumsum() - spans, masked) + span_in_row.astype(np.int64)
     return np.bincount(chosen, minlength=spans.sum())
 
 
-def _cut_anywhere(keys: np.ndarray, hidden: np.ndarray, spans: np.ndarray) -> np.ndarray:
-    """Each span's size, if all ways to cut a row's hidden tokens into spans are equally likely."""
-    inner, starts = np.maximum(spans - 1, 0), hidden.cumsum() - hidden
-    cuts = _choose(keys, np.maximum(hidden - 1, 0), inner) + 1 + np.repeat(starts, inner)
-    return np.diff(np.sort(np.concatenate([starts[spans > 0], cuts, [hidden.sum()]])))
+def _uniform_sizes(seeds: np.ndarray, masked: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    """Return each span's size, if all ways to cut a row's masked tokens are equally likely."""
+    cut_counts, starts = np.maximum(spans - 1, 0), masked.cumsum() - masked
+    cuts = _choose(seeds, np.maximum(masked - 1, 0), cut_counts) + 1 + np.repeat(starts, cut_counts)
+    return np.diff(np.sort(np.concatenate([starts[spans > 0], cuts, [masked.sum()]])))
 
 
-def _choose(keys: np.ndarray, sizes: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """For each row, `counts` different numbers below its size, in rising order."""
-    owners, places = np.repeat(np.arange(len(sizes), dtype=np.uint64), sizes), places_in_rows(sizes)
-    shuffled = np.argsort(owners << 32 | _draws(keys, sizes) >> 32, kind="stable")
-    return places[np.sort(shuffled[places < np.repeat(counts, sizes)])]
+def _choose(seeds: np.ndarray, sizes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Return, for each row, `counts` different numbers below its size, in rising order."""
+    numbers = places_in_rows(sizes)
+    row_of_number = np.repeat(np.arange(len(sizes), dtype=np.uint64), sizes)
+    # One sort shuffles all rows: the row is in a key's high bits, and the draw in its low ones.
+    shuffled = np.argsort(row_of_number << 32 | _draws(seeds, sizes) >> 32, kind="stable")
+    return numbers[np.sort(shuffled[numbers < np.repeat(counts, sizes)])]
 
 
-def _draws(keys: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """For each row, that many uint64s, which depend on its key alone."""
-    return scramble(np.repeat(keys, counts) + places_in_rows(counts).astype(np.uint64) * ODD)
+def _draws(seeds: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Return, for each row, that many random uint64s, which depend on its seed alone."""
+    return scramble(np.repeat(seeds, counts) + places_in_rows(counts).astype(np.uint64) * ODD)

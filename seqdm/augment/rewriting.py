@@ -5,90 +5,102 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from seqdm.augment.change import TRANSFORM, Change, by_corpus
+from seqdm.augment.change import TRANSFORM, corpus_runs
 from seqdm.augment.noise import Noise
 from seqdm.batch.rows import Rows
+from seqdm.characters import PLACEHOLDER, hide_parts, restore_parts
 from seqdm.corpus.chunk import Chunk, is_blank
 from seqdm.encode.corpus import EncodedCorpus
+from seqdm.encode.prompt import Columns
 from seqdm.encode.template import Template
-from seqdm.encode.wording import Columns
 from seqdm.errors import SeqdmError
 from seqdm.hashing import scramble
 from seqdm.options.corpus import SIDES
+from seqdm.options.groups import Augmentation
 from seqdm.options.prompts import shared_length
 from seqdm.options.validation import resolve
 from seqdm.ragged import Ragged, stack
 from seqdm.tokenizer.encoders.encoder import Encoder
-from seqdm.tokenizer.vocabulary import Vocabulary
 
 Pair = tuple[str, str]
 
 
-class Rewriting(Change):
-    @property
-    def is_on(self) -> bool:
-        return self.options.changes_text
+class Rewriting:
+    """The Change that applies `transform`, `casing`, `drop_end_punctuation` and `typos`."""
 
-    def apply(self, rows: Rows, keys: np.ndarray) -> Rows:
-        # Corpora that are worded alike are encoded together, since each call has a fixed cost.
+    def __init__(self, options: Augmentation, corpora: list[EncodedCorpus]) -> None:
+        self._options, self._corpora = options, corpora
+
+    def apply(self, rows: Rows, seeds: np.ndarray) -> Rows:
+        # Corpora with one prompt format are encoded together, since each call has a fixed cost.
         groups: dict[Any, list[tuple[np.ndarray, Template, Columns]]] = defaultdict(list)
-        for at, run in by_corpus(rows):
-            corpus = self.corpora[at]
-            noisy = Noise(self.options, keys[run], corpus.spec).touched()
-            if len(places := np.flatnonzero(noisy | (self._transform is not None)) + run.start):
-                texts = self._texts(corpus, rows.indices[places], keys[places])
-                groups[corpus.template.wording, *texts].append((places, corpus.template, texts))
+        for corpus_id, run in corpus_runs(rows):
+            corpus = self._corpora[corpus_id]
+            is_noisy = Noise(self._options, seeds[run], corpus.spec).touched()
+            positions = run.start + np.flatnonzero(is_noisy | (self._transform is not None))
+            if len(positions):
+                columns = self._rewrite(corpus, rows.indices[positions], seeds[positions])
+                template = corpus.template
+                groups[template.prompt_format, *columns].append((positions, template, columns))
+
         encoded = defaultdict(list)
         for group in groups.values():
-            their_places, templates, columns = zip(*group, strict=True)
-            together = {key: pa.concat_arrays([one[key] for one in columns]) for key in columns[0]}
-            for side, ids in _encode(templates[0], together).items():
-                encoded[side].append((np.concatenate(their_places), ids))
+            group_positions, templates, tables = zip(*group, strict=True)
+            joined = {key: pa.concat_arrays([table[key] for table in tables]) for key in tables[0]}
+            for side, ids in _encode(templates[0], joined).items():
+                encoded[side].append((np.concatenate(group_positions), ids))
         for side, parts in encoded.items():
-            rewritten, new = zip(*parts, strict=True)
-            rows = rows.with_rows(np.concatenate(rewritten), {side: stack(new)})
+            side_positions, side_ids = zip(*parts, strict=True)
+            rows = rows.with_rows(np.concatenate(side_positions), {side: stack(side_ids)})
         return rows
 
     @cached_property
     def _transform(self) -> Callable[..., Any] | None:
-        given = self.options.transform
-        return None if given is None else resolve(given, "transform")
+        transform = self._options.transform
+        return None if transform is None else resolve(transform, "transform")
 
-    def _texts(self, corpus: EncodedCorpus, rows: np.ndarray, keys: np.ndarray) -> Columns:
-        """The changed sides of these rows, and the columns of their prompt."""
-        store, noise = corpus.store, Noise(self.options, keys, corpus.spec)
+    def _rewrite(self, corpus: EncodedCorpus, rows: np.ndarray, seeds: np.ndarray) -> Columns:
+        """Return the changed sides of these rows of a corpus, and the columns of their prompt."""
+        store, noise = corpus.store, Noise(self._options, seeds, corpus.spec)
+        encoders = [corpus.template.vocabulary.encoder(side) for side in SIDES]
         sources = store.texts("source", rows) if "source" in store.sides else [""] * len(rows)
-        pairs, added = list(zip(sources, store.texts("target", rows), strict=True)), {}
+        pairs = originals = list(zip(sources, store.texts("target", rows), strict=True))
+        with_specials = set()
         if self._transform:
-            plain, pairs = pairs, _transformed(self._transform, pairs, keys, corpus, rows)
-            added = added_by_transform(plain, pairs, corpus.template.vocabulary)
-        for at, tokens in added.items():
-            pairs[at] = tokens.put_back(noise.apply(at, *tokens.texts_without))
-        for at in np.flatnonzero(noise.touched()).tolist():
-            if at not in added:
-                pairs[at] = noise.apply(at, *pairs[at])
-        texts = dict(zip(("source", "target"), zip(*pairs, strict=True), strict=True))
+            pairs = _transformed(self._transform, originals, seeds, corpus, rows)
+            with_specials = _pairs_with_specials(pairs, encoders)
+
+        for index in with_specials:
+            visible, tokens = _hide_added_tokens(originals[index], pairs[index], encoders)
+            source, target = map(restore_parts, noise.apply(index, *visible), tokens)
+            pairs[index] = source, target
+        for index in np.flatnonzero(noise.touched()).tolist():
+            if index not in with_specials:
+                pairs[index] = noise.apply(index, *pairs[index])
+
+        texts = dict(zip(SIDES, zip(*pairs, strict=True), strict=True))
         sides = Chunk.of_texts({side: texts[side] for side in store.sides}).columns
-        sides |= corpus.prompt_choices(rows)
-        return sides | store.text_columns(corpus.spec.prompt_columns, rows)
+        prompt_columns = store.text_columns(corpus.spec.prompt_columns, rows)
+        return sides | corpus.prompt_choices(rows) | prompt_columns
 
 
 def _transformed(
     transform: Callable[..., Any],
     pairs: list[Pair],
-    keys: np.ndarray,
+    seeds: np.ndarray,
     corpus: EncodedCorpus,
     rows: np.ndarray,
 ) -> list[Pair]:
-    done = []
-    for row, key, pair in zip(rows, scramble(keys, TRANSFORM).tolist(), pairs, strict=True):
+    """Return what the user's transform makes of each pair. An error names the pair's line."""
+    results = []
+    for row, seed, pair in zip(rows, scramble(seeds, TRANSFORM).tolist(), pairs, strict=True):
         try:
-            result = transform(*pair, random.Random(key))
+            result = transform(*pair, random.Random(seed))
             if isinstance(result, str) or len(result) != 2:
                 raise TypeError(f"it gave {result!r:.80} and not (source, target)")
             "".join(result).encode()  # which fails unless both are strings of valid Unicode
@@ -97,12 +109,12 @@ def _transformed(
                 f"Augmentation's transform fails on {corpus.place(row)}: {error!r}. It must "
                 "give two strings for any pair."
             ) from error
-        done.append((result[0], result[1]))
-    return done
+        results.append((result[0], result[1]))
+    return results
 
 
 def _encode(template: Template, columns: Columns) -> dict[str, Ragged]:
-    """A side whose own text has become blank gets no ids at all, whatever surrounds it."""
+    """Return each side's ids. A side whose text has become blank gets none, even with a prompt."""
     sides = template.encode(columns).sides
     for side, ids in sides.items():
         blank = np.flatnonzero(is_blank(columns[side]))
@@ -110,67 +122,63 @@ def _encode(template: Template, columns: Columns) -> dict[str, Ragged]:
     return sides
 
 
-# It stands for an added token while noise is applied. Being no letter, it is never changed.
-_PLACEHOLDER = "\uf8f3"
+# A special token that a transform adds becomes its id. One that the corpus spells out stays text.
 
 
-class AddedTokens(NamedTuple):
-    texts_without: Pair  # with a placeholder for each added token
-    tokens: tuple[list[str], list[str]]  # for each side, what its placeholders stand for
-
-    def put_back(self, pair: Pair) -> Pair:
-        source, target = map(_filled, pair, self.tokens)
-        return source, target
-
-
-def added_by_transform(
-    before: list[Pair], after: list[Pair], vocabulary: Vocabulary
-) -> dict[int, AddedTokens]:
-    """By the pair's number, for each pair in which a special token is spelled out afterwards."""
-    encoders = [vocabulary.encoder(side) for side in SIDES]
-    sides = (pa.array(texts, pa.large_string()) for texts in zip(*after, strict=True))
-    rows = np.union1d(*map(Encoder.rows_with_specials, encoders, sides))
-    return {at: _added(before[at], after[at], encoders) for at in rows.tolist()}
+def _pairs_with_specials(pairs: list[Pair], encoders: list[Encoder]) -> set[int]:
+    """Return the indices of the pairs that spell out a special token."""
+    indices: set[int] = set()
+    for encoder, texts in zip(encoders, zip(*pairs, strict=True), strict=True):
+        indices.update(encoder.rows_with_specials(pa.array(texts, pa.large_string())).tolist())
+    return indices
 
 
-def _added(before: Pair, after: Pair, encoders: list[Encoder]) -> AddedTokens:
-    """Find the tokens that were added. Those from before, told by their surroundings, stay text."""
-    patterns = [encoder.special_pattern for encoder in encoders]
-    old = [found for at, text in enumerate(before) for found in patterns[at].finditer(text)]
-    new = [(at, found) for at, text in enumerate(after) for found in patterns[at].finditer(text)]
-    left, added = Counter(found[0] for found in old), set()
-    for at, found in sorted(new, key=lambda item: -_likeness(item[1], old)):
-        left[found[0]] -= 1
-        if left[found[0]] < 0:
-            added.add((at, found.start()))
-    sides = [
-        _set_aside(text, {start for side, start in added if side == at}, encoders[at])
-        for at, text in enumerate(after)
-    ]
-    return AddedTokens((sides[0][0], sides[1][0]), (sides[0][1], sides[1][1]))
+def _hide_added_tokens(
+    original: Pair, transformed: Pair, encoders: list[Encoder]
+) -> tuple[list[str], list[list[str]]]:
+    """Hide from noise the special tokens that the transform has added.
+
+    Return each side with placeholders, and the control tokens that are to be restored there.
+    """
+    added = _find_added_tokens(original, transformed, encoders)
+    visible_sides, hidden_sides = [], []
+    for side, (text, encoder) in enumerate(zip(transformed, encoders, strict=True)):
+        matches = [
+            match
+            for match in re.finditer(f"{encoder.special_pattern.pattern}|{PLACEHOLDER}", text)
+            if (side, match.start()) in added or match[0] == PLACEHOLDER
+        ]
+        visible, hidden = hide_parts(text, matches)
+        visible_sides.append(visible)
+        hidden_sides.append(list(map(encoder.with_control_tokens, hidden)))
+    return visible_sides, hidden_sides
 
 
-def _likeness(token: re.Match[str], others: list[re.Match[str]]) -> int:
-    """The most characters around it that also stand around the same token among `others`."""
+def _find_added_tokens(
+    original: Pair, transformed: Pair, encoders: list[Encoder]
+) -> set[tuple[int, int]]:
+    """Return the side's number and the start of each special token that the transform has added.
 
-    def around(found: re.Match[str]) -> tuple[str, str]:
-        return found.string[: found.start()][::-1], found.string[found.end() :]
-
-    same = (other for other in others if other[0] == token[0])
-    return max((sum(map(shared_length, around(token), around(one))) for one in same), default=0)
-
-
-def _set_aside(text: str, starts: set[int], encoder: Encoder) -> tuple[str, list[str]]:
-    """Put placeholders for the tokens at these places, and list them as control tokens."""
-    pieces, tokens, end = [], [], 0
-    for found in re.finditer(f"{encoder.special_pattern.pattern}|{_PLACEHOLDER}", text):
-        if found.start() in starts or found[0] == _PLACEHOLDER:
-            pieces.append(text[end : found.start()])
-            tokens.append(encoder.with_control_tokens(found[0]))
-            end = found.end()
-    return _PLACEHOLDER.join([*pieces, text[end:]]), tokens
+    If a token occurs more often than it did, the old ones are those in the most similar context.
+    """
+    old, new = [], []
+    for side, encoder in enumerate(encoders):
+        old += list(encoder.special_pattern.finditer(original[side]))
+        new += [(side, match) for match in encoder.special_pattern.finditer(transformed[side])]
+    unmatched, added = Counter(match[0] for match in old), set()
+    for side, match in sorted(new, key=lambda item: -_shared_context(item[1], old)):
+        unmatched[match[0]] -= 1
+        if unmatched[match[0]] < 0:
+            added.add((side, match.start()))
+    return added
 
 
-def _filled(text: str, tokens: list[str]) -> str:
-    first, *pieces = text.split(_PLACEHOLDER)
-    return first + "".join(token + piece for token, piece in zip(tokens, pieces, strict=True))
+def _shared_context(token: re.Match[str], others: list[re.Match[str]]) -> int:
+    """Return the most characters around a token that are also around that token among `others`."""
+
+    def context(match: re.Match[str]) -> tuple[str, str]:
+        return match.string[: match.start()][::-1], match.string[match.end() :]
+
+    same_tokens = (other for other in others if other[0] == token[0])
+    shared = (sum(map(shared_length, context(token), context(other))) for other in same_tokens)
+    return max(shared, default=0)

@@ -11,7 +11,7 @@ import pytest
 from lightning.pytorch import Trainer
 
 from seqdm import Augmentation, Corpus, SeqdmError, TranslationDataModule
-from seqdm.augment import casing
+from seqdm.augment import noise
 from seqdm.options.languages import code_of
 from tests.harness import QUIET, Model
 from tests.support import INPUTS, make_module, random_pairs, served, write_pairs
@@ -118,18 +118,18 @@ def test_casing_is_icus_in_every_language_that_has_case(public_data):
     icu, compared = Icu(), 0
     for path in sorted(public_data.glob("ntrex100/news.*.gz")):
         text, lang = gzip.decompress(path.read_bytes()).decode(), code_of(path.name.split(".")[1])
-        if not casing.has_case(text[:5000]):
+        if not noise.has_case(text[:5000]):
             continue
         compared += 1
         text = " ".join(dict.fromkeys(text.split()))  # each word once
         for kind in ("upper", "lower"):
-            ours = unicodedata.normalize("NFC", getattr(casing, kind)(text, lang))
+            ours = unicodedata.normalize("NFC", getattr(noise, kind)(text, lang))
             theirs = icu.case(kind.title(), text, lang)
             assert {*zip(ours.split(), theirs.split(), strict=True)} <= {
                 (word, word) for word in ours.split()
             }, (lang, kind)
         starts = {word[:2] for word in text.split()}
-        assert {one: unicodedata.normalize("NFC", casing.title(one, lang)) for one in starts} == {
+        assert {one: unicodedata.normalize("NFC", noise.title(one, lang)) for one in starts} == {
             one: icu.case("Title", one, lang) for one in starts
         }, lang
     assert compared > 65
