@@ -11,7 +11,7 @@ import pyarrow as pa
 from seqdm.corpus import globs, hub, number_words
 from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.conversations import as_one_column
-from seqdm.corpus.files import COMPRESSIONS, utf8_blocks
+from seqdm.corpus.files import COMPRESSION_SUFFIXES, utf8_blocks
 from seqdm.corpus.formats.arrow import CHUNK_ROWS, read_tables, table_of_frame
 from seqdm.corpus.formats.delimited import is_tabbed
 from seqdm.corpus.formats.tables import READERS, table_suffix
@@ -71,7 +71,7 @@ def _table_files(pattern: str, corpus: CorpusSpec) -> RawCorpus:
         raise MissingInputError(f"Found no file {pattern} for the {corpus.split} split.")
     names, readers = list(map(str, paths)), [partial(READERS[suffix], at, corpus) for at in paths]
     if corpus.split == "train":
-        globs.check_one_split(pattern, names)
+        globs.warn_of_other_splits(pattern, paths)
     return RawCorpus(corpus, names, [*readers], paths, [suffix, corpus.named], table=suffix)
 
 
@@ -109,10 +109,10 @@ def _prefix_or_folder(prefix: str, corpus: CorpusSpec) -> RawCorpus:
             "different names, or use Corpus(source=..., target=...)."
         )
     tried = {
-        side: [f"{prefix}.{lang}{ending}" for ending in ("", *COMPRESSIONS)]
+        side: [f"{prefix}.{lang}{ending}" for ending in ("", *COMPRESSION_SUFFIXES)]
         for side, lang in langs.items()
     }
-    found = {side: globs.one_of_each(names) for side, names in tried.items()}
+    found = {side: globs.expand_alternatives(names) for side, names in tried.items()}
     if not any(found.values()):
         if text := hub.open_local(prefix, corpus):
             return text
@@ -137,7 +137,7 @@ def _prefix_or_folder(prefix: str, corpus: CorpusSpec) -> RawCorpus:
             f"{list(langs.values())}. Add the other, or narrow {prefix}."
         )
     if corpus.split == "train":
-        globs.check_one_split(prefix, list(map(str, found["target"])))
+        globs.warn_of_other_splits(prefix, found["target"])
     return _aligned(found, corpus)
 
 

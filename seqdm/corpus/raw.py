@@ -14,7 +14,7 @@ from seqdm.corpus.chunk import Chunk, long_line_error
 from seqdm.corpus.columns import ROW_ID
 from seqdm.corpus.conversations import with_turns
 from seqdm.corpus.documents import joined, with_context, with_documents
-from seqdm.corpus.globs import uncompressed
+from seqdm.corpus.files import uncompressed
 from seqdm.errors import MissingInputError, SeqdmError
 from seqdm.hashing import hash_texts
 from seqdm.options.spec import CorpusSpec, OneSide

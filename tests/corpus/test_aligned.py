@@ -67,15 +67,30 @@ def test_compressed_files_of_several_members(ending):
 
 
 @pytest.mark.parametrize("ending", COMPRESSORS)
-def test_compression_is_told_by_content_not_by_name(ending):
-    Path("t.de").write_bytes(COMPRESSORS[ending]("für\nc\n".encode()))
+@pytest.mark.parametrize("encoding", ["utf-8", "latin-1"])
+def test_a_compressed_file_under_a_plain_name_gets_the_suffix_that_reads_it(ending, encoding):
+    corpus = files(COMPRESSORS[ending]("für\nc\n".encode(encoding)), b"x\ny\n", encoding=encoding)
+    with pytest.raises(SeqdmError, match=rf"t\.de is an? \w+ file.*its name with \.{ending}\.$"):
+        make_module(corpus).prepare_data()
+    Path("t.de").rename(f"t.de.{ending}")
+    assert served(make_module(corpus)) == CLEAN
+
+
+@pytest.mark.parametrize("ending", COMPRESSORS)
+def test_a_plain_file_under_a_compressed_name_is_told_to_change_it(ending):
+    Path("t.de").write_bytes("für\nc\n".encode())
     Path(f"t.en.{ending}").write_bytes(b"BZh x\ny\n")
+    with pytest.raises(SeqdmError, match=rf"Cannot read t\.en\.{ending}.*correct its suffix"):
+        make_module("t").prepare_data()
+    Path(f"t.en.{ending}").rename("t.en")
     assert served(make_module("t")) == {0: ("für", "BZh x"), 1: ("c", "y")}
 
 
 def test_padding_between_xz_streams_loses_nothing():
     streams = lzma.compress("für\n".encode()) + bytes(8) + lzma.compress(b"c\n")
-    assert served(make_module(files(streams, b"x\ny\n"))) == CLEAN
+    Path("t.de.xz").write_bytes(streams)
+    Path("t.en").write_bytes(b"x\ny\n")
+    assert served(make_module("t")) == CLEAN
 
 
 @pytest.mark.parametrize("ending", COMPRESSORS)
@@ -84,8 +99,10 @@ def test_a_damaged_second_stream_is_an_error(ending, at):
     second = bytearray(COMPRESSORS[ending](b"c" * 99 + b"\n"))
     second[at] ^= 0x55
     source = COMPRESSORS[ending](b"a\n") + second[: None if ending != "zst" else -1]
+    Path(f"t.de.{ending}").write_bytes(source)
+    Path("t.en").write_bytes(b"x\n")
     with pytest.raises(SeqdmError, match=r"Cannot read t\.de"):
-        make_module(files(source, b"x\n")).prepare_data()
+        make_module("t").prepare_data()
 
 
 @pytest.mark.parametrize("ending", COMPRESSORS)

@@ -1,6 +1,7 @@
 """Files that do not belong together, or are not text."""
 
 import bz2
+import gzip
 import io
 import lzma
 import os
@@ -43,7 +44,7 @@ def test_a_glob_that_takes_test_files_into_training_gives_a_warning():
 def archive(kind):
     data = io.BytesIO()
     if kind == "tar":
-        with tarfile.open(fileobj=data, mode="w:gz") as file:
+        with tarfile.open(fileobj=data, mode="w") as file:
             file.addfile(tarfile.TarInfo("a.de"))
     else:
         with zipfile.ZipFile(data, "w") as file:
@@ -62,6 +63,9 @@ FOREIGN = {
     "tar archive.*Unpack": archive("tar"),
     "zip archive": archive("zip"),
     "spreadsheet.*CSV": archive("xlsx"),
+    r"spreadsheet \(xls\)": b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(600),
+    r"document \(pdf\)": b"%PDF-1.7\n%\xe2\xe3\xcf\xd3\n1 0 obj\n",
+    "gzip file.*Unpack": gzip.compress(b"a\n"),
 }
 
 
@@ -72,6 +76,12 @@ def test_a_foreign_file_is_named_for_what_it_is(message, data):
         Path(name).write_bytes(FOREIGN[message])
     with pytest.raises(SeqdmError, match=message):
         make_module(data).prepare_data()
+
+
+def test_a_compressed_tar_is_named_as_an_archive():
+    Path("t.tar.gz").write_bytes(gzip.compress(archive("tar")))
+    with pytest.raises(SeqdmError, match=r"tar archive.*Unpack"):
+        make_module("t.tar.gz").prepare_data()
 
 
 def test_text_that_resembles_one_is_read():

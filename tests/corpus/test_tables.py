@@ -1,7 +1,9 @@
+import bz2
 import contextlib
 import csv
 import gzip
 import json
+import lzma
 from pathlib import Path
 from xml.sax.saxutils import escape
 
@@ -244,6 +246,9 @@ SEEDS = {
     "t.tmx": tmx([("a", "x")]).encode(),
     "t.parquet": b"PAR1\x15\x00PAR1",
     "t.tsv.gz": gzip.compress(b"a\tx\n", mtime=0),
+    "t.tsv.bz2": bz2.compress(b"a\tx\n"),
+    "t.tsv.xz": lzma.compress(b"a\tx\n"),
+    "t.tsv.zst": pa.compress(b"a\tx\n", "zstd", asbytes=True),
 }
 
 

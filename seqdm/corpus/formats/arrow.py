@@ -10,8 +10,7 @@ import pyarrow as pa
 from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.columns import check_numbering, choose_columns, takes_numbers
 from seqdm.corpus.conversations import as_json
-from seqdm.corpus.files import BLOCK_BYTES, byte_blocks
-from seqdm.corpus.foreign import refuse_binary
+from seqdm.corpus.files import BLOCK_BYTES, byte_blocks, refuse_binary
 from seqdm.errors import SeqdmError
 from seqdm.options.spec import CorpusSpec
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from seqdm.corpus.chunk import Chunk
+from seqdm.corpus.files import uncompressed
 from seqdm.corpus.formats import arrow, delimited, jsonl, tmx
-from seqdm.corpus.globs import uncompressed
 from seqdm.options.spec import CorpusSpec
 
 READERS: dict[str, Callable[[Path, CorpusSpec], Iterator[Chunk]]] = {

@@ -34,7 +34,7 @@ def read_tmx(path: Path, corpus: CorpusSpec) -> Iterator[Chunk]:
         )
     table, waiting, limit = _Table(path, corpus), 0, corpus.max_line_bytes
     parser, rest = _Parser(table), b""
-    for block in utf8_blocks(path, _encoding(path, corpus), BLOCK_BYTES, markup=True):
+    for block in utf8_blocks(path, _encoding(path, corpus), BLOCK_BYTES, is_xml=True):
         # The last few bytes wait, since they may be the start of a unit's tag.
         data = rest + block
         end = data.rfind(b"<", -4)
