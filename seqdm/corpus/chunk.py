@@ -1,4 +1,4 @@
-"""The form in which every reader delivers pairs."""
+"""The form in which every reader delivers text, and the errors that all readers share."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,21 +10,24 @@ import pyarrow.compute as pc
 
 from seqdm.errors import SeqdmError
 
-# A row that spans several lines, as in CSV, JSON or TMX, may take this many times a line's limit.
-ROW_LINES = 8
+# A row that spans several lines, as in CSV or TMX, may take this many times a line's limit.
+MAX_LINES_PER_ROW = 8
 # The fields that have a value for each pair, or are None where all those values would be 0.
-_PER_PAIR = ("malformed", "lost_codes", "documents", "row_ids")
+_OPTIONAL_ARRAYS = ("malformed", "lost_codes", "documents", "row_ids")
 
 
 @dataclass
 class Chunk:
-    """Consecutive pairs from one file."""
+    """Consecutive pairs from one file, as columns of Arrow strings.
+
+    A column's key is a side, `source` or `target`, or else one of those in `CorpusSpec.named`.
+    """
 
     columns: dict[str, pa.Array]
     lines: np.ndarray  # each pair's 1-based line or row
     malformed: np.ndarray | None = None  # True where a bad row stands as an empty pair
     skipped: int = 0  # blank and title rows passed over
-    file: int = 0
+    file: int = 0  # the file's index in its corpus
     file_name: str = ""
     lost_codes: np.ndarray | None = None  # how many of TMX's inline codes are left out of each pair
     documents: np.ndarray | None = None  # a hash of the id of each pair's document
@@ -33,67 +36,83 @@ class Chunk:
     def __len__(self) -> int:
         return len(self.lines)
 
+    def __getitem__(self, rows: slice) -> "Chunk":
+        """Return a view of some rows. The skipped rows count in the part with the first pair."""
+        columns = {key: texts[rows] for key, texts in self.columns.items()}
+        return self._with_rows(rows, columns, 0 if rows.start else self.skipped)
+
     @classmethod
     def of_texts(cls, columns: Mapping[str, Sequence[str | bytes]]) -> "Chunk":
+        """Return a chunk of these texts, with its lines numbered from 1."""
         arrays = {key: pa.array(texts, pa.large_string()) for key, texts in columns.items()}
-        return cls(arrays, np.arange(len(next(iter(arrays.values())))) + 1)
+        count = len(next(iter(arrays.values())))
+        return cls(arrays, np.arange(count) + 1)
 
     @classmethod
     def concatenate(cls, chunks: Sequence["Chunk"]) -> "Chunk":
-        """The pairs of the first chunk, then those of the second, and so on."""
+        """Return the pairs of the first chunk, then those of the second, and so on."""
+        first = chunks[0]
         if len(chunks) == 1:
-            return chunks[0]
-        keys = chunks[0].columns
+            return first
+        columns = {
+            key: pa.concat_arrays([chunk.columns[key] for chunk in chunks]) for key in first.columns
+        }
         return cls(
-            {key: pa.concat_arrays([one.columns[key] for one in chunks]) for key in keys},
-            np.concatenate([one.lines for one in chunks]),
-            skipped=sum(one.skipped for one in chunks),
-            file=chunks[0].file,
-            file_name=chunks[0].file_name,
-            **_combined_marks(chunks, np.concatenate),
+            columns,
+            np.concatenate([chunk.lines for chunk in chunks]),
+            skipped=sum(chunk.skipped for chunk in chunks),
+            file=first.file,
+            file_name=first.file_name,
+            **_combine_optional_arrays(chunks, np.concatenate),
         )
 
     @classmethod
     def side_by_side(cls, chunks: Sequence["Chunk"]) -> "Chunk":
-        """The columns of chunks that are equally long, with the first chunk's lines."""
+        """Return the columns of equally long chunks as one, with the first chunk's lines."""
         return cls(
-            {key: texts for one in chunks for key, texts in one.columns.items()},
+            {key: texts for chunk in chunks for key, texts in chunk.columns.items()},
             chunks[0].lines,
-            skipped=sum(one.skipped for one in chunks),
-            **_combined_marks(chunks, np.maximum.reduce),
+            skipped=sum(chunk.skipped for chunk in chunks),
+            **_combine_optional_arrays(chunks, np.maximum.reduce),
         )
 
     @property
     def nbytes(self) -> int:
         return sum(texts.nbytes for texts in self.columns.values())
 
-    def __getitem__(self, rows: slice) -> "Chunk":
-        """Nothing is copied. The skipped rows count in the part that has the first pair."""
-        columns = {key: texts[rows] for key, texts in self.columns.items()}
-        return self._with_rows(rows, columns, 0 if rows.start else self.skipped)
-
     def renamed(self, new_key: Callable[[str], str]) -> "Chunk":
-        return replace(self, columns={new_key(key): one for key, one in self.columns.items()})
+        """Return the chunk with each column under the key that `new_key` gives for its old one."""
+        return replace(self, columns={new_key(key): texts for key, texts in self.columns.items()})
 
     def place(self, row: int) -> str:
+        """Return a row's file and line, for a message."""
         return f"{self.file_name}, line {self.lines[row]}"
 
     def take(self, rows: np.ndarray) -> "Chunk":
+        """Return a copy of these rows, with none counted as skipped."""
         columns = {key: texts.take(rows) for key, texts in self.columns.items()}
         return self._with_rows(rows, columns, 0)
 
     def _with_rows(self, rows: Any, columns: dict[str, pa.Array], skipped: int) -> "Chunk":
-        marks = {name: one[rows] for name in _PER_PAIR if (one := getattr(self, name)) is not None}
-        return replace(self, columns=columns, lines=self.lines[rows], skipped=skipped, **marks)
+        arrays = {name: getattr(self, name) for name in _OPTIONAL_ARRAYS}
+        selected = {name: array[rows] for name, array in arrays.items() if array is not None}
+        return replace(self, columns=columns, lines=self.lines[rows], skipped=skipped, **selected)
 
 
-def _combined_marks(chunks: Sequence[Chunk], combine: Callable[..., np.ndarray]) -> dict[str, Any]:
-    def mark_of(chunk: Chunk, name: str) -> np.ndarray:
-        mark = getattr(chunk, name)
-        return np.zeros(len(chunk), bool) if mark is None else mark
+def _combine_optional_arrays(
+    chunks: Sequence[Chunk], combine: Callable[..., np.ndarray]
+) -> dict[str, Any]:
+    """Combine each optional array that any of the chunks has. Zeros stand in for a missing one."""
 
-    used = [name for name in _PER_PAIR if any(getattr(one, name) is not None for one in chunks)]
-    return {name: combine([mark_of(one, name) for one in chunks]) for name in used}
+    def array_or_zeros(chunk: Chunk, name: str) -> np.ndarray:
+        array = getattr(chunk, name)
+        return np.zeros(len(chunk), bool) if array is None else array
+
+    return {
+        name: combine([array_or_zeros(chunk, name) for chunk in chunks])
+        for name in _OPTIONAL_ARRAYS
+        if any(getattr(chunk, name) is not None for chunk in chunks)
+    }
 
 
 def picked(chunks: Iterable[Chunk], numbers: np.ndarray) -> Iterator[Chunk]:
@@ -105,7 +124,14 @@ def picked(chunks: Iterable[Chunk], numbers: np.ndarray) -> Iterator[Chunk]:
         start += len(chunk)
 
 
+def is_blank(texts: pa.Array) -> np.ndarray:
+    """Return True for each text that is empty or only white space."""
+    blank = pc.or_(pc.utf8_is_space(texts), pc.equal(pc.binary_length(texts), 0))
+    return blank.to_numpy(zero_copy_only=False)
+
+
 def long_line_error(place: str, limit: int) -> SeqdmError:
+    """Return the error for a line or row that is over `max_line_bytes`."""
     size = f"{limit >> 20} MiB" if limit % (1 << 20) == 0 else f"{limit:,} bytes"
     return SeqdmError(
         f"{place} is longer than the limit of {size}. Split or remove the line, "
@@ -114,11 +140,7 @@ def long_line_error(place: str, limit: int) -> SeqdmError:
 
 
 def bad_row_error(problem: str, remedy: str) -> SeqdmError:
+    """Return the error for a row that `bad_rows="drop"` would drop."""
     return SeqdmError(
         f"{problem}. {remedy}, or drop such rows from training with Corpus(bad_rows='drop')."
     )
-
-
-def is_blank(texts: pa.Array) -> np.ndarray:
-    blank = pc.or_(pc.utf8_is_space(texts), pc.equal(pc.binary_length(texts), 0))
-    return blank.to_numpy(zero_copy_only=False)

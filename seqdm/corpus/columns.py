@@ -1,168 +1,249 @@
-"""Decide which of a table's columns hold the text. docs/data.md states the rule."""
+"""Decide which of a table's columns hold the text, by the rule in docs/data.md.
+
+Columns that are merely called `source` and `target` may be in any language, so the direction that
+the table states is checked against the corpus's.
+"""
 
 import re
 from collections.abc import Sequence
 
-from seqdm.corpus import stated_direction
+import pyarrow.compute as pc
+
+from seqdm.corpus.chunk import Chunk
 from seqdm.errors import SeqdmError
 from seqdm.options.corpus import SIDES
-from seqdm.options.languages import same_language
+from seqdm.options.languages import code_of, is_common_language, language_of, same_language
 from seqdm.options.spec import CorpusSpec, OneSide
 
-_ALIASES = {"source": ("source", "src"), "target": ("target", "tgt", "trg")}
-_ENDINGS = ("", "text", "sentence", "segment")  # after an alias, as in `Source RawCorpus`
-_LONE_TEXT = ("text", "sentence")
-ROW_ID = "id"  # the key in a Chunk of the ids by which a table for one side is checked
+MAX_COLUMNS = 10_000
+ROW_ID = "id"  # the key in a Chunk of the ids by which two sides' tables are compared
+SIDE_ALIASES = {"source": ("source", "src"), "target": ("target", "tgt", "trg")}
+_ALIAS_ENDINGS = ("", "text", "sentence", "segment")  # as in `Source Text`
+_TEXT_NAMES = ("text", "sentence")  # these count where only one side is read
 # Indonesian and Norwegian, but far more often the rows' numbers.
-_NUMBERING = ("id", "no")
-MOST_COLUMNS = 10_000
+_ROW_NUMBER_NAMES = ("id", "no")
+# The names of the columns that state each row's direction, by their keys in a Chunk.
+_DIRECTION_COLUMNS = {
+    "direction.pair": re.compile(r"lp|lang(uage)?_?pair|direction"),
+    "direction.source": re.compile(r"(source|src)_?(lang|language|locale)(_?code)?"),
+    "direction.target": re.compile(r"(target|tgt|trg)_?(lang|language|locale)(_?code)?"),
+}
+_LANGUAGE_SEPARATOR = re.compile(r"[ _-]to[ _-]|[-=]?>|[-_2|/:\u2013\u2192]")
 
 
 class ColumnError(SeqdmError):
     """A table's columns do not tell where the text is."""
 
 
-def chosen_columns(corpus: CorpusSpec) -> dict[str, str | int | None]:
-    """For each side and factor, the column that the user gave, if any."""
-    return {side: getattr(corpus, f"{side}_column") for side in corpus.langs} | corpus.named
-
-
-def takes_numbers(key: str) -> bool:
-    """Whether a number in that column is read as its digits."""
-    is_id = key == ROW_ID or key.endswith(".document")
-    return is_id or ".column." in key or key in stated_direction.STATED
-
-
-def find_column(
-    names: Sequence[str], key: str, corpus: CorpusSpec, *, exact: bool = False
-) -> list[int]:
-    """The best-named columns for a side or factor. If `exact`, no language's other names count."""
-    chosen = chosen_columns(corpus)[key]
-    if isinstance(chosen, int):
-        return [chosen] if 0 <= chosen < len(names) else []
-    folded = [name.strip().casefold() for name in names]
-
-    def spelled(wanted: str) -> list[int]:
-        return [at for at, name in enumerate(folded) if name == wanted.strip().casefold()]
-
-    if chosen is not None:
-        return spelled(chosen)
-    lang, numbering = corpus.langs[key], [at for name in _NUMBERING for at in spelled(name)]
-    if found := sorted(set(spelled(lang)) - set(numbering)) or spelled(f"translation.{lang}"):
-        return found
-    meant = [
-        at
-        for at, name in enumerate(folded)
-        if not exact and same_language(name.removeprefix("translation."), lang)
-    ]
-    ranked = [[at for at in meant if at not in numbering], meant, spelled(lang)]
-    if not corpus.by_language:
-        # The column `target` may be in any language.
-        ranked.append([] if corpus.lang else _called_as_side(folded, key))
-        ranked += map(spelled, _LONE_TEXT if len(corpus.langs) == 1 else ())
-    return next(filter(None, ranked), [])
-
-
-def _called_as_side(names: Sequence[str], side: str) -> list[int]:
-    """The columns with a name such as `source` or `src_text`.
-
-    An ending that both sides have goes first, since a lone `source` may say where a pair is from.
-    """
-    bare = [re.sub(r"(?<=\w)[ _-](?=\w)", "", name.strip().casefold()) for name in names]
-
-    def called(side: str, ending: str) -> list[int]:
-        wanted = next((one + ending for one in _ALIASES[side] if one + ending in bare), None)
-        return [at for at, name in enumerate(bare) if name == wanted]
-
-    endings = sorted(_ENDINGS, key=lambda ending: not all(called(one, ending) for one in SIDES))
-    return next(filter(None, (called(side, ending) for ending in endings)), [])
-
-
-def choose_columns(
-    names: Sequence[str], corpus: CorpusSpec, place: str, first: Sequence[object] = ()
-) -> dict[str, int]:
-    """The place of each column that is read. `first` holds the values of the first row."""
-    columns: dict[str, int] = {}
-    for key, chosen in chosen_columns(corpus).items():
-        found, wanted = find_column(names, key, corpus), chosen or corpus.langs.get(key)
-        taken = key in SIDES and set(found) & set(columns.values())
-        if len(found) != 1 or taken:
-            problem = "has ambiguous columns for" if found else "has no column"
-            if key in corpus.prompt_columns:
-                raise ColumnError(
-                    f"{place} {problem} {wanted!r}, which the prompt has in braces. Its columns "
-                    f"are {list(names[:50])}. Correct the field, or double its braces."
-                )
-            if corpus.messages and key == "target":
-                raise ColumnError(
-                    f"{place} {problem} {wanted!r}. Its columns are {list(names[:50])}. Name the "
-                    "one with the conversations in Corpus(messages=...)."
-                )
-            if key in corpus.document_ids:
-                raise ColumnError(
-                    f"{place} {problem} {wanted!r}. Its columns are {list(names[:50])}. For a "
-                    "table, Corpus(documents=...) names one of them."
-                )
-            raise column_error(f"{place} {problem} {wanted!r}", names)
-        [columns[key]] = found
-        if first:
-            check_numbering(key, names[found[0]], first[found[0]], corpus, place, names)
-    if isinstance(corpus, OneSide) or corpus.lang:
-        [side] = corpus.langs
-        columns |= _telling_columns(names, corpus, side, columns[side])
-    if goes_by_side(names, corpus):
-        columns |= stated_direction.stating_columns(names)
-    return columns
-
-
-def _telling_columns(
-    names: Sequence[str], corpus: CorpusSpec, side: str, text: int
-) -> dict[str, int]:
-    """The columns that give each row's id and language, in a table with one `text` for a side."""
-    folded = [name.strip().casefold() for name in names]
-    if chosen_columns(corpus)[side] is not None or folded[text] not in _LONE_TEXT:
-        return {}
-    keys = dict.fromkeys(("iso_639_3", "lang", "language"), f"direction.{side}")
-    keys["id"] = ROW_ID
-    return {keys[name]: at for at, name in enumerate(folded) if name in keys}
-
-
-def goes_by_side(names: Sequence[str], corpus: CorpusSpec) -> bool:
-    """Whether a side is found only by being called `source` or `target`, whatever its language."""
-    return corpus.source_lang is not None and any(
-        at in _called_as_side(names, side)
-        for side in corpus.langs
-        if chosen_columns(corpus)[side] is None
-        for at in find_column(names, side, corpus)
-    )
-
-
-def is_label(cell: str, corpus: CorpusSpec) -> bool:
-    """Whether a cell only names a side or one of the languages, as `Source (en-US)` does."""
-    sides = "|".join(name for names in _ALIASES.values() for name in names)
-    rest = re.sub(rf"\b({sides}|text|sentence|translation)\b|[()\[\]]", " ", cell, flags=re.I)
-    langs = [lang for lang in (corpus.source_lang, corpus.target_lang) if lang]
-    if not (rest := rest.strip(" _-:")):
-        return any(map(str.isalpha, cell))
-    return any(rest.casefold() == lang.casefold() or same_language(rest, lang) for lang in langs)
-
-
-def check_numbering(
-    key: str, name: str, first: object, corpus: CorpusSpec, place: str, names: Sequence[str]
-) -> None:
-    """Refuse a guessed column that holds row numbers. `first` is its first value."""
-    guessed = chosen_columns(corpus)[key] is None
-    if guessed and name.strip().casefold() in _NUMBERING and is_numbering(str(first)):
-        raise column_error(f"{place} has numbers and not text in {name!r}", names)
-
-
-def is_numbering(cell: str) -> bool:
-    """Whether a cell is an id such as `7`, `s12` or `doc-3`."""
-    return len(cell.split()) == 1 and cell.isascii() and any(map(str.isdigit, cell))
-
-
 def column_error(problem: str, names: Sequence[str], remedy: str = "") -> ColumnError:
+    """Return an error that lists the columns. `remedy` goes on from the usual one."""
     return ColumnError(
         f"{problem}. Its columns are {[name[:60] for name in names[:50]]}. Choose by name or by "
         f"0-based number with Corpus(source_column=..., target_column=...){remedy}."
+    )
+
+
+def requested_columns(spec: CorpusSpec) -> dict[str, str | int | None]:
+    """Return the column that the user gave for each key, or None for a side that is left open."""
+    return {side: getattr(spec, f"{side}_column") for side in spec.langs} | spec.named
+
+
+def choose_columns(
+    names: Sequence[str], spec: CorpusSpec, place: str, first_row: Sequence[object] = ()
+) -> dict[str, int]:
+    """Return the position of each column that is read, by its key in a Chunk."""
+    positions: dict[str, int] = {}
+    for key in requested_columns(spec):
+        matches = find_column(names, key, spec)
+        is_taken = key in SIDES and any(match in positions.values() for match in matches)
+        if len(matches) != 1 or is_taken:
+            problem = "has ambiguous columns for" if matches else "has no column"
+            raise _choice_error(f"{place} {problem}", key, names, spec)
+        [position] = matches
+        positions[key] = position
+        if first_row:
+            check_not_row_numbers(key, names[position], first_row[position], spec, place, names)
+
+    # These further columns are read only to be checked.
+    if isinstance(spec, OneSide) or spec.lang:
+        [side] = spec.langs
+        is_guessed = requested_columns(spec)[side] is None
+        if is_guessed and _fold(names[positions[side]]) in _TEXT_NAMES:
+            positions |= _id_and_language_columns(names, side)
+    if is_found_by_side_name(names, spec):
+        positions |= _direction_columns(names)
+    return positions
+
+
+def _choice_error(problem: str, key: str, names: Sequence[str], spec: CorpusSpec) -> ColumnError:
+    """Return the error for a missing or ambiguous column, with the option that asks for it."""
+    wanted = requested_columns(spec)[key] or spec.langs.get(key)
+    problem = f"{problem} {wanted!r}"
+    if key in spec.prompt_columns:
+        problem += ", which the prompt has in braces"
+        remedy = "Correct the field, or double its braces"
+    elif spec.messages and key == "target":
+        remedy = "Name the one with the conversations in Corpus(messages=...)"
+    elif key in spec.document_ids:
+        remedy = "For a table, Corpus(documents=...) names one of them"
+    else:
+        return column_error(problem, names)
+    return ColumnError(f"{problem}. Its columns are {list(names[:50])}. {remedy}.")
+
+
+def find_column(
+    names: Sequence[str], key: str, spec: CorpusSpec, *, exact: bool = False
+) -> list[int]:
+    """Return the positions of the columns that fit a key best: none, one, or several that tie.
+
+    With `exact`, a language counts only as the user spells it, and not by another code or name.
+    """
+    requested = requested_columns(spec)[key]
+    if isinstance(requested, int):
+        return [requested] if 0 <= requested < len(names) else []
+    folded = list(map(_fold, names))
+
+    def spelled(wanted: str) -> list[int]:
+        return _positions_of(_fold(wanted), folded)
+
+    def without_row_numbers(positions: list[int]) -> list[int]:
+        return [position for position in positions if folded[position] not in _ROW_NUMBER_NAMES]
+
+    if requested is not None:
+        return spelled(requested)
+    lang = spec.langs[key]
+    if as_spelled := without_row_numbers(spelled(lang)) or spelled(f"translation.{lang}"):
+        return as_spelled
+    by_other_name = [
+        position
+        for position, name in enumerate(folded)
+        if not exact and same_language(name.removeprefix("translation."), lang)
+    ]
+    best_first = [without_row_numbers(by_other_name), by_other_name, spelled(lang)]
+    if not spec.by_language:
+        if not spec.lang:  # a column `target` need not be in a monolingual corpus's language
+            best_first.append(_named_as_side(names, key))
+        if len(spec.langs) == 1:
+            best_first += map(spelled, _TEXT_NAMES)
+    return next(filter(None, best_first), [])
+
+
+def _named_as_side(names: Sequence[str], side: str) -> list[int]:
+    """Return the positions of the columns with a name such as `source` or `src_text`."""
+    joined_up = [re.sub(r"(?<=\w)[ _-](?=\w)", "", _fold(name)) for name in names]
+
+    def with_ending(side: str, ending: str) -> list[int]:
+        by_alias = (_positions_of(alias + ending, joined_up) for alias in SIDE_ALIASES[side])
+        return next(filter(None, by_alias), [])
+
+    # An ending that both sides have goes first, since a lone `source` may say where a pair is from.
+    shared = [end for end in _ALIAS_ENDINGS if all(with_ending(name, end) for name in SIDES)]
+    by_ending = (with_ending(side, ending) for ending in [*shared, *_ALIAS_ENDINGS])
+    return next(filter(None, by_ending), [])
+
+
+def _fold(name: str) -> str:
+    return name.strip().casefold()
+
+
+def _positions_of(wanted: str, names: Sequence[str]) -> list[int]:
+    return [position for position, name in enumerate(names) if name == wanted]
+
+
+def takes_numbers(key: str) -> bool:
+    """Return True if a number in that column of a Chunk is read as its digits."""
+    is_id = key == ROW_ID or key.endswith(".document")
+    return is_id or ".column." in key or key in _DIRECTION_COLUMNS
+
+
+def check_not_row_numbers(
+    key: str, name: str, first_value: object, spec: CorpusSpec, place: str, names: Sequence[str]
+) -> None:
+    """Refuse a column `id` or `no` that was taken for a language, if it holds row numbers."""
+    is_guessed = requested_columns(spec)[key] is None
+    if is_guessed and _fold(name) in _ROW_NUMBER_NAMES and looks_like_id(str(first_value)):
+        raise column_error(f"{place} has numbers and not text in {name!r}", names)
+
+
+def looks_like_id(cell: str) -> bool:
+    """Return True for a cell such as `7`, `s12` or `doc-3`."""
+    return len(cell.split()) == 1 and cell.isascii() and any(map(str.isdigit, cell))
+
+
+def _id_and_language_columns(names: Sequence[str], side: str) -> dict[str, int]:
+    """Return the columns that give each row's id and language, in the table of one side."""
+    keys = dict.fromkeys(("iso_639_3", "lang", "language"), f"direction.{side}") | {"id": ROW_ID}
+    return {keys[name]: position for position, name in enumerate(map(_fold, names)) if name in keys}
+
+
+def is_found_by_side_name(names: Sequence[str], spec: CorpusSpec) -> bool:
+    """Return True if a side is found only by being called `source` or `target`."""
+    guessed_sides = [side for side in spec.langs if requested_columns(spec)[side] is None]
+    return spec.source_lang is not None and any(
+        set(find_column(names, side, spec)) & set(_named_as_side(names, side))
+        for side in guessed_sides
+    )
+
+
+def _direction_columns(names: Sequence[str]) -> dict[str, int]:
+    snake_case = [re.sub("[ -]", "_", _fold(name)) for name in names]
+    return {
+        key: position
+        for key, pattern in _DIRECTION_COLUMNS.items()
+        for position, name in enumerate(snake_case)
+        if pattern.fullmatch(name)
+    }
+
+
+def check_stated_direction(chunk: Chunk, spec: CorpusSpec) -> None:
+    """Check the columns that state the rows' direction, and take them out of the chunk."""
+    for key in _DIRECTION_COLUMNS:
+        if key not in chunk.columns:
+            continue
+        column = chunk.columns.pop(key)
+        subject = key.removeprefix("direction.")  # a side, or the pair
+        for value in pc.unique(column).drop_null().to_pylist():
+            readings = _readings_of_pair(value) if subject == "pair" else [{subject: value}]
+            if _all_contradict(readings, spec):
+                place = chunk.place(pc.index(column, value).as_py())
+                raise _direction_error(f"{place} has the {subject} {value[:40]!r}", spec)
+
+
+def check_config_direction(config: str, place: str, spec: CorpusSpec) -> None:
+    """Refuse a data set whose config is named for another direction than the corpus's."""
+    if _all_contradict(_readings_of_pair(config), spec):
+        raise _direction_error(f"{place} is the config {config!r}", spec)
+
+
+def _readings_of_pair(pair: str) -> list[dict[str, str]]:
+    """Return each way to read a name such as `en-de_DE` as the languages of the two sides."""
+    separators = _LANGUAGE_SEPARATOR.finditer(pair[:60])
+    cuts = [(pair[: separator.start()], pair[separator.end() :]) for separator in separators]
+    if len(pair) == len("ende"):
+        cuts.append((pair[:2], pair[2:]))
+    return [dict(zip(SIDES, cut, strict=True)) for cut in cuts if all(map(language_of, cut))]
+
+
+def _all_contradict(readings: list[dict[str, str]], spec: CorpusSpec) -> bool:
+    """Return True if there are readings, and each has another language on a side that is read."""
+    declared = {side: code_of(getattr(spec, f"{side}_lang")) for side in SIDES}
+
+    def differs(side: str, stated: str) -> bool:
+        code = code_of(stated)
+        if side not in spec.langs or not declared[side] or code in (None, declared[side]):
+            return False
+        # Many short words are three-letter codes too, so a rare one counts only if it is declared.
+        return is_common_language(stated) or code in declared.values()
+
+    return bool(readings) and all(
+        any(differs(side, stated) for side, stated in reading.items()) for reading in readings
+    )
+
+
+def _direction_error(statement: str, spec: CorpusSpec) -> SeqdmError:
+    direction = " to ".join(spec.langs.values())
+    return SeqdmError(
+        f"{statement}, but it is read as {direction}. Correct the languages, or name the columns. "
+        "For the reverse of a table's direction, that is Corpus(source_column='target', "
+        "target_column='source')."
     )

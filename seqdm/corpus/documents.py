@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -18,142 +17,141 @@ from seqdm.options.prompts import CONTEXT
 from seqdm.options.spec import CorpusSpec, lines_key
 from seqdm.ragged import Ragged, bytes_and_offsets, concatenated, from_offsets
 
-_AROUND_ID = " \t\r\xa0\ufeff"  # files that were concatenated keep their byte-order marks
-_LEAST_TO_DOUBT = 20  # lines
+# Stands between a pair's lines in the columns that keep those apart, for the checks.
+LINE_END = "\x1e"
+_ID_PADDING = " \t\r\xa0\ufeff"  # files that were concatenated keep their byte-order marks
+_FEW_LINES = 20  # up to this many, it is no surprise if each is a document of its own
+# Chinese and Japanese. Thai and its neighbours do have spaces between their sentences.
+_UNSPACED = f"[{SYLLABIC}]"
+# A long context is many times its chunk, so the chunk is passed on in parts of about this size.
+_CONTEXT_BYTES = 8 << 20
 
 
-def with_documents(chunks: Iterable[Chunk], corpus: CorpusSpec) -> Iterator[Chunk]:
+def with_documents(chunks: Iterable[Chunk], spec: CorpusSpec) -> Iterator[Chunk]:
     """Turn the column of ids into `Chunk.documents`. Without one, all lines are one document."""
-    if not corpus.documents:
+    if not spec.documents:
         yield from (replace(chunk, documents=np.zeros(len(chunk), np.uint64)) for chunk in chunks)
         return
-    for _, of_file in groupby(chunks, lambda chunk: chunk.file):
-        yield from _with_ids(of_file, corpus)
+    # Each file may number its documents afresh.
+    for _, file_chunks in groupby(chunks, lambda chunk: chunk.file):
+        yield from _with_documents_of_file(file_chunks, spec)
 
 
-def _with_ids(chunks: Iterable[Chunk], corpus: CorpusSpec) -> Iterator[Chunk]:
-    """The chunks of one file, since each may number its documents afresh."""
-    [key], order, last = corpus.document_ids, _Order(), np.zeros(1, np.uint64)
-    lines = 0
+def _with_documents_of_file(chunks: Iterable[Chunk], spec: CorpusSpec) -> Iterator[Chunk]:
+    [key] = spec.document_ids
+    previous = np.zeros(1, np.uint64)  # the document that the last chunk ended in
+    # The id's hash and the line, wherever another document starts.
+    started, start_lines = [], []
+    line_count = 0
     for chunk in chunks:
-        ids = pc.utf8_trim(chunk.columns.pop(key), _AROUND_ID)
+        ids = pc.utf8_trim(chunk.columns.pop(key), _ID_PADDING)
         has_id = ~is_blank(ids)
-        has_text = ~np.all([is_blank(chunk.columns[side]) for side in corpus.langs], axis=0)
-        if chunk.malformed is not None:
-            has_text &= ~chunk.malformed
-        if len(rows := np.flatnonzero(has_text & ~has_id)):
-            raise SeqdmError(
-                f"{chunk.place(rows[0])} has no document id in {corpus.documents}. Give every "
-                "line with text the id of its document."
-            )
+        _check_text_has_id(chunk, has_id, spec)
         # A blank line without an id stays with the document before it.
-        known = np.concatenate([last, hash_texts(ids)[has_id]])
-        chunk.documents = known[has_id.cumsum()]
-        order.note(chunk, np.flatnonzero(has_id)[known[1:] != known[:-1]])
-        last, lines = known[-1:], lines + len(chunk)
+        hashes = np.concatenate([previous, hash_texts(ids)[has_id]])
+        chunk.documents = hashes[has_id.cumsum()]
+        starts = np.flatnonzero(has_id)[hashes[1:] != hashes[:-1]]
+        started.append(chunk.documents[starts])
+        start_lines.append(chunk.lines[starts])
+        previous = hashes[-1:]
+        line_count += len(chunk)
         yield chunk
-    order.check()
-    if order.count == lines > _LEAST_TO_DOUBT and (corpus.join or corpus.context):
+
+    documents = np.concatenate(started)
+    _check_contiguous(documents, np.concatenate(start_lines), chunk.file_name)
+    if len(documents) == line_count > _FEW_LINES and (spec.join or spec.context):
         warnings.warn(
-            f"Every line has another id in {corpus.documents}, so `join` and `context` do nothing. "
+            f"Every line has another id in {spec.documents}, so `join` and `context` do nothing. "
             "Give the document's id alone, without the line's number.",
             stacklevel=2,
         )
 
 
-class _Order:
-    """Refuses a file in which a document's lines do not stand together."""
-
-    def __init__(self) -> None:
-        self._file_name = ""
-        self._documents: list[np.ndarray] = []
-        self._lines: list[np.ndarray] = []
-
-    def note(self, chunk: Chunk, starts: np.ndarray) -> None:
-        """`starts` has the rows at which another document begins."""
-        self._file_name = chunk.file_name
-        assert chunk.documents is not None
-        self._documents.append(chunk.documents[starts])
-        self._lines.append(chunk.lines[starts])
-
-    @property
-    def count(self) -> int:
-        return sum(map(len, self._documents))
-
-    def check(self) -> None:
-        documents, lines = np.concatenate(self._documents), np.concatenate(self._lines)
-        _, firsts, places = np.unique(documents, return_index=True, return_inverse=True)
-        if len(again := np.flatnonzero(firsts[places] != np.arange(len(lines)))):
-            raise SeqdmError(
-                f"{self._file_name}, line {lines[again[0]]} goes back to the document that began "
-                f"at line {lines[firsts[places[again[0]]]]}. Put each document's lines together "
-                "and in their order, or give the two documents different ids."
-            )
+def _check_text_has_id(chunk: Chunk, has_id: np.ndarray, spec: CorpusSpec) -> None:
+    has_text = ~np.all([is_blank(chunk.columns[side]) for side in spec.langs], axis=0)
+    if chunk.malformed is not None:
+        has_text &= ~chunk.malformed
+    if len(rows := np.flatnonzero(has_text & ~has_id)):
+        raise SeqdmError(
+            f"{chunk.place(rows[0])} has no document id in {spec.documents}. Give every "
+            "line with text the id of its document."
+        )
 
 
-def places_in_runs(begins: np.ndarray) -> np.ndarray:
-    """Each row's 0-based place in its run. `begins` is True where a run does, as at row 0."""
-    rows = np.arange(len(begins))
-    return rows - np.maximum.accumulate(np.where(begins, rows, 0))
+def _check_contiguous(documents: np.ndarray, lines: np.ndarray, file_name: str) -> None:
+    """Refuse a document that starts twice. The arrays have an item for each start."""
+    _, first_indices, inverse = np.unique(documents, return_index=True, return_inverse=True)
+    first_start = first_indices[inverse]
+    if len(restarts := np.flatnonzero(first_start != np.arange(len(lines)))):
+        restart = restarts[0]
+        raise SeqdmError(
+            f"{file_name}, line {lines[restart]} goes back to the document that began "
+            f"at line {lines[first_start[restart]]}. Put each document's lines together "
+            "and in their order, or give the two documents different ids."
+        )
 
 
-def document_begins(documents: np.ndarray) -> np.ndarray:
-    """True for the first row, and for each whose document is not that of the row before."""
-    begins = np.ones(len(documents), bool)
-    begins[1:] = documents[1:] != documents[:-1]
-    return begins
+def _starts_document(documents: np.ndarray) -> np.ndarray:
+    """Return True for the first row, and for each whose document is not that of the row before."""
+    starts = np.ones(len(documents), bool)
+    starts[1:] = documents[1:] != documents[:-1]
+    return starts
 
 
-# Stands between a pair's lines in the columns that keep those apart, for the checks.
-LINE_END = "\x1e"
-# Chinese and Japanese. Thai and its neighbours do have spaces between their sentences.
-_UNSPACED = f"[{SYLLABIC}]"
+def _latest_start(is_start: np.ndarray) -> np.ndarray:
+    """Return, for each row, the last row up to it at which `is_start` is True."""
+    return np.maximum.accumulate(np.where(is_start, np.arange(len(is_start)), 0))
 
 
-def joined(chunks: Iterable[Chunk], corpus: CorpusSpec) -> Iterator[Chunk]:
-    """A pair has the number of its first line, and never spans two files."""
-    for _, of_file in groupby(chunks, lambda chunk: chunk.file):
-        waiting: list[Chunk] = []  # the last run so far, which the next chunk may go on with
-        for chunk in of_file:
-            lines = Chunk.concatenate([*waiting, chunk])
-            starts = _starts_of_runs(lines, corpus)
-            last = int(starts[-1]) if len(starts) else 0
-            waiting = [replace(lines[last:], skipped=0)]
-            yield _as_pairs(lines[:last], starts[:-1], corpus)
-        yield _as_pairs(waiting[0], np.zeros(min(len(waiting[0]), 1), np.int64), corpus)
+def with_joined_lines(chunks: Iterable[Chunk], spec: CorpusSpec) -> Iterator[Chunk]:
+    """Make each `spec.join` lines one pair. It has its first line's number, and stays in a file."""
+    for _, file_chunks in groupby(chunks, lambda chunk: chunk.file):
+        pending: list[Chunk] = []  # the last pair's lines, which the next chunk may add to
+        for chunk in file_chunks:
+            lines = Chunk.concatenate([*pending, chunk])
+            starts = _pair_starts(lines, spec)
+            last_start = int(starts[-1]) if len(starts) else 0
+            pending = [replace(lines[last_start:], skipped=0)]
+            yield _join(lines[:last_start], starts[:-1], spec)
+        [last_lines] = pending
+        yield _join(last_lines, _pair_starts(last_lines, spec), spec)
 
 
-def _starts_of_runs(lines: Chunk, corpus: CorpusSpec) -> np.ndarray:
-    assert corpus.join and lines.documents is not None
-    alone = np.any([is_blank(lines.columns[side]) for side in corpus.never_joined_blank], axis=0)
-    begins = document_begins(lines.documents) | alone | np.roll(alone, 1)
-    return np.flatnonzero(places_in_runs(begins) % corpus.join == 0)
+def _pair_starts(lines: Chunk, spec: CorpusSpec) -> np.ndarray:
+    """Return the rows at which a pair starts. The count restarts at documents and blank lines."""
+    assert spec.join and lines.documents is not None
+    is_alone = np.any([is_blank(lines.columns[side]) for side in spec.never_joined_blank], axis=0)
+    restarts = _starts_document(lines.documents) | is_alone | np.roll(is_alone, 1)
+    rows_since_restart = np.arange(len(lines)) - _latest_start(restarts)
+    return np.flatnonzero(rows_since_restart % spec.join == 0)
 
 
-def _as_pairs(lines: Chunk, starts: np.ndarray, corpus: CorpusSpec) -> Chunk:
-    """A column that is no text of a side, such as a prompt's, has its first line's value."""
+def _join(lines: Chunk, starts: np.ndarray, spec: CorpusSpec) -> Chunk:
+    """Return a pair for each start. A prompt's or an extra column has its first line's value."""
     pairs, bounds = lines.take(starts), np.append(starts, len(lines))
-    _check_extras(lines, np.repeat(starts, np.diff(bounds)), corpus)
-    for key in [*corpus.langs, *corpus.further_targets]:
-        has_factors = f"{key}.0" in corpus.factors  # whose words are told by their spaces
-        join = partial(_between, " ") if has_factors else _as_paragraphs
-        pairs.columns[key] = join(lines.columns[key], bounds)
-        texts = pc.replace_substring(lines.columns[key], LINE_END, " ")
-        pairs.columns[lines_key(key)] = _between(LINE_END, texts, bounds)
-    for key in corpus.factors:
-        pairs.columns[key] = _between(" ", lines.columns[key], bounds)
+    _check_extras_agree(lines, np.repeat(starts, np.diff(bounds)), spec)
+    for key in [*spec.langs, *spec.further_targets]:
+        texts = lines.columns[key]
+        if f"{key}.0" in spec.factors:  # which tell the words apart by their spaces
+            pairs.columns[key] = _join_with(" ", texts, bounds)
+        else:
+            pairs.columns[key] = _join_sentences(texts, bounds)
+        without_line_ends = pc.replace_substring(texts, LINE_END, " ")
+        pairs.columns[lines_key(key)] = _join_with(LINE_END, without_line_ends, bounds)
+    for key in spec.factors:
+        pairs.columns[key] = _join_with(" ", lines.columns[key], bounds)
     if lines.lost_codes is not None and len(starts):
         pairs.lost_codes = np.add.reduceat(lines.lost_codes, starts, dtype=np.int64)
     return replace(pairs, skipped=lines.skipped)
 
 
-def _between(separator: str, texts: pa.Array, bounds: np.ndarray) -> pa.Array:
-    runs = pa.LargeListArray.from_arrays(bounds, texts)
-    return pc.binary_join(runs, pa.scalar(separator, pa.large_string()))
+def _join_with(separator: str, texts: pa.Array, bounds: np.ndarray) -> pa.Array:
+    groups = pa.LargeListArray.from_arrays(bounds, texts)
+    return pc.binary_join(groups, pa.scalar(separator, pa.large_string()))
 
 
-def _as_paragraphs(texts: pa.Array, bounds: np.ndarray) -> pa.Array:
-    """Two lines get a space between them, unless either is in a script that has none."""
+def _join_sentences(texts: pa.Array, bounds: np.ndarray) -> pa.Array:
+    """Put a space between two lines, unless either is in a script that has none."""
     is_unspaced = _is_unspaced(texts)
     has_space = ~(is_unspaced | np.roll(is_unspaced, 1))
     has_space[bounds[:-1]] = False
@@ -163,66 +161,71 @@ def _as_paragraphs(texts: pa.Array, bounds: np.ndarray) -> pa.Array:
 
 
 def _is_unspaced(texts: pa.Array) -> np.ndarray:
-    """A line may only quote a name in such a script, or may be split into words already."""
-    found = np.array(pc.match_substring_regex(texts, _UNSPACED), bool)
-    some = texts.filter(found)
-    own, letters, gaps = (
-        np.asarray(pc.count_substring_regex(some, pattern))
-        for pattern in (_UNSPACED, r"\pL", f"{_UNSPACED} {_UNSPACED}")
-    )
-    found[found] = (3 * own > letters) & (own > 6 * gaps)
-    return found
+    """Return True for each line that is written in Chinese or Japanese, without spaces."""
+    is_unspaced = np.array(pc.match_substring_regex(texts, _UNSPACED), bool)
+    candidates = texts.filter(is_unspaced)
+
+    def count(pattern: str) -> np.ndarray:
+        return np.asarray(pc.count_substring_regex(candidates, pattern))
+
+    # A line may only quote a name in such a script, or may be split into words already.
+    characters = count(_UNSPACED)
+    is_main_script = 3 * characters > count(r"\pL")
+    has_few_spaces = characters > 6 * count(f"{_UNSPACED} {_UNSPACED}")
+    is_unspaced[is_unspaced] = is_main_script & has_few_spaces
+    return is_unspaced
 
 
-def _check_extras(lines: Chunk, firsts: np.ndarray, corpus: CorpusSpec) -> None:
-    """`firsts` has, for each line, the first line of its pair."""
-    for key, name in corpus.extras.items():
+def _check_extras_agree(lines: Chunk, first_rows: np.ndarray, spec: CorpusSpec) -> None:
+    """Refuse a pair whose lines differ in an extra column. `first_rows` has each line's pair."""
+    for key, name in spec.extras.items():
         values = lines.columns[key]
-        if (row := pc.index(pc.not_equal(values, values.take(firsts)), True).as_py()) >= 0:
+        if (row := pc.index(pc.not_equal(values, values.take(first_rows)), True).as_py()) >= 0:
             raise SeqdmError(
-                f"{lines.place(row)} differs in {name!r} from line {lines.lines[firsts[row]]}, "
+                f"{lines.place(row)} differs in {name!r} from line {lines.lines[first_rows[row]]}, "
                 "with which `join` makes it one pair. Give a document's lines one value there."
             )
 
 
-# A long context is many times its chunk, so the chunk is passed on in parts of about this size.
-_BYTES_AT_ONCE = 8 << 20
+def with_context(chunks: Iterable[Chunk], spec: CorpusSpec) -> Iterator[Chunk]:
+    """Add the column of the prompt's {context}: the sources before each one in its document."""
+    assert spec.context is not None
+    # Each file may number its documents afresh. Without ids, all files are one document.
+    for _, related_chunks in groupby(chunks, lambda chunk: chunk.file if spec.documents else 0):
+        yield from _with_earlier_sources(related_chunks, spec.context)
 
 
-def with_context(chunks: Iterable[Chunk], corpus: CorpusSpec) -> Iterator[Chunk]:
-    """Add the column of the prompt's {context}. Each file may number its documents afresh."""
-    assert corpus.context is not None
-    for _, stretch in groupby(chunks, lambda chunk: chunk.file if corpus.documents else 0):
-        yield from _with_earlier(stretch, corpus.context)
-
-
-def _with_earlier(chunks: Iterable[Chunk], count: int) -> Iterator[Chunk]:
-    """A blank source is none of the `count`."""
-    # The last sources so far, and their documents.
-    earlier, their_documents = pa.array([], pa.large_string()), np.zeros(0, np.uint64)
+def _with_earlier_sources(chunks: Iterable[Chunk], count: int) -> Iterator[Chunk]:
+    """Give each row up to `count` earlier sources. Blank sources do not count towards that."""
+    # What the next chunk's first rows need from the chunks before it.
+    carried_sources, carried_documents = pa.array([], pa.large_string()), np.zeros(0, np.uint64)
     for chunk in chunks:
         assert chunk.documents is not None
-        sources = pa.concat_arrays([earlier, chunk.columns["source"]])
-        documents = np.concatenate([their_documents, chunk.documents])
+        sources = pa.concat_arrays([carried_sources, chunk.columns["source"]])
+        documents = np.concatenate([carried_documents, chunk.documents])
         has_text = ~is_blank(sources)
-        # Each row's context is the sources from `firsts` to `stops`, counting those with text.
+        document_starts = _latest_start(_starts_document(documents))
+        # Among the sources with text, a row's context is those from `firsts` to `stops`.
         stops = has_text.cumsum() - has_text
-        openings = np.arange(len(sources)) - places_in_runs(document_begins(documents))
-        firsts = np.maximum(stops - count, stops[openings])
+        firsts = np.maximum(stops - count, stops[document_starts])
+        # With a space after each source, a context is one stretch of bytes, less its last space.
         data, offsets = bytes_and_offsets(concatenated(sources.filter(has_text), " "))
-        starts, ends = (offsets[rows[len(earlier) :]] for rows in (firsts, stops))
-        yield from _in_parts(chunk, data, starts, np.maximum(ends - starts - 1, 0))
+        new_rows = slice(len(carried_sources), None)
+        starts, ends = offsets[firsts[new_rows]], offsets[stops[new_rows]]
+        yield from _with_context_column(chunk, data, starts, np.maximum(ends - starts - 1, 0))
         if len(sources):
-            kept = np.flatnonzero(has_text[openings[-1] :])[::-1][:count][::-1] + openings[-1]
-            earlier, their_documents = sources.take(kept), documents[kept]
+            in_last_document = np.flatnonzero(has_text & (document_starts == document_starts[-1]))
+            carried = in_last_document[max(len(in_last_document) - count, 0) :]
+            carried_sources, carried_documents = sources.take(carried), documents[carried]
 
 
-def _in_parts(
+def _with_context_column(
     chunk: Chunk, data: np.ndarray, starts: np.ndarray, sizes: np.ndarray
 ) -> Iterator[Chunk]:
-    """The chunk with these stretches of `data` as its contexts."""
-    step = max(1, _BYTES_AT_ONCE * len(chunk) // max(int(sizes.sum()), _BYTES_AT_ONCE))
-    for start in range(0, len(chunk) or 1, step):
+    """Yield the chunk in parts, with these stretches of `data` as its contexts."""
+    total_bytes = max(int(sizes.sum()), _CONTEXT_BYTES)
+    step = max(1, len(chunk) * _CONTEXT_BYTES // total_bytes)
+    for start in range(0, len(chunk) or 1, step):  # an empty chunk may carry skipped rows
         rows = slice(start, start + step)
         part, texts = chunk[rows], Ragged.gather(data, starts[rows], sizes[rows])
         part.columns[CONTEXT.key] = from_offsets(pa.large_string(), texts.values, texts.offsets)

@@ -1,168 +1,198 @@
-"""Work out what a split's string points at, and pick its reader."""
+"""Work out what a corpus's `data`, `source` and `target` point at.
+
+It is either one table, or a source for each side, to which `_with_further_sources` adds the rest.
+"""
 
 import sys
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 
 import pyarrow as pa
 
 from seqdm.corpus import globs, hub, number_words
 from seqdm.corpus.chunk import Chunk
-from seqdm.corpus.conversations import as_one_column
-from seqdm.corpus.files import COMPRESSION_SUFFIXES, utf8_blocks
+from seqdm.corpus.files import COMPRESSION_SUFFIXES, HEAD_BYTES, utf8_blocks
+from seqdm.corpus.formats import READERS, table_suffix
 from seqdm.corpus.formats.arrow import CHUNK_ROWS, read_tables, table_of_frame
-from seqdm.corpus.formats.delimited import is_tabbed
-from seqdm.corpus.formats.tables import READERS, table_suffix
+from seqdm.corpus.formats.delimited import first_tabbed_rows
 from seqdm.corpus.raw import RawCorpus
-from seqdm.corpus.side_by_side import is_data_set, side_by_side
+from seqdm.corpus.sources import Source, open_sources, open_table_files
 from seqdm.errors import MissingInputError, SeqdmError
 from seqdm.options.spec import CorpusSpec, OneSide
 
 
-def locate(corpus: CorpusSpec) -> RawCorpus:
-    if corpus.messages:
-        return replace(_locate(as_one_column(corpus)), spec=corpus)
-    return _locate(corpus)
+def locate(spec: CorpusSpec) -> RawCorpus:
+    """Return the corpus with its readers, and as yet without a digest."""
+    if spec.messages:
+        # To a reader, conversations are one-sided text whose cells hold JSON.
+        one_column = replace(spec, source_lang=None, target_column=spec.messages)
+        return replace(_open_data(one_column), spec=spec)
+    return _open_data(spec)
 
 
-def _locate(corpus: CorpusSpec) -> RawCorpus:
-    data = corpus.data
+def is_data_frame(data: object) -> bool:
+    """Return True for a pandas DataFrame, without importing pandas."""
+    pandas = sys.modules.get("pandas")  # whoever has made one has imported it
+    return pandas is not None and isinstance(data, pandas.DataFrame)
+
+
+def _open_data(spec: CorpusSpec) -> RawCorpus:
+    data = spec.data
     if data is None:
-        return _explicit_files(corpus)
+        return _open_named_sides(spec)
     if isinstance(data, pa.Table):
-        return _arrow_table(data, corpus, f"the {corpus.split} table")
+        return _open_arrow_table(data, spec, f"the {spec.split} table")
     if is_data_frame(data):
-        name = f"the {corpus.split} DataFrame"
-        return _arrow_table(table_of_frame(data, corpus, name), corpus, name)
+        name = f"the {spec.split} DataFrame"
+        return _open_arrow_table(table_of_frame(data, spec, name), spec, name)
     if not isinstance(data, str):
-        return hub.open_dataset(data, corpus, f"the {corpus.split} data set")
+        return hub.open_dataset(data, spec, f"the {spec.split} data set")
     if data == number_words.NAME:
-        return _arrow_table(number_words.number_words(corpus.split), corpus, data)
+        return _open_arrow_table(number_words.number_words(spec.split), spec, data)
     if data.startswith("hf://"):
-        return hub.open_hub(data, corpus)
+        return hub.open_hub(data, spec)
     if "://" in data:
         raise SeqdmError(
             f"{data}: only hf:// and {number_words.NAME} are known. Download it first."
         )
     if table_suffix(data):
-        return _table_files(data, corpus)
-    return _prefix_or_folder(data, corpus)
+        return _open_table_pattern(data, spec)
+    return _open_prefix_or_folder(data, spec)
 
 
-def is_data_frame(data: object) -> bool:
-    pandas = sys.modules.get("pandas")  # whoever has made one has imported it
-    return pandas is not None and isinstance(data, pandas.DataFrame)
-
-
-def _arrow_table(table: pa.Table, corpus: CorpusSpec, name: str) -> RawCorpus:
+def _open_arrow_table(table: pa.Table, spec: CorpusSpec, name: str) -> RawCorpus:
     def read() -> Iterator[Chunk]:
         pieces = (table.slice(start, CHUNK_ROWS) for start in range(0, len(table), CHUNK_ROWS))
-        return read_tables(pieces, table.schema, corpus, name)
+        return read_tables(pieces, table.schema, spec, name)
 
-    return RawCorpus(corpus, [name], [read])
+    return RawCorpus(spec, [name], [read])
 
 
-def _table_files(pattern: str, corpus: CorpusSpec) -> RawCorpus:
+def _open_table_pattern(pattern: str, spec: CorpusSpec) -> RawCorpus:
     """Open the tables that match a pattern. A file with an unknown suffix is read as TSV."""
-    paths, suffix = globs.expand(pattern), table_suffix(pattern) or ".tsv"
+    paths = globs.expand(pattern)
     if not paths:
-        raise MissingInputError(f"Found no file {pattern} for the {corpus.split} split.")
-    names, readers = list(map(str, paths)), [partial(READERS[suffix], at, corpus) for at in paths]
-    if corpus.split == "train":
+        raise MissingInputError(f"Found no file {pattern} for the {spec.split} split.")
+    if spec.split == "train":
         globs.warn_of_other_splits(pattern, paths)
-    return RawCorpus(corpus, names, [*readers], paths, [suffix, corpus.named], table=suffix)
+    return open_table_files(paths, table_suffix(pattern) or ".tsv", spec)
 
 
-def _explicit_files(corpus: CorpusSpec) -> RawCorpus:
-    patterns = {side: getattr(corpus, side) for side in corpus.langs}
+def _open_named_sides(spec: CorpusSpec) -> RawCorpus:
+    """Open a corpus that is given as `source` and `target`."""
+    patterns = {side: getattr(spec, side) for side in spec.langs}
     for side, pattern in patterns.items():
         if pattern is None:
-            raise SeqdmError(f"The {corpus.split} split needs Corpus({side}=...) too.")
-    found = _find(patterns, corpus)
-    [pattern, *others], [first, *_] = patterns.values(), found.values()
-    if isinstance(first, str) or isinstance(corpus, OneSide):
-        return _aligned(found, corpus)
-    if not others and corpus.table_options:
-        return _table_files(pattern, corpus)
-    if (found["source"] == found["target"]) if others else (corpus.source == corpus.target):
-        if corpus.table_options or table_suffix(pattern) or is_tabbed(first[0], corpus):
-            return _table_files(pattern, corpus)
-    elif others and isinstance(second := found["target"], list) and len(first) == len(second):
-        globs.check_pairing({pattern: first, others[0]: second})
-    return _aligned(found, corpus)
+            raise SeqdmError(f"The {spec.split} split needs Corpus({side}=...) too.")
+    sides = _find_sources(patterns, spec)
+    if _is_one_table(sides, spec):
+        return _open_table_pattern(next(iter(patterns.values())), spec)
+    if len(sides) == 2 and sides["source"] != sides["target"]:
+        _check_pairing({patterns[side]: source for side, source in sides.items()})
+    return open_sources(_with_further_sources(sides, spec), spec)
 
 
-def _find(patterns: dict[str, str], corpus: CorpusSpec) -> dict[str, list[Path] | str]:
-    """Each pattern's files, or the pattern itself where it names a data set."""
-    found = {key: one if is_data_set(one) else globs.expand(one) for key, one in patterns.items()}
-    _check_found(found, {key: [pattern] for key, pattern in patterns.items()}, corpus)
-    return found
+def _is_one_table(sides: Mapping[str, Source], spec: CorpusSpec) -> bool:
+    """Return True if `source` and `target` name one table, and no text for each side."""
+    side, files = next(iter(sides.items()))
+    if isinstance(files, str) or isinstance(spec, OneSide):
+        return False
+    if len(sides) == 2:
+        is_one_file = sides["source"] == sides["target"]
+    else:
+        is_one_file = spec.source == spec.target or bool(spec.table_options)
+    if not is_one_file:
+        return False
+    if spec.table_options or table_suffix(getattr(spec, side)):
+        return True
+    return all(len(row) > 1 for row in first_tabbed_rows(files[0], spec))
 
 
-def _prefix_or_folder(prefix: str, corpus: CorpusSpec) -> RawCorpus:
-    langs = corpus.langs
+def _open_prefix_or_folder(prefix: str, spec: CorpusSpec) -> RawCorpus:
+    """Open `prefix.de` and `prefix.en`. Without those, the name is a folder's or a file's."""
+    langs = spec.langs
     if len(set(langs.values())) < len(langs):
         raise SeqdmError(
             f"Both sides of {prefix} would be one file. Give source_lang and target_lang "
             "different names, or use Corpus(source=..., target=...)."
         )
     tried = {
-        side: [f"{prefix}.{lang}{ending}" for ending in ("", *COMPRESSION_SUFFIXES)]
+        side: [f"{prefix}.{lang}{suffix}" for suffix in ("", *COMPRESSION_SUFFIXES)]
         for side, lang in langs.items()
     }
-    found = {side: globs.expand_alternatives(names) for side, names in tried.items()}
-    if not any(found.values()):
-        if text := hub.open_local(prefix, corpus):
-            return text
+    sides = {side: globs.expand_alternatives(names) for side, names in tried.items()}
+    if not any(sides.values()):
+        if data_set := hub.open_local(prefix, spec):
+            return data_set
         paths = globs.expand(prefix)
-        if paths and corpus.table_options:
-            return _table_files(prefix, corpus)
-        if len(langs) == 1 and not isinstance(corpus, OneSide):
-            found = dict.fromkeys(langs, paths)
+        if paths and spec.table_options:
+            return _open_table_pattern(prefix, spec)
+        if len(langs) == 1 and not isinstance(spec, OneSide):  # one plain file will do
+            sides = dict.fromkeys(langs, paths)
             tried = {side: [prefix, *names] for side, names in tried.items()}
         elif len(paths) == 1:
-            next(utf8_blocks(paths[0], "latin-1", 8192), None)  # names a foreign format
+            # Reading its start refuses an archive, a spreadsheet or the like as what it is.
+            next(utf8_blocks(paths[0], "latin-1", HEAD_BYTES), None)
             raise SeqdmError(
                 f"{prefix} is one file, and not a table ({', '.join(READERS)}). If it is one, set "
                 "Corpus(delimiter='\\t'). Otherwise give the prefix that two line-aligned files "
                 "share, or Corpus(source=..., target=...)."
             )
-    _check_found(found, tried, corpus)
-    if len({tuple(globs.stem(path) for path in paths) for paths in found.values()}) > 1:
-        stems = [{globs.stem(path) for path in paths} for paths in found.values()]
+    _check_found(sides, tried, spec)
+
+    stems = [set(map(globs.stem, paths)) for paths in sides.values()]
+    if unpaired := set.union(*stems) - set.intersection(*stems):
         raise SeqdmError(
-            f"{min(set.union(*stems) - set.intersection(*stems))} has a file for only one of "
-            f"{list(langs.values())}. Add the other, or narrow {prefix}."
+            f"{min(unpaired)} has a file for only one of {list(langs.values())}. Add the other, "
+            f"or narrow {prefix}."
         )
-    if corpus.split == "train":
-        globs.warn_of_other_splits(prefix, found["target"])
-    return _aligned(found, corpus)
+    if spec.split == "train":
+        globs.warn_of_other_splits(prefix, sides["target"])
+    return open_sources(_with_further_sources(sides, spec), spec)
+
+
+def _with_further_sources(sides: Mapping[str, Source], spec: CorpusSpec) -> dict[str, Source]:
+    """Return the sides' sources, then those of factors, further targets and document ids."""
+    try:
+        sources = {**sides, **_find_sources(spec.factors | spec.further_targets, spec)}
+    except MissingInputError as error:  # the sides are there, so the corpus is not absent
+        raise SeqdmError(str(error)) from None
+    for key, pattern in spec.document_ids.items():
+        # Where `documents` names no file, it is a column of a side's table.
+        if paths := globs.expand(pattern):
+            sources[key] = paths
+        if len(paths) > 1:
+            side, lang = next(iter(spec.langs.items()))
+            side_pattern = getattr(spec, side) or f"{spec.data}.{lang}"
+            _check_pairing({side_pattern: sides[side], pattern: paths})
+    return sources
+
+
+def _find_sources(patterns: dict[str, str], spec: CorpusSpec) -> dict[str, Source]:
+    """Return each pattern's files, or the pattern itself where it names a data set."""
+    sources = {
+        key: pattern if hub.is_data_set(pattern) else globs.expand(pattern)
+        for key, pattern in patterns.items()
+    }
+    _check_found(sources, {key: [pattern] for key, pattern in patterns.items()}, spec)
+    return sources
 
 
 def _check_found(
-    found: Mapping[str, Sized], tried: dict[str, list[str]], corpus: CorpusSpec
+    sources: Mapping[str, Source], tried: dict[str, list[str]], spec: CorpusSpec
 ) -> None:
-    missing = [name for side, paths in found.items() if not paths for name in tried[side]]
+    missing = [name for key, source in sources.items() if not source for name in tried[key]]
     if missing:
-        error = SeqdmError if any(found.values()) else MissingInputError
-        raise error(
-            f"Found no file for the {corpus.split} split. Tried {', '.join(missing)}. "
+        error_type = SeqdmError if any(sources.values()) else MissingInputError
+        raise error_type(
+            f"Found no file for the {spec.split} split. Tried {', '.join(missing)}. "
             "Check the path and the language names."
         )
 
 
-def _aligned(sides: Mapping[str, list[Path] | str], corpus: CorpusSpec) -> RawCorpus:
-    try:
-        others = _find(corpus.factors | corpus.further_targets, corpus)
-    except MissingInputError as error:  # the sides are there, so the corpus is not absent
-        raise SeqdmError(str(error)) from None
-    # Where `documents` names no file, it is a column of a side's table.
-    ids = {key: paths for key, name in corpus.document_ids.items() if (paths := globs.expand(name))}
-    side = next(iter(corpus.langs))
-    for paths in ids.values():
-        if isinstance(own := sides[side], list) and len(own) == len(paths) > 1:
-            pattern = getattr(corpus, side) or f"{corpus.data}.{corpus.langs[side]}"
-            globs.check_pairing({pattern: own, str(corpus.documents): paths})
-    return side_by_side({**sides, **others, **ids}, corpus)
+def _check_pairing(sources: dict[str, Source]) -> None:
+    """Check the names of two patterns' files. Unequal numbers are left to `open_sources`."""
+    files = {pattern: source for pattern, source in sources.items() if isinstance(source, list)}
+    counts = [len(paths) for paths in files.values()]
+    if len(counts) == 2 and counts[0] == counts[1]:
+        globs.check_pairing(files)

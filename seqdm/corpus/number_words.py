@@ -6,7 +6,7 @@ import pyarrow as pa
 from seqdm.hashing import scramble
 
 NAME = "builtin://number_words"
-_ROWS = {
+_SPLIT_ROWS = {
     "train": (0, 20_000),
     "val": (20_000, 20_500),
     "test": (20_500, 21_500),
@@ -31,15 +31,20 @@ _DE_TENS = _words("zwanzig dreißig vierzig fünfzig sechzig siebzig achtzig neu
 
 
 def number_words(split: str) -> pa.Table:
-    """One split. The splits share no number, and numbers below 10,000 are favoured."""
+    """Return one split, with the columns `en` and `de`. No two splits share a number."""
     numbers = np.arange(1_000_000)
+    # Numbers below 10,000 are 16 times as likely to be drawn.
     priority = scramble(numbers) // np.where(numbers < 10_000, 16, 1).astype(np.uint64)
-    drawn = np.argsort(priority, kind="stable")[: _ROWS["predict"][1]]
-    drawn = drawn[np.argsort(scramble(drawn, seed=1))][slice(*_ROWS[split])].tolist()
-    return pa.table({"en": list(map(english, drawn)), "de": list(map(german, drawn))})
+    _, total = _SPLIT_ROWS["predict"]
+    drawn = np.argsort(priority, kind="stable")[:total]
+    shuffled = drawn[np.argsort(scramble(drawn, seed=1))]
+    start, stop = _SPLIT_ROWS[split]
+    chosen = shuffled[start:stop].tolist()
+    return pa.table({"en": list(map(english, chosen)), "de": list(map(german, chosen))})
 
 
 def english(number: int) -> str:
+    """Return the number in English words."""
     for size, word in ((1000, "thousand"), (100, "hundred")):
         if number >= size:
             count, rest = divmod(number, size)
@@ -51,7 +56,7 @@ def english(number: int) -> str:
 
 
 def german(number: int) -> str:
-    """The number in German, with spaces between its parts so that BLEU has words to count."""
+    """Return the number in German, with spaces between its parts so that BLEU has words."""
     return _german_stem(number) + ("s" if number % 100 == 1 else "")
 
 

@@ -1,25 +1,26 @@
-"""Open a split's texts, so that a language's text which several directions use is opened once.
+"""Open a split's corpora: locate each one, and compute the digest that stands for its text.
 
-Such a direction's Text has `parts`, which tell where each of its sides comes from."""
+A language's text that several directions use is opened once. Such a direction's RawCorpus has
+`parts`, which tell where each of its sides comes from.
+"""
 
 import contextlib
 import glob
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import xxhash
 
-from seqdm.corpus import stated_direction
 from seqdm.corpus.chunk import Chunk
-from seqdm.corpus.formats.tables import table_suffix
+from seqdm.corpus.columns import check_stated_direction
+from seqdm.corpus.formats import table_suffix
 from seqdm.corpus.locating import is_data_frame, locate
-from seqdm.corpus.raw import RawCorpus, RawSide, stamp
+from seqdm.corpus.raw import RawCorpus, RawSide, Reader, stamp
 from seqdm.errors import MissingInputError, SeqdmError, log
 from seqdm.hashing import digest_file, digest_value, hash_texts
 from seqdm.options.corpus import SIDES
@@ -28,189 +29,100 @@ from seqdm.options.spec import CorpusSpec, OneSide
 from seqdm.storage.cache import Memo
 from seqdm.storage.keys import named_corpus_key, reading_key
 
-_OTHER_SIDE = dict(zip(SIDES, reversed(SIDES), strict=True))
-_READING = ("header", "delimiter", "quoting", "bad_rows", "inline_codes", "max_line_bytes")
+_OTHER_SIDE = {"source": "target", "target": "source"}
+# The options that bear on one language's text, and are the same for both sides.
+_COMMON_OPTIONS = ("header", "delimiter", "quoting", "bad_rows", "inline_codes", "max_line_bytes")
 
 
-def open_corpora(corpora: list[CorpusSpec], memo: Memo) -> list[RawCorpus]:
-    keys = [_language_keys(corpus) for corpus in corpora]
-    uses = Counter(chain.from_iterable({tuple(one.values()) for one in keys}))
-    languages, texts = _Languages(memo), list[RawCorpus]()
-    for corpus, own in zip(corpora, keys, strict=True):
-        with corpus.naming_direction():
-            if corpus.is_reverse:
-                texts.append(reverse_of(texts[-1], corpus))
-            elif not any(uses[key] > 1 for key in own.values()):
-                texts.append(open_corpus(corpus, memo))
-            elif _is_read_by_language(corpus):
-                texts.append(_of_two_languages(corpus, languages.parts(corpus, own)))
-            else:
-                texts.append(languages.with_shared_sides(open_corpus(corpus, memo), own))
-    return texts
+def open_corpora(specs: list[CorpusSpec], memo: Memo) -> list[RawCorpus]:
+    """Return a RawCorpus for each of a split's corpora, in order."""
+    language_keys = [_language_keys(spec) for spec in specs]
+    directions = {tuple(keys.values()) for keys in language_keys}
+    uses = Counter(chain.from_iterable(directions))
+    languages: dict[Hashable, RawCorpus] = {}
 
-
-def origins_of(text: RawCorpus) -> dict[str, RawSide]:
-    """For each side, the text that was opened for it, and the side that it is there."""
-    if text.is_shared:
-        return text.parts
-    return {side: RawSide(text, side) for side in text.spec.langs}
-
-
-def distinct_origins(texts: Iterable[RawCorpus]) -> list[RawCorpus]:
-    parts = (part for text in texts for part in origins_of(text).values())
-    return list({id(part.text): part.text for part in parts}.values())
-
-
-def _language_keys(corpus: CorpusSpec) -> dict[str, Any]:
-    """What decides each side's text, or nothing if the sides cannot be read apart."""
-    has_more = corpus.named or corpus.has_documents or corpus.messages
-    if len(corpus.langs) < 2 or has_more or corpus.is_reverse:
-        return {}
-    if corpus.data is None and corpus.source == corpus.target:  # that is one table
-        return {}
-    data = corpus.data if isinstance(corpus.data, str | None) else id(corpus.data)
-    options = data, *(getattr(corpus, name) for name in _READING)
-    return {
-        side: (
-            lang,
-            getattr(corpus, side),
-            getattr(corpus, f"{side}_column"),
-            corpus.encoding_of(side),
-            *options,
-        )
-        for side, lang in corpus.langs.items()
-    }
-
-
-def _is_read_by_language(corpus: CorpusSpec) -> bool:
-    """Whether its sides are sure to be what their languages have alone, before it is looked at."""
-    if corpus.data is None:
-        return corpus.declared
-    # In a table `en` may be the column both of en-US and of en-GB, which only their pair can see.
-    source, target = map(code_of, corpus.langs.values())
-    return corpus.by_language and (source is None or source != target)
-
-
-class _Languages:
-    """The languages' texts that are open. Each is read as a target, whichever side it stands on."""
-
-    def __init__(self, memo: Memo) -> None:
-        self._notes, self._texts = memo, dict[Any, RawCorpus]()
-
-    def parts(self, corpus: CorpusSpec, keys: dict[str, Any]) -> dict[str, RawSide]:
+    def open_sides(spec: CorpusSpec, keys: dict[str, Hashable]) -> dict[str, RawSide]:
         for side, key in keys.items():
-            if key not in self._texts:
-                self._texts[key] = open_corpus(_one_language(corpus, side), self._notes)
-        return {side: RawSide(self._texts[key], "target") for side, key in keys.items()}
+            if key not in languages:
+                languages[key] = _open_corpus(_language_spec(spec, side), memo)
+        return {side: RawSide(languages[key], "target") for side, key in keys.items()}
 
-    def with_shared_sides(self, text: RawCorpus, keys: dict[str, Any]) -> RawCorpus:
-        """A text that is opened whole keeps its digest, and shares sides that are whole lines."""
-        patterns = filter(None, (text.spec.source, text.spec.target))
-        is_lines = text.form == list(SIDES) or not text.readers
-        if is_lines and not any(map(table_suffix, patterns)):
-            with contextlib.suppress(MissingInputError):
-                return replace(text, parts=self.parts(text.spec, keys))
-        return text
-
-
-def _one_language(corpus: CorpusSpec, side: str) -> OneSide:
-    return corpus.one_side(
-        "target",
-        target=getattr(corpus, side),
-        target_lang=corpus.langs[side],
-        target_column=getattr(corpus, f"{side}_column"),
-        encoding=corpus.encoding_of(side),
-        **dict.fromkeys(("source", "source_lang", "source_column")),
-    )
+    raws: list[RawCorpus] = []
+    for spec, keys in zip(specs, language_keys, strict=True):
+        shares_a_language = any(uses[key] > 1 for key in keys.values())
+        with spec.naming_direction():
+            if spec.is_reverse:
+                raw = reverse_of(raws[-1], spec)
+            elif shares_a_language and _is_read_by_language(spec):
+                raw = _pair_languages(spec, open_sides(spec, keys))
+            else:
+                raw = _open_corpus(spec, memo)
+                # It keeps its own digest, and may still share the encoding of its sides.
+                if shares_a_language and _is_whole_lines(raw):
+                    with contextlib.suppress(MissingInputError):
+                        raw = replace(raw, parts=open_sides(spec, keys))
+        raws.append(raw)
+    return raws
 
 
-def _of_two_languages(corpus: CorpusSpec, parts: dict[str, RawSide]) -> RawCorpus:
-    """A direction's text, for which no file need be looked at until its pairs are read."""
-    source, target = (part.text for part in parts.values())
-    is_at_hand = bool(source.readers and target.readers)
-    patterns = (one for one in (corpus.data, corpus.source, corpus.target) if isinstance(one, str))
-    if is_at_hand and any(map(glob.has_magic, patterns)):
-        locate(corpus)  # which checks that the two languages' files pair up
-    names, files = source.names, source.files
-    if names != target.names:
-        names = [" | ".join(both) for both in zip(source.names, target.names, strict=True)]
-        files = [*chain(*zip(source.files, target.files, strict=False))]
-    return RawCorpus(
-        corpus,
-        names,
-        [partial(_read_whole, corpus, at) for at in range(len(names)) if is_at_hand],
-        files,
-        table=source.table,
-        digest=digest_value([source.digest, target.digest]),
-        stamps=source.stamps | target.stamps,
-        parts=parts,
-    )
+def origins_of(raw: RawCorpus) -> dict[str, RawSide]:
+    """Return, for each side, the corpus that was opened for it and the side that it is there."""
+    if raw.is_shared:
+        return raw.parts
+    return {side: RawSide(raw, side) for side in raw.spec.langs}
 
 
-def _read_whole(corpus: CorpusSpec, reader: int) -> Iterator[Chunk]:
-    return locate(corpus).readers[reader]()
+def distinct_origins(raws: Iterable[RawCorpus]) -> list[RawCorpus]:
+    """Return the corpora that were opened for the sides of these, each once."""
+    origins = (origin.raw for raw in raws for origin in origins_of(raw).values())
+    return list({id(origin): origin for origin in origins}.values())
 
 
-def reverse_of(text: RawCorpus, corpus: CorpusSpec) -> RawCorpus:
-    def read(reader: Callable[[], Iterator[Chunk]]) -> Iterator[Chunk]:
-        for chunk in reader():
-            stated_direction.check_rows(chunk, text.spec)
-            yield chunk.renamed(_on_other_side)
-
-    return replace(
-        text,
-        spec=corpus,
-        readers=[partial(read, reader) for reader in text.readers],
-        digest=digest_value([text.digest, "reversed"]),
-        parts={side: origins_of(text)[other] for side, other in _OTHER_SIDE.items()},
-    )
-
-
-def _on_other_side(key: str) -> str:
-    """A side takes its factors along. The prompt's columns and the extra ones stay."""
-    side, dot, rest = key.partition(".")
-    return _OTHER_SIDE[side] + dot + rest if not rest or rest.isdigit() else key
-
-
-def open_corpus(corpus: CorpusSpec, memo: Memo) -> RawCorpus:
-    note = named_corpus_key(corpus)
-    try:
-        text = locate(corpus)
-    except MissingInputError:
-        known = memo.recall(note) if memo.stand_in else None
-        if known is None:
-            raise
-        log.warning("%s is absent: using the data prepared from it", known["names"][0])
-        return RawCorpus(corpus, known["names"], readers=[], digest=known["digest"])
-
-    stamps = {path: _settled_stamp(path) for path in text.files + text.backing}
-    if text.files:
-        content = [
-            memo.digest(["file", str(path.resolve())], stamps[path], partial(_digest_file, path))
-            for path in text.files
-        ]
-    elif text.backing:
-        key = ["dataset", text.version, list(map(str, stamps)), reading_key(corpus), corpus.named]
-        content = [memo.digest(key, list(stamps.values()), partial(_digest_chunks, text))]
-    else:
-        content = [_digest_chunks(text)]
-    digest = digest_value([content, text.form, reading_key(corpus)])
-    if isinstance(corpus.data, str | None):
-        memo.remember(note, {"digest": digest, "names": text.names})
-    return replace(text, digest=digest, stamps=stamps)
-
-
-def has_changed(text: RawCorpus, memo: Memo) -> bool:
-    """Whether its corpus holds other text now, or can no longer be opened."""
-    data = text.spec.data
+def has_changed(raw: RawCorpus, memo: Memo) -> bool:
+    """Return True if the corpus holds other text now, or can no longer be opened."""
+    data = raw.spec.data
     is_path = data is None or (isinstance(data, str) and "://" not in data)
     # Arrow's tables and the hub's downloads stay as they are.
     if not (is_path or is_data_frame(data)):
         return False
     try:
-        return open_corpus(text.spec, memo).digest != (text.digest_when_opened or text.digest)
+        return _open_corpus(raw.spec, memo).digest != (raw.digest_when_opened or raw.digest)
     except SeqdmError:
         return True
+
+
+def _open_corpus(spec: CorpusSpec, memo: Memo) -> RawCorpus:
+    """Open one corpus by itself. If its text is absent, its last digest may stand in."""
+    memo_key = named_corpus_key(spec)
+    try:
+        raw = locate(spec)
+    except MissingInputError:
+        known = memo.recall(memo_key) if memo.stand_in else None
+        if known is None:
+            raise
+        log.warning("%s is absent: using the data prepared from it", known["names"][0])
+        return RawCorpus(spec, known["names"], readers=[], digest=known["digest"])
+
+    stamps = {path: _settled_stamp(path) for path in raw.files + raw.backing}
+    content = _content_digests(raw, stamps, memo)
+    digest = digest_value([content, raw.form, reading_key(spec)])
+    if isinstance(spec.data, str | None):
+        memo.remember(memo_key, {"digest": digest, "names": raw.names})
+    return replace(raw, digest=digest, stamps=stamps)
+
+
+def _content_digests(raw: RawCorpus, stamps: dict[Path, list[int]], memo: Memo) -> list[str]:
+    """Return the digest of each file, or else one of the text. The memo saves reading it again."""
+    if raw.files:
+        return [
+            memo.digest(["file", str(path.resolve())], stamps[path], partial(_digest_file, path))
+            for path in raw.files
+        ]
+    if raw.backing:
+        spec = raw.spec
+        key = ["dataset", raw.version, list(map(str, stamps)), reading_key(spec), spec.named]
+        return [memo.digest(key, list(stamps.values()), partial(_digest_text, raw))]
+    return [_digest_text(raw)]
 
 
 def _digest_file(path: Path) -> str:
@@ -220,9 +132,9 @@ def _digest_file(path: Path) -> str:
         raise SeqdmError(f"Cannot read {path}: {error}. Check its permissions.") from None
 
 
-def _digest_chunks(text: RawCorpus) -> str:
+def _digest_text(raw: RawCorpus) -> str:
     digests: dict[str, xxhash.xxh3_128] = defaultdict(xxhash.xxh3_128)
-    for chunk in text.as_read():
+    for chunk in raw.as_read():
         for key, texts in chunk.columns.items():
             digests[key].update(hash_texts(texts).data)
     return digest_value({key: digest.hexdigest() for key, digest in digests.items()})
@@ -230,7 +142,109 @@ def _digest_chunks(text: RawCorpus) -> str:
 
 def _settled_stamp(path: Path) -> list[int]:
     """Wait out the file system's clock tick, within which a further write would leave no trace."""
-    changed = stamp(path)[2]
-    tick = 2.0 if changed % 10**9 == 0 else 0.02
-    time.sleep(min(tick, max(0.0, changed / 1e9 + tick - time.time())))
+    _, _, changed_ns, _ = stamp(path)
+    counts_whole_seconds = changed_ns % 10**9 == 0
+    tick = 2.0 if counts_whole_seconds else 0.02
+    time.sleep(min(tick, max(0.0, changed_ns / 1e9 + tick - time.time())))
     return stamp(path)
+
+
+def _language_keys(spec: CorpusSpec) -> dict[str, Hashable]:
+    """Return all that decides each side's text, or nothing if the sides cannot be read apart."""
+    is_plain_pairs = len(spec.langs) == 2 and not (
+        spec.named or spec.has_documents or spec.messages
+    )
+    is_one_table = spec.data is None and spec.source == spec.target
+    if not is_plain_pairs or is_one_table or spec.is_reverse:
+        return {}
+    data = spec.data if isinstance(spec.data, str | None) else id(spec.data)
+    options = tuple(getattr(spec, name) for name in _COMMON_OPTIONS)
+    keys: dict[str, Hashable] = {}
+    for side, lang in spec.langs.items():
+        pattern, column = getattr(spec, side), getattr(spec, f"{side}_column")
+        keys[side] = data, lang, pattern, column, spec.encoding_of(side), options
+    return keys
+
+
+def _is_read_by_language(spec: CorpusSpec) -> bool:
+    """Return True if each language can be read separately, judging by the options alone."""
+    if spec.data is None:
+        return spec.declared
+    # In a table `en` may be the column both of en-US and of en-GB, which only their pair can see.
+    source, target = map(code_of, spec.langs.values())
+    return spec.by_language and (source is None or source != target)
+
+
+def _is_whole_lines(raw: RawCorpus) -> bool:
+    """Return True if each side is a plain file, or presumably was one where the text is absent."""
+    patterns = filter(None, (raw.spec.source, raw.spec.target))
+    if any(map(table_suffix, patterns)):
+        return False
+    return raw.form == list(SIDES) or not raw.readers
+
+
+def _language_spec(spec: CorpusSpec, side: str) -> OneSide:
+    """Return one language of a corpus. It is read as a target, whichever side it stands on."""
+    return spec.one_side(
+        "target",
+        target=getattr(spec, side),
+        target_lang=spec.langs[side],
+        target_column=getattr(spec, f"{side}_column"),
+        encoding=spec.encoding_of(side),
+        source=None,
+        source_lang=None,
+        source_column=None,
+    )
+
+
+def _pair_languages(spec: CorpusSpec, parts: dict[str, RawSide]) -> RawCorpus:
+    """Return a direction of two open languages. No file is looked at until its pairs are read."""
+    source, target = parts["source"].raw, parts["target"].raw
+    has_text = bool(source.readers and target.readers)
+    patterns = [name for name in (spec.data, spec.source, spec.target) if isinstance(name, str)]
+    if has_text and any(map(glob.has_magic, patterns)):
+        locate(spec)  # which checks that the two languages' files pair up
+    names, files = source.names, source.files
+    if source.names != target.names:
+        names = [" | ".join(pair) for pair in zip(source.names, target.names, strict=True)]
+        files = list(chain.from_iterable(zip(source.files, target.files, strict=False)))
+
+    def read(index: int) -> Iterator[Chunk]:
+        return locate(spec).readers[index]()
+
+    return RawCorpus(
+        spec,
+        names,
+        [partial(read, index) for index in range(len(names))] if has_text else [],
+        files,
+        table=source.table,
+        digest=digest_value([source.digest, target.digest]),
+        stamps=source.stamps | target.stamps,
+        parts=parts,
+    )
+
+
+def reverse_of(forward: RawCorpus, spec: CorpusSpec) -> RawCorpus:
+    """Return the corpus `spec`, whose text is that of `forward` with the sides swapped."""
+
+    def read(reader: Reader) -> Iterator[Chunk]:
+        for chunk in reader():
+            check_stated_direction(chunk, forward.spec)
+            yield chunk.renamed(_reversed_key)
+
+    origins = origins_of(forward)
+    return replace(
+        forward,
+        spec=spec,
+        readers=[partial(read, reader) for reader in forward.readers],
+        digest=digest_value([forward.digest, "reversed"]),
+        parts={side: origins[other_side] for side, other_side in _OTHER_SIDE.items()},
+    )
+
+
+def _reversed_key(key: str) -> str:
+    """Move a side and its factors across. All other columns stay."""
+    side, dot, factor = key.partition(".")
+    if side in _OTHER_SIDE and (not factor or factor.isdigit()):
+        return _OTHER_SIDE[side] + dot + factor
+    return key

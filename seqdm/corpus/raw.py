@@ -9,45 +9,49 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqdm.corpus import stated_direction
 from seqdm.corpus.chunk import Chunk, long_line_error
-from seqdm.corpus.columns import ROW_ID
+from seqdm.corpus.columns import ROW_ID, check_stated_direction
 from seqdm.corpus.conversations import with_turns
-from seqdm.corpus.documents import joined, with_context, with_documents
+from seqdm.corpus.documents import with_context, with_documents, with_joined_lines
 from seqdm.corpus.files import uncompressed
 from seqdm.errors import MissingInputError, SeqdmError
 from seqdm.hashing import hash_texts
 from seqdm.options.spec import CorpusSpec, OneSide
 
+Reader = Callable[[], Iterator[Chunk]]  # each call reads from the start
+
 
 @dataclass(frozen=True)
 class RawCorpus:
+    """A corpus that has been located, and can be read as text any number of times."""
+
     spec: CorpusSpec
-    names: list[str]
+    names: list[str]  # of each file, or of each group of files that are read side by side
     # One for each name, or none where prepared data stands in for absent text.
-    readers: list[Callable[[], Iterator[Chunk]]]
-    # The files whose bytes decide the text, and how they are parsed. Without them, the text
-    # itself is hashed, and read again unless `backing` and `version` show it to be unchanged.
+    readers: list[Reader]
+    # The files whose bytes decide the text, in the readers' order, and how they are parsed.
     files: list[Path] = field(default_factory=list)
     form: object = None
+    # Without `files` the text itself is hashed, unless a data set's files and its fingerprint
+    # show that it is unchanged.
     backing: list[Path] = field(default_factory=list)
     version: str = ""
-    table: str = ""  # the suffix of its kind, for table files
-    # Filled in by `open_corpus`.
+    table: str = ""  # the suffix of its format, if its files are tables
+    # The rest is filled in by `open_corpora`.
     digest: str = ""
     digest_when_opened: str = ""  # only if `with_digest` has replaced it
     stamps: dict[Path, list[int]] = field(default_factory=dict)
-    # Where each side comes from, if other directions use that text too. See `opening.py`.
+    # Where each side comes from, if other directions use that text too.
     parts: dict[str, "RawSide"] = field(default_factory=dict)
 
     @property
     def suffixes(self) -> list[str]:
-        """What its files are named as, whether they are read as tables or as lines."""
+        """The suffixes of its files, whether they are read as tables or as lines."""
         return sorted({self.table, *(uncompressed(path).suffix.lower() for path in self.files)})
 
     @property
     def is_shared(self) -> bool:
-        """Whether its parts alone are read. A text that is listed by hand is also read whole."""
+        """True if only its parts are read. A corpus that is listed by hand is also read whole."""
         return self.spec.declared and bool(self.parts)
 
     def with_digest(self, digest: str) -> "RawCorpus":
@@ -57,66 +61,69 @@ class RawCorpus:
         )
 
     def chunks(self) -> Iterator[Chunk]:
-        """Stream the pairs that `digest` stands for."""
-        corpus, chunks = self.spec, self.as_read()
-        if corpus.messages:
-            chunks = (with_turns(chunk, corpus) for chunk in chunks)
-        if corpus.has_documents:
-            chunks = with_documents(chunks, corpus)
-        if corpus.join:
-            chunks = joined(chunks, corpus)
-        if corpus.context is not None:
-            chunks = with_context(chunks, corpus)
-        with corpus.naming_direction():
+        """Yield the pairs that `digest` stands for."""
+        spec, chunks = self.spec, self.as_read()
+        if spec.messages:
+            chunks = (with_turns(chunk, spec) for chunk in chunks)
+        if spec.has_documents:
+            chunks = with_documents(chunks, spec)
+        if spec.join:
+            chunks = with_joined_lines(chunks, spec)
+        if spec.context is not None:
+            chunks = with_context(chunks, spec)
+        with spec.naming_direction():
             yield from chunks
 
     def as_read(self) -> Iterator[Chunk]:
-        """Stream each line or row as it is read, through the checks that suit every format."""
+        """Yield the rows as the readers give them, after the checks that suit every format."""
         if not self.readers:
             raise MissingInputError(
                 f"{self.names[0]} is absent, and cache_dir holds no data prepared from it with "
                 "these settings. Restore the text, or the settings it was prepared with."
             )
-        for number, (name, read) in enumerate(zip(self.names, self.readers, strict=True)):
+        for index, (name, read) in enumerate(zip(self.names, self.readers, strict=True)):
             pairs = 0
             for chunk in read():
-                chunk.file, chunk.file_name = number, name
-                for key, texts in chunk.columns.items():
-                    chunk.columns[key] = self._checked(texts, chunk)
-                stated_direction.check_rows(chunk, self.spec)
-                ids = chunk.columns.pop(ROW_ID, None)
-                if ids is not None and isinstance(self.spec, OneSide):
-                    chunk.row_ids = hash_texts(ids)
-                self._check_unchanged(number)
+                chunk.file, chunk.file_name = index, name
+                self._normalize(chunk)
+                self._check_unchanged(index)
                 pairs += len(chunk)
                 yield chunk
             if not pairs:
                 raise SeqdmError(f"{name} holds no pairs. Remove it, or point at the right data.")
 
-    def _checked(self, texts: pa.Array, chunk: Chunk) -> pa.Array:
-        texts = texts.cast(pa.large_string()).fill_null("")
+    def _normalize(self, chunk: Chunk) -> None:
+        """Make each column strings without nulls, and take out those that are only checked."""
         limit = self.spec.max_line_bytes
-        over = np.flatnonzero(pc.binary_length(texts).to_numpy() > limit)
-        if len(over):
-            raise long_line_error(chunk.place(over[0]), limit)
-        return texts
+        for key, column in chunk.columns.items():
+            texts = chunk.columns[key] = column.cast(pa.large_string()).fill_null("")
+            too_long = np.flatnonzero(pc.binary_length(texts).to_numpy() > limit)
+            if len(too_long):
+                raise long_line_error(chunk.place(too_long[0]), limit)
+        check_stated_direction(chunk, self.spec)
+        ids = chunk.columns.pop(ROW_ID, None)
+        if ids is not None and isinstance(self.spec, OneSide):
+            chunk.row_ids = hash_texts(ids)
 
     def _check_unchanged(self, reader: int) -> None:
-        each = len(self.files) // len(self.readers)
-        for path in self.files[reader * each : (reader + 1) * each]:
+        per_reader = len(self.files) // len(self.readers)
+        for path in self.files[reader * per_reader : (reader + 1) * per_reader]:
             if path in self.stamps and stamp(path) != self.stamps[path]:
                 raise SeqdmError(f"{path} changed while it was being read. Run again.")
 
 
 class RawSide(NamedTuple):
-    text: RawCorpus
+    """One side of a corpus."""
+
+    raw: RawCorpus
     side: str
 
 
 def stamp(path: Path) -> list[int]:
-    # The change time moves on every write, even one that restores the modification time.
+    """Return values that change whenever the file is written to."""
     try:
         stat = path.stat()
     except OSError as error:
         raise SeqdmError(f"{path} went away while it was being read: {error.strerror}.") from None
+    # The change time moves on every write, even one that restores the modification time.
     return [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino]

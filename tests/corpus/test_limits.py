@@ -27,15 +27,23 @@ def wide_lines(cell):
 # Each file's text, and the error's words or the number of its pairs.
 CASES = {
     "deep.json": (lambda: nested(40_000), "nested too deeply"),
-    "field.json": (lambda: f'[{PAIR}, "n": {nested(40_000)}}}]', "object 1 .* nested too deeply"),
+    "field.json": (
+        lambda: f'[{PAIR}, "n": {nested(40_000)}}}]',
+        r"field\.json .* nested too deeply",
+    ),
     "field.jsonl": (lambda: f'{PAIR}, "n": {nested(40_000)}}}', "line 1 .* nested too deeply"),
-    "side.jsonl": (lambda: f'{{"de": {nested(600)}, "en": "x"}}', "not text"),
+    "side.jsonl": (lambda: f'{{"de": {nested(150)}, "en": "x"}}', "not text"),
+    "side.json": (lambda: f'[{{"de": {nested(600)}, "en": "x"}}]', "not text"),
     "lists.jsonl": (lambda: wide_lines(lambda _: json.dumps([[]] * 220_000)), 40),
     "keys.jsonl": (
         lambda: wide_lines(lambda at: json.dumps({f"{at}-{key}": 0 for key in range(60_000)})),
         40,
     ),
-    "long.json": (lambda: '[{"de": "' + "a" * 30_000_000, "object 1 is longer than the limit"),
+    "cut.json": (lambda: '[{"de": "' + "a" * 30_000_000, "Unterminated string.*cut short"),
+    "long.json": (
+        lambda: '[{"en": "x", "de": "' + "a" * 30_000_000 + '"}]',
+        "line 1 is longer than the limit",
+    ),
     "wide.tsv": (lambda: ("\t" * 1_000_000 + "\n") * 20, "over 10,000 cells"),
     "wide.csv": (lambda: ("," * 1_000_000 + "\n") * 20, "over 10,000 cells|no header"),
     "deep.tmx": (lambda: UNIT % ("<hi>" * 100_000 + "a" + "</hi>" * 100_000), 1),

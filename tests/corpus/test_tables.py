@@ -4,6 +4,7 @@ import csv
 import gzip
 import json
 import lzma
+import sys
 from pathlib import Path
 from xml.sax.saxutils import escape
 
@@ -16,6 +17,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from seqdm import Corpus, SeqdmError
+from seqdm.corpus.formats import READERS
+from seqdm.corpus.formats.arrow import read_tables
 from seqdm.corpus.locating import locate
 from seqdm.options.spec import CorpusSpec
 from tests.support import (
@@ -212,10 +215,76 @@ def test_bad_tmx_names_its_line(prologue, text, message):
         table("t.tmx", tmx([("@", "x")], prologue).replace("@", text)).prepare_data()
 
 
-@pytest.mark.parametrize("item", ['{"de": "b", "en"', '{"de": "\\ud800 "}', '{"de": "\\udc00"}'])
-def test_a_broken_json_array_names_the_object(item):
-    with pytest.raises(SeqdmError, match=r"t\.json, (object|line) 3.* is not (valid|text)"):
-        table("t.json", "[" + '{"de": "a", "en": "\\\\ud800"},' * 2 + item + "]").prepare_data()
+@pytest.mark.parametrize(
+    ("item", "message"),
+    [
+        ('{"de": "b", "en"', r"t\.json is not valid JSON: .*line 3 column"),
+        ('{"de": "b"}] []', r"t\.json is not valid JSON: Extra data: line 3"),
+        ('{"de": "\\ud800 "}', r"t\.json, line 3.* is not text"),
+        ('{"de": "\\udc00"}', r"t\.json, line 3.* is not text"),
+    ],
+)
+def test_a_broken_json_array_names_the_place(item, message):
+    with pytest.raises(SeqdmError, match=message):
+        table("t.json", "[" + '{"de": "a", "en": "\\\\ud800"},\n' * 2 + item + "]").prepare_data()
+
+
+def test_an_array_numbers_its_objects_and_drops_only_the_bad_ones():
+    records = [{"de": f"a {number}", "en": "x", "unused": "\ud83d"} for number in range(400)]
+    records[320]["en"], records[321] = "\ud83d", 7
+    module = table("t.json", json.dumps(records), bad_rows="drop")
+    assert dropped_lines(module) == {"malformed": [321, 322]}
+    assert served(module)[399] == ("a 399", "x")
+
+
+@pytest.mark.parametrize("half", ["\ud83d", "\ud83d x", "\ude00"])
+def test_half_a_surrogate_pair_in_a_line_of_json_is_named(half):
+    line = json.dumps({"de": "a", "en": "x", "title": half})
+    with pytest.raises(SeqdmError, match=r"t\.jsonl, line 1 .* half a surrogate pair"):
+        table("t.jsonl", line).prepare_data()
+
+
+def test_long_csv_cells_are_read_without_changing_the_limit_of_the_process():
+    limit = csv.field_size_limit()
+    cell = "word " * 100_000
+    assert len(cell) > limit
+    Path("t.csv").write_text(f'de,en\n"{cell}",x\n')
+    # The profiler sees the limit at every call, as another thread could.
+    limits = set()
+    sys.setprofile(lambda *_: limits.add(csv.field_size_limit()))
+    try:
+        [chunk] = chunks_of("t.csv")
+    finally:
+        sys.setprofile(None)
+    assert chunk.columns["source"].to_pylist() == [cell]
+    assert limits == {limit}
+
+
+def test_a_csv_cell_may_be_as_long_as_max_line_bytes_whatever_the_process_allows():
+    cell = "word\n" * 400_000
+    text = f'de,en,unused\na,x,"{cell}"\n'
+    before = csv.field_size_limit(10)
+    try:
+        with pytest.raises(SeqdmError, match=r"t\.csv, line 2 .* larger than field limit"):
+            table("t.csv", text, max_line_bytes=len(cell) - 1).prepare_data()
+        assert served(table("t.csv", text, max_line_bytes=len(cell))) == {0: ("a", "x")}
+        assert csv.field_size_limit() == 10
+    finally:
+        csv.field_size_limit(before)
+
+
+def test_a_new_format_needs_only_a_reader_and_its_entry(monkeypatch):
+    def read_feather(path, spec):
+        data = pa.ipc.open_file(path).read_all()
+        return read_tables([data], data.schema, spec, str(path))
+
+    monkeypatch.setitem(READERS, ".feather", read_feather)
+    data = pa.table({"en": ["x", "y z"], "de": ["a b", "c"]})
+    with pa.ipc.new_file("t.feather", data.schema) as file:
+        file.write_table(data)
+    Path("t.en").write_text("x\ny z\n")
+    assert served(make_module("t.feather")) == CLEAN
+    assert served(make_module(Corpus(source="t.feather", target="t.en"))) == CLEAN
 
 
 def test_a_huge_row_is_refused_early():

@@ -1,145 +1,218 @@
-"""Read JSON: one object a line, or one array of objects."""
+"""Read JSON Lines, or a JSON document that is one array. Each object is a row.
+
+A key is a column, and so is each key of an object one level down, as in `translation.de`.
+"""
 
 import json
 import re
-from collections.abc import Iterator
+import reprlib
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import islice
+from numbers import Number
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from seqdm.corpus.chunk import ROW_LINES, Chunk, bad_row_error, is_blank, long_line_error
+from seqdm.corpus.chunk import Chunk, bad_row_error, is_blank
+from seqdm.corpus.columns import MAX_COLUMNS, choose_columns, takes_numbers
 from seqdm.corpus.files import BLOCK_BYTES, read_lines, utf8_blocks
-from seqdm.corpus.json_values import json_cells, parse_json
-from seqdm.corpus.keyed_rows import Records, record_chunks
+from seqdm.corpus.json_values import as_json, json_cells, json_problem, parse_json
 from seqdm.errors import SeqdmError
 from seqdm.options.spec import CorpusSpec
 
-# Parse in small groups: larger ones trigger garbage collections and fall out of the CPU cache.
-_OBJECTS_AT_ONCE = 150
-_NOT_SPACE = re.compile(r"[^ \t\r\n]")
+KeyPath = tuple[str, ...]  # a value's key, or its object's key and then its own
+
+# Larger groups of objects trigger garbage collections and fall out of the CPU cache.
+_GROUP_SIZE = 150
+_OBJECTS_SCANNED_FOR_KEYS = 1000
+_MAX_INNER_KEYS = 1000  # a wider object inside a row holds data, and no columns
+_NOT_TEXT_ERRORS = (AttributeError, UnicodeEncodeError, pa.ArrowTypeError, pa.ArrowInvalid)
 
 
-def read_json(path: Path, corpus: CorpusSpec) -> Iterator[Chunk]:
-    read = _array if re.match(rb"\[\s*($|[{\[\]])", _start_of(path, corpus)) else _object_lines
-    return record_chunks(partial(read, path, corpus), path, corpus)
+class _Group(NamedTuple):
+    """Consecutive records of a file."""
+
+    records: list[Any]  # None for a bad row that is to be dropped
+    lines: np.ndarray
+    skipped: int = 0  # blank lines
 
 
-def holds_objects(path: Path, corpus: CorpusSpec) -> bool:
-    return bool(re.match(rb'(\[\s*)?\{\s*"', _start_of(path, corpus)))
+def read_json(path: Path, spec: CorpusSpec) -> Iterator[Chunk]:
+    """Yield the rows of either layout. The suffix does not tell, as JSON Lines is often .json."""
+    if re.match(rb"\[\s*($|[{\[\]])", _first_text(path, spec)):
+        read_groups = partial(_groups_of_array, _load_array(path, spec))
+    else:
+        read_groups = partial(_groups_of_lines, path, spec)
+    yield from _chunks(read_groups, path, spec)
 
 
-def _start_of(path: Path, corpus: CorpusSpec) -> bytes:
-    return next(filter(None, map(bytes.strip, utf8_blocks(path, _encoding(corpus), 4096))), b"")
+def holds_objects(path: Path, spec: CorpusSpec) -> bool:
+    """Return True if the file starts with a JSON object, by itself or in an array."""
+    return bool(re.match(rb'(\[\s*)?\{\s*"', _first_text(path, spec)))
 
 
-def _encoding(corpus: CorpusSpec) -> str:
-    return corpus.encoding_of(next(iter(corpus.langs)))
+def _first_text(path: Path, spec: CorpusSpec) -> bytes:
+    """Return the start of the file, without leading white space."""
+    blocks = utf8_blocks(path, _encoding(spec), 4096)
+    return next(filter(None, map(bytes.strip, blocks)), b"")
 
 
-def _object_lines(path: Path, corpus: CorpusSpec) -> Iterator[Records]:
-    line = 1
-    for block in read_lines(path, _encoding(corpus), corpus.max_line_bytes):
-        rows = np.flatnonzero(~is_blank(block))
-        texts = json_cells(block.take(rows))
-        yield Records([], rows[:0], skipped=len(block) - len(rows))
-        for start in range(0, len(rows), _OBJECTS_AT_ONCE):
-            some = slice(start, start + _OBJECTS_AT_ONCE)
-            yield _parsed(texts[some], rows[some] + line, path, corpus)
-        line += len(block)
+def _encoding(spec: CorpusSpec) -> str:
+    first_side = next(iter(spec.langs))
+    return spec.encoding_of(first_side)
 
 
-def _parsed(texts: list[bytes], numbers: np.ndarray, path: Path, corpus: CorpusSpec) -> Records:
-    values = []
-    for text in texts:
-        try:
-            values.append(parse_json(text))
-        except (ValueError, RecursionError) as error:
-            if corpus.bad_rows == "error":
-                raise bad_row_error(
-                    f"{path}, line {numbers[len(values)]} is not valid JSON: {_problem(error)}",
-                    "Write one whole object a line",
-                ) from None
-            values.append(None)
-    return Records(values, numbers)
-
-
-def _problem(error: Exception) -> str:
-    if isinstance(error, RecursionError):
-        return "it is nested too deeply"
-    return str(getattr(error, "msg", error))
-
-
-def _array(path: Path, corpus: CorpusSpec) -> Iterator[Records]:
-    """An object's number stands for its line."""
-    text, done = _Stream(path, corpus), 0
-    values: list[Any] = []
+def _load_array(path: Path, spec: CorpusSpec) -> list[Any]:
+    """Parse the whole file. `json` takes half a surrogate pair, so that spoils only its own row."""
+    text = b"".join(utf8_blocks(path, _encoding(spec), BLOCK_BYTES)).decode()
     try:
-        text.take_mark("[")
-        mark = text.take_mark("]") if text.next_character() == "]" else ","
-        group_start = text.position
-        while mark == ",":
-            value = text.take_value(f"{path}, object {done + len(values) + 1}")
-            mark = text.take_mark(",]")
-            values.append(value)
-            is_large = text.position - group_start > BLOCK_BYTES
-            if mark == "]" or len(values) == _OBJECTS_AT_ONCE or is_large:
-                yield Records(values, np.arange(done + 1, done + len(values) + 1))
-                values, done, group_start = [], done + len(values), text.position
-        if text.next_character():
-            raise ValueError("more text follows the array")
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
+        problem = "it is nested too deeply" if isinstance(error, RecursionError) else error
         raise SeqdmError(
-            f"{path}, object {done + len(values) + 1} is not valid JSON: {_problem(error)}. Mend "
-            "it, or fetch the file again if it is cut short."
+            f"{path} is not valid JSON: {problem}. Mend it, or fetch the file again if it is "
+            "cut short."
         ) from None
 
 
-class _Stream:
-    """A file's text, of which only the part around the next value is in memory."""
+def _groups_of_array(records: list[Any]) -> Iterator[_Group]:
+    """Yield the array in groups. An object's number stands for its line."""
+    for start in range(0, len(records), _GROUP_SIZE):
+        group = records[start : start + _GROUP_SIZE]
+        yield _Group(group, np.arange(len(group)) + start + 1)
 
-    def __init__(self, path: Path, corpus: CorpusSpec) -> None:
-        self._blocks = utf8_blocks(path, _encoding(corpus), BLOCK_BYTES)
-        self._limit, self._decoder = corpus.max_line_bytes, json.JSONDecoder()
-        self._text, self._at, self._dropped = "", 0, 0
 
-    @property
-    def position(self) -> int:
-        return self._dropped + self._at
+def _groups_of_lines(path: Path, spec: CorpusSpec) -> Iterator[_Group]:
+    first_line = 1
+    for block in read_lines(path, _encoding(spec), spec.max_line_bytes):
+        rows = np.flatnonzero(~is_blank(block))
+        texts = json_cells(block.take(rows))
+        yield _Group([], rows[:0], skipped=len(block) - len(rows))
+        for start in range(0, len(rows), _GROUP_SIZE):
+            group = slice(start, start + _GROUP_SIZE)
+            yield _parse_lines(texts[group], rows[group] + first_line, path, spec)
+        first_line += len(block)
 
-    def next_character(self) -> str:
-        """Pass over white space. At the file's end, the result is empty."""
-        while not (found := _NOT_SPACE.search(self._text, self._at)):
-            self._at = len(self._text)
-            if not self._read_on():
-                return ""
-        self._at = found.start()
-        return found[0]
 
-    def take_mark(self, allowed: str) -> str:
-        if not (mark := self.next_character()) or mark not in allowed:
-            raise ValueError(f"expected {' or '.join(map(repr, allowed))}")
-        self._at += 1
-        return mark
+def _parse_lines(texts: list[bytes], lines: np.ndarray, path: Path, spec: CorpusSpec) -> _Group:
+    records = []
+    for text in texts:
+        try:
+            records.append(parse_json(text))
+        except ValueError as error:
+            if spec.bad_rows == "error":
+                raise bad_row_error(
+                    f"{path}, line {lines[len(records)]} is not valid JSON: {json_problem(error)}",
+                    "Write one whole object a line",
+                ) from None
+            records.append(None)
+    return _Group(records, lines)
 
-    def take_value(self, place: str) -> Any:
-        self.next_character()
-        while True:
-            try:
-                value, self._at = self._decoder.raw_decode(self._text, self._at)
-                return value
-            except json.JSONDecodeError as error:
-                # The value may only be cut off by the end of the block.
-                cut_off = error.pos > len(self._text) - 16 or error.msg.startswith("Unterminated")
-                if cut_off and len(self._text) - self._at > ROW_LINES * self._limit:
-                    raise long_line_error(place, self._limit) from None
-                if not (cut_off and self._read_on()):
-                    raise
 
-    def _read_on(self) -> bool:
-        if (block := next(self._blocks, None)) is None:
-            return False
-        self._dropped += self._at
-        self._text, self._at = self._text[self._at :] + block.decode(), 0
-        return True
+def _chunks(
+    read_groups: Callable[[], Iterable[_Group]], path: Path, spec: CorpusSpec
+) -> Iterator[Chunk]:
+    # The first objects are read twice, since holding them for their keys could fill the memory.
+    groups = (_only_objects(group, path, spec) for group in read_groups())
+    objects = (record for group in groups for record in group.records if record is not None)
+    first_values = _first_values(islice(objects, _OBJECTS_SCANNED_FOR_KEYS))
+    if not first_values:
+        return
+    key_paths = list(first_values)
+    names = [".".join(key_path) for key_path in key_paths]
+    positions = choose_columns(names, spec, str(path), list(first_values.values()))
+    chosen = {key: key_paths[position] for key, position in positions.items()}
+
+    pending, pending_bytes = [], 0
+    for group in read_groups():
+        chunk = _chunk(_only_objects(group, path, spec), chosen, path, spec)
+        pending.append(chunk)
+        pending_bytes += chunk.nbytes
+        if pending_bytes >= 2 * BLOCK_BYTES:
+            yield Chunk.concatenate(pending)
+            pending, pending_bytes = [], 0
+    if pending:
+        yield Chunk.concatenate(pending)
+
+
+def _only_objects(group: _Group, path: Path, spec: CorpusSpec) -> _Group:
+    """Refuse each record that is no object, or mark it as a bad row."""
+    for row, record in enumerate(group.records):
+        if not isinstance(record, dict):
+            if spec.bad_rows == "error":
+                problem = f"{path}, line {group.lines[row]} is no JSON object"
+                raise bad_row_error(problem, "Write one for each pair")
+            group.records[row] = None
+    return group
+
+
+def _first_values(objects: Iterable[dict[str, Any]]) -> dict[KeyPath, str]:
+    """Return the start of each column's first value, in the order in which the columns occur."""
+    values: dict[KeyPath, str] = {}
+    for record in objects:
+        for key_path, value in _cells(record):
+            # Inner keys may differ in every object, and must not crowd the outer ones out.
+            if key_path not in values and len(values) < MAX_COLUMNS // len(key_path):
+                values[key_path] = str(value)[:100] if isinstance(value, str | Number) else ""
+    return values
+
+
+def _cells(record: dict[str, Any]) -> Iterator[tuple[KeyPath, Any]]:
+    for key, value in record.items():
+        if not isinstance(value, dict):
+            yield (key,), value
+        elif len(value) <= _MAX_INNER_KEYS:
+            for inner_key, inner_value in value.items():
+                yield (key, inner_key), inner_value
+
+
+def _chunk(group: _Group, chosen: dict[str, KeyPath], path: Path, spec: CorpusSpec) -> Chunk:
+    """Convert a group at once, and look at single records only if that fails."""
+    try:
+        columns = _columns(group.records, chosen, spec)
+    except _NOT_TEXT_ERRORS:
+        for row, record in enumerate(group.records):
+            if problem := _problem_with(record, chosen, spec):
+                if spec.bad_rows == "error":
+                    raise bad_row_error(
+                        f"{path}, line {group.lines[row]}: {problem}",
+                        "Make it a string of valid Unicode or null",
+                    ) from None
+                group.records[row] = None
+        columns = _columns(group.records, chosen, spec)
+    malformed = None
+    if spec.bad_rows == "drop":
+        malformed = np.array([record is None for record in group.records], bool)
+    return Chunk(columns, group.lines, malformed, group.skipped)
+
+
+def _problem_with(record: Any, chosen: dict[str, KeyPath], spec: CorpusSpec) -> str:
+    """Describe the record's first chosen value that is not text, or return "" if all are."""
+    for key, key_path in chosen.items():
+        try:
+            _columns([record], {key: key_path}, spec)
+        except _NOT_TEXT_ERRORS:
+            value = record[key_path[0]]
+            if len(key_path) > 1 and isinstance(value, dict):
+                value = value[key_path[1]]
+            return f"{'.'.join(key_path)!r} holds {reprlib.repr(value)}, which is not text"
+    return ""
+
+
+def _columns(
+    records: list[Any], chosen: dict[str, KeyPath], spec: CorpusSpec
+) -> dict[str, pa.Array]:
+    columns = {}
+    for key, key_path in chosen.items():
+        values = records
+        for name in key_path:
+            values = [None if value is None else value.get(name) for value in values]
+        if spec.messages and key == "target":
+            values = list(map(as_json, values))
+        elif takes_numbers(key):
+            values = [str(value) if isinstance(value, Number) else value for value in values]
+        columns[key] = pa.array(values, pa.large_string())
+    return columns

@@ -1,14 +1,20 @@
+"""Plain files of lines: their ends, encodings and compressions, and files that are not text."""
+
 import bz2
 import gzip
+import io
 import lzma
+import os
+import tarfile
 import tracemalloc
+import zipfile
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
 
 from seqdm import Corpus, SeqdmError
-from tests.support import dropped_lines, make_module, random_pairs, served, write_pairs
+from tests.support import INPUTS, dropped_lines, make_module, random_pairs, served, write_pairs
 
 CLEAN = {0: ("für", "x"), 1: ("c", "y")}
 COMPRESSORS = {
@@ -168,19 +174,6 @@ def test_a_huge_line_is_refused_in_bounded_memory():
     assert peak < 50e6
 
 
-def test_globs_read_shards_in_natural_order_and_name_their_lines():
-    for number in (1, 2, 10):
-        write_pairs(f"part-{number}", [(f"a{number}", "x"), ("b", "" if number == 10 else "y")])
-    for corpus in ("part-*", Corpus(source="part-*.de", target="part-*.en")):
-        module = make_module(corpus)
-        assert [pair[0] for pair in served(module).values()] == ["a1", "b", "a2", "b", "a10"]
-        example = module.report()["splits"]["train"][0]["dropped"]["empty"]["examples"][0]
-        assert (example["file"], example["line"]) == ("part-10.de | part-10.en", 2)
-    Path("part-2.en").unlink()
-    with pytest.raises(SeqdmError, match="part-2 has a file for only one"):
-        make_module("part-*").prepare_data()
-
-
 def test_ntrex_gives_the_same_ids_with_crlf_and_lf(public_data):
     for lang in ("deu", "eng"):
         data = (public_data / f"ntrex/news.{lang}").read_bytes()
@@ -190,3 +183,67 @@ def test_ntrex_gives_the_same_ids_with_crlf_and_lf(public_data):
     crlf, lf = (make_module(prefix, **langs) for prefix in (public_data / "ntrex/news", "lf"))
     for one, other in zip(crlf.train_dataloader(), lf.train_dataloader(), strict=True):
         assert one.source_ids.equal(other.source_ids) and one.labels.equal(other.labels)
+
+
+def archive(kind):
+    data = io.BytesIO()
+    if kind == "tar":
+        with tarfile.open(fileobj=data, mode="w") as file:
+            file.addfile(tarfile.TarInfo("a.de"))
+    else:
+        with zipfile.ZipFile(data, "w") as file:
+            for name in ["[Content_Types].xml", "xl/workbook.xml"] if kind == "xlsx" else ["a"]:
+                file.writestr(name, "text")
+    return data.getvalue()
+
+
+FOREIGN = {
+    "Git LFS pointer.*git lfs pull": (INPUTS / "lfs.de").read_bytes(),
+    "SGML test set": (INPUTS / "test.de.sgm").read_bytes(),
+    "an XML file": '<?xml version="1.0"?>\n<doc>a</doc>'.encode("utf-16"),
+    "XLIFF file.*TMX": b'<?xml version="1.0"?>\n<xliff version="1.2"></xliff>',
+    r"\.po file": b'# title\n\nmsgid ""\nmsgstr ""\n',
+    "gettext": b'msgid "a file"\nmsgid_plural "files"\nmsgstr[0] "Datei"\n',
+    "tar archive.*Unpack": archive("tar"),
+    "zip archive": archive("zip"),
+    "spreadsheet.*CSV": archive("xlsx"),
+    r"spreadsheet \(xls\)": b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(600),
+    r"document \(pdf\)": b"%PDF-1.7\n%\xe2\xe3\xcf\xd3\n1 0 obj\n",
+    "gzip file.*Unpack": gzip.compress(b"a\n"),
+}
+
+
+@pytest.mark.parametrize("message", FOREIGN)
+@pytest.mark.parametrize("data", ["t", "t.tsv", "t.json", "t.bin"])
+def test_a_foreign_file_is_named_for_what_it_is(message, data):
+    for name in ("t.de", "t.en", "t.tsv", "t.json", "t.bin"):
+        Path(name).write_bytes(FOREIGN[message])
+    with pytest.raises(SeqdmError, match=message):
+        make_module(data).prepare_data()
+
+
+def test_a_compressed_tar_is_named_as_an_archive():
+    Path("t.tar.gz").write_bytes(gzip.compress(archive("tar")))
+    with pytest.raises(SeqdmError, match=r"tar archive.*Unpack"):
+        make_module("t.tar.gz").prepare_data()
+
+
+def test_text_that_resembles_one_is_read():
+    pairs = [("<b>fett</b>", "msgid is a word"), ("version 2", "%PDF")]
+    assert list(served(make_module(write_pairs("t", pairs))).values()) == pairs
+
+
+def test_a_pipe_is_refused_unopened():
+    os.mkfifo("pipe")
+    for data in ("pipe", Corpus(source="pipe", target="pipe")):
+        with pytest.raises(SeqdmError, match="pipe is a pipe"):
+            make_module(data).prepare_data()
+
+
+def test_every_stream_of_an_archive_is_read():
+    Path("t.tsv.xz").write_bytes(lzma.compress(b"a\tx\n") + bytes(8) + lzma.compress(b"b\ty\n"))
+    assert len(served(make_module("t.tsv.xz"))) == 2
+    for name, compress in (("t.tsv.xz", lzma.compress), ("t.tsv.bz2", bz2.compress)):
+        Path(name).write_bytes(compress(b"a\tx\n") + b"?" + compress(b"b\ty\n")[1:])
+        with pytest.raises(SeqdmError, match=f"Cannot read {name}"):
+            make_module(name).prepare_data()

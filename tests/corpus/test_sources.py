@@ -2,6 +2,7 @@
 
 import csv
 import json
+from itertools import chain
 from pathlib import Path
 
 import datasets
@@ -171,3 +172,10 @@ def test_quotes_that_a_sides_file_keeps_are_reported(form):
     with pytest.warns(UserWarning, match="quoting=True"):
         make_module(Corpus(**files)).loader()
     assert list(served(make_module(Corpus(**files, quoting=True))).values()) == QUOTED
+
+
+def test_tables_with_ids_can_be_read_in_both_directions():
+    files = {"source": write("deu.jsonl", SOURCES), "target": write("eng.jsonl", TARGETS)}
+    corpus = Corpus(**files, both_directions=True, tag="<2{target_lang}>", join=2)
+    corpus_ids = [batch.corpus_ids.tolist() for batch in make_module(corpus).loader()]
+    assert sorted(chain(*corpus_ids)) == [0] * 20 + [1] * 20
