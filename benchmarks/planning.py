@@ -9,8 +9,7 @@ from benchmarks.measuring import PeakMemory, isolated, median_time, private_mb
 from seqdm import TranslationDataModule
 from seqdm.options.groups import Batching
 from seqdm.plan.planner import Planner, PlanRules
-from seqdm.plan.shapes import Shapes
-from seqdm.plan.sorting import Lengths
+from seqdm.plan.shapes import Lengths, Shapes
 
 SHAPES = Shapes(Batching(max_tokens=4096, tokens_per_update=25000))
 

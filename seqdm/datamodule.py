@@ -17,10 +17,10 @@ from seqdm.batch.batch import Batch
 from seqdm.batch.outputs import output_texts
 from seqdm.errors import SeqdmError, log
 from seqdm.inference import collate, save_tokenizer
-from seqdm.lightning.callback import Driver, ModuleAccess, TrainerLoader, rank_of
 from seqdm.lightning.checks import WRONG_PACKAGE, check_package
-from seqdm.lightning.counters import is_fitting, is_running
-from seqdm.lightning.guard import GuardedLoader
+from seqdm.lightning.driver import Driver, ModuleAccess, rank_of
+from seqdm.lightning.internals import is_fitting, is_running
+from seqdm.lightning.loaders import GuardedLoader, TrainerLoader
 from seqdm.options.corpus import Corpus
 from seqdm.options.groups import Augmentation, Batching, Filters, Loading, Tokenization
 from seqdm.options.settings import GROUPS, SPLITS, Settings

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from seqdm.batch.batch import Batch, to_batch
-from seqdm.batch.collator import Collator
-from seqdm.batch.layout import layout_of, with_trained_layout
+from seqdm.batch.collator import Collator, layout_of, with_trained_layout
 from seqdm.batch.rows import StoredRows
 from seqdm.corpus.chunk import Chunk
-from seqdm.corpus.conversations import as_json, with_turns
+from seqdm.corpus.conversations import with_turns
+from seqdm.corpus.json_values import as_json
 from seqdm.encode.compiling import compile_template, language_code
 from seqdm.encode.storing import encode_in_memory
 from seqdm.errors import SeqdmError
@@ -22,7 +22,7 @@ from seqdm.options.conflicts import FOR_PAIRS
 from seqdm.options.settings import Settings
 from seqdm.options.spec import CorpusSpec
 from seqdm.options.validation import check_names
-from seqdm.plan.dealing import BatchSpec
+from seqdm.plan.sharding import BatchSpec
 from seqdm.quality.prompting import check_encoded
 from seqdm.tokenizer import export
 from seqdm.tokenizer.vocabulary import Vocabulary
@@ -115,7 +115,7 @@ def _warn_of_guessed_language(
     def framing(**changes: Any) -> Any:
         changed = replace(spec, **changes)
         template = compile_template(changed, vocabulary, settings.batching, settings.filters)
-        return template.wording, template.frame
+        return template.prompt_format, template.frame
 
     if options.get("lang"):
         return
@@ -230,7 +230,7 @@ def _framing(vocabulary: Vocabulary, settings: Settings, prompt: str | None) -> 
         langs = {"src_lang": str(spec.source_lang), "tgt_lang": spec.target_lang}
         codes = {name: language_code(vocabulary, lang) for name, lang in langs.items()}
     head, tail = template.frame.heads[side], template.frame.tails[side]
-    return export.Framing(head, tail, codes, template.wording.answer_space)
+    return export.Framing(head, tail, codes, template.prompt_format.answer_leading_space)
 
 
 def _check_suffix(vocabulary: Vocabulary) -> None:

@@ -28,9 +28,8 @@ from seqdm.pinned import Pinned, buckets_in, check_unseen
 from seqdm.plan.shapes import Bucket
 from seqdm.quality import prompting
 from seqdm.quality.filters import Candidates
-from seqdm.quality.finding import Findings
 from seqdm.quality.hold_out import hold_out
-from seqdm.quality.inspector import Inspector
+from seqdm.quality.inspector import Findings, Inspector
 from seqdm.quality.leaks import SharedSentences
 from seqdm.quality.review import check_expected_findings, review_across_splits, review_corpora
 from seqdm.quality.selection import select_pairs

@@ -14,8 +14,8 @@ import numpy as np
 
 from seqdm.batch.rows import Rows, RowSource, stored_spans, target_columns
 from seqdm.encode.corpus import EncodedCorpus
-from seqdm.encode.frame import Frame
 from seqdm.encode.store import SPANS
+from seqdm.encode.template import Frame
 from seqdm.options.groups import Batching
 from seqdm.options.spec import REJECTED, CorpusSpec
 from seqdm.plan.shapes import Bucket, Lengths, make_buckets, round_up

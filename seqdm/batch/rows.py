@@ -12,8 +12,8 @@ from typing import Protocol
 import numpy as np
 
 from seqdm.encode.corpus import EncodedCorpus
-from seqdm.encode.frame import NO_FRAME, Frame, surrounded
 from seqdm.encode.store import SPANS
+from seqdm.encode.template import NO_FRAME, Frame, surrounded
 from seqdm.options.spec import CorpusSpec, side_of
 from seqdm.ragged import Ragged, stack
 from seqdm.tokenizer.factors import FRAME, factor_keys

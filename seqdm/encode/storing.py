@@ -57,7 +57,7 @@ def encode_corpora(jobs: list[EncodingJob], destination: Destination) -> list[En
     for job in jobs:
         store = None
         if _may_share(job, destination.cache):
-            if isinstance(job.raw.parts["source"].text.spec, OneSide):
+            if isinstance(job.raw.parts["source"].raw.spec, OneSide):
                 store = _paired_languages(job, languages, destination)
             elif _encodes_sides_alike(job.template):  # it is the reverse of the corpus before it
                 forward = corpora[-1].store
@@ -113,9 +113,9 @@ def _paired_languages(
     for side, raw_side in job.raw.parts.items():
         stored_as = "target" if _encodes_sides_alike(job.template) else side
         prompt_format = job.template.prompt_format if stored_as == "source" else PLAIN
-        name = raw_side.text.digest, stored_as, prompt_format, job.config.keeps_text, rows
+        name = raw_side.raw.digest, stored_as, prompt_format, job.config.keeps_text, rows
         if name not in languages:
-            languages[name] = _language_store(raw_side.text, stored_as, job, destination)
+            languages[name] = _language_store(raw_side.raw, stored_as, job, destination)
         parts[side] = languages[name]
     is_aligned = are_aligned(parts["source"].store, parts["target"].store)
     return pair_stores(parts) if is_aligned else None
@@ -147,7 +147,7 @@ def _open_or_write(
     destination: Destination,
 ) -> Store:
     def build(folder: Path) -> dict[str, Any]:
-        manifest = write_store(folder, chunks(), config, rows, destination.map_shards)
+        manifest = write_store(folder, chunks, config, rows, destination.map_shards)
         return {"about": f"{config.spec.split}: {name}", **manifest}
 
     return Store(destination.cache.entry("corpora", key, build))

@@ -16,7 +16,7 @@ import numpy as np
 from tqdm import tqdm
 
 from seqdm.corpus.chunk import Chunk, picked
-from seqdm.encode.shards import Contents, Shard, Task, encode_shard
+from seqdm.encode.shards import Shard, StoreConfig, Task, encode_shard
 from seqdm.encode.store import READER, Store
 from seqdm.errors import log
 from seqdm.storage.cache import Entry, read_record, write_record
@@ -25,10 +25,6 @@ JOURNAL = ".journal.json"
 _THREADS = 2  # the tokenizer has threads of its own, and the rest mostly needs the GIL
 # A function like `map`, which works in threads or on several ranks.
 MapShards = Callable[[Callable[[Task], Shard], Iterable[Task]], Iterator[Shard]]
-
-
-class StartOverError(Exception):
-    """The shards have been discarded. Call `write_store` once more, with the chunks read afresh."""
 
 
 def in_threads(encode: Callable[[Task], Shard], tasks: Iterable[Task]) -> Iterator[Shard]:
@@ -44,16 +40,13 @@ def in_threads(encode: Callable[[Task], Shard], tasks: Iterable[Task]) -> Iterat
 
 def write_store(
     folder: Path,
-    chunks: Iterable[Chunk],
-    contents: Contents,
+    read_chunks: Callable[[], Iterable[Chunk]],
+    config: StoreConfig,
     numbers: np.ndarray | None,
     map_shards: MapShards,
 ) -> dict[str, Any]:
-    """Fill `folder` and return its manifest. `numbers` picks the pairs of a held-out split.
-
-    Raises StartOverError if a quick encoder differs from the library, at most once for a folder.
-    """
-    spec, vocabulary = contents.spec, contents.template.vocabulary
+    """Fill `folder` and return its manifest. `numbers` picks the pairs of a held-out split."""
+    spec, vocabulary = config.spec, config.template.vocabulary
     files = _Files(folder)
     if vocabulary.distrusts_shortcuts and not files.library_only:
         files.start_over()
@@ -62,15 +55,16 @@ def write_store(
     if files.pairs:
         log.info("Going on from %s pairs of %s already encoded", f"{files.pairs:,}", spec.name)
 
-    tasks = _Tasks(chunks if numbers is None else picked(chunks, numbers), files.pairs)
-    shards = map_shards(partial(_encode_unless_distrusted, contents, files.library_only), tasks)
+    chunks = read_chunks() if numbers is None else picked(read_chunks(), numbers)
+    tasks = _Tasks(chunks, files.pairs)
+    shards = map_shards(partial(_encode_unless_distrusted, config, files.library_only), tasks)
     if not _append_all(files, shards, numbers, f"Encoding {spec.split} {spec.name}"):
         files.start_over()
         log.warning("Encoding %s again from its start, with the tokenizer's library", spec.name)
         tasks.is_cancelled = True
         for _ in shards:  # threads and ranks must hand back what they are working on
             pass
-        raise StartOverError
+        return write_store(folder, read_chunks, config, numbers, map_shards)
     return {
         "reader": READER,
         "sides": list(spec.langs),
@@ -82,23 +76,23 @@ def write_store(
     }
 
 
-def store_in_memory(chunk: Chunk, contents: Contents) -> Store:
+def store_in_memory(chunk: Chunk, config: StoreConfig) -> Store:
     """Return a store of one chunk, without writing any file."""
-    shard = encode_shard(contents, Task(chunk))
+    shard = encode_shard(config, Task(chunk))
     arrays = {name: _as_stored(name, values, None) for name, values in shard.items()}
-    manifest = {"sides": list(contents.spec.langs), "pairs": len(chunk)}
+    manifest = {"sides": list(config.spec.langs), "pairs": len(chunk)}
     return Store(Entry(Path(), manifest), arrays)
 
 
-def _encode_unless_distrusted(contents: Contents, library_only: bool, task: Task) -> Shard:
+def _encode_unless_distrusted(config: StoreConfig, library_only: bool, task: Task) -> Shard:
     """Return the task's shard, or one without arrays if the store must start over.
 
     It may run on another rank, which has its own copy of the vocabulary.
     """
-    vocabulary = contents.template.vocabulary
+    vocabulary = config.template.vocabulary
     if library_only:
         vocabulary.distrust_shortcuts()
-    shard = encode_shard(contents, task)
+    shard = encode_shard(config, task)
     return {} if vocabulary.distrusts_shortcuts and not library_only else shard
 
 

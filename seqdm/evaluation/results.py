@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from seqdm.batch.batch import Batch
-from seqdm.batch.layout import IGNORE
+from seqdm.batch.collator import IGNORE
 from seqdm.batch.outputs import is_one_for_each_row
 from seqdm.errors import SeqdmError
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from seqdm.corpus.files import compression_of
 from seqdm.corpus.opening import reverse_of
 from seqdm.corpus.raw import RawCorpus
-from seqdm.encode.shards import Contents
+from seqdm.encode.shards import StoreConfig
 from seqdm.encode.store import READER, Store
 from seqdm.encode.template import Template
 from seqdm.errors import SeqdmError, log
@@ -118,22 +118,22 @@ def _differs(store: Store, raw: RawCorpus, chunks: int | None) -> bool:
     return chunks is None and done != len(store)
 
 
-def find_older_entry(contents: Contents, key: Key, cache: Cache) -> Store | None:
+def find_older_entry(config: StoreConfig, key: Key, cache: Cache) -> Store | None:
     """Return what 0.2 prepared in place of the entry with this key, if the cache has it.
 
     That release had other keys for prompts, chat templates and several extra columns. Its entry
     serves only where the corpus cannot be encoded again.
     """
-    entry = cache.find("corpora", _key_of_0_2(contents, key))
+    entry = cache.find("corpora", _key_of_0_2(config, key))
     if entry is None:
         return None
-    spec, store = contents.spec, Store(entry)
+    spec, store = config.spec, Store(entry)
     doubt = ", with extra_columns taken to be in the order given" if "extras" in key else ""
     log.warning(
         "%s %s is served as seqdm 0.2 prepared it%s. Prepare it from its text for all corrections",
         *(spec.split, spec.name, doubt),
     )
-    arrays = _with_spaces_in_answers(store, contents.template)
+    arrays = _with_spaces_in_answers(store, config.template)
     if spec.prompt_columns:  # a whole prompt tells duplicates as well as its columns do
         ids = store["source.ids"]
         rows = from_offsets(pa.large_binary(), ids, store["source.offsets"] * ids.itemsize)
@@ -141,26 +141,36 @@ def find_older_entry(contents: Contents, key: Key, cache: Cache) -> Store | None
     return store.with_arrays(arrays)
 
 
-def _key_of_0_2(contents: Contents, key: Key) -> Key:
-    spec, template = contents.spec, contents.template
+def _key_of_0_2(config: StoreConfig, key: Key) -> Key:
+    spec, template = config.spec, config.template
     chat_template = template.vocabulary.chat_template
     older = {name: key[name] for name in ("text", "tokenizers", "keeps_text", "rows")}
     if not (spec.prompt or chat_template):
         return older | {"prefix": key["prefix"]}
     parts = ("{source}" if part == SOURCE else part for part in spec.prompt_parts)
     filled = "".join(part for part in parts if isinstance(part, str))
-    continued, has_target = template.wording.continued, "target" in spec.langs
+    target_is_completion, has_target = (
+        template.prompt_format.target_is_completion,
+        "target" in spec.langs,
+    )
     augmentation = spec.augmentation
     encodes_columns_again = bool(augmentation.subword_dropout and spec.prompt_columns)
     return older | {
-        "prompt": [spec.prompt, filled, chat_template, continued, has_target, template.max_tokens],
+        "prompt": [
+            spec.prompt,
+            filled,
+            chat_template,
+            target_is_completion,
+            has_target,
+            template.max_tokens,
+        ],
         "keeps_text": spec.split != "train" or augmentation.changes_text or encodes_columns_again,
     }
 
 
 def _with_spaces_in_answers(store: Store, template: Template) -> dict[str, np.ndarray]:
     """Return the ids with a prompt's last space moved to the answer, where 0.2 left it behind."""
-    if not template.wording.answer_space:
+    if not template.prompt_format.answer_leading_space:
         return {}
     known = template.vocabulary.encoder("source").ids
     spaces = [known[token] for token in ("Ġ", "▁", " ") if token in known]

@@ -3,9 +3,9 @@
 import numpy as np
 
 from seqdm.encode.corpus import EncodedCorpus
-from seqdm.plan.grouping import Groups, Sizes, in_turn
 from seqdm.plan.planner import PlanRules
-from seqdm.plan.windows import CorpusSize, Draw
+from seqdm.plan.sampler import BatchSizes, Groups, group_in_order
+from seqdm.plan.windows import CorpusSize, SampleSpec
 from seqdm.quality.hold_out import hold_out
 
 
@@ -39,16 +39,16 @@ def _count_windows_by_pairs(pairs: int, tokens: float, in_order: bool) -> int:
     return 1 if in_order else -(-pairs // 131_072)
 
 
-def _draw_samples_by_pairs(sizes: list[CorpusSize], scheduled: bool) -> list[Draw]:
+def _draw_samples_by_pairs(sizes: list[CorpusSize], scheduled: bool) -> list[SampleSpec]:
     """Plan version 2 measured augmentation's growth on up to 10,000 pairs of each corpus."""
     return [
-        Draw({number: np.arange(0, size.kept, -(-size.kept // 10_000))}, size.quota)
+        SampleSpec({number: np.arange(0, size.kept, -(-size.kept // 10_000))}, size.quota)
         for number, size in enumerate(sizes)
     ]
 
 
 def _group_by_cost(
-    sizes: Sizes, updates: int, slots: int, random: np.random.RandomState, heaviest_first: bool
+    sizes: BatchSizes, updates: int, slots: int, random: np.random.RandomState, heaviest_first: bool
 ) -> Groups:
     """Plan version 1 gave an update batches of one cost, which sorts by corpus or by length."""
     if len(sizes) == updates * slots:
@@ -60,4 +60,4 @@ def _group_by_cost(
     if heaviest_first:
         first = sizes.heaviest(slots)
         batches = np.concatenate([first, batches[~np.isin(batches, first)]])
-    return in_turn(batches, updates)
+    return group_in_order(batches, updates)

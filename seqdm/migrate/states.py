@@ -18,7 +18,7 @@ from seqdm.storage.state import (
     Fingerprint,
     RunState,
 )
-from seqdm.tokenizer.encoders.splitting import MARKS_PATTERN
+from seqdm.tokenizer.encoders.shortcuts import MARKS_PATTERN
 from seqdm.tokenizer.vocabulary import Vocabulary
 
 

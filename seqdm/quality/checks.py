@@ -270,7 +270,7 @@ def _what_is_lost(texts: list[str], vocabulary: Vocabulary, side: str, unk_id: i
         distinct = [word for word, _ in counts.most_common()]
     else:
         distinct = _characters_by_frequency("".join(texts))
-    encoded = encoder.encode_plainly(pa.array(distinct, pa.large_string()))
+    encoded = encoder.encode_with_library(pa.array(distinct, pa.large_string()))
     lost = [distinct[index][:40] for index in np.flatnonzero(encoded.count_of([unk_id]))]
     listed = " ".join(
         unit if unit.isprintable() else ascii(unit) for unit in lost[:_MAX_NAMED_UNKS]

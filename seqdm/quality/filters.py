@@ -227,7 +227,7 @@ def row_format(corpus: EncodedCorpus) -> str:
     """Return a digest of a corpus's languages and template. Duplicates must agree in those."""
     langs = corpus.spec.source_lang, corpus.spec.target_lang
     frame, denoising = [corpus.frame.heads, corpus.frame.tails], corpus.template.denoising
-    return digest_value([langs, corpus.template.wording.key, frame, repr(denoising)])
+    return digest_value([langs, corpus.template.prompt_format.key, frame, repr(denoising)])
 
 
 def _kept_keys(corpus: EncodedCorpus, train: Candidates) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -166,12 +166,12 @@ class Inspector:
     def sizes(self, side: str, block: slice) -> np.ndarray:
         """Return each text's characters or bytes, which do not depend on the vocabulary."""
         store, template = self.corpus.store, self.corpus.template
-        if not template.wording.ends_with_text and f"{side}.text" in store:
+        if not template.prompt_format.ends_with_text and f"{side}.text" in store:
             ends = store[f"{side}.text_ends"]
             sizes = np.diff(ends[block], prepend=ends[block.start - 1] if block.start else 0)
         else:
             token_sizes = self.vocabulary.encoder(side).token_sizes
-            prefix = template.literal_ids(side)[: template.margins(side)[0].item()]
+            prefix = template.literal_ids(side)[: template.prompt_lengths(side)[0].item()]
             sizes = self.sums(token_sizes, side, block) - int(token_sizes[prefix].sum())
         return np.where(store["flags"][block] == 0, sizes, 0)
 
@@ -195,10 +195,13 @@ class Inspector:
     @cached_property
     def _recounted_tokens(self) -> dict[str, np.ndarray]:
         """The texts' own token counts, for each side whose stored ids hold a prompt too."""
-        wording = self.corpus.template.wording
-        if wording.is_plain:
+        prompt_format = self.corpus.template.prompt_format
+        if prompt_format.is_plain:
             return {}
-        sides, key = ["source"] if wording.ends_with_text else list(SIDES), lengths_key(self.key)
+        sides, key = (
+            ["source"] if prompt_format.ends_with_text else list(SIDES),
+            lengths_key(self.key),
+        )
         if not self.cache.writable and not self.cache.find("lengths", key):
             return self._count_tokens(sides)
 

@@ -192,7 +192,7 @@ class _SentenceIndex:
         """Return the rows whose text must be read, since their ids do not rule them out."""
         store, template = inspector.corpus.store, inspector.corpus.template
         vocabulary, token_sums = template.vocabulary, None
-        if template.wording.ends_with_text:
+        if template.prompt_format.ends_with_text:
             token_sums = self._token_sums(vocabulary.encoder(side), vocabulary.unk_id)
         if token_sums is None:
             return np.arange(len(store))
@@ -211,7 +211,9 @@ class _SentenceIndex:
         token_sums = _sums_of_tokens(encoder, unk_id)
         step = len(self.keys) // _TRIED_SENTENCES + 1
         tried = pa.array(list(self.keys)[::step], pa.large_string())
-        sums = np.array([token_sums[ids].sum() for ids in encoder.encode_plainly(tried).tolist()])
+        sums = np.array(
+            [token_sums[ids].sum() for ids in encoder.encode_with_library(tried).tolist()]
+        )
         agree = (sums == self._sums[::step]) | (sums >= _UNCLEAR)
         return token_sums if agree.all() else None
 

@@ -10,7 +10,7 @@ import numpy as np
 from seqdm.corpus.opening import origins_of
 from seqdm.corpus.raw import RawCorpus
 from seqdm.encode.corpus import EncodedCorpus
-from seqdm.encode.wording import Wording
+from seqdm.encode.prompt import PromptFormat
 from seqdm.errors import SeqdmError, first_few, log, warn_of_each
 from seqdm.options.groups import Batching, Filters
 from seqdm.options.prompts import with_text
@@ -98,7 +98,7 @@ def _check_targets_told_apart(train: list[EncodedCorpus]) -> None:
         if may_be_told or not spec.sides_are_translations:
             continue
         ids = (*frame.heads["source"], *frame.tails["source"], *frame.heads["target"])
-        first = first_of.setdefault((spec.source_lang, corpus.template.wording, ids), spec)
+        first = first_of.setdefault((spec.source_lang, corpus.template.prompt_format, ids), spec)
         if first.target_lang != spec.target_lang:
             warnings.warn(
                 f"The training corpora {first.name} and {spec.name} have different target "
@@ -114,17 +114,17 @@ def _check_literal_text(corpora: list[EncodedCorpus]) -> None:
     messages: list[str] = []
     for corpus in corpora:
         for variant in corpus.template.variants:
-            messages += _unspelled(corpus, variant.wording)
+            messages += _unspelled(corpus, variant.prompt_format)
     warn_of_each(messages)
 
 
-def _unspelled(corpus: EncodedCorpus, wording: Wording) -> Iterator[str]:
+def _unspelled(corpus: EncodedCorpus, prompt_format: PromptFormat) -> Iterator[str]:
     """Yield a message for each side whose literal text has an unk."""
     vocabulary = corpus.template.vocabulary
-    if vocabulary.unk_id is None or wording.is_plain:
+    if vocabulary.unk_id is None or prompt_format.is_plain:
         return
     for side in corpus.spec.langs:
-        text, encoder = with_text(wording.parts(side), " "), vocabulary.encoder(side)
+        text, encoder = with_text(prompt_format.parts(side), " "), vocabulary.encoder(side)
         # An unk that is written as a token is meant, as where it is the eos too.
         pieces = [piece for piece in encoder.special_pattern.split(text) if piece and text.strip()]
         if lost := sum(ids.count(vocabulary.unk_id) for ids in encoder.encode_list(pieces)):
@@ -136,14 +136,14 @@ def _unspelled(corpus: EncodedCorpus, wording: Wording) -> Iterator[str]:
 
 def check_chat(chat: Chat) -> None:
     """Warn of a template whose training rows do not teach what generation needs."""
-    if chat.turns.generation_only:
+    if chat.markup.generation_only:
         warnings.warn(
-            f"The chat template ends a prompt for generation with {chat.turns.generation_only!r}, "
+            f"The chat template ends a prompt for generation with {chat.markup.generation_only!r}, "
             "which it never puts before an answer. seqdm's prompts end before that text. Serve "
             "the model with the template that save_tokenizer writes, which does the same.",
             stacklevel=2,
         )
-    if not chat.turns.closing.strip():
+    if not chat.markup.closing.strip():
         warnings.warn(
             "The chat template puts no token after an answer, so training does not teach the "
             "model to stop. Give a Tokenization(chat_template=...) that ends the last turn.",
@@ -167,7 +167,7 @@ def check_languages_differ(corpora: list[EncodedCorpus], raws: list[RawCorpus]) 
         if not corpus.spec.declared:
             continue
         for side, lang in corpus.spec.langs.items():
-            name = origins_of(raw)[side].text.names[0]
+            name = origins_of(raw)[side].raw.names[0]
             other = lang_of.setdefault((name, corpus.store.text_id(side)), lang)
             if other != lang:
                 warnings.warn(

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from seqdm.batch.layout import IGNORE
+from seqdm.batch.collator import IGNORE
 from seqdm.batch.rows import Rows
 from seqdm.options.corpus import SIDES
 from seqdm.options.spec import side_of
-from seqdm.plan.dealing import Dealer
+from seqdm.plan.sharding import Sharder
 from seqdm.report.tables import visible
 from seqdm.serve.epoch import Epochs
 from seqdm.serve.split import Split
@@ -21,7 +21,7 @@ def render_batches(split: Split, epoch: int, rows: int) -> Iterator[str]:
     """Yield each batch that one device gets in an epoch, as the text of its first `rows` rows."""
     planner, numbers = split.planner(1), count()
     for window in Epochs(split, planner).windows(epoch):
-        specs = Dealer(window.plan, 1, planner.accumulation(1)).specs(0)
+        specs = Sharder(window.plan, 1, planner.accumulation(1)).specs(0)
         for fields in split.collator.collate(window.rows, specs):
             yield _render_batch(fields, split.vocabulary, next(numbers), rows)
 
@@ -62,7 +62,7 @@ def render_update(train: Split, slots: int, epoch: int, number: int) -> str:
     epochs_later, update = divmod(number, planner.updates)
     epoch += epochs_later
     window = Epochs(train, planner).window(epoch, planner.windows.holding(update))
-    dealer = Dealer(window.plan, 1, planner.accumulation(1))
+    dealer = Sharder(window.plan, 1, planner.accumulation(1))
     [specs] = dealer.update(update - window.first_update)
     pairs = np.sort(np.concatenate([spec.pairs for spec in specs]).astype(np.int64))
     labels = int(window.lengths.labels[pairs].sum())

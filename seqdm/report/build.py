@@ -16,8 +16,7 @@ from seqdm.options.settings import SPLITS
 from seqdm.pipeline import Prepared
 from seqdm.plan.shapes import Shapes
 from seqdm.quality.alignment import survey_of
-from seqdm.quality.finding import Finding
-from seqdm.quality.inspector import Inspector
+from seqdm.quality.inspector import Finding, Inspector
 from seqdm.quality.review import worth_checking
 from seqdm.quality.selection import REASONS
 from seqdm.report.render import render_text
@@ -211,5 +210,5 @@ def _plan_entry(train: Split, world_size: int, accumulation: int) -> dict[str, A
         for epoch, counts in train.stages.items()
     ]
     growth = train.growth(train.rules)
-    plan["growth"] = growth.labels(train.shapes) if growth else None
+    plan["growth"] = growth.label_ratio(train.shapes) if growth else None
     return plan

@@ -12,10 +12,10 @@ import numpy as np
 
 from seqdm.encode.corpus import EncodedCorpus
 from seqdm.options.corpus import SIDES
-from seqdm.plan.dealing import BatchSpec, Dealer
 from seqdm.plan.planner import Planner
-from seqdm.plan.shapes import Shapes, make_buckets, round_up
-from seqdm.plan.sorting import Lengths
+from seqdm.plan.shapes import Lengths, Shapes, make_buckets, round_up
+from seqdm.plan.sharding import BatchSpec, Sharder
+from seqdm.quality.inspector import count_unknown
 from seqdm.serve.epoch import Window
 
 _BUCKET_WIDTH = 10  # where the batches have no buckets of their own
@@ -37,7 +37,7 @@ def side_statistics(corpus: EncodedCorpus) -> dict[str, Any]:
             counts = np.bincount(_lengths(corpus, side, block), minlength=len(histograms[side]))
             counts[: len(histograms[side])] += histograms[side]
             histograms[side] = counts
-            unknown[side] += _count_unknown(corpus, side, block, vocabulary.unk_id)
+            unknown[side] += int(count_unknown(corpus, side, block, as_served=True).sum())
     return {
         side: {
             "lang": corpus.spec.langs.get(side, corpus.spec.lang),
@@ -101,17 +101,6 @@ def _lengths(corpus: EncodedCorpus, side: str, block: slice) -> np.ndarray:
     return corpus.widths(side, block)[corpus.kept(block)]
 
 
-def _count_unknown(corpus: EncodedCorpus, side: str, block: slice, unk_id: int | None) -> int:
-    if unk_id is None or side not in corpus.store.sides:
-        return 0
-    store = corpus.store
-    offsets = store[f"{side}.offsets"][block.start : block.stop + 1]
-    found = np.flatnonzero(store[f"{side}.ids"][offsets[0] : offsets[-1]] == unk_id) + offsets[0]
-    rows = np.searchsorted(offsets, found, "right") - 1
-    served = corpus.tokens_left(side, block) * corpus.kept(block)
-    return int((found - offsets[rows] < served[rows]).sum())
-
-
 @dataclass
 class _Moments:
     """The running mean and standard deviation of values that come in blocks."""
@@ -146,7 +135,7 @@ def plan_statistics(
     for window in windows:
         shares.add(window)
         served_plain += window.served_plain
-        dealer = Dealer(window.plan, world_size, accumulation)
+        dealer = Sharder(window.plan, world_size, accumulation)
         for update in window.plan.updates:
             batches.add(dealer.update(update), window.lengths)
 
@@ -222,7 +211,7 @@ class _CorpusShares:
         for update in plan.updates:
             spans = (plan.bounds[batch : batch + 2] for batch in plan.batches_of(update))
             pairs = np.concatenate([plan.order[start:stop] for start, stop in spans])
-            corpus_ids = window.rows.firsts.searchsorted(pairs, "right") - 1
+            corpus_ids = window.rows.corpus_starts.searchsorted(pairs, "right") - 1
             present, inverse = np.unique(corpus_ids, return_inverse=True)
             labels = np.bincount(inverse, window.lengths.labels[pairs])
             total = int(labels.sum())

@@ -126,8 +126,8 @@ def prompt_key(
     chat: list[Any] | None,
     answers: str,
     has_context: bool,
-    continued: bool,
-    answer_space: str,
+    target_is_completion: bool,
+    answer_leading_space: str,
     max_tokens: Sequence[tuple[str, int]],
     others: Sequence[Key],
 ) -> Key:
@@ -143,8 +143,8 @@ def prompt_key(
         "chat": chat,
         "answers": answers,
         "has_context": has_context,
-        "continued": continued,
-        "answer_space": answer_space,
+        "continued": target_is_completion,
+        "answer_space": answer_leading_space,
         "room": max_tokens,
         "others": others,
     }

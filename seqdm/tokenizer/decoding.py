@@ -34,7 +34,7 @@ def bare_answer(vocabulary: Vocabulary, text: str) -> str:
     """Return an answer that is decoded already, without what a template puts around it."""
     if vocabulary.chat is None:
         return text.lstrip()  # the answer's first token holds the space that ends the prompt
-    tag, opening = _opening_tag(vocabulary), vocabulary.chat.turns.opening
+    tag, opening = _opening_tag(vocabulary), vocabulary.chat.markup.opening
     if tag and tag in text:
         return _before_closing(vocabulary, text.rpartition(tag)[2])
     visible = vocabulary.encoder("target").special_pattern.sub("", opening).strip()
@@ -57,14 +57,14 @@ def _as_lists(rows: Any) -> list[list[int]]:
 
 def _opening_tag(vocabulary: Vocabulary) -> str:
     """Return the tag, such as `</think>`, after which the answer begins, or "" if there is none."""
-    match = vocabulary.chat and _LAST_TAG.search(vocabulary.chat.turns.opening)
+    match = vocabulary.chat and _LAST_TAG.search(vocabulary.chat.markup.opening)
     return match[0] if match else ""
 
 
 def _before_closing(vocabulary: Vocabulary, text: str) -> str:
     """Take off the plain text or the space that a template puts before its end of turn."""
     assert vocabulary.chat is not None
-    plain = vocabulary.encoder("target").special_pattern.split(vocabulary.chat.turns.closing)[0]
+    plain = vocabulary.encoder("target").special_pattern.split(vocabulary.chat.markup.closing)[0]
     if mark := plain.strip():
         text = text.rpartition(mark)[0] if mark in text else text
     return text.strip() if plain[:1].isspace() else text.lstrip()

@@ -40,7 +40,9 @@ class Framing(NamedTuple):
     head: list[int]
     tail: list[int]
     codes: dict[str, int]  # under `src_lang` and `tgt_lang`, if the tokenizer has language codes
-    answer_space: str = ""  # the white space at a chat prompt's end, which training gave the answer
+    answer_leading_space: str = (
+        ""  # the white space at a chat prompt's end, which training gave the answer
+    )
 
 
 def is_trained_by_seqdm(vocabulary: Vocabulary) -> bool:
@@ -58,7 +60,9 @@ def save(vocabulary: Vocabulary, folder: Path, framing: Framing) -> None:
         sides = vocabulary.tokenizers
         folders = {folder / side: _json_files(vocabulary, side, framing) for side in sides}
     chat = vocabulary.chat
-    template = chat.exported(framing.answer_space) if chat else vocabulary.pretrained_chat_template
+    template = (
+        chat.exported(framing.answer_leading_space) if chat else vocabulary.pretrained_chat_template
+    )
     top_files = folders.setdefault(folder, {})
     top_files[EXPORT_FILE] = _as_json({"format": FORMAT, "vocabulary": vocabulary.state()})
     if template:

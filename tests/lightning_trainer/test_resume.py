@@ -80,7 +80,7 @@ def test_resume_after_sigkill():
 
 
 def test_skipped_batches_are_never_built(monkeypatch):
-    from seqdm.batch.layout import EncoderDecoder
+    from seqdm.batch.collator import EncoderDecoder
 
     data = DATA | {"val": None}
     fit("whole", data, save_at=["batch_end"])

@@ -11,7 +11,7 @@ from seqdm.plan.mixing import Mixture
 from seqdm.plan.planner import Planner, PlanRules
 from seqdm.plan.shapes import Lengths, Shapes, make_buckets, round_up
 from seqdm.plan.sharding import Sharder
-from seqdm.report.plan_statistics import plan_statistics
+from seqdm.report.statistics import plan_statistics
 from seqdm.serve.epoch import RowsInMemory, Window
 
 

@@ -76,7 +76,7 @@ def test_a_further_rank_makes_nothing_and_the_last_leaves_nothing(monkeypatch):
         "quality.selection._run_filters",
     ):
         monkeypatch.setattr(f"seqdm.{name}", None)
-    monkeypatch.setattr("seqdm.plan.sorting.SortedPairs.shuffled", None)
+    monkeypatch.setattr("seqdm.plan.sampler.SortedPairs.shuffled", None)
     assert list(make_module(val_share=0.1).loader(rank=1, world_size=2))
     assert files()
     del first
