@@ -4,7 +4,7 @@ from dataclasses import fields
 
 from seqdm import Augmentation, Batching, Tokenization
 from seqdm.storage import keys, state
-from seqdm.tokenizer.vocabulary import Vocabulary
+from seqdm.tokenizer.vocabulary import _ATTRIBUTE_OF_KEY, Vocabulary
 
 
 def names_of(group):
@@ -23,4 +23,4 @@ def test_a_runs_fingerprint_covers_batching_and_augmentation():
 
 def test_a_vocabularys_state_has_a_key_for_each_field():
     stored = {*state.VOCABULARY_KEYS, *state.OPTIONAL_VOCABULARY_KEYS, *state.VOCABULARY_REMARKS}
-    assert stored ^ names_of(Vocabulary) == {"cues", "prompting"}  # one field, renamed
+    assert {_ATTRIBUTE_OF_KEY.get(key, key) for key in stored} == names_of(Vocabulary)
