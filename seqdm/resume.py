@@ -73,18 +73,22 @@ def resume(
 
     # 1. Pin what the saved run decides, even where the settings are the same.
     if vocabulary is None:
-        pinned = _pin_draw_of_loader(training, split, pinned, prepared)
-    elif keeps_saved_vocabulary(run, vocabulary, split.vocabulary, settings.tokenization):
-        pinned = pin_checkpoint(vocabulary, training, settings)
+        pins = _pin_draw_of_loader(training, split, pinned, prepared)
+    elif keeps_saved_vocabulary(vocabulary, split.vocabulary, settings.tokenization):
+        pins = pin_checkpoint(vocabulary, training, settings)
     else:
-        pinned = pin_earlier_run(pinned, training, settings)
-    split, prepared = split_under(pinned)
+        pins = pin_earlier_run(pinned, training, settings)
+    if pins is not pinned:
+        pinned = pins
+        split, prepared = split_under(pinned)
 
     # 2. If nothing else differs, go on with the very next update.
     problem = find_mismatch(run, split, slots) if run else "it holds no seqdm training state"
     if run and not problem:
         rules = _saved_rules(run, split)
-        start = Start(split, rules, run.position, run.batches_per_update, True, plan_note(rules))
+        start = Start(
+            split, rules, run.position, run.batches_per_update, is_exact=True, note=plan_note(rules)
+        )
         return Resumed(start, _with_latest_run(pinned, start), prepared)
 
     # 3. Otherwise stop, or go on from a fresh epoch with the tokenizer that the weights know.
@@ -97,7 +101,7 @@ def resume(
     if training and split.training and split.hold_out.share:
         check_unseen(training, fingerprint(split, split.rules))
     position = run.position.next_epoch() if run else Position()
-    start = Start(split, split.rules, position, slots, False)
+    start = Start(split, split.rules, position, slots, is_exact=False)
     return Resumed(start, _with_latest_run(pinned, start), prepared)
 
 

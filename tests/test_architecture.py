@@ -57,7 +57,7 @@ def test_no_stage_takes_the_settings():
 
 def test_only_the_drivers_import_migrate():
     importers = {layer for _, layer, imported in imports() if layer_of(imported) == "migrate"}
-    assert importers <= {"migrate", "pipeline", "resume", "datamodule"}
+    assert importers <= {"migrate", "pipeline", "resume"}
 
 
 def test_only_batches_and_the_options_ask_which_layout_is_in_use():

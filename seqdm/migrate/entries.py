@@ -83,6 +83,7 @@ def _was_misread(
         entry = cache.find("corpora", key)
         if entry is None or _reader_of(entry.manifest) > reader:
             continue
+        # A verdict is filed under the reader that came next, except that the first had no number.
         note = ["misread", entry.folder.name, *([str(reader + 1)] if reader > 1 else [])]
         verdict = cache.memo.recall(note)
         if verdict is None and raw.readers:

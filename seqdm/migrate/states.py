@@ -6,6 +6,7 @@ from typing import Any
 
 from seqdm.encode.corpus import EncodedCorpus
 from seqdm.hashing import digest_value
+from seqdm.options.corpus import SIDES
 from seqdm.options.groups import Tokenization
 from seqdm.storage.state import (
     ACROSS_CORPORA,
@@ -90,17 +91,16 @@ def mismatch_note(run: RunState) -> str:
     return " (seqdm 0.2 and earlier served wrong rows under some settings: see CHANGELOG.md)"
 
 
-def keeps_saved_vocabulary(
-    run: RunState | None, saved: Vocabulary, fresh: Vocabulary, options: Tokenization
-) -> bool:
-    """Return True if the two may differ only because an older release built the saved one.
+def keeps_saved_vocabulary(saved: Vocabulary, fresh: Vocabulary, options: Tokenization) -> bool:
+    """Return True if the two differ as an older release's differs from today's.
 
-    Such a run goes on with its own vocabulary. For any other, a difference is a mismatch.
+    Such a run goes on with its own vocabulary, from its later checkpoints too. For any other, a
+    difference is a mismatch.
     """
-    if run and run.rows_version < ROWS_VERSION:
-        return True
-    # A later checkpoint of a run that began on 0.1 still has that release's vocabulary. It split
-    # words at combining marks, never thinned its sample, and knew fewer decoder starts.
+    # 0.2 gave some pretrained tokenizers the right ids, and other rules for using them.
+    if options.pretrained is not None and saved.tokenizers != fresh.tokenizers:
+        return all(saved.encoder(side).ids == fresh.encoder(side).ids for side in SIDES)
+    # 0.1 split words at combining marks, never thinned its sample, and knew fewer decoder starts.
     if options.kind in ("bpe", "unigram") and not options.pretrained:
         marks_differ = options.keep_marks is None and _keeps_marks(saved) != _keeps_marks(fresh)
         if marks_differ or saved.thinned != fresh.thinned:

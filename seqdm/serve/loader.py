@@ -21,7 +21,7 @@ from seqdm.serve.fingerprint import fingerprint
 from seqdm.serve.prefetch import WindowPrefetcher, WorkerPool
 from seqdm.serve.ranks import Rank, group_size
 from seqdm.serve.split import Split
-from seqdm.storage.state import Position, RunState
+from seqdm.storage.state import MODULE_KEY, Position, RunState
 
 
 class Start(NamedTuple):
@@ -123,6 +123,11 @@ class Loader:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Go on with the next update, on any number of ranks."""
+        if MODULE_KEY in state:
+            raise SeqdmError(
+                "This is a module's state, and not from a seqdm loader. Give it to "
+                "dm.load_state_dict, and give the loader what loader.state_dict() returned."
+            )
         if state:
             self.resume(state)
 

@@ -125,3 +125,10 @@ def test_a_cache_that_cannot_be_corrected_without_its_text_opens_as_it_is(mode, 
         path.unlink()
     assert digest(make_module(mode).loader("predict")) == EXPECTED[mode]["predict"]
     assert "as seqdm 0.2 prepared it" in caplog.text
+
+
+def test_other_settings_of_the_tokenizer_are_a_mismatch():
+    restore("text")
+    module = make_module("plain", tokenization={"vocab_size": 280})
+    with pytest.raises(SeqdmError, match="tokenizer is"):
+        make_trainer("plain").fit(Witness(), module, ckpt_path=STORED / "plain.ckpt")

@@ -189,3 +189,18 @@ def test_validation_is_due_by_the_updates_of_the_whole_run():
     loader = make_loader(val_every_n_updates=4)
     due = [loader.validation_due for _ in range(3) for _ in loader.updates()]
     assert len(due) == 9 and [index for index, now in enumerate(due, 1) if now] == [4, 8]
+
+
+def test_a_modules_state_is_no_loaders():
+    module = make_module(on_mismatch="new_epoch")
+    with pytest.raises(SeqdmError, match=r"Give it to dm\.load_state_dict"):
+        module.loader().load_state_dict(module.state_dict())
+
+
+def test_a_loader_keeps_its_tokenizer_when_the_module_loads_another():
+    module = make_module()
+    loader = module.loader()
+    expected = indices(loader)
+    module.load_state_dict(make_module(tokenization={"kind": "char"}).state_dict())
+    loader.load_state_dict(loader.state_dict() | {"epoch": 0})
+    assert indices(loader) == expected
