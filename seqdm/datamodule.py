@@ -34,6 +34,7 @@ from seqdm.resume import pin_checkpoint, read_module_state, resume
 from seqdm.serve.loader import Loader, Loaders, Start
 from seqdm.serve.ranks import Rank, check_ranks_agree
 from seqdm.serve.split import Split
+from seqdm.storage.keys import trained_options_key
 from seqdm.storage.state import ModuleState
 from seqdm.tokenizer.decoding import decode
 from seqdm.tokenizer.factors import factor_keys
@@ -333,7 +334,11 @@ class TranslationDataModule(LightningDataModule):
 
     def state_dict(self) -> dict[str, Any]:
         run = self._driver.run_state() if self._driver else None
-        return ModuleState(self._vocabulary.state(), self._pinned.latest_run, run).as_dict()
+        vocabulary, options = (
+            self._vocabulary.state(),
+            trained_options_key(self._settings.tokenization),
+        )
+        return ModuleState(vocabulary, self._pinned.latest_run, run, options).as_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         trainer = self._running_trainer()

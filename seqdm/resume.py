@@ -12,6 +12,7 @@ from seqdm.migrate.states import (
     mismatch_note,
     upgrade_state,
 )
+from seqdm.options.groups import Tokenization
 from seqdm.options.settings import Settings
 from seqdm.pinned import Pinned, check_unseen
 from seqdm.pipeline import Prepared, prepare
@@ -19,6 +20,7 @@ from seqdm.plan.planner import PlanRules
 from seqdm.serve.fingerprint import fingerprint
 from seqdm.serve.loader import Start
 from seqdm.serve.split import Split
+from seqdm.storage.keys import trained_options_key
 from seqdm.storage.state import (
     HELD_OUT,
     MODULE_KEY,
@@ -74,7 +76,9 @@ def resume(
     # 1. Pin what the saved run decides, even where the settings are the same.
     if vocabulary is None:
         pins = _pin_draw_of_loader(training, split, pinned, prepared)
-    elif keeps_saved_vocabulary(vocabulary, split.vocabulary, settings.tokenization):
+    elif _was_trained_alike(state, settings.tokenization) or keeps_saved_vocabulary(
+        vocabulary, split.vocabulary, settings.tokenization
+    ):
         pins = pin_checkpoint(vocabulary, training, settings)
     else:
         pins = pin_earlier_run(pinned, training, settings)
@@ -159,6 +163,16 @@ def _read(state: dict[str, Any] | None) -> tuple[RunState | None, Vocabulary | N
         return module.run, Vocabulary.from_state(module.vocabulary), module.training
     run = RunState.from_dict(upgrade_state(state))
     return run, None, run.fingerprint
+
+
+def _was_trained_alike(state: dict[str, Any] | None, options: Tokenization) -> bool:
+    """Return True if the state was saved under these very options for training a tokenizer.
+
+    Its tokenizer is then the right one, even if the text would now train another: the run may have
+    kept it through a change of text.
+    """
+    key = trained_options_key(options)
+    return state is not None and key is not None and state.get("tokenization") == key
 
 
 def _with_latest_run(pinned: Pinned, start: Start) -> Pinned:

@@ -114,6 +114,12 @@ def loaded_tokenizer_key(options: Tokenization) -> list[Any]:
     ]
 
 
+def trained_options_key(options: Tokenization) -> Key | None:
+    """Return what a state records of options that train a tokenizer. Others give None."""
+    usual = TOKENIZER_OPTIONS | AFFIX_OPTIONS | LATER_OPTIONS
+    return unusual_options(options, usual) if options.is_trained else None
+
+
 def factors_key(vocabulary_fingerprint: str, digests: Sequence[str]) -> list[Any]:
     """Return the key of a vocabulary that has the factor labels of these training texts too."""
     return ["factors", vocabulary_fingerprint, list(digests)]

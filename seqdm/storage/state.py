@@ -131,17 +131,21 @@ class ModuleState:
     vocabulary: dict[str, Any]
     training: Fingerprint  # of the last training with this module, or empty
     run: RunState | None = None
+    # `trained_options_key` of the module's Tokenization, or None if that loads a tokenizer.
+    tokenization: dict[str, Any] | None = None
 
     @classmethod
     def from_dict(cls, state: dict[str, Any]) -> "ModuleState":
         run = RunState.from_dict(state["run"]) if state["run"] else None
-        return cls(state["vocabulary"], run.fingerprint if run else state["trained_with"], run)
+        training = run.fingerprint if run else state["trained_with"]
+        return cls(state["vocabulary"], training, run, state.get("tokenization"))
 
     def as_dict(self) -> dict[str, Any]:
         return {
             MODULE_KEY: MODULE_FORMAT,
             "vocabulary": self.vocabulary,
             "trained_with": self.training,
+            "tokenization": self.tokenization,
             "run": self.run and self.run.as_dict(),
         }
 

@@ -248,7 +248,7 @@ def test_changed_text_goes_on_from_a_fresh_epoch_with_the_checkpoints_tokenizer(
         trainer.train(resume_from_checkpoint=True)
         return trainer
 
-    with pytest.raises(SeqdmError, match=r"tokenizer is .* on_mismatch='new_epoch'"):
+    with pytest.raises(SeqdmError, match=r"data is .* on_mismatch='new_epoch'"):
         resumed()
     with pytest.warns(UserWarning, match="from a fresh epoch"):
         second = resumed(on_mismatch="new_epoch")

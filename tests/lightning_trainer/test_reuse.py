@@ -179,3 +179,23 @@ def test_setting_a_split_afterwards_gives_a_warning():
     module = make_module(write_pairs("train", random_pairs(5)))
     with pytest.warns(UserWarning, match=r"dm\.train changes nothing"):
         module.train = "other"
+
+
+def test_a_run_that_went_on_with_other_text_resumes_exactly_from_then_on():
+    def fit(steps, checkpoint=None, **options):
+        module, trainer = (
+            make_module(batching={"max_tokens": 100}, **options),
+            Trainer(max_steps=steps, **QUIET),
+        )
+        trainer.fit(Model(), module, ckpt_path=checkpoint)
+        trainer.save_checkpoint(f"{steps}.ckpt")
+        return module.state_dict()
+
+    rewrite("train", 0)
+    first = fit(1)
+    rewrite("train", 1)
+    with pytest.warns(UserWarning, match="from a fresh epoch"):
+        assert fit(2, "1.ckpt", on_mismatch="new_epoch")["run"]["updates"] == 1
+    last = fit(3, "2.ckpt")
+    assert (last["run"]["epoch"], last["run"]["updates"]) == (1, 2)
+    assert last["vocabulary"] == first["vocabulary"]

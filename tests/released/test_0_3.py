@@ -37,6 +37,7 @@ from tests.released.record_0_3 import (
 
 RECORDED = json.loads((STORED / "0.3.0/expected.json").read_bytes())
 EXPECTED = RECORDED["modes"]
+LATER_KEYS = {"tokenization"}
 EACH_MODE = pytest.mark.parametrize(
     "mode",
     [
@@ -138,6 +139,13 @@ def files_in(folder):
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
+def as_of_0_3(state):
+    """A state without the keys that have been added since."""
+    if not isinstance(state, dict):
+        return state
+    return {key: as_of_0_3(value) for key, value in state.items() if key not in LATER_KEYS}
+
+
 def parsed(files):
     """JSON files count by their values. Manifests have since come to record their key too."""
     values = {
@@ -182,7 +190,7 @@ def test_the_text_alone_serves_a_checkpoint_and_gives_the_same_entries_and_state
     module = make_module(mode)
     loader = loader_in_second_epoch(module, mode)
     states = {"module": module.state_dict(), "loader": loader.state_dict()}
-    assert json.loads(json.dumps(states)) == stored_states()[mode]
+    assert as_of_0_3(json.loads(json.dumps(states))) == stored_states()[mode]
     assert_serves_the_same(mode, module, loader)
 
     assert entry_names() == EXPECTED[mode]["entries"]
@@ -212,7 +220,7 @@ def test_a_new_run_writes_the_same_state_into_its_checkpoint(mode):
     unpack("text/")
     _, trainer = fit(mode, make_module(mode), EXPECTED[mode]["step"])
     trainer.save_checkpoint("new.ckpt")
-    assert module_state_in("new.ckpt") == module_state_in(unpack_checkpoint(mode))
+    assert as_of_0_3(module_state_in("new.ckpt")) == module_state_in(unpack_checkpoint(mode))
 
 
 @pytest.mark.parametrize("moment", RECORDED["moments"])
@@ -276,7 +284,7 @@ def test_resuming_an_earlier_releases_checkpoint_writes_the_same_state(run):
     trainer.save_checkpoint("new.ckpt")
     # Beside a run, the record of the last training is never read.
     unread = {"trained_with": None}
-    assert module_state_in("new.ckpt") | unread == module_state_in(checkpoint) | unread
+    assert as_of_0_3(module_state_in("new.ckpt")) | unread == module_state_in(checkpoint) | unread
 
 
 @needs("transformers")
@@ -300,7 +308,7 @@ def test_transformers_trainer_saves_the_same_state(mode):
     step = EXPECTED[mode]["step"]
     hf_trainer(mode, max_steps=step)[0].train()
     saved = Path(f"runs/checkpoint-{step}/seqdm_state.json").read_bytes()
-    assert json.loads(saved) == json.loads(stored_files()[f"hf/{mode}/seqdm_state.json"])
+    assert as_of_0_3(json.loads(saved)) == json.loads(stored_files()[f"hf/{mode}/seqdm_state.json"])
 
 
 @pytest.mark.parametrize("mode", EXPORTED)
