@@ -23,16 +23,16 @@ test-quick: install
 	SEQDM_TEST_DATA= $(BIN)/pytest -n 2 --dist loadgroup --ignore tests/integration \
 		--ignore tests/reference --ignore tests/released --ignore tests/test_docs.py
 
-# Without extras at the oldest allowed versions, and then with the extras at theirs.
+# Without extras at the oldest allowed versions, and then with the extra `hf` at its own.
 test-oldest:
 	$(PYTHON) -m venv --clear $(OLDEST)
 	$(PYTHON) .ci/oldest.py > $(OLDEST)/constraints.txt
 	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/constraints.txt --editable . \
 		build hypothesis psutil pytest pytest-xdist "setuptools>=77"
 	$(OLDEST)/bin/pytest -n 2 --dist loadgroup
-	$(PYTHON) .ci/oldest.py hf language > $(OLDEST)/constraints.txt
-	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/constraints.txt --editable ".[hf,language]"
-	$(OLDEST)/bin/pytest tests/integration/test_hf_trainer.py tests/quality
+	$(PYTHON) .ci/oldest.py hf > $(OLDEST)/constraints.txt
+	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/constraints.txt --editable ".[hf]"
+	$(OLDEST)/bin/pytest tests/integration/test_hf_trainer.py
 
 lint: install
 	$(BIN)/ruff check .

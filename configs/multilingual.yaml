@@ -12,8 +12,6 @@ data:
     test: data/test
     corpus_defaults:
       tag: <2{target_lang}>
-    filters:
-      drop_leaks: true
     tokenization:
       vocab_size: 6000
     batching:

@@ -4,7 +4,6 @@ Two things in it change: what a model has pinned, and what has been prepared so 
 """
 
 import os
-import warnings
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -53,6 +52,7 @@ else:
     Folder = str | None
 
 Side = Literal["source", "target"]
+_FIT_SPLITS = ("train", "val", "test")  # what training needs, or is compared with
 _SPLIT_OF_STAGE = {"fit": "train", "validate": "val", "test": "test", "predict": "predict"}
 
 
@@ -151,8 +151,9 @@ class TranslationDataModule(LightningDataModule):
         if name == "trainer":
             check_package(value)
         elif (name in SPLITS or name in GROUPS) and "_settings" in vars(self):
-            message = f"Setting dm.{name} changes nothing that is served. Make a new module."
-            warnings.warn(message, stacklevel=2)
+            raise SeqdmError(
+                f"Setting dm.{name} would change nothing that is served. Make a new module."
+            )
         super().__setattr__(name, value)
 
     def __iter__(self) -> NoReturn:
@@ -182,6 +183,7 @@ class TranslationDataModule(LightningDataModule):
         this_rank = Rank.find(rank, world_size)
         if split == "train":
             loader = self._agreed_train_loader(this_rank, accumulation, "loader(accumulation={})")
+            self._stop_unless_resuming(loader.stop)
             if this_rank.index == 0:
                 announce(loader)
             return loader
@@ -266,7 +268,7 @@ class TranslationDataModule(LightningDataModule):
                 where the module's corpora do not agree on it. With `lang`, the texts are
                 monolingual ones for a decoder-only model to go on from.
         """
-        return collate(self._settings, self._vocabulary, texts, framing)
+        return collate(self._settings, self._vocabulary, self._prepare(()).limits, texts, framing)
 
     def save_tokenizer(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder that AutoTokenizer and Tokenization(pretrained=...) both load."""
@@ -285,11 +287,13 @@ class TranslationDataModule(LightningDataModule):
     def prepare_data(self) -> None:
         trainer = self._running_trainer()
         if trainer is None:
-            self._prepare_afresh(SPLITS)
+            self._stop_unless_resuming(self._prepare_afresh(SPLITS))
         # Outside a fit the tokenizer may yet come from a checkpoint, so the loaders prepare.
         elif is_fitting(trainer):
             try:
-                self._prepare_afresh(("train", "val", "test"))
+                self._prepare_afresh(
+                    _FIT_SPLITS
+                )  # a stop waits, since a checkpoint may yet be loaded
             except SeqdmError as error:
                 if trainer.world_size == 1:
                     raise
@@ -303,8 +307,10 @@ class TranslationDataModule(LightningDataModule):
             failure, self._failure = self._failure, None
             rank_of(trainer).fail_together(failure)
             self._driver = Driver.attach(trainer, access_to(self))
-        elif stage is not None or self._settings.has("train"):
-            self._loaders(_SPLIT_OF_STAGE[stage or "fit"], Rank())
+        elif stage not in (None, "fit"):
+            self._loaders(_SPLIT_OF_STAGE[stage], Rank())
+        elif stage or self._settings.has("train"):
+            self._stop_unless_resuming(self._train_loader(Rank()).stop)
 
     def train_dataloader(self) -> Loader | TrainerLoader:
         trainer = self._trainer_asking()
@@ -312,7 +318,9 @@ class TranslationDataModule(LightningDataModule):
             if trainer.reload_dataloaders_every_n_epochs:  # type: ignore[attr-defined]
                 self._check_unchanged(rank_of(trainer))
             return TrainerLoader(self._driver)
-        return self._train_loader(rank_of(trainer))
+        loader = self._train_loader(rank_of(trainer))
+        self._stop_unless_resuming(loader.stop)
+        return loader
 
     def val_dataloader(self) -> Loaders:
         trainer = self._trainer_asking()
@@ -367,22 +375,29 @@ class TranslationDataModule(LightningDataModule):
         self._prepared = prepare(self._settings, self._current_pins(), splits, self._prepared)
         return self._prepared
 
-    def _prepare_afresh(self, splits: Sequence[str]) -> None:
-        """Look at every input again, a tokenizer's files too."""
+    def _prepare_afresh(self, splits: Sequence[str]) -> SeqdmError | None:
+        """Look at every input again, a tokenizer's files too. Return what `_review` does."""
         self._close_loaders()
         self._forget_changed_text()
         self._prepared = None
-        self._prepare(splits)
-        for split in filter(self._settings.has, splits):
-            self._warn_of_findings(split)
+        return self._review(splits, Rank())
 
     def _splits(self, name: str) -> list[Split]:
         self._prepared = with_splits(self._settings, self._current_pins(), name, self._prepared)
         return self._prepared.splits(name)
 
-    def _warn_of_findings(self, split: str) -> None:
-        self._prepared = with_findings(self._prepare([split]), self._settings, [split])
-        warn_of_findings(self._prepared.findings[split], self._warnings_given)
+    def _review(self, splits: Sequence[str], rank: Rank) -> SeqdmError | None:
+        """Return the error with which these splits' findings stop a run. Without one, warn."""
+        prepared = self._prepared = with_findings(self._prepare(splits), self._settings, splits)
+        if (stop := prepared.stop_for(splits)) is None and rank.index == 0:
+            for split in filter(self._settings.has, splits):
+                warn_of_findings(prepared.findings[split], self._warnings_given)
+        return stop
+
+    def _stop_unless_resuming(self, stop: SeqdmError | None) -> None:
+        """After a loaded state, the loader raises it instead, unless that run turns out exempt."""
+        if stop and not self._pinned.earlier_run:
+            raise stop
 
     def _forget_changed_text(self) -> None:
         """Drop what is prepared if any of its text has changed. Existing loaders keep theirs."""
@@ -428,14 +443,16 @@ class TranslationDataModule(LightningDataModule):
             prepared=self._prepared,
             on_mismatch=self._on_mismatch,
         )
+        if self._prepared and start.split is self._prepared.train:
+            return start._replace(stop=self._review(_FIT_SPLITS, Rank()))
         return start
 
     # Loaders
 
     def _loaders(self, name: str, rank: Rank) -> Loaders:
         splits = self._splits(name)
-        if rank.index == 0:
-            self._warn_of_findings(name)
+        if stop := self._review([name], rank):
+            raise stop
         loaders = {
             split.corpora[0].name: self._new_loader(split, rank, loaders_in_split=len(splits))
             for split in splits
@@ -447,8 +464,7 @@ class TranslationDataModule(LightningDataModule):
         loader = self._new_loader(train, rank, accumulation=accumulation, advances=advances)
         if loader.fingerprint != self._pinned.latest_run:
             self._pinned = replace(self._pinned, latest_run=loader.fingerprint)
-        if rank.index == 0:
-            self._warn_of_findings("train")
+        loader.stop = self._review(_FIT_SPLITS, rank)
         return loader
 
     def _agreed_train_loader(self, rank: Rank, accumulation: int, spelling: str) -> Loader:

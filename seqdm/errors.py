@@ -2,15 +2,36 @@
 
 import logging
 import sys
+import unicodedata
 import warnings
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 Failure = TypeVar("Failure", bound=Exception)
+_HIDDEN_CATEGORIES = ("Cc", "Cs", "Zl", "Zp")  # controls, surrogates, line and paragraph separators
+_BIDI_CONTROLS = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+
+
+def visible(text: str) -> str:
+    """Spell out the characters that a terminal or a browser would obey or hide."""
+    return "".join(
+        character.encode("unicode_escape").decode()
+        if unicodedata.category(character) in _HIDDEN_CATEGORIES or character in _BIDI_CONTROLS
+        else character
+        for character in text
+    )
+
+
+def _visible_lines(message: str) -> str:
+    """Return a message that is safe to print, whatever names and texts it quotes."""
+    return "\n".join(map(visible, message.split("\n")))
 
 
 class SeqdmError(Exception):
     """Bad input or settings. The message names the cause, the place and the fix."""
+
+    def __str__(self) -> str:
+        return _visible_lines(super().__str__())
 
 
 class MissingInputError(SeqdmError):
@@ -25,7 +46,13 @@ class _DefaultHandler(logging.Handler):
             print(f"seqdm: {record.getMessage()}", file=sys.stderr)
 
 
+def _make_visible(record: logging.LogRecord) -> bool:
+    record.msg, record.args = _visible_lines(record.getMessage()), ()
+    return True
+
+
 log = logging.getLogger("seqdm")
+log.addFilter(_make_visible)
 log.addHandler(_DefaultHandler())
 if log.level == logging.NOTSET:
     log.setLevel(logging.INFO)
@@ -46,10 +73,15 @@ def first_few(messages: Sequence[str]) -> list[str]:
     return shown
 
 
+def warn(message: str, stacklevel: int = 1) -> None:
+    """Give a warning as `warnings.warn` does, with any control characters spelled out."""
+    warnings.warn(_visible_lines(message), stacklevel=stacklevel + 1)
+
+
 def warn_of_each(messages: Sequence[str]) -> None:
     """Warn with the first few of some messages that are each about one corpus."""
     for message in first_few(messages):
-        warnings.warn(message, stacklevel=3)
+        warn(message, stacklevel=3)
 
 
 def narrow_down(

@@ -1,6 +1,5 @@
 """Frame new text as training's was framed: for `collate`, and in an exported tokenizer."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -16,14 +15,18 @@ from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.conversations import with_turns
 from seqdm.corpus.json_values import as_json
 from seqdm.encode.compiling import compile_template, language_code
+from seqdm.encode.corpus import EncodedCorpus
 from seqdm.encode.storing import encode_in_memory
-from seqdm.errors import SeqdmError
+from seqdm.errors import SeqdmError, warn
 from seqdm.options.conflicts import FOR_PAIRS
-from seqdm.options.settings import Settings
+from seqdm.options.limits import Limits
+from seqdm.options.settings import SPLITS, Settings
 from seqdm.options.spec import CorpusSpec
 from seqdm.options.validation import check_names
+from seqdm.pipeline import limits_for
 from seqdm.plan.sharding import BatchSpec
-from seqdm.quality.prompting import check_encoded
+from seqdm.quality.prompting import check_truncated_sources, review_framing
+from seqdm.storage.state import Defaults
 from seqdm.tokenizer import export
 from seqdm.tokenizer.vocabulary import Vocabulary
 
@@ -36,7 +39,7 @@ _ENDS_OF_TEXT = ["Word", "Word.", "Word?"]
 
 
 def collate(
-    settings: Settings, vocabulary: Vocabulary, inputs: Any, options: dict[str, Any]
+    settings: Settings, vocabulary: Vocabulary, limits: Limits, inputs: Any, options: dict[str, Any]
 ) -> Batch:
     """Return one batch of new sources or conversations, as the predict split would serve them."""
     check_names("collate", options, _FRAMING)
@@ -46,11 +49,12 @@ def collate(
     spec, *others = _input_specs(settings, options)
     if others:
         raise SeqdmError("A batch has one direction. Give collate one source_lang and target_lang.")
-    _warn_of_guessed_language(settings, vocabulary, spec, options)
+    _check_languages_named(settings, vocabulary, limits, spec, options)
     chunk = _as_chunk(rows, spec)
-    template = compile_template(spec, vocabulary, settings.batching, settings.filters)
+    template = compile_template(spec, vocabulary, settings.batching, limits)
     corpus = encode_in_memory(chunk, spec, template)
-    check_encoded([corpus], settings.batching, settings.filters)
+    _check_framing(settings, corpus)
+    check_truncated_sources([corpus])
     layout, count = layout_of(settings.batching, spec), len(corpus)
     collator = Collator(layout, vocabulary.pad_id, [], corpus.frame.given)
     all_rows = BatchSpec(np.arange(count), count, 0, 0, 0.0)
@@ -94,41 +98,67 @@ def _corpus_fields(
 
 
 def _similar_specs(settings: Settings, options: dict[str, Any]) -> list[CorpusSpec]:
-    """Return one split's corpora that have the languages in `options`, or else all corpora.
+    """Return one split's corpora that have the languages in `options`, or else all corpora."""
+    specs = _specs_of_kind(settings, options)
+    matching = _with_languages(specs, options)
+    return [spec for spec in matching if spec.split == matching[0].split] or specs
+
+
+def _specs_of_kind(settings: Settings, options: dict[str, Any]) -> list[CorpusSpec]:
+    """Return the corpora of all splits that hold the same kind of text as the input.
 
     Monolingual corpora count only if `lang` is among the options, or if there are no others.
     The same is true of conversations and `messages`.
     """
-    langs = {name: options[name] for name in _LANGS if options.get(name)}
     specs = [spec for split in _SPLITS_BY_PREFERENCE for spec in settings.corpora(split)]
-    specs = [spec for spec in specs if bool(spec.lang) == ("lang" in langs)] or specs
-    specs = [spec for spec in specs if bool(spec.messages) == ("messages" in options)] or specs
-    matching = [spec for spec in specs if langs.items() <= vars(spec).items()]
-    return [spec for spec in matching if spec.split == matching[0].split] or specs
+    specs = [spec for spec in specs if bool(spec.lang) == bool(options.get("lang"))] or specs
+    return [spec for spec in specs if bool(spec.messages) == ("messages" in options)] or specs
 
 
-def _warn_of_guessed_language(
-    settings: Settings, vocabulary: Vocabulary, spec: CorpusSpec, options: dict[str, Any]
+def _with_languages(specs: list[CorpusSpec], options: dict[str, Any]) -> list[CorpusSpec]:
+    langs = {name: options[name] for name in _LANGS if options.get(name)}
+    return [spec for spec in specs if langs.items() <= vars(spec).items()]
+
+
+def _check_languages_named(
+    settings: Settings,
+    vocabulary: Vocabulary,
+    limits: Limits,
+    spec: CorpusSpec,
+    options: dict[str, Any],
 ) -> None:
-    """Warn if the corpora disagree on a language that nothing names and that changes the ids."""
+    """Refuse to guess a language on which the corpora disagree, if it changes the ids."""
 
     def framing(**changes: Any) -> Any:
-        changed = replace(spec, **changes)
-        template = compile_template(changed, vocabulary, settings.batching, settings.filters)
+        template = compile_template(replace(spec, **changes), vocabulary, settings.batching, limits)
         return template.prompt_format, template.frame
 
     if options.get("lang"):
         return
+    specs = _specs_of_kind(settings, options)
+    specs = _with_languages(specs, options) or specs
     for name in ("source_lang", "target_lang"):
-        others = {getattr(similar, name) for similar in _similar_specs(settings, options)}
-        others -= {getattr(spec, name), None}
+        others = {getattr(similar, name) for similar in specs} - {getattr(spec, name), None}
         is_named = name in options or isinstance(getattr(settings, name), str)
         if others and not is_named and framing(**{name: min(others)}) != framing():
-            warnings.warn(
-                f"The corpora have several values of {name}, and collate takes the first, "
-                f"{getattr(spec, name)!r}. Name the one that you mean: collate(..., {name}=...).",
-                stacklevel=4,
+            raise SeqdmError(
+                f"The corpora have several values of {name}, such as {getattr(spec, name)!r} and "
+                f"{min(others)!r}. Name the one that you mean: collate(..., {name}=...)."
             )
+
+
+def _check_framing(settings: Settings, corpus: EncodedCorpus) -> None:
+    """Stop for a finding about the input's framing, or warn, unless the module expects it."""
+    by_default = (settings.corpus_defaults or {}).get("expected_findings") or []
+    specs = [spec for split in SPLITS for spec in settings.corpora(split)]
+    for finding in review_framing(corpus, settings.batching):
+        if finding.kind in by_default or any(spec.expects(finding.kind) for spec in specs):
+            continue
+        setting = f"corpus_defaults={{'expected_findings': [{finding.kind!r}]}}"
+        message = replace(finding, override=f"If it is intended, set {setting}.").message(corpus)
+        if finding.stops:
+            raise SeqdmError(message)
+        warn(message, stacklevel=4)
 
 
 def _as_dicts(inputs: Any) -> list[Mapping[str, Any]]:
@@ -200,7 +230,7 @@ def save_tokenizer(settings: Settings, vocabulary: Vocabulary, folder: Path) -> 
         settings = _as_in_training(settings, vocabulary)
     first, *others = (_framing(vocabulary, settings, prompt) for prompt in dict.fromkeys(prompts))
     if other := next((framing for framing in others if framing[:2] != first[:2]), None):
-        warnings.warn(
+        warn(
             f"The exported tokenizer puts {first.head} before a text and {first.tail} after it, "
             f"as the first corpus does. Another has {other.head} and {other.tail}: for its "
             "sources, set add_special_tokens=False and add those ids yourself.",
@@ -223,7 +253,10 @@ def _framing(vocabulary: Vocabulary, settings: Settings, prompt: str | None) -> 
     spec, *_ = _input_specs(settings, {"tag": None, "target_tag": None, "prompt": prompt})
     suffix = None if vocabulary.source_suffix is None else ""
     template = compile_template(
-        spec, replace(vocabulary, source_suffix=suffix), settings.batching, settings.filters
+        spec,
+        replace(vocabulary, source_suffix=suffix),
+        settings.batching,
+        limits_for(settings, vocabulary, Defaults()),
     )
     side, codes = next(iter(spec.langs)), {}
     if vocabulary.code_position:
@@ -242,7 +275,7 @@ def _check_suffix(vocabulary: Vocabulary) -> None:
     [suffix_ids], apart = encoder.encode_list([marked]), encoder.encode_list(_ENDS_OF_TEXT)
     joined = encoder.encode_list([text + marked for text in _ENDS_OF_TEXT])
     if joined != [ids + suffix_ids for ids in apart]:
-        warnings.warn(
+        warn(
             f"A text with {suffix!r} appended may get other ids than in training, where the "
             "source_suffix was encoded by itself. Encode it apart and join the ids, or train "
             "with Corpus(prompt=...), which is encoded whole.",

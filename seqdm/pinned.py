@@ -1,20 +1,27 @@
-"""What a model's weights bind a module to: a vocabulary, the held-out pairs and the buckets."""
+"""What a model's weights bind a module to: a vocabulary, held-out pairs, buckets, defaults."""
 
 import json
 import multiprocessing
 import os
 import tempfile
 import uuid
-import warnings
 import weakref
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from seqdm.errors import SeqdmError
+from seqdm.errors import SeqdmError, warn
 from seqdm.options.groups import Batching
 from seqdm.plan.shapes import Bucket
-from seqdm.storage.state import ACROSS_CORPORA, BUCKETS, DATA, HELD_OUT, Fingerprint, HoldOut
+from seqdm.storage.state import (
+    ACROSS_CORPORA,
+    BUCKETS,
+    DATA,
+    HELD_OUT,
+    Defaults,
+    Fingerprint,
+    HoldOut,
+)
 from seqdm.tokenizer.vocabulary import Vocabulary
 
 
@@ -26,6 +33,12 @@ class Pinned:
     # The training that came before the present text: a checkpoint's, or a fit's on earlier text.
     earlier_run: Fingerprint = field(default_factory=dict)
     latest_run: Fingerprint = field(default_factory=dict)  # that training, or any since
+    defaults: Defaults = field(default_factory=Defaults)  # a resumed run's, or else today's
+
+    @property
+    def has_draw(self) -> bool:
+        """Whether the earlier run held any pairs out."""
+        return HoldOut.recorded_in(self.earlier_run) is not None
 
     def hold_out(self, share: float | None, seed: int) -> HoldOut:
         """Return what chooses the validation pairs: the earlier run's draw, or else `seed`'s."""
@@ -58,7 +71,7 @@ def check_unseen(earlier_run: Fingerprint, now: Fingerprint) -> None:
     # Across corpora, which rows a corpus gives depends on the others too.
     regrouped = earlier[ACROSS_CORPORA] and earlier["corpora"] != now[HELD_OUT]["corpora"]
     if regrouped or not all(was_trained_on):
-        warnings.warn(
+        warn(
             "The training data differs from the checkpoint's or the last fit's. If they have text "
             "in common, val_share may hold out pairs that were trained on. A separate `val` avoids "
             "that.",

@@ -5,7 +5,7 @@ This is the only place that hands each stage its part of the settings. Every fun
 """
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -20,23 +20,32 @@ from seqdm.encode.corpus import EncodedCorpus
 from seqdm.encode.storing import Destination, EncodingJob, encode_corpora
 from seqdm.encode.writer import MapShards, in_threads
 from seqdm.errors import MissingInputError, SeqdmError, log
-from seqdm.migrate.entries import find_older_entry, without_misread_entries
-from seqdm.migrate.orders import hold_out_of_each
+from seqdm.migrate.defaults import defaults_of_version
+from seqdm.migrate.draws import hold_out_rows
+from seqdm.migrate.entries import find_older_entry, without_misread_entries, without_spanned_answers
 from seqdm.migrate.states import upgrade_state
+from seqdm.options.groups import Filters
+from seqdm.options.limits import Limits, resolve_limits
 from seqdm.options.settings import SPLITS, Settings
 from seqdm.pinned import Pinned, buckets_in, check_unseen
 from seqdm.plan.shapes import Bucket
 from seqdm.quality import prompting
 from seqdm.quality.filters import Candidates
-from seqdm.quality.hold_out import hold_out
+from seqdm.quality.hold_out import can_hold_out, hold_out
 from seqdm.quality.inspector import Findings, Inspector
 from seqdm.quality.leaks import SharedSentences
-from seqdm.quality.review import check_expected_findings, review_across_splits, review_corpora
+from seqdm.quality.review import (
+    check_expected_findings,
+    review_across_splits,
+    review_corpora,
+    stop_for,
+    with_unasked_drops,
+)
 from seqdm.quality.selection import select_pairs
 from seqdm.serve.fingerprint import fingerprint
 from seqdm.serve.split import Split
 from seqdm.storage.cache import Cache
-from seqdm.storage.state import Fingerprint, HoldOut, ModuleState, load_module_state
+from seqdm.storage.state import Defaults, Fingerprint, HoldOut, ModuleState, load_module_state
 from seqdm.tokenizer.assembly import with_options
 from seqdm.tokenizer.building import load_vocabulary, train_or_reuse, with_factors
 from seqdm.tokenizer.vocabulary import Vocabulary
@@ -48,6 +57,9 @@ class Prepared:
 
     vocabulary: Vocabulary
     hold_out: HoldOut
+    defaults: Defaults
+    filters: Filters  # with what `defaults` says of those that are not set
+    limits: Limits
     cache: Cache
     raws: dict[str, list[RawCorpus]] = field(default_factory=dict)
     # Each encoded corpus before any filter, with the means to read its text.
@@ -55,6 +67,7 @@ class Prepared:
     held_rows: list[np.ndarray] | None = None  # what `val_share` takes from each training corpus
     shared: SharedSentences | None = None  # between train and the scored splits
     train: Split | None = None  # the pairs that the filters keep
+    unasked_drops: Findings = field(default_factory=list)  # of filters that were not set
     findings: dict[str, Findings] = field(default_factory=dict)
     # A Split for each corpus of val, test and predict, and the pinned runs that they depend on.
     evaluation: dict[str, list[Split]] = field(default_factory=dict)
@@ -69,6 +82,12 @@ class Prepared:
     def splits(self, name: str) -> list[Split]:
         """Return what `with_splits` has made: one Split for train, or one for each corpus."""
         return [self.train] if name == "train" and self.train else self.evaluation[name]
+
+    def stop_for(self, names: Sequence[str]) -> SeqdmError | None:
+        """Return the error with which these splits' findings stop a run, if any of them does."""
+        if not self.defaults.stops and {"train", "val"} & set(names):
+            return None
+        return stop_for([item for name in names for item in self.findings.get(name, [])])
 
     def changed_corpora(self) -> list[RawCorpus]:
         """Return the corpora that were opened, and that hold other text now."""
@@ -101,21 +120,32 @@ def prepare(
         if name not in raws:
             raws[name] = _open(name, settings, cache)
 
-    # 2. Take the vocabulary that is pinned, or else train or load one.
-    if earlier is None:
-        vocabulary = pinned.vocabulary or _build_vocabulary(raws.get("train", []), settings, cache)
-        draw = pinned.hold_out(settings.val_share, settings.seed)
-        earlier = Prepared(_for_training(vocabulary, settings), draw, cache)
-    prepared = replace(earlier, raws=raws)
+    # 2. Hold out the pairs for validation, which the tokenizer must not see either.
+    draw = earlier.hold_out if earlier else pinned.hold_out(settings.val_share, settings.seed)
+    held_rows = earlier.held_rows if earlier else None
+    if draw.share and draw.by_sentence and held_rows is None and "train" in raws:
+        if pinned.has_draw or can_hold_out(raws["train"], draw.share, draw.seed, cache):
+            held_rows = hold_out(raws["train"], draw.share, draw.seed, cache)
+        else:  # a cache without its text, or one that is read-only, may have a draw by rows
+            draw = draw._replace(by_sentence=False)
 
-    # 3. Encode each split. Train comes first, since `val_share` takes its pairs from there.
+    # 3. Take the vocabulary that is pinned, or else train or load one.
+    if earlier is None:
+        train = raws.get("train", [])
+        vocabulary = pinned.vocabulary or _build_vocabulary(train, held_rows, settings, cache)
+        prepared = _begin(vocabulary, draw, pinned.defaults, settings, cache)
+    else:
+        prepared = earlier
+    prepared = replace(prepared, raws=raws, hold_out=draw, held_rows=held_rows)
+
+    # 4. Encode each split. Train comes first, since a draw by rows needs its ids.
     for name in needed:
+        if settings.holds_out(name) and prepared.held_rows is None:
+            prepared = replace(prepared, held_rows=hold_out_rows(prepared.corpora("train"), draw))
         if name not in prepared.inspectors:
             prepared = _encode(name, prepared, settings, map_shards)
-        if name == "train" and prepared.held_rows is None:
-            prepared = replace(prepared, held_rows=_hold_out(prepared))
 
-    # 4. Filter the training pairs. What is left is the Split that loaders plan their epochs from.
+    # 5. Filter the training pairs. What is left is the Split that loaders plan their epochs from.
     if "train" in wanted and prepared.train is None:
         prepared = _filter(prepared, settings)
     return prepared
@@ -126,9 +156,12 @@ def with_findings(prepared: Prepared, settings: Settings, names: Iterable[str]) 
     findings = dict(prepared.findings)
     for name in filter(settings.has, names):
         if name not in findings:
-            findings[name] = review_corpora(prepared.inspectors[name], settings.filters)
+            findings[name] = review_corpora(
+                prepared.inspectors[name], prepared.filters, settings.batching
+            )
             if name == "train" and prepared.shared:
                 findings[name] += review_across_splits(prepared.corpora(name), prepared.shared)
+                findings[name] = with_unasked_drops(findings[name], prepared.unasked_drops)
     return replace(prepared, findings=findings)
 
 
@@ -152,8 +185,31 @@ def with_splits(
     buckets: list[Bucket] = []
     if settings.batching.bucket_width is not None and name != "predict":
         prepared, buckets = _training_buckets(prepared, settings, pinned)
-    splits = [_split([corpus], prepared, settings, buckets) for corpus in prepared.corpora(name)]
+    splits = [
+        _split([corpus], prepared, settings, buckets, corpus_id)
+        for corpus_id, corpus in enumerate(prepared.corpora(name))
+    ]
     return replace(prepared, evaluation=made | {name: splits}, evaluation_runs=runs)
+
+
+def limits_for(settings: Settings, vocabulary: Vocabulary, defaults: Defaults) -> Limits:
+    """Return how long a training row may be in a run with these defaults."""
+    batching, is_bounded = settings.batching, defaults.fits_rows_to_model
+    plan_tokens = defaults.plan_tokens or batching.plan_tokens or batching.max_tokens
+    return resolve_limits(
+        _filters_under(defaults, settings),
+        batching,
+        positions=vocabulary.positions if is_bounded else None,
+        plan_tokens=plan_tokens if is_bounded else None,
+        targets_a_pair=2 if any(spec.rejected for spec in settings.corpora("train")) else 1,
+    )
+
+
+def _filters_under(defaults: Defaults, settings: Settings) -> Filters:
+    unset = {
+        name: value for name, value in defaults.filters if getattr(settings.filters, name) is None
+    }
+    return replace(settings.filters, **unset)
 
 
 def _with_dependencies(wanted: list[str], settings: Settings) -> list[str]:
@@ -167,11 +223,17 @@ def _with_dependencies(wanted: list[str], settings: Settings) -> list[str]:
 
 
 def _still_fits(prepared: Prepared, settings: Settings, pinned: Pinned) -> bool:
-    """Return False if a checkpoint has since pinned another vocabulary or other held-out pairs."""
+    """Return False if a checkpoint has since pinned another vocabulary, other pairs or defaults."""
     if pinned.vocabulary and pinned.vocabulary.fingerprint != prepared.vocabulary.fingerprint:
         log.warning("Using the checkpoint's tokenizer, which differs from the module's own")
         return False
-    return pinned.hold_out(settings.val_share, settings.seed) == prepared.hold_out
+    draw = pinned.hold_out(settings.val_share, settings.seed)
+    return (
+        (not pinned.has_draw or draw == prepared.hold_out)
+        and draw.seed == prepared.hold_out.seed
+        and pinned.defaults._replace(plan_tokens=prepared.defaults.plan_tokens) == prepared.defaults
+        and limits_for(settings, prepared.vocabulary, pinned.defaults) == prepared.limits
+    )
 
 
 def _open(name: str, settings: Settings, cache: Cache) -> list[RawCorpus]:
@@ -182,18 +244,27 @@ def _open(name: str, settings: Settings, cache: Cache) -> list[RawCorpus]:
     return without_misread_entries(raws, settings.tokenization.source_prefix, cache)
 
 
-def _build_vocabulary(train: list[RawCorpus], settings: Settings, cache: Cache) -> Vocabulary:
+def _build_vocabulary(
+    train: list[RawCorpus], held_rows: list[np.ndarray] | None, settings: Settings, cache: Cache
+) -> Vocabulary:
     options = settings.tokenization
     if options.is_trained:
-        vocabulary = train_or_reuse(train, options, cache, read=with_cased_copies)
+        vocabulary = train_or_reuse(train, held_rows, options, cache, read=with_cased_copies)
     else:
         vocabulary = load_vocabulary(options, cache.memo, has_encoder=settings.batching.has_encoder)
     return with_options(with_factors(vocabulary, train, cache), options)
 
 
+def _begin(
+    vocabulary: Vocabulary, draw: HoldOut, defaults: Defaults, settings: Settings, cache: Cache
+) -> Prepared:
+    """Return what all splits have in common, with none of them prepared yet."""
+    filters, limits = _filters_under(defaults, settings), limits_for(settings, vocabulary, defaults)
+    return Prepared(_for_training(vocabulary, settings), draw, defaults, filters, limits, cache)
+
+
 def _for_training(vocabulary: Vocabulary, settings: Settings) -> Vocabulary:
     """Return the vocabulary with a record of how training prompts the model, and check that."""
-    prompting.check_tags([spec for name in SPLITS for spec in settings.corpora(name)])
     if train := settings.corpora("train"):
         prompts, layout = prompting.prompting_of(train), settings.batching.layout
         vocabulary = replace(vocabulary, prompting=prompts, layout=layout)
@@ -204,45 +275,51 @@ def _for_training(vocabulary: Vocabulary, settings: Settings) -> Vocabulary:
 
 def _encode(name: str, prepared: Prepared, settings: Settings, map_shards: MapShards) -> Prepared:
     is_held_out = settings.holds_out(name)
-    raws = prepared.raws["train" if is_held_out else name]
-    picks = prepared.held_rows if is_held_out and prepared.held_rows else [None] * len(raws)
-    jobs = []
-    for raw, rows in zip(raws, picks, strict=True):
-        spec = replace(raw.spec, split=name) if is_held_out else raw.spec
-        template = compile_template(spec, prepared.vocabulary, settings.batching, settings.filters)
-        jobs.append(EncodingJob(raw, spec, template, rows))
-    corpora = encode_corpora(jobs, Destination(prepared.cache, map_shards, find_older_entry))
+    sources: list[tuple[RawCorpus, np.ndarray | None]]
+    if is_held_out:
+        drawn = zip(prepared.raws["train"], prepared.held_rows or [], strict=True)
+        sources = [(raw, rows) for raw, rows in drawn if len(rows)]
+    else:
+        sources = [(raw, None) for raw in prepared.raws[name]]
 
-    prompting.check_encoded(corpora, settings.batching, settings.filters)
-    if not is_held_out:
-        prompting.check_languages_differ(corpora, raws)
+    def encode_within(limits: Limits) -> list[EncodedCorpus]:
+        jobs = []
+        for raw, rows in sources:
+            spec = replace(raw.spec, split=name) if is_held_out else raw.spec
+            template = compile_template(spec, prepared.vocabulary, settings.batching, limits)
+            job = EncodingJob(raw, spec, template, rows)
+            jobs.append(without_spanned_answers(job, prepared.cache))
+        return encode_corpora(jobs, Destination(prepared.cache, map_shards, find_older_entry))
+
+    try:
+        corpora = encode_within(prepared.limits)
+    except MissingInputError:  # a cache without its text may hold it as truncated by other limits
+        corpora = encode_within(limits_for(settings, prepared.vocabulary, defaults_of_version(1)))
+        log.warning("The %s split is served within the limits that it was prepared with", name)
+    raws = [raw for raw, _ in sources]
+
+    if name != "train":
+        prompting.check_truncated_sources(corpora)
     inspect = partial(Inspector, tokenization=settings.tokenization, cache=prepared.cache)
     inspectors = list(map(inspect, corpora, raws))
     return replace(prepared, inspectors=prepared.inspectors | {name: inspectors})
-
-
-def _hold_out(prepared: Prepared) -> list[np.ndarray]:
-    corpora, (share, seed, across_corpora) = prepared.corpora("train"), prepared.hold_out
-    if share is None:
-        return [np.zeros(0, np.int64) for _ in corpora]
-    choose = hold_out if across_corpora else hold_out_of_each
-    return choose(corpora, share, seed)
 
 
 def _filter(prepared: Prepared, settings: Settings) -> Prepared:
     inspectors, draw = prepared.inspectors["train"], prepared.hold_out
     scored = [prepared.corpora(name) for name in ("val", "test") if settings.has(name)]
     shared = SharedSentences(inspectors, list(chain(*scored)))
-    assert prepared.held_rows is not None
     candidates = Candidates(
         inspectors,
-        settings.filters,
-        prepared.held_rows,
+        prepared.filters,
+        prepared.held_rows or [np.zeros(0, np.int64)] * len(inspectors),
         shared,
         guards_val=draw.share is not None and draw.across_corpora,
+        overlap_in_either_direction=prepared.defaults.overlap_in_either_direction,
     )
-    train = _split(select_pairs(candidates), prepared, settings)
-    return replace(prepared, shared=shared, train=train)
+    corpora, unasked_drops = select_pairs(candidates)
+    train = _split(corpora, prepared, settings)
+    return replace(prepared, shared=shared, train=train, unasked_drops=unasked_drops)
 
 
 def _split(
@@ -250,15 +327,17 @@ def _split(
     prepared: Prepared,
     settings: Settings,
     buckets: Iterable[Bucket] = (),
+    first_corpus_id: int = 0,
 ) -> Split:
     return Split(
         corpora,
         batching=settings.batching,
-        filters=settings.filters,
         augmentation=settings.augmentation,
         seed=settings.seed,
         hold_out=prepared.hold_out,
+        defaults=prepared.defaults,
         buckets=tuple(buckets),
+        first_corpus_id=first_corpus_id,
     )
 
 

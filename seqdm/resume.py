@@ -1,10 +1,10 @@
 """Go on from a saved state. Lightning, the transformers Trainer and a bare loader all come here."""
 
-import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from seqdm.errors import SeqdmError, log
+from seqdm.errors import SeqdmError, log, warn
+from seqdm.migrate.defaults import defaults_of_version
 from seqdm.migrate.orders import plan_note, rules_of_version
 from seqdm.migrate.states import (
     comparable_fingerprint,
@@ -22,11 +22,13 @@ from seqdm.serve.loader import Start
 from seqdm.serve.split import Split
 from seqdm.storage.keys import trained_options_key
 from seqdm.storage.state import (
+    DEFAULTS,
     HELD_OUT,
     MODULE_KEY,
     PLAN_VERSION,
     STAGES,
     TOKENIZER,
+    Defaults,
     Fingerprint,
     HoldOut,
     ModuleState,
@@ -66,9 +68,7 @@ def resume(
     run, vocabulary, training = _read(state)
 
     def split_under(pins: Pinned) -> tuple[Split, Prepared | None]:
-        same_draw = pins.hold_out(settings.val_share, settings.seed) == split.hold_out
-        in_use = pins.vocabulary or split.vocabulary
-        if not split.training or (same_draw and in_use.fingerprint == split.vocabulary.fingerprint):
+        if not split.training:
             return split, prepared
         again = prepare(settings, pins, ["train"], prepared)
         return again.splits("train")[0], again
@@ -82,6 +82,12 @@ def resume(
         pins = pin_checkpoint(vocabulary, training, settings)
     else:
         pins = pin_earlier_run(pinned, training, settings)
+    draw = pins.hold_out(settings.val_share, settings.seed)
+    is_redrawn = split.training and pins.has_draw and draw != split.hold_out
+    if is_redrawn and pins is not pinned and pins.vocabulary is pinned.vocabulary:
+        pins = replace(pins, vocabulary=None)  # the one in use was trained without other pairs
+    if run and split.training and (defaults := _saved_defaults(run, split)) != pins.defaults:
+        pins = replace(pins, defaults=defaults)
     if pins is not pinned:
         pinned = pins
         split, prepared = split_under(pinned)
@@ -95,12 +101,14 @@ def resume(
         )
         return Resumed(start, _with_latest_run(pinned, start), prepared)
 
-    # 3. Otherwise stop, or go on from a fresh epoch with the tokenizer that the weights know.
+    # 3. Otherwise stop, or begin a fresh epoch, with the weights' tokenizer and today's defaults.
     if run and vocabulary is None:
         _check_loader_state_suffices(training, fingerprint(split, split.rules), problem)
     _refuse_or_warn(problem, on_mismatch)
     if vocabulary is not None:
         pinned = pin_checkpoint(vocabulary, training, settings)
+    if vocabulary is not None or pinned.defaults != Defaults():
+        pinned = replace(pinned, defaults=Defaults())
         split, prepared = split_under(pinned)
     if training and split.training and split.hold_out.share:
         check_unseen(training, fingerprint(split, split.rules))
@@ -178,7 +186,10 @@ def _was_trained_alike(state: dict[str, Any] | None, options: Tokenization) -> b
 def _with_latest_run(pinned: Pinned, start: Start) -> Pinned:
     if not start.split.training:
         return pinned
-    return replace(pinned, latest_run=fingerprint(start.split, start.rules))
+    latest_run = fingerprint(start.split, start.rules)
+    return replace(
+        pinned, vocabulary=pinned.vocabulary or start.split.vocabulary, latest_run=latest_run
+    )
 
 
 def _saved_rules(run: RunState, split: Split) -> PlanRules:
@@ -187,6 +198,15 @@ def _saved_rules(run: RunState, split: Split) -> PlanRules:
     if batching.tokens_per_update and not batching.plan_tokens:
         rules = rules._replace(tokens=run.fingerprint.get("batching.max_tokens", rules.tokens))
     return rules_of_version(run.fingerprint[PLAN_VERSION], rules)
+
+
+def _saved_defaults(run: RunState, split: Split) -> Defaults:
+    """Return the saved run's defaults. Its budget is among them, since that bounds the length."""
+    defaults, tokens = (
+        defaults_of_version(run.fingerprint[DEFAULTS]),
+        _saved_rules(run, split).tokens,
+    )
+    return defaults if tokens == split.rules.tokens else defaults._replace(plan_tokens=tokens)
 
 
 def _within(run: Fingerprint, epochs: int) -> Fingerprint:
@@ -207,10 +227,8 @@ def _pin_draw_of_loader(
         or saved.seed != now.seed
     ):
         return pinned
-    if prepared and "val" in prepared.evaluation and len(split.corpora) > 1:
-        warnings.warn(
-            "The state's run held out other pairs. Call dm.loader('val') again.", stacklevel=2
-        )
+    if prepared and "val" in prepared.evaluation:
+        warn("The state's run held out other pairs. Call dm.loader('val') again.", stacklevel=2)
     return replace(pinned, earlier_run=training)
 
 
@@ -235,7 +253,7 @@ def _refuse_or_warn(problem: str, on_mismatch: str) -> None:
             f"The checkpoint cannot be resumed exactly: {problem}. Restore the data and "
             "settings, or set on_mismatch='new_epoch' to go on from a fresh epoch."
         )
-    warnings.warn(
+    warn(
         f"Going on from a fresh epoch, keeping any tokenizer in the checkpoint: {problem}.",
         stacklevel=3,
     )

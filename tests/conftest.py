@@ -37,6 +37,12 @@ def public_cache(tmp_path_factory):
 
 
 @pytest.fixture
+def without_stops(monkeypatch):
+    """For tests of something else, whose text is odd on purpose."""
+    monkeypatch.setattr("seqdm.pipeline.stop_for", lambda findings: None)
+
+
+@pytest.fixture
 def small_shards(monkeypatch):
     monkeypatch.setattr("seqdm.corpus.files.BLOCK_BYTES", 256)
     monkeypatch.setattr("seqdm.encode.store.BLOCK_PAIRS", 37)

@@ -13,7 +13,7 @@ from seqdm.augment.rewriting import Rewriting
 from seqdm.batch.rows import Rows, StoredRows
 from seqdm.encode.corpus import EncodedCorpus
 from seqdm.options.corpus import SIDES
-from seqdm.options.groups import Augmentation, Filters
+from seqdm.options.groups import Augmentation
 from seqdm.ragged import Ragged, stack
 
 
@@ -37,7 +37,7 @@ def _changes_for(options: Augmentation, corpora: list[EncodedCorpus]) -> list[Ch
 class Augmenter:
     """The source of a training split's augmented rows. Each corpus has its own Augmentation."""
 
-    def __init__(self, corpora: list[EncodedCorpus], filters: Filters, seed: int) -> None:
+    def __init__(self, corpora: list[EncodedCorpus], seed: int) -> None:
         self._corpora = [replace(corpus, selection=None) for corpus in corpora]
         self._seed = seed
         self._stored = StoredRows(corpora, framed=False)
@@ -53,7 +53,9 @@ class Augmenter:
         self._has_side = {
             side: np.array([side in corpus.store.sides for corpus in corpora]) for side in SIDES
         }
-        self._max_ids = {side: filters.limit(side) for side in SIDES}
+        limits = corpora[0].template.limits
+        self._max_row = limits.row
+        self._max_ids = {side: limits.of(side) for side in SIDES}
         if corpora[0].frame.shifted:  # a target then has one id more than it takes columns
             self._max_ids["target"] += 1
 
@@ -83,6 +85,8 @@ class Augmenter:
         framed = rows.with_columns({side: self._framed(rows, side) for side in SIDES})
         rows = self._denoiser.apply(framed, epoch)
         too_long = [rows[side].lengths > max_ids for side, max_ids in self._max_ids.items()]
+        if self._max_row:
+            too_long.append(rows["source"].lengths + rows["target"].lengths > self._max_row)
         return Changed(rows, ~np.any([*emptied, *too_long], axis=0))
 
     def _framed(self, rows: Rows, side: str) -> Ragged:

@@ -5,7 +5,7 @@ Each draw is a hash of the pair's seed, so the order in which pairs are changed 
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +14,6 @@ import regex
 from seqdm.augment.change import CASING, PUNCTUATION, TYPO, TYPO_PLACE
 from seqdm.characters import PLACEHOLDER, hide_parts, restore_parts
 from seqdm.corpus.chunk import Chunk
-from seqdm.corpus.raw import RawCorpus
 from seqdm.hashing import chances, scramble
 from seqdm.options.corpus import SIDES
 from seqdm.options.groups import Augmentation
@@ -66,16 +65,18 @@ class Noise:
         return (source, target) if source and new_source == source else (new_source, new_target)
 
 
-def with_cased_copies(raw: RawCorpus, options: Augmentation) -> Iterator[Chunk]:
+def with_cased_copies(
+    chunks: Iterable[Chunk], spec: CorpusSpec, options: Augmentation
+) -> Iterator[Chunk]:
     """Yield the text with recased copies of some pairs, so that a tokenizer learns those too."""
     if not any(options.casing):
-        yield from raw.chunks()
+        yield from chunks
         return
     only_casing = replace(options, drop_end_punctuation=0.0, typos=0.0)
-    for chunk in raw.chunks():
-        noise = Noise(only_casing, chunk.lines, raw.spec)
+    for chunk in chunks:
+        noise = Noise(only_casing, chunk.lines, spec)
         rows = np.flatnonzero(noise.touched())
-        plain = {side: chunk.columns[side] for side in raw.spec.langs}
+        plain = {side: chunk.columns[side] for side in spec.langs}
         sources, targets = (
             plain[side].take(rows).to_pylist() if side in plain else [""] * len(rows)
             for side in SIDES

@@ -17,6 +17,7 @@ from seqdm.encode.corpus import EncodedCorpus
 from seqdm.encode.store import SPANS
 from seqdm.encode.template import Frame
 from seqdm.options.groups import Batching
+from seqdm.options.limits import Limits
 from seqdm.options.spec import REJECTED, CorpusSpec
 from seqdm.plan.shapes import Bucket, Lengths, make_buckets, round_up
 from seqdm.plan.sharding import BatchSpec
@@ -35,10 +36,15 @@ class Collator:
     """Builds the batches that BatchSpecs describe. It holds no plan, so workers stay small."""
 
     def __init__(
-        self, layout: "Layout", pad_id: int, extra_names: Sequence[str], given_targets: int
+        self,
+        layout: "Layout",
+        pad_id: int,
+        extra_names: Sequence[str],
+        given_targets: int,
+        first_corpus_id: int = 0,
     ) -> None:
         self._layout, self._pad_id, self._extra_names = layout, pad_id, extra_names
-        self._given_targets = given_targets
+        self._given_targets, self._first_corpus_id = given_targets, first_corpus_id
 
     def collate(self, source: RowSource, specs: Iterable[BatchSpec]) -> Iterator[Fields]:
         """Yield the fields of a batch for each spec."""
@@ -51,6 +57,8 @@ class Collator:
                 batch_of_pair = np.repeat(np.arange(len(block)), sizes)
                 pairs = pairs[np.lexsort((corpus_of_pair, batch_of_pair))]
             rows = self._layout.arrange(source.take(pairs))
+            # Only now, since a row's random choices and its store go by its id within the source.
+            rows = replace(rows, corpus_ids=rows.corpus_ids + self._first_corpus_id)
             yield from map(self._batch, rows.split(sizes), block)
 
     def _batch(self, rows: Rows, spec: BatchSpec) -> Fields:
@@ -119,8 +127,8 @@ class Layout(ABC):
         """Return what each pair takes in a batch, given the columns of its two framed sides."""
 
     @abstractmethod
-    def buckets(self, source: int, target: int, width: int, lengths: Lengths) -> list[Bucket]:
-        """Return the fixed shapes, `width` apart, for sides of at most these many columns."""
+    def buckets(self, limits: Limits, width: int, lengths: Lengths) -> list[Bucket]:
+        """Return the fixed shapes, `width` apart, for rows within these limits."""
 
     @abstractmethod
     def pad(self, rows: Rows, min_columns: Bucket, pad_id: int) -> Fields:
@@ -170,13 +178,13 @@ class EncoderDecoder(Layout):
     def lengths(self, source: np.ndarray, target: np.ndarray) -> Lengths:
         return Lengths(source, target, target if self.labelled else np.zeros_like(target))
 
-    def buckets(self, source: int, target: int, width: int, lengths: Lengths) -> list[Bucket]:
+    def buckets(self, limits: Limits, width: int, lengths: Lengths) -> list[Bucket]:
         if not (self.batching.bucket_scaling and self.labelled):
-            return make_buckets(source, target, width)
+            return make_buckets(limits.source, limits.target, width)
         # A dropped pair has lengths of 0, and so does not count in the mean.
         ratios = lengths.target / np.maximum(lengths.source, 1).astype(np.float32)
         mean = float(ratios.sum(dtype=np.float64)) / int(np.count_nonzero(lengths.source))
-        return make_buckets(source, target, width, mean)
+        return make_buckets(limits.source, limits.target, width, mean)
 
     def pad(self, rows: Rows, min_columns: Bucket, pad_id: int) -> Fields:
         columns = self._columns(rows["source"].longest, min_columns[0])
@@ -223,8 +231,8 @@ class DecoderOnly(Layout):
         labels = row - 1 - self._first_label(source) if self.labelled else np.zeros_like(row)
         return Lengths(np.zeros_like(row), row, labels)
 
-    def buckets(self, source: int, target: int, width: int, lengths: Lengths) -> list[Bucket]:
-        return make_buckets(0, target if self.one_sided else source + target, width)
+    def buckets(self, limits: Limits, width: int, lengths: Lengths) -> list[Bucket]:
+        return make_buckets(0, limits.target if self.one_sided else limits.joined, width)
 
     def arrange(self, rows: Rows) -> Rows:
         return rows.with_columns({"joined": join([rows["source"], rows["target"]])})

@@ -1,8 +1,12 @@
-"""Turn what a model gives for a batch into one text for each row."""
+"""Turn what a model gives for a batch into one text for each row, to compare with references."""
 
 from typing import Any
 
+import numpy as np
+
 from seqdm.batch.batch import Batch
+from seqdm.batch.rows import StoredRows
+from seqdm.encode.corpus import EncodedCorpus
 from seqdm.errors import SeqdmError
 from seqdm.tokenizer.decoding import bare_answer, decode, decode_answers
 from seqdm.tokenizer.vocabulary import Vocabulary
@@ -23,6 +27,33 @@ def plain_texts(outputs: Any, batch: Batch, vocabulary: Vocabulary) -> list[str]
     """Return a text for each row's ids or string, without looking for a prompt in it."""
     rows = _checked_rows(outputs, batch)
     return rows if isinstance(rows[0], str) else decode(vocabulary, rows, "target")
+
+
+def has_references(corpus: EncodedCorpus) -> bool:
+    """Return True if outputs can be scored. Those for "t5" are the hidden spans, not the text."""
+    return corpus.spec.split in ("val", "test") and corpus.spec.denoise != "t5"
+
+
+def references_of(corpus: EncodedCorpus) -> list[list[str]]:
+    """Return each set of references. The target counts once, even if it is listed again."""
+    target, *further = map(corpus.store.texts, ["target", *corpus.spec.further_references])
+    if corpus.spec.messages:  # outputs lose their reasoning, so references do too
+        target = [bare_answer(corpus.template.vocabulary, text) for text in target]
+    return [target, *(texts for texts in further if texts != target)]
+
+
+def lossy_labels(corpus: EncodedCorpus) -> list[str]:
+    """Return the outputs of a perfect model, or [] if they have all their references' words."""
+    if not has_references(corpus):
+        return []
+    template = corpus.template
+    rows = StoredRows([corpus], framed=False).take(np.arange(len(corpus)))["target"].tolist()
+    if template.limits.joins_sides and corpus.spec.source_lang:
+        labels = decode_answers(template.vocabulary, rows)
+    else:
+        labels = decode(template.vocabulary, rows, "target")
+    pairs = zip(labels, references_of(corpus)[0], strict=True)
+    return [] if all(label.split() == text.split() for label, text in pairs) else labels
 
 
 def is_one_for_each_row(outputs: Any, batch: Batch) -> bool:

@@ -163,8 +163,11 @@ class _SplitColumn:
     def __init__(self, name: str, corpora: list[EncodedCorpus], frames: list[Frame]) -> None:
         side, groups = side_of(name), defaultdict(list)
         for corpus_id, (corpus, frame) in enumerate(zip(corpora, frames, strict=True)):
-            sizes = corpus.max_tokens.get(name), len(frame.heads[side]), len(frame.tails[side])
-            groups[corpus.store.part(side), sizes].append(corpus_id)
+            max_tokens, row_limit = corpus.truncation
+            sizes = max_tokens.get(name), len(frame.heads[side]), len(frame.tails[side])
+            # Under a row's limit the cut depends on the other side too, so no two corpora agree.
+            key = corpus_id if row_limit else (corpus.store.part(side), sizes)
+            groups[key].append(corpus_id)
         self._readers = []  # one for each group
         self._group_of, self._index_in_group = np.zeros((2, len(corpora)), np.int64)
         for group, members in enumerate(groups.values()):
@@ -191,7 +194,7 @@ class _ColumnReader:
     """One stored column, and the equally long frames of the corpora that serve it."""
 
     def __init__(self, name: str, corpus: EncodedCorpus, frames: list[Frame]) -> None:
-        self._name, self._store, self._max_tokens = name, corpus.store, corpus.max_tokens.get(name)
+        self._name, self._store, self._truncation = name, corpus.store, corpus.truncation
         self._factor_count = len(factor_keys(corpus.template.vocabulary, name))
         self._head = _ids_by_position([frame.heads[side_of(name)] for frame in frames])
         self._tail = _ids_by_position([frame.tails[side_of(name)] for frame in frames])
@@ -200,8 +203,8 @@ class _ColumnReader:
         """Return the column and its factors. `members` has the index of each row's frame."""
         name, store = self._name, self._store
         starts, lengths = store.spans(name, rows)
-        if self._max_tokens is not None:
-            lengths = np.minimum(lengths, self._max_tokens)
+        if self._truncation.max_tokens:
+            lengths = self._truncation.lengths_left(name, lambda key: store.spans(key, rows)[1])
         head = [ids if isinstance(ids, int) else ids.take(members) for ids in self._head]
         tail = [ids if isinstance(ids, int) else ids.take(members) for ids in self._tail]
         columns = {name: surrounded(store.values(f"{name}.ids"), starts, lengths, head, tail)}

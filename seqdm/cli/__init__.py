@@ -10,8 +10,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from seqdm.errors import SeqdmError
-from seqdm.report.tables import visible
+from seqdm.errors import SeqdmError, visible
 
 _DATA_FLAGS = {
     "source_lang": "the source's file suffix or column name",

@@ -3,9 +3,9 @@
 from argparse import Namespace
 from datetime import datetime
 
-from seqdm.errors import SeqdmError
+from seqdm.errors import SeqdmError, visible
 from seqdm.report.render import render_table
-from seqdm.report.tables import Table, visible
+from seqdm.report.tables import Table
 from seqdm.storage.cache import MANIFEST, Cache, read_record
 
 _SHORT_KEY = 12

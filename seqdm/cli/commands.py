@@ -12,7 +12,7 @@ from seqdm.cli.config import Hardware, read_config
 from seqdm.datamodule import access_to
 from seqdm.encode.corpus import EncodedCorpus
 from seqdm.encode.writer import MapShards, in_threads
-from seqdm.errors import MOST_LISTED, SeqdmError
+from seqdm.errors import MOST_LISTED, SeqdmError, visible
 from seqdm.options.settings import SPLITS, Settings
 from seqdm.options.validation import check_count
 from seqdm.pinned import Pinned
@@ -22,7 +22,6 @@ from seqdm.report.batches import render_batches, render_update
 from seqdm.report.build import build_report, dropped_lines
 from seqdm.report.render import render_html
 from seqdm.report.summary import summarize
-from seqdm.report.tables import visible
 from seqdm.serve.split import Split
 
 
@@ -69,6 +68,8 @@ def _prepare(settings: Settings, map_shards: MapShards) -> Prepared:
     """Prepare every split, and warn of its findings."""
     prepared = prepare(settings, Pinned(), SPLITS, map_shards=map_shards)
     prepared = with_findings(prepared, settings, SPLITS)
+    if stop := prepared.stop_for(SPLITS):
+        raise stop
     for findings in prepared.findings.values():
         warn_of_findings(findings, set())
     return prepared

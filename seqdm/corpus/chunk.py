@@ -13,7 +13,7 @@ from seqdm.errors import SeqdmError
 # A row that spans several lines, as in CSV or TMX, may take this many times a line's limit.
 MAX_LINES_PER_ROW = 8
 # The fields that have a value for each pair, or are None where all those values would be 0.
-_OPTIONAL_ARRAYS = ("malformed", "lost_codes", "documents", "row_ids")
+_OPTIONAL_ARRAYS = ("malformed", "lost_codes", "placeholders", "documents", "row_ids")
 
 
 @dataclass
@@ -30,6 +30,7 @@ class Chunk:
     file: int = 0  # the file's index in its corpus
     file_name: str = ""
     lost_codes: np.ndarray | None = None  # how many of TMX's inline codes are left out of each pair
+    placeholders: np.ndarray | None = None  # how many of them are text, and stay
     documents: np.ndarray | None = None  # a hash of the id of each pair's document
     row_ids: np.ndarray | None = None  # a hash of each row's own id, in one language's table
 

@@ -1,6 +1,5 @@
 """Group lines into documents, join them into paragraphs, and give each pair its context."""
 
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
@@ -20,7 +19,6 @@ from seqdm.ragged import Ragged, bytes_and_offsets, concatenated, from_offsets
 # Stands between a pair's lines in the columns that keep those apart, for the checks.
 LINE_END = "\x1e"
 _ID_PADDING = " \t\r\xa0\ufeff"  # files that were concatenated keep their byte-order marks
-_FEW_LINES = 20  # up to this many, it is no surprise if each is a document of its own
 # Chinese and Japanese. Thai and its neighbours do have spaces between their sentences.
 _UNSPACED = f"[{SYLLABIC}]"
 # A long context is many times its chunk, so the chunk is passed on in parts of about this size.
@@ -42,7 +40,6 @@ def _with_documents_of_file(chunks: Iterable[Chunk], spec: CorpusSpec) -> Iterat
     previous = np.zeros(1, np.uint64)  # the document that the last chunk ended in
     # The id's hash and the line, wherever another document starts.
     started, start_lines = [], []
-    line_count = 0
     for chunk in chunks:
         ids = pc.utf8_trim(chunk.columns.pop(key), _ID_PADDING)
         has_id = ~is_blank(ids)
@@ -54,17 +51,9 @@ def _with_documents_of_file(chunks: Iterable[Chunk], spec: CorpusSpec) -> Iterat
         started.append(chunk.documents[starts])
         start_lines.append(chunk.lines[starts])
         previous = hashes[-1:]
-        line_count += len(chunk)
         yield chunk
 
-    documents = np.concatenate(started)
-    _check_contiguous(documents, np.concatenate(start_lines), chunk.file_name)
-    if len(documents) == line_count > _FEW_LINES and (spec.join or spec.context):
-        warnings.warn(
-            f"Every line has another id in {spec.documents}, so `join` and `context` do nothing. "
-            "Give the document's id alone, without the line's number.",
-            stacklevel=2,
-        )
+    _check_contiguous(np.concatenate(started), np.concatenate(start_lines), chunk.file_name)
 
 
 def _check_text_has_id(chunk: Chunk, has_id: np.ndarray, spec: CorpusSpec) -> None:

@@ -3,11 +3,14 @@
 import glob
 import os
 import re
-import warnings
+from collections.abc import Collection
 from pathlib import Path
 
 from seqdm.corpus.files import refuse_stream, uncompressed
 from seqdm.errors import SeqdmError, log
+from seqdm.options.languages import same_language
+
+_SIDE_WORDS = ("source", "src", "target", "tgt", "trg", "reference", "ref")
 
 
 def expand(pattern: str) -> list[Path]:
@@ -36,11 +39,15 @@ def stem(path: Path) -> str:
     return str(uncompressed(path).with_suffix(""))
 
 
-def check_pairing(matches: dict[str, list[Path]]) -> None:
-    """Check the files of two patterns. They pair up in order, so their names must vary alike."""
+def check_pairing(matches: dict[str, list[Path]], langs: Collection[str]) -> str:
+    """Check the files of two patterns. They pair up in order, so their names must vary alike.
+
+    Returns a description of the pairs if the names neither confirm nor refute them, or else "".
+    """
     first, second = (_by_varying_part(pattern, paths) for pattern, paths in matches.items())
-    if list(first) == list(second):
-        return
+    differing = (parts for parts in zip(first, second, strict=False) if parts[0] != parts[1])
+    if all(_words_of(part, langs) == _words_of(other, langs) for part, other in differing):
+        return ""
     if first.keys() & second.keys():
         paths = first | second
         unpaired = [str(paths[part]) for part in sorted(first.keys() ^ second.keys())]
@@ -49,11 +56,16 @@ def check_pairing(matches: dict[str, list[Path]]) -> None:
             "another file's partner. Add the missing files, or narrow the patterns."
         )
     pairs = [f"{path} with {partner}" for path, partner in zip(*matches.values(), strict=False)]
-    warnings.warn(
-        f"The files' names do not show which belong together. Pairing {', '.join(pairs[:3])}"
-        f"{' and so on' if len(pairs) > 3 else ''}. If that is wrong, list each Corpus by itself.",
-        stacklevel=2,
-    )
+    return ", ".join(pairs[:3]) + (" and so on" if len(pairs) > 3 else "")
+
+
+def _words_of(name: str, langs: Collection[str]) -> list[str]:
+    """Return the words and numbers in a name, without those that only tell its side."""
+    return [
+        word.lstrip("0")
+        for word in re.findall(r"[^\W\d_]+|\d+", name.lower())
+        if word not in _SIDE_WORDS and not any(same_language(word, lang) for lang in langs)
+    ]
 
 
 def _by_varying_part(pattern: str, paths: list[Path]) -> dict[str, Path]:
@@ -68,22 +80,17 @@ def _by_varying_part(pattern: str, paths: list[Path]) -> dict[str, Path]:
     return dict(zip(parts, paths, strict=True))
 
 
-def warn_of_other_splits(pattern: str, paths: list[Path]) -> None:
-    """Warn if a training pattern matches val or test files too."""
-    names = list(map(str, paths))
+def evaluation_files(names: list[str]) -> list[int]:
+    """Return which files are named as val or test data, if others are named as training data."""
     # The folder that all share may have any name.
     start = names[0].rfind(os.sep, 0, _common_prefix_length(names)) + 1
 
-    def names_with(words: str) -> list[str]:
+    def named(words: str) -> set[int]:
         word = re.compile(rf"(?<![a-z])({words})(?![a-z])", re.IGNORECASE)
-        return [name for name in names if word.search(name, start)]
+        return {index for index, name in enumerate(names) if word.search(name, start)}
 
-    evaluation = names_with("test|dev|val|valid|validation")
-    if evaluation and set(names_with("train")) - set(evaluation):
-        warnings.warn(
-            f"{pattern} puts {evaluation[0]} into training too. Narrow it to the training files.",
-            stacklevel=2,
-        )
+    evaluation = named("(news|dev)?test|(news)?dev|val|valid|validation")
+    return sorted(evaluation) if named("train") - evaluation else []
 
 
 def _common_prefix_length(names: list[str]) -> int:

@@ -1,11 +1,13 @@
 """Work out what a corpus's `data`, `source` and `target` point at.
 
-It is either one table, or a source for each side, to which `_with_further_sources` adds the rest.
+It is either one table, or a source for each side, to which `_open_side_by_side` adds the rest.
 """
 
+import glob
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import product
 
 import pyarrow as pa
 
@@ -15,7 +17,7 @@ from seqdm.corpus.files import COMPRESSION_SUFFIXES, HEAD_BYTES, utf8_blocks
 from seqdm.corpus.formats import READERS, table_suffix
 from seqdm.corpus.formats.arrow import CHUNK_ROWS, read_tables, table_of_frame
 from seqdm.corpus.formats.delimited import first_tabbed_rows
-from seqdm.corpus.raw import RawCorpus
+from seqdm.corpus.raw import UNPAIRED_FILES, RawCorpus
 from seqdm.corpus.sources import Source, open_sources, open_table_files
 from seqdm.errors import MissingInputError, SeqdmError
 from seqdm.options.spec import CorpusSpec, OneSide
@@ -73,8 +75,6 @@ def _open_table_pattern(pattern: str, spec: CorpusSpec) -> RawCorpus:
     paths = globs.expand(pattern)
     if not paths:
         raise MissingInputError(f"Found no file {pattern} for the {spec.split} split.")
-    if spec.split == "train":
-        globs.warn_of_other_splits(pattern, paths)
     return open_table_files(paths, table_suffix(pattern) or ".tsv", spec)
 
 
@@ -87,9 +87,7 @@ def _open_named_sides(spec: CorpusSpec) -> RawCorpus:
     sides = _find_sources(patterns, spec)
     if _is_one_table(sides, spec):
         return _open_table_pattern(next(iter(patterns.values())), spec)
-    if len(sides) == 2 and sides["source"] != sides["target"]:
-        _check_pairing({patterns[side]: source for side, source in sides.items()})
-    return open_sources(_with_further_sources(sides, spec), spec)
+    return _open_side_by_side(sides, patterns, spec)
 
 
 def _is_one_table(sides: Mapping[str, Source], spec: CorpusSpec) -> bool:
@@ -146,13 +144,13 @@ def _open_prefix_or_folder(prefix: str, spec: CorpusSpec) -> RawCorpus:
             f"{min(unpaired)} has a file for only one of {list(langs.values())}. Add the other, "
             f"or narrow {prefix}."
         )
-    if spec.split == "train":
-        globs.warn_of_other_splits(prefix, sides["target"])
-    return open_sources(_with_further_sources(sides, spec), spec)
+    return _open_side_by_side(sides, {side: names[0] for side, names in tried.items()}, spec)
 
 
-def _with_further_sources(sides: Mapping[str, Source], spec: CorpusSpec) -> dict[str, Source]:
-    """Return the sides' sources, then those of factors, further targets and document ids."""
+def _open_side_by_side(
+    sides: Mapping[str, Source], patterns: dict[str, str], spec: CorpusSpec
+) -> RawCorpus:
+    """Open the sides' sources, with those of factors, further targets and document ids."""
     try:
         sources = {**sides, **_find_sources(spec.factors | spec.further_targets, spec)}
     except MissingInputError as error:  # the sides are there, so the corpus is not absent
@@ -161,11 +159,9 @@ def _with_further_sources(sides: Mapping[str, Source], spec: CorpusSpec) -> dict
         # Where `documents` names no file, it is a column of a side's table.
         if paths := globs.expand(pattern):
             sources[key] = paths
-        if len(paths) > 1:
-            side, lang = next(iter(spec.langs.items()))
-            side_pattern = getattr(spec, side) or f"{spec.data}.{lang}"
-            _check_pairing({side_pattern: sides[side], pattern: paths})
-    return sources
+    guesses = _check_pairing(sources, patterns | spec.named, spec)
+    raw = open_sources(sources, spec)
+    return replace(raw, guesses=raw.guesses | guesses)
 
 
 def _find_sources(patterns: dict[str, str], spec: CorpusSpec) -> dict[str, Source]:
@@ -190,9 +186,20 @@ def _check_found(
         )
 
 
-def _check_pairing(sources: dict[str, Source]) -> None:
-    """Check the names of two patterns' files. Unequal numbers are left to `open_sources`."""
-    files = {pattern: source for pattern, source in sources.items() if isinstance(source, list)}
-    counts = [len(paths) for paths in files.values()]
-    if len(counts) == 2 and counts[0] == counts[1]:
-        globs.check_pairing(files)
+def _check_pairing(
+    sources: dict[str, Source], patterns: dict[str, str], spec: CorpusSpec
+) -> dict[str, str]:
+    """Check the names of the globs' files, and return the guess if they do not show the pairs."""
+    matches = [
+        (patterns[key], source)
+        for key, source in sources.items()
+        if isinstance(source, list) and glob.has_magic(patterns[key])
+    ]
+    for first, other in product(matches[:1], matches[1:]):
+        # Unequal numbers of files are left to `open_sources`.
+        if first[1] != other[1] and len(first[1]) == len(other[1]):
+            pairs = globs.check_pairing(dict([first, other]), spec.langs.values())
+            if pairs:
+                problem = f"The files' names do not show which belong together. Pairing {pairs}."
+                return {UNPAIRED_FILES: problem}
+    return {}

@@ -12,13 +12,15 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 
+import numpy as np
 import xxhash
 
 from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.columns import check_stated_direction
-from seqdm.corpus.formats import table_suffix
+from seqdm.corpus.formats import table_suffix, tmx
 from seqdm.corpus.locating import is_data_frame, locate
 from seqdm.corpus.raw import RawCorpus, RawSide, Reader, stamp
 from seqdm.errors import MissingInputError, SeqdmError, log
@@ -27,7 +29,7 @@ from seqdm.options.corpus import SIDES
 from seqdm.options.languages import code_of
 from seqdm.options.spec import CorpusSpec, OneSide
 from seqdm.storage.cache import Memo
-from seqdm.storage.keys import named_corpus_key, reading_key
+from seqdm.storage.keys import named_corpus_key, place_of, reading_key
 
 _OTHER_SIDE = {"source": "target", "target": "source"}
 # The options that bear on one language's text, and are the same for both sides.
@@ -93,21 +95,24 @@ def has_changed(raw: RawCorpus, memo: Memo) -> bool:
 
 def _open_corpus(spec: CorpusSpec, memo: Memo) -> RawCorpus:
     """Open one corpus by itself. If its text is absent, its last digest may stand in."""
-    memo_key = named_corpus_key(spec)
+    memo_key, place = named_corpus_key(spec), place_of(spec.data, spec.source, spec.target)
     try:
         raw = locate(spec)
     except MissingInputError:
-        known = memo.recall(memo_key) if memo.stand_in else None
+        known = memo.recall_input(memo_key, place, itemgetter("digest"))
         if known is None:
             raise
         log.warning("%s is absent: using the data prepared from it", known["names"][0])
-        return RawCorpus(spec, known["names"], readers=[], digest=known["digest"])
+        return RawCorpus(spec, readers=[], **known)
 
     stamps = {path: _settled_stamp(path) for path in raw.files + raw.backing}
     content = _content_digests(raw, stamps, memo)
     digest = digest_value([content, raw.form, reading_key(spec)])
+    if _keeps_placeholders(raw, digest, memo):
+        digest = digest_value([digest, "placeholders"])
     if isinstance(spec.data, str | None):
-        memo.remember(memo_key, {"digest": digest, "names": raw.names})
+        known = {"digest": digest, "names": raw.names, "guesses": raw.guesses}
+        memo.remember_input(memo_key, place, known)
     return replace(raw, digest=digest, stamps=stamps)
 
 
@@ -123,6 +128,22 @@ def _content_digests(raw: RawCorpus, stamps: dict[Path, list[int]], memo: Memo) 
         key = ["dataset", raw.version, list(map(str, stamps)), reading_key(spec), spec.named]
         return [memo.digest(key, list(stamps.values()), partial(_digest_text, raw))]
     return [_digest_text(raw)]
+
+
+def _keeps_placeholders(raw: RawCorpus, digest: str, memo: Memo) -> bool:
+    """Return True if a TMX file's text has placeholders, though its inline codes are dropped.
+
+    Such a text has a digest of its own, since a cache may hold the same bytes without them.
+    """
+    paths = [path for path in raw.files if table_suffix(path) == ".tmx"]
+    if not paths or raw.spec.inline_codes == "keep":
+        return False
+    key = ["placeholders", digest]
+    if (verdict := memo.recall(key)) is None:
+        counts = (chunk.placeholders for chunk in raw.as_read() if chunk.placeholders is not None)
+        verdict = any(map(tmx.may_have_placeholders, paths)) and any(map(np.any, counts))
+        memo.remember(key, verdict)
+    return verdict
 
 
 def _digest_file(path: Path) -> str:
@@ -202,8 +223,9 @@ def _pair_languages(spec: CorpusSpec, parts: dict[str, RawSide]) -> RawCorpus:
     source, target = parts["source"].raw, parts["target"].raw
     has_text = bool(source.readers and target.readers)
     patterns = [name for name in (spec.data, spec.source, spec.target) if isinstance(name, str)]
+    guesses = source.guesses | target.guesses
     if has_text and any(map(glob.has_magic, patterns)):
-        locate(spec)  # which checks that the two languages' files pair up
+        guesses = locate(spec).guesses  # which checks that the two languages' files pair up
     names, files = source.names, source.files
     if source.names != target.names:
         names = [" | ".join(pair) for pair in zip(source.names, target.names, strict=True)]
@@ -218,6 +240,7 @@ def _pair_languages(spec: CorpusSpec, parts: dict[str, RawSide]) -> RawCorpus:
         [partial(read, index) for index in range(len(names))] if has_text else [],
         files,
         table=source.table,
+        guesses=guesses,
         digest=digest_value([source.digest, target.digest]),
         stamps=source.stamps | target.stamps,
         parts=parts,

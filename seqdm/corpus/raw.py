@@ -19,6 +19,7 @@ from seqdm.hashing import hash_texts
 from seqdm.options.spec import CorpusSpec, OneSide
 
 Reader = Callable[[], Iterator[Chunk]]  # each call reads from the start
+UNPAIRED_FILES, TABLE_AS_LINES = "unpaired_files", "table_as_lines"  # the kinds of `guesses`
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class RawCorpus:
     backing: list[Path] = field(default_factory=list)
     version: str = ""
     table: str = ""  # the suffix of its format, if its files are tables
+    # What was guessed in locating it, as a sentence under its kind of finding.
+    guesses: dict[str, str] = field(default_factory=dict)
     # The rest is filled in by `open_corpora`.
     digest: str = ""
     digest_when_opened: str = ""  # only if `with_digest` has replaced it

@@ -6,7 +6,6 @@ together is pair n.
 """
 
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -23,8 +22,8 @@ from seqdm.corpus.files import BLOCK_BYTES, read_lines
 from seqdm.corpus.formats import READERS, jsonl, table_suffix
 from seqdm.corpus.formats.delimited import first_tabbed_rows, read_csv, read_tsv
 from seqdm.corpus.formats.header import OR_WHOLE_LINES
-from seqdm.corpus.raw import RawCorpus, Reader
-from seqdm.errors import SeqdmError
+from seqdm.corpus.raw import TABLE_AS_LINES, RawCorpus, Reader
+from seqdm.errors import SeqdmError, log
 from seqdm.hashing import hash_texts
 from seqdm.options.languages import same_language
 from seqdm.options.prompts import CONTEXT
@@ -64,6 +63,7 @@ def open_sources(sources: Mapping[str, Source], spec: CorpusSpec) -> RawCorpus:
         spec,
         names=[" | ".join(parts[side].names[shard] for side in spec.langs) for shard in shards],
         readers=[partial(_read_shard, list(parts.values()), shard) for shard in shards],
+        guesses={kind: text for part in parts.values() for kind, text in part.guesses.items()},
     )
     if all(part.files for part in parts.values()):
         files = [part.files[shard] for shard in shards for part in parts.values()]
@@ -90,7 +90,8 @@ def _open_source(key: str, source: Source, spec: CorpusSpec, *, is_lines: bool) 
         raw = open_table_files(source, suffix, side_spec)
     else:
         readers: list[Reader] = [partial(_read_whole_lines, path, side_spec) for path in source]
-        raw = RawCorpus(side_spec, list(map(str, source)), readers, source)
+        guesses = {} if is_lines else _signs_of_table(source[0], side_spec)
+        raw = RawCorpus(side_spec, list(map(str, source)), readers, source, guesses=guesses)
     return replace(raw, readers=[partial(_read_as, key, read) for read in raw.readers])
 
 
@@ -155,21 +156,26 @@ def _is_json_as_text(path: Path, spec: OneSide) -> bool:
         return False
     try:
         next(jsonl.read_json(path, spec), None)
-    except ColumnError as error:
-        warnings.warn(
-            f"Each line of {path} is read as one text, with its JSON. {error} If the JSON is "
-            "meant, name the file .txt.",
-            stacklevel=2,
-        )
+    except ColumnError:
         return True
     return False
+
+
+def _signs_of_table(path: Path, spec: OneSide) -> dict[str, str]:
+    """Return the guess that it takes to read a file as whole lines, if they look like rows."""
+    if READERS.get(table_suffix(path) or "") is jsonl.read_json and jsonl.holds_objects(path, spec):
+        return {TABLE_AS_LINES: f"Each line of {path} is read as one text, with its JSON."}
+    if spec.delimiter or requested_columns(spec)[spec.side] is not None:
+        lines, delimiter = map("\t".join, first_tabbed_rows(path, spec)), spec.delimiter or "\t"
+        if {delimiter in line for line in lines} == {True}:
+            return {TABLE_AS_LINES: f"Each line of {path} is read as one text, with all its cells."}
+    return {}
 
 
 def _check_table_options(tables: set[str], spec: CorpusSpec) -> None:
     """Check the options that need a table. `tables` has the keys whose sources are tables."""
     if spec.table_options and not tables:
-        unused = ", ".join(spec.table_options)
-        warnings.warn(f"{spec.name} is read as whole lines, so remove {unused}.", stacklevel=2)
+        log.info("%s is read as whole lines, without %s", spec.name, ", ".join(spec.table_options))
     if spec.extras and "target" not in tables:
         raise SeqdmError(f"{spec.name} is line-aligned files, and extra_columns needs a table.")
     if any(side_of(key) not in tables for key in spec.document_ids):

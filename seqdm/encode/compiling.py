@@ -4,14 +4,15 @@ In any text that comes from the options, the language fields are filled in, and 
 becomes its id.
 """
 
-import warnings
 from dataclasses import replace
 
 from seqdm.encode.prompt import PLAIN, PromptFormat
 from seqdm.encode.template import Denoising, Frame, Template, encode_literal
+from seqdm.encode.truncation import RowLimit
 from seqdm.errors import SeqdmError
 from seqdm.options.corpus import SIDES, as_list
-from seqdm.options.groups import Batching, Filters
+from seqdm.options.groups import Batching
+from seqdm.options.limits import Limits
 from seqdm.options.prompts import SOURCE, merged, shared_length, with_text
 from seqdm.options.spec import CorpusSpec
 from seqdm.tokenizer.vocabulary import Vocabulary
@@ -22,11 +23,11 @@ _OTHER_SPELLING = {"<mask>": "[MASK]"}
 
 
 def compile_template(
-    spec: CorpusSpec, vocabulary: Vocabulary, batching: Batching, filters: Filters
+    spec: CorpusSpec, vocabulary: Vocabulary, batching: Batching, limits: Limits
 ) -> Template:
     """Return a corpus's Template, or raise if its options do not fit the vocabulary or layout."""
     templates = [
-        _compile_one_prompt(variant, vocabulary, batching, filters)
+        _compile_one_prompt(variant, vocabulary, batching, limits)
         for variant in spec.with_each_prompt
     ]
     first = templates[0]
@@ -39,7 +40,7 @@ def compile_template(
 
 
 def _compile_one_prompt(
-    spec: CorpusSpec, vocabulary: Vocabulary, batching: Batching, filters: Filters
+    spec: CorpusSpec, vocabulary: Vocabulary, batching: Batching, limits: Limits
 ) -> Template:
     _check_layout(spec, vocabulary, batching)
     _check_chat(spec, vocabulary)
@@ -57,8 +58,9 @@ def _compile_one_prompt(
         suffix = _suffix_ids(spec, vocabulary)
 
     frame = _frame(spec, vocabulary, batching, prompt_format, suffix)
-    template = Template(vocabulary, prompt_format, frame, {}, _denoising(spec, vocabulary))
-    template = replace(template, max_tokens=_truncation_limits(spec, template, filters))
+    template = Template(vocabulary, prompt_format, frame, limits, {}, _denoising(spec, vocabulary))
+    template = replace(template, max_tokens=_truncation_limits(spec, template))
+    template = replace(template, row_limit=_row_limit(template))
     if prompt_format.ends_with_text:
         return template
     return replace(template, prompt_format=_truncating_format(template))
@@ -78,12 +80,6 @@ def _check_layout(spec: CorpusSpec, vocabulary: Vocabulary, batching: Batching) 
     elif vocabulary.code_position or not is_joint:
         raise SeqdmError(
             "Language codes, and a tokenizer a side, need Batching(layout='encoder_decoder')."
-        )
-    elif spec.prompt and spec.prompt_parts[-1] == SOURCE and not vocabulary.chat:
-        warnings.warn(
-            "The prompt ends with {source}, so the target follows it with nothing between "
-            "them. End it with a cue such as '\\n{target_language}: '.",
-            stacklevel=2,
         )
 
 
@@ -276,14 +272,14 @@ def _denoising(spec: CorpusSpec, vocabulary: Vocabulary) -> Denoising | None:
     return Denoising(spec.denoise, share, tuple(ids[token] for token in tokens))
 
 
-def _truncation_limits(spec: CorpusSpec, template: Template, filters: Filters) -> dict[str, int]:
+def _truncation_limits(spec: CorpusSpec, template: Template) -> dict[str, int]:
     """Return the most stored tokens of each side that is truncated."""
-    is_training = spec.split == "train"
+    is_training, limits = spec.split == "train", template.limits
     has_source = bool(spec.source_lang or spec.denoise)
-    truncates = filters.truncate if is_training else filters.truncate_eval_source and has_source
+    truncates = limits.truncate if is_training else limits.truncate_eval_source and has_source
     if not truncates:
         return {}
-    max_tokens = max_text_tokens(template.frame, filters)
+    max_tokens = max_text_tokens(template.frame, limits)
     if template.denoising:  # its text is stored as a target, and is cut before it is masked
         return {"target": template.denoising.longest_text(max_tokens)}
 
@@ -294,23 +290,35 @@ def _truncation_limits(spec: CorpusSpec, template: Template, filters: Filters) -
     if is_training:
         return {"target": max_tokens["target"]}
     raise SeqdmError(
-        f"Filters(max_length={filters.max_length}) leaves no room for a source beside the "
+        f"Filters(max_length={limits.source}) leaves no room for a source beside the "
         f"{literal_tokens} tokens of its prompt. Raise it."
     )
 
 
+def _row_limit(template: Template) -> RowLimit | None:
+    """Return what a joined row is truncated to, if both its sides are and can keep some text."""
+    if not template.limits.row or template.max_tokens.keys() != set(SIDES):
+        return None
+    max_tokens = template.limits.row - sum(map(template.frame.extra, SIDES))
+    half_of_text = (max_tokens - sum(map(template.literal_tokens, SIDES))) // 2
+    if half_of_text < 1:
+        return None
+    return RowLimit(max_tokens, source_share=template.literal_tokens("source") + half_of_text)
+
+
 def _truncating_format(template: Template) -> PromptFormat:
     """Return the template's prompt format, set to truncate the text before it is stored."""
-    return replace(template.prompt_format, max_tokens=tuple(template.max_tokens.items()))
+    max_tokens = tuple(template.max_tokens.items())
+    return replace(template.prompt_format, max_tokens=max_tokens, row_limit=template.row_limit)
 
 
-def max_text_tokens(frame: Frame, filters: Filters) -> dict[str, int]:
+def max_text_tokens(frame: Frame, limits: Limits) -> dict[str, int]:
     """Return how many stored tokens fit on each side, beside its special ids."""
-    max_tokens = {side: filters.limit(side) - frame.extra(side) for side in SIDES}
+    max_tokens = {side: limits.of(side) - frame.extra(side) for side in SIDES}
     for side in SIDES:
         if max_tokens[side] < 1:
             raise SeqdmError(
-                f"Filters(max_length={filters.limit(side)}) leaves no room for text beside the "
+                f"Filters(max_length={limits.of(side)}) leaves no room for text beside the "
                 f"{side}'s {frame.extra(side)} special tokens. Raise it."
             )
     return max_tokens

@@ -1,10 +1,12 @@
 """Encode conversations through a chat template, and find the tokens of their answers.
 
 A conversation is stored like a pair: its target is the last answer, and its source all before that.
+As in a pair, no token spans the start of an answer, since a prompt must not depend on its answer.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain, pairwise
 from typing import NamedTuple, NoReturn
 
@@ -20,7 +22,7 @@ from seqdm.encode.prompt import Columns, PromptFormat, ready_to_encode
 from seqdm.options.spec import MESSAGES
 from seqdm.ragged import Ragged, bytes_and_offsets, concatenated, places_in_rows, stack
 from seqdm.tokenizer.chat import RefusedError, escape_specials
-from seqdm.tokenizer.encoders.encoder import Encoder
+from seqdm.tokenizer.encoders.encoder import Encoder, hidden_name
 from seqdm.tokenizer.vocabulary import Vocabulary
 
 # If fewer conversations have the same sequence of roles, rendering each is quicker than filling in.
@@ -39,18 +41,25 @@ def encode_conversations(
     conversations = _Conversations(columns, prompt_format, encoder)
     truncated, separately = np.zeros((2, len(conversations.rows)), bool)
     if max_tokens := dict(prompt_format.max_tokens).get("source"):
-        truncated = conversations.truncate(max_tokens)
+        truncated = conversations.truncate(max_tokens, conversations.prompt_ids)
     if prompt_format.answers_with_loss == "all":
-        ids, spans = _encode_with_spans(conversations, encoder)
+        encode = partial(_encode_with_spans, conversations, vocabulary)
+        if row_limit := prompt_format.row_limit:
+            truncated |= conversations.truncate(row_limit.max_tokens, lambda rows: encode(rows)[0])
+        ids, spans, separately = encode(conversations.rows)
         return Encoded(_split_at_last_answer(ids, spans), truncated, separately, spans)
 
     prompts = list(map(conversations.prompt, conversations.rows))
     texts = ready_to_encode(prompts, encoder)
-    sides = {"source": encoder.encode(texts)}
+    ids = encoder.encode(texts)
+    bounds = _as_bytes(
+        prompts, map(conversations.earlier_bounds, conversations.rows, prompts), encoder
+    )
+    sides = {"source": _with_answers_apart(texts, ids, bounds, vocabulary).ids}
     if "target" in columns:
         answers = list(map(conversations.completion, conversations.rows, prompts))
         sides["target"], separately = encode_completions(
-            ready_to_encode(answers, encoder), texts, sides["source"], vocabulary
+            ready_to_encode(answers, encoder), texts, ids, vocabulary
         )
     return Encoded(sides, truncated, separately)
 
@@ -77,15 +86,18 @@ class _Conversations:
         turns, added = self.raw_turns[row], int(row in self._rows_with_added_system)
         return turns[:added] + escape_specials(turns[added:], self._encoder)
 
-    def truncate(self, max_tokens: int) -> np.ndarray:
-        """Drop early exchanges until each prompt fits. Return True for the rows that lost any."""
+    def truncate(self, max_tokens: int, ids_of: Callable[[list[int]], Ragged]) -> np.ndarray:
+        """Drop early exchanges until each row's ids fit. Return True for the rows that lost any."""
         truncated, rows = np.zeros(len(self.rows), bool), self.rows
         while rows:
-            prompts = ready_to_encode(list(map(self.prompt, rows)), self._encoder)
-            too_long = np.array(rows)[self._encoder.encode(prompts).lengths > max_tokens]
+            too_long = np.array(rows)[ids_of(rows).lengths > max_tokens]
             rows = [row for row in too_long.tolist() if self._drop_first_exchange(row)]
             truncated[rows] = True
         return truncated
+
+    def prompt_ids(self, rows: list[int]) -> Ragged:
+        """Return the ids of these rows' prompts."""
+        return self._encoder.encode(ready_to_encode(list(map(self.prompt, rows)), self._encoder))
 
     def prompt(self, row: int) -> str:
         """Return the prompt for generating a row's last answer."""
@@ -100,6 +112,15 @@ class _Conversations:
         if text.startswith(prompt):
             return text[len(prompt) :]
         return self._format.as_answer(turns[-1]["content"])
+
+    def earlier_bounds(self, row: int, prompt: str) -> list[int]:
+        """Return the characters of that prompt at which the earlier answers start and stop."""
+        turns = self.turns(row)
+        try:
+            text, bounds = self.render_with_bounds(turns[: last_answer(turns)])
+        except RefusedError:  # only training needs to know where they are
+            return []
+        return bounds if bounds and prompt.startswith(text[: bounds[-1]]) else []
 
     def render_with_bounds(self, turns: Conversation) -> tuple[str, list[int]]:
         """Return the text of these turns, and the characters at which answers start and stop."""
@@ -151,37 +172,90 @@ class _Rendered(NamedTuple):
     bounds: Ragged  # the bytes at which each answer starts and stops
 
 
-def _encode_with_spans(conversations: _Conversations, encoder: Encoder) -> tuple[Ragged, Ragged]:
-    """Return each conversation's ids, and the tokens at which its answers start and stop."""
-    groups = list(_render_by_placeholders(conversations, encoder))
+class _Tokens(NamedTuple):
+    """The tokens of some conversations' texts."""
+
+    ids: Ragged
+    starts: Ragged  # each token's first byte
+    encoded_separately: np.ndarray  # (rows,), True where an answer is encoded apart from its prompt
+
+
+def _encode_with_spans(
+    conversations: _Conversations, vocabulary: Vocabulary, rows: list[int]
+) -> tuple[Ragged, Ragged, np.ndarray]:
+    """Return these rows' ids, their answers' bounds in tokens, and `encoded_separately`."""
+    encoder = vocabulary.encoder("source")
+    groups = list(_render_by_placeholders(conversations, rows, encoder))
     done = np.concatenate([np.zeros(0, np.int64), *(group.rows for group in groups)])
-    groups.append(_render_each(conversations, np.setdiff1d(conversations.rows, done), encoder))
+    groups.append(_render_each(conversations, np.setdiff1d(rows, done), encoder))
     order = np.concatenate([group.rows for group in groups]).argsort()
     texts = pa.concat_arrays([group.texts for group in groups]).take(order)
     bounds = stack([group.bounds for group in groups]).take(order)
-    ids = encoder.encode(texts)
-    return ids, _bytes_to_tokens(bounds, encoder.byte_starts(texts, ids), texts)
+    ids, starts, separately = _with_answers_apart(texts, encoder.encode(texts), bounds, vocabulary)
+    spans, _ = _bytes_to_tokens(bounds, starts, texts)
+    return ids, spans, separately
+
+
+def _with_answers_apart(
+    texts: pa.Array, ids: Ragged, bounds: Ragged, vocabulary: Vocabulary
+) -> _Tokens:
+    """Return the texts' tokens, encoded again wherever one of `ids` spans an answer's start."""
+    starts = vocabulary.encoder("source").byte_starts(texts, ids)
+    _, is_spanned = _bytes_to_tokens(bounds, starts, texts)
+    cuts = Ragged(bounds.values[is_spanned], Ragged(is_spanned, bounds.lengths).count_of([True]))
+    if len(rows := np.flatnonzero(cuts.lengths)):
+        encode = partial(_encode_in_pieces, vocabulary=vocabulary)
+        new_ids, new_starts = zip(
+            *map(encode, texts.take(rows).to_pylist(), cuts.take(rows).tolist()), strict=True
+        )
+        ids = ids.with_rows(rows, Ragged.from_lists(new_ids))
+        starts = starts.with_rows(rows, Ragged.from_lists(new_starts, np.int64))
+    return _Tokens(ids, starts, cuts.lengths > 0)
+
+
+def _encode_in_pieces(
+    text: str, cuts: list[int], vocabulary: Vocabulary
+) -> tuple[list[int], list[int]]:
+    """Return the ids of a text that is cut at these bytes, and each token's first byte."""
+    encoder, data = vocabulary.encoder("source"), text.encode()
+    ids, starts = [], []
+    for start, stop in pairwise([0, *cuts, len(data)]):
+        # After a control token, the tokenizer does not take a text for the start of a sentence.
+        control = hidden_name(vocabulary.eos_id).encode() if start else b""
+        piece = pa.array([control + data[start:stop]], pa.large_string())
+        piece_ids, skipped = encoder.encode(piece), 1 if control else 0
+        piece_starts = encoder.byte_starts(piece, piece_ids).values + (start - len(control))
+        ids += piece_ids.values[skipped:].tolist()
+        starts += piece_starts[skipped:].tolist()
+    return ids, starts
 
 
 def _render_each(conversations: _Conversations, rows: np.ndarray, encoder: Encoder) -> _Rendered:
     """Run the chat template on each of these rows."""
-    texts, byte_bounds = [], []
-    for row in rows.tolist():
-        text, bounds = conversations.render_with_bounds(conversations.turns(row))
-        prefixes = ready_to_encode([text[:bound] for bound in bounds], encoder)
-        texts.append(text)
+    rendered = [conversations.render_with_bounds(conversations.turns(row)) for row in rows.tolist()]
+    texts, bounds = [text for text, _ in rendered], [bounds for _, bounds in rendered]
+    return _Rendered(rows, ready_to_encode(texts, encoder), _as_bytes(texts, bounds, encoder))
+
+
+def _as_bytes(texts: list[str], bounds: Iterable[list[int]], encoder: Encoder) -> Ragged:
+    """Return the bytes at which these characters stand, once the texts are ready to be encoded."""
+    byte_bounds = []
+    for text, characters in zip(texts, bounds, strict=True):
+        prefixes = ready_to_encode([text[:character] for character in characters], encoder)
         byte_bounds.append(pc.binary_length(prefixes).to_pylist())
-    bounds_by_row = Ragged.from_lists(byte_bounds, np.int64)
-    return _Rendered(rows, ready_to_encode(texts, encoder), bounds_by_row)
+    return Ragged.from_lists(byte_bounds, np.int64)
 
 
-def _render_by_placeholders(conversations: _Conversations, encoder: Encoder) -> Iterator[_Rendered]:
+def _render_by_placeholders(
+    conversations: _Conversations, wanted: list[int], encoder: Encoder
+) -> Iterator[_Rendered]:
     """Run the chat template once for each sequence of roles, and fill in the rows' messages.
 
     A row is left out if the template might do more than copy its messages.
     """
     rows_by_roles = defaultdict(list)
-    for row, turns in enumerate(conversations.raw_turns):
+    for row in wanted:
+        turns = conversations.raw_turns[row]
         if sum(map(len, turns)) == 2 * len(turns):  # each turn is only a role and its content
             rows_by_roles[tuple([turn["role"] for turn in turns])].append(row)
 
@@ -253,8 +327,10 @@ def _fill_in(
     return concatenated(*pieces), Ragged(bounds.ravel(), np.full(row_count, bounds.shape[1]))
 
 
-def _bytes_to_tokens(bounds: Ragged, token_starts: Ragged, texts: pa.Array) -> Ragged:
-    """Return the answers' bounds in tokens. A token that is partly in an answer belongs to it."""
+def _bytes_to_tokens(
+    bounds: Ragged, token_starts: Ragged, texts: pa.Array
+) -> tuple[Ragged, np.ndarray]:
+    """Return the answers' bounds in tokens, and True for each that is a start inside a token."""
     # All rows are searched at once, laid end to end with one byte between any two.
     row_starts = bytes_and_offsets(texts)[1][:-1] + np.arange(len(texts))
     token_bytes = np.append(token_starts.values + np.repeat(row_starts, token_starts.lengths), -1)
@@ -262,10 +338,10 @@ def _bytes_to_tokens(bounds: Ragged, token_starts: Ragged, texts: pa.Array) -> R
     next_tokens = np.searchsorted(token_bytes[:-1], bound_bytes)
     is_start = places_in_rows(bounds.lengths) % 2 == 0
     starts_inside_token = is_start & (token_bytes[next_tokens] != bound_bytes)
-    tokens = next_tokens - np.repeat(token_starts.starts, bounds.lengths) - starts_inside_token
+    tokens = next_tokens - np.repeat(token_starts.starts, bounds.lengths)
     # A row's first token is never a label.
     tokens = np.where(is_start, np.maximum(tokens, 1), tokens)
-    return Ragged(tokens.astype(np.uint32), bounds.lengths)
+    return Ragged(tokens.astype(np.uint32), bounds.lengths), starts_inside_token
 
 
 def _split_at_last_answer(ids: Ragged, spans: Ragged) -> dict[str, Ragged]:

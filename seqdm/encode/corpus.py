@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from seqdm.encode.store import Store
 from seqdm.encode.template import NO_FRAME, Frame, Template
+from seqdm.encode.truncation import Truncation
 from seqdm.hashing import digest_array
 from seqdm.options.corpus import SIDES
 from seqdm.options.spec import CorpusSpec, side_of
@@ -65,12 +66,13 @@ class EncodedCorpus:
         return list(SIDES) if self.template.denoising else self.store.sides
 
     @cached_property
-    def max_tokens(self) -> dict[str, int]:
-        """The most tokens of each column of ids that is truncated as it is served."""
+    def truncation(self) -> Truncation:
+        """The limits of the columns of ids that are truncated as they are served."""
         if self.template.prompt_format.max_tokens:  # it was truncated before it was stored
-            return {}
+            return Truncation({})
         limits, keys = self.template.max_tokens, [*SIDES, *self.spec.rejected_column]
-        return {key: limits[side_of(key)] for key in keys if side_of(key) in limits}
+        max_tokens = {key: limits[side_of(key)] for key in keys if side_of(key) in limits}
+        return Truncation(max_tokens, self.template.row_limit)
 
     @property
     def kept_count(self) -> int:
@@ -80,7 +82,10 @@ class EncodedCorpus:
     def identity(self) -> list[Any]:
         """All that decides which rows of ids it serves. Checkpoints hold a digest of this."""
         kept = self.selection and digest_array(self.selection.kept_bits())
-        framing: list[Any] = [self.frame.heads, self.frame.tails, self.max_tokens or None]
+        max_tokens, row_limit = self.truncation
+        framing: list[Any] = [self.frame.heads, self.frame.tails, max_tokens or None]
+        if row_limit:
+            framing.append(list(row_limit))
         if denoising := self.template.denoising:
             framing.append(
                 {"kind": denoising.kind, "share": denoising.share, "marks": denoising.marks}
@@ -102,12 +107,16 @@ class EncodedCorpus:
 
     def tokens_left(self, side: str, block: slice) -> np.ndarray:
         """Return how many of each pair's stored tokens truncation leaves."""
-        lengths = self.store.lengths(side, block)
-        return np.minimum(lengths, self.max_tokens[side]) if side in self.max_tokens else lengths
+        return self.truncation.lengths_left(side, lambda key: self.store.lengths(key, block))
 
     def widths(self, side: str, block: slice) -> np.ndarray:
         """Return how many columns of a batch each pair's side takes, with its special ids."""
         return self.tokens(side, block) + self.frame.extra(side_of(side))
+
+    def row_widths(self, block: slice) -> np.ndarray:
+        """Return how many columns each pair takes where its two sides are joined in one row."""
+        targets = [self.widths(key, block) for key in ["target", *self.spec.rejected_column]]
+        return self.widths("source", block) + np.max(targets, axis=0)
 
     @cached_property
     def truncated(self) -> int:
@@ -116,7 +125,8 @@ class EncodedCorpus:
             return 0
         store, count = self.store, 0
         for block in store.blocks():
-            is_cut = [store.lengths(key, block) > limit for key, limit in self.max_tokens.items()]
+            keys = self.truncation.max_tokens
+            is_cut = [store.lengths(key, block) > self.tokens_left(key, block) for key in keys]
             if "truncated" in store:
                 is_cut.append(store["truncated"][block] > 0)
             count += int((np.any(is_cut, axis=0) & self.kept(block)).sum())

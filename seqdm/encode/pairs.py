@@ -7,7 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqdm.encode.prompt import Columns, PromptFormat, replace_rows
+from seqdm.encode.truncation import Truncation
 from seqdm.options.prompts import CONTEXT, Field
+from seqdm.options.spec import REJECTED, side_of
 from seqdm.ragged import Ragged, concatenated
 from seqdm.tokenizer.encoders.encoder import Encoder, hidden_name
 from seqdm.tokenizer.vocabulary import Vocabulary
@@ -50,6 +52,17 @@ def encode_pairs(columns: Columns, prompt_format: PromptFormat, vocabulary: Voca
 def _encode_untruncated(
     columns: Columns, prompt_format: PromptFormat, vocabulary: Vocabulary
 ) -> Encoded:
+    encoded = _encode_sides(columns, prompt_format, vocabulary)
+    if REJECTED in columns:  # which is encoded as if it were the target
+        rejected = _encode_sides(
+            {**columns, "target": columns[REJECTED]}, prompt_format, vocabulary
+        )
+        encoded.sides[REJECTED] = rejected.sides["target"]
+        encoded.encoded_separately[rejected.encoded_separately] = True
+    return encoded
+
+
+def _encode_sides(columns: Columns, prompt_format: PromptFormat, vocabulary: Vocabulary) -> Encoded:
     texts = prompt_format.render(columns, vocabulary.encoder("source"))
     answers = texts.pop("target", None) if prompt_format.target_is_completion else None
     sides = {side: vocabulary.encoder(side).encode(texts[side]) for side in texts}
@@ -102,26 +115,35 @@ def _shorten(
     The prompt's columns are cut first, each from its start, except where it is a label. Then the
     side's own text is cut, from its end.
     """
-    excess = {
-        side: np.maximum(encoded.sides[side].lengths - max_tokens, 0)
-        for side, max_tokens in prompt_format.max_tokens
-    }
+    excess = _excess_tokens(encoded, prompt_format)
     rows = np.flatnonzero(np.any(list(excess.values()), axis=0))
     texts = {key: column.take(rows).to_pylist() for key, column in columns.items()}
     changed = np.zeros(len(rows), bool)
-    for side in excess:
-        to_remove, encoder = excess[side][rows], vocabulary.encoder(side)
+    for key in excess:
+        side = side_of(key)
+        to_remove, encoder = excess[key][rows], vocabulary.encoder(side)
         prompt_columns = prompt_format.columns if side == "source" else []
         for field in [*prompt_columns, Field(side)]:
             occurrences = prompt_format.parts(side).count(field)
             counts = -(-to_remove // occurrences)  # rounded up
             if field.key in labels:
                 counts[labels[field.key][rows]] = 0
-            removed = _cut(texts[field.key], counts, encoder, from_start=bool(field.column))
+            field_texts = texts[field.key if field.column else key]
+            removed = _cut(field_texts, counts, encoder, from_start=bool(field.column))
             to_remove = np.maximum(to_remove - removed * occurrences, 0)
             changed |= removed > 0
     shorter = {key: pa.array(texts[key], pa.large_string()).filter(changed) for key in texts}
     return rows[changed], shorter
+
+
+def _excess_tokens(encoded: Encoded, prompt_format: PromptFormat) -> dict[str, np.ndarray]:
+    """Return, for each column of ids that is truncated, how many tokens each row has too many."""
+    limits = dict(prompt_format.max_tokens)
+    lengths = {key: ids.lengths for key, ids in encoded.sides.items() if side_of(key) in limits}
+    truncation = Truncation({key: limits[side_of(key)] for key in lengths}, prompt_format.row_limit)
+    return {
+        key: lengths[key] - truncation.lengths_left(key, lengths.__getitem__) for key in lengths
+    }
 
 
 def _cut(texts: list[str], counts: np.ndarray, encoder: Encoder, *, from_start: bool) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from seqdm.characters import SYSTEM_PLACEHOLDER, USER_PLACEHOLDER, split_at_placeholders
+from seqdm.encode.truncation import RowLimit
 from seqdm.options.corpus import SIDES
 from seqdm.options.prompts import SOURCE, TARGET, Field, Parts, fields_in, merged, with_text
 from seqdm.options.spec import MESSAGES
@@ -40,12 +41,14 @@ class PromptFormat:
     answer_leading_space: str = ""
     # The most tokens of each side that is truncated as text, before it is stored.
     max_tokens: tuple[tuple[str, int], ...] = ()
+    row_limit: RowLimit | None = None  # of both those sides together
     # The corpus's further prompts. Each pair gets this one or one of those.
     alternatives: tuple["PromptFormat", ...] = ()
 
     @cached_property
     def key(self) -> Key:
         """Its part of a store's cache key."""
+        row = (("row", self.row_limit.max_tokens),) if self.row_limit else ()
         return prompt_key(
             source=self.source,
             system=self.system,
@@ -54,7 +57,7 @@ class PromptFormat:
             has_context=self.has_context,
             target_is_completion=self.target_is_completion,
             answer_leading_space=self.answer_leading_space,
-            max_tokens=self.max_tokens,
+            max_tokens=self.max_tokens + row,
             others=[alternative.key for alternative in self.alternatives],
         )
 

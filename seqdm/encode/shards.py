@@ -92,18 +92,10 @@ def _encode_chunk(
 ) -> Encoded:
     """Return the ids of each side, and of any rejected translation."""
     keys = [*spec.langs, *map(template.prompt_format.input_key, spec.langs), *spec.prompt_columns]
-    columns = {key: chunk.columns[key] for key in keys}
+    columns = {key: chunk.columns[key] for key in [*keys, *spec.rejected_column]}
     if "source" in hashes:
         columns |= template.choices(hashes["source"])
-    encoded = _encode_or_locate(template, columns, chunk)
-    for key in spec.rejected_column:  # which is encoded as if it were the target
-        rejected = _encode_or_locate(template, columns | {"target": chunk.columns[key]}, chunk)
-        encoded = Encoded(
-            encoded.sides | {key: rejected.sides["target"]},
-            encoded.truncated | rejected.truncated,
-            encoded.encoded_separately | rejected.encoded_separately,
-        )
-    return encoded
+    return _encode_or_locate(template, columns, chunk)
 
 
 def _encode_or_locate(template: Template, columns: Columns, chunk: Chunk) -> Encoded:

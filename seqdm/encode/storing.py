@@ -19,6 +19,7 @@ from seqdm.encode.store import Store, StorePart, are_aligned, pair_stores
 from seqdm.encode.template import Template
 from seqdm.encode.writer import MapShards, store_in_memory, write_store
 from seqdm.hashing import digest_array
+from seqdm.options.corpus import SIDES
 from seqdm.options.spec import CorpusSpec, OneSide
 from seqdm.storage.cache import Cache
 from seqdm.storage.keys import Key, store_key
@@ -93,13 +94,8 @@ def _encodes_sides_alike(template: Template) -> bool:
 
 def _whole_store(job: EncodingJob, destination: Destination) -> Store:
     """Return a store that has all sides of the corpus in one cache entry."""
-    cache, key = destination.cache, _key(job.raw, job.config, job.rows)
-    can_encode = job.raw.readers and cache.writable
-    if not can_encode and not cache.find("corpora", key):
-        substitute = destination.find_substitute(job.config, key, cache)
-        if substitute is not None:
-            return substitute
-    return _open_or_write(key, job.raw.chunks, job.raw.names[0], job.config, job.rows, destination)
+    key = _key(job.raw, job.config, job.rows)
+    return _open_or_write(key, job.raw.chunks, job.raw, job.config, job.rows, destination)
 
 
 def _paired_languages(
@@ -134,28 +130,35 @@ def _language_store(
         return (chunk.renamed(lambda _: side) for chunk in language.chunks())
 
     key = _key(language, config, job.rows, side)
-    store = _open_or_write(key, chunks, language.names[0], config, job.rows, destination)
+    store = _open_or_write(key, chunks, language, config, job.rows, destination)
     return store.part(side)
 
 
 def _open_or_write(
     key: Key,
     chunks: Callable[[], Iterable[Chunk]],
-    name: str,
+    raw: RawCorpus,
     config: StoreConfig,
     rows: np.ndarray | None,
     destination: Destination,
 ) -> Store:
     def build(folder: Path) -> dict[str, Any]:
         manifest = write_store(folder, chunks, config, rows, destination.map_shards)
-        return {"about": f"{config.spec.split}: {name}", **manifest}
+        return {"about": f"{config.spec.split}: {raw.names[0]}", **manifest}
 
-    return Store(destination.cache.entry("corpora", key, build))
+    cache = destination.cache
+    can_encode = raw.readers and cache.writable
+    if not can_encode and not cache.find("corpora", key):
+        substitute = destination.find_substitute(config, key, cache)
+        if substitute is not None:
+            return substitute
+    return Store(cache.entry("corpora", key, build))
 
 
 def _key(
     raw: RawCorpus, config: StoreConfig, rows: np.ndarray | None, side: str | None = None
 ) -> Key:
+    encoders = map(config.template.vocabulary.encoder, SIDES)
     return store_key(
         text=raw.digest,
         tokenizers=config.template.vocabulary.encoding_fingerprint,
@@ -164,4 +167,5 @@ def _key(
         rows=None if rows is None else digest_array(rows),
         extras=list(config.spec.extras),
         side=side,
+        irregular_byte_pieces=any(encoder.has_irregular_byte_pieces for encoder in encoders),
     )

@@ -19,8 +19,10 @@ import pyarrow.compute as pc
 from seqdm.encode.conversations import encode_conversations
 from seqdm.encode.pairs import Encoded, encode_pairs
 from seqdm.encode.prompt import Columns, PromptFormat, render_parts, take_rows
+from seqdm.encode.truncation import RowLimit
 from seqdm.hashing import chances, scramble
 from seqdm.options.corpus import SIDES
+from seqdm.options.limits import Limits
 from seqdm.options.prompts import Parts, with_text
 from seqdm.ragged import Ragged, concatenated, stack
 from seqdm.tokenizer.vocabulary import Vocabulary
@@ -36,8 +38,10 @@ class Template:
     vocabulary: Vocabulary
     prompt_format: PromptFormat  # the text around a pair, whose ids are stored with it
     frame: "Frame"  # the special ids around those, which are added as rows are served
+    limits: Limits  # of a training row
     max_tokens: dict[str, int]  # the most stored tokens of each side that is truncated
     denoising: "Denoising | None" = None  # makes both sides of a row from a monolingual text
+    row_limit: RowLimit | None = None  # of both sides together, if they are truncated to one
 
     def encode(self, columns: Columns) -> Encoded:
         """Return the ids of each side that `columns` has. A side may still be too long."""

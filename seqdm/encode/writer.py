@@ -18,7 +18,7 @@ from tqdm import tqdm
 from seqdm.corpus.chunk import Chunk, picked
 from seqdm.encode.shards import Shard, StoreConfig, Task, encode_shard
 from seqdm.encode.store import READER, Store
-from seqdm.errors import log
+from seqdm.errors import log, visible
 from seqdm.storage.cache import Entry, read_record, write_record
 
 JOURNAL = ".journal.json"
@@ -101,7 +101,7 @@ def _append_all(
 ) -> bool:
     """Append the shards to the files. Stop and return False at one without arrays."""
     done = files.pairs
-    progress = tqdm(desc=title, unit=" pairs", unit_scale=True, initial=done, delay=0.5)
+    progress = tqdm(desc=visible(title), unit=" pairs", unit_scale=True, initial=done, delay=0.5)
     # One shard is written and synced while the next ones are encoded.
     with progress, ThreadPoolExecutor(1) as background:
         writing: Future[None] | None = None

@@ -1,6 +1,5 @@
 """The callback that scores each validation, test and prediction under Lightning."""
 
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,9 +10,9 @@ from torch import Tensor
 
 from seqdm.batch.batch import Batch
 from seqdm.datamodule import TranslationDataModule, access_to
-from seqdm.errors import SeqdmError
+from seqdm.errors import SeqdmError, log
 from seqdm.evaluation.metrics import Metrics, MetricSpecs
-from seqdm.evaluation.scorer import Scorer, SplitScorer
+from seqdm.evaluation.scorer import Scorer, SplitScorer, replace_files
 from seqdm.lightning.driver import Driver, rank_of
 from seqdm.lightning.internals import is_fitting, logging_as_epoch_start
 
@@ -31,7 +30,8 @@ class Evaluator(Callback):
     `val_bleu/NAME`, without any monolingual corpora beside pairs.
 
     After each epoch `scores` holds them, and `signatures` sacrebleu's. `outputs` and `losses` hold
-    each pair's result in input order, under `val` or `val/NAME`.
+    each pair's result in input order, under `val` or `val/NAME`. Where the tokenizer alters the
+    references, `ceilings` holds what a perfect model would score, under the scores' names.
 
     Args:
         output_dir: A folder for `SPLIT.NAME.txt`, with one line for each input line, and for the
@@ -63,6 +63,7 @@ class Evaluator(Callback):
         self._best = None if output_dir is None else _BestOutputs(Path(output_dir, "best"))
         self.scores: dict[str, float] = {}
         self.signatures: dict[str, str] = {}
+        self.ceilings: dict[str, float] = {}
         self.outputs: dict[str, list[str]] = {}
         self.losses: dict[str, list[float]] = {}
 
@@ -141,6 +142,10 @@ class Evaluator(Callback):
             for metric, signature in scorer.signatures.items():
                 if metric + suffix in scores:
                     self.signatures[f"{split}_{metric}{suffix}"] = signature
+            for metric in scorer.signatures.keys() - scorer.ceilings.keys():
+                self.ceilings.pop(f"{split}_{metric}{suffix}", None)  # of another module's
+            for metric, ceiling in scorer.ceilings.items():
+                self.ceilings[f"{split}_{metric}{suffix}"] = ceiling
             if scorer.outputs:
                 self.outputs[split + suffix] = scorer.outputs
             if scorer.losses:
@@ -170,7 +175,7 @@ class _BestOutputs:
     """
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder = folder.expanduser()
         self.forget()
 
     def forget(self) -> None:
@@ -192,12 +197,10 @@ class _BestOutputs:
         if trainer.global_step == self._validated_step:
             for scorer in self._scorers:
                 scorer.save(self._folder)
-        elif self._folder.expanduser().exists():
-            warnings.warn(
-                f"{self._folder} holds the outputs of an earlier checkpoint: the best one was not "
-                "validated. Let ModelCheckpoint save after each validation.",
-                stacklevel=2,
-            )
+        elif trainer.is_global_zero and self._folder.exists():
+            log.warning("The best checkpoint was not validated, so %s has no outputs", self._folder)
+            for scorer in self._scorers:
+                replace_files(self._folder, scorer.name, {})
 
 
 def _best_score(trainer: Trainer) -> Tensor | None:

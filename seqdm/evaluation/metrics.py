@@ -1,18 +1,15 @@
 """Score texts against references, with sacrebleu's metrics or the user's own."""
 
 import inspect
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import regex
 import torchmetrics
 from sacrebleu.metrics import BLEU, CHRF, TER
 
-from seqdm.characters import HAN, KANA, UNSPACED_ALPHABETS
 from seqdm.errors import SeqdmError
-from seqdm.options.languages import code_of
 from seqdm.options.validation import check_names, resolve
+from seqdm.report.bleu import make_bleu
 
 if TYPE_CHECKING:
     MetricSpecs: TypeAlias = Sequence[Any] | Mapping[str, Any]
@@ -20,17 +17,6 @@ else:
     MetricSpecs = Sequence[str] | dict[str, str]  # all that a config file can hold
 
 _BUILT_IN = ("bleu", "chrf", "chrf++", "ter", "exact_match")
-# sacrebleu's own choices, and characters for other scripts that put no spaces between words.
-_BLEU_TOKENIZERS = {"zh": "zh", "yue": "zh", "ja": "ja-mecab", "ko": "ko-mecab"}
-_BLEU_TOKENIZERS |= dict.fromkeys(("th", "lo", "km", "my", "bo"), "char")
-# For any other language, the first script that has more than this share of the references' letters
-# decides. Japanese comes first with a low share, since it may be written mostly in Han characters.
-_BY_SCRIPT = [
-    (f"[{KANA}]", 0.1, "ja-mecab"),
-    (r"\p{Hangul}", 0.3, "ko-mecab"),
-    (HAN, 0.3, "zh"),
-    (f"[{UNSPACED_ALPHABETS}]", 0.3, "char"),
-]
 
 
 class Metrics:
@@ -71,16 +57,15 @@ class Metrics:
             scores |= _as_scores(name, function(list(texts), per_text, **extra))
         return scores
 
-
-def default_bleu_tokenizer(lang: str, references: list[str]) -> str:
-    """Return sacrebleu's tokenizer for this language or, if that is unknown, for this script."""
-    if tokenizer := _BLEU_TOKENIZERS.get(code_of(lang) or ""):
-        return tokenizer
-    letters = "".join(regex.findall(r"[\p{L}\p{M}]+", " ".join(references)))
-    for script, least_share, tokenizer in _BY_SCRIPT:
-        if len(regex.findall(script, letters)) > least_share * len(letters):
-            return tokenizer
-    return "13a"
+    def score_with_sacrebleu(
+        self, texts: list[str], references: list[list[str]]
+    ) -> dict[str, float]:
+        """Return only sacrebleu's scores, since a user's metric may be costly or keep a state."""
+        return {
+            name: metric.corpus_score(texts, references).score
+            for name, metric in self._metrics.items()
+            if isinstance(metric, BLEU | CHRF | TER)
+        }
 
 
 # From what the user wrote to metrics
@@ -121,7 +106,7 @@ def _make_metric(spec: Any, bleu_tokenizer: str | None, default_tokenizer: str) 
     check_names("metrics", [spec], _BUILT_IN)
     match spec:
         case "bleu":
-            return _bleu(bleu_tokenizer, default_tokenizer)
+            return make_bleu(bleu_tokenizer, default_tokenizer)
         case "chrf":
             return CHRF()
         case "chrf++":
@@ -130,19 +115,6 @@ def _make_metric(spec: Any, bleu_tokenizer: str | None, default_tokenizer: str) 
             return TER()
         case _:
             return _exact_match
-
-
-def _bleu(given: str | None, default: str) -> BLEU:
-    """Return BLEU with the given tokenizer. If a default one is missing, count characters."""
-    tokenizer = given or default
-    try:
-        return BLEU(tokenize=tokenizer, force=True)
-    except (RuntimeError, ImportError, OSError) as error:
-        problem = f"BLEU's tokenizer {tokenizer} cannot be loaded: {' '.join(str(error).split())}"
-        if given:
-            raise SeqdmError(f"{problem} Or choose another bleu_tokenizer.") from None
-        warnings.warn(f"{problem} Until then, BLEU counts characters.", stacklevel=2)
-        return BLEU(tokenize="char", force=True)
 
 
 def _exact_match(texts: list[str], references: list[str] | list[list[str]]) -> float:

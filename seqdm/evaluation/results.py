@@ -1,13 +1,12 @@
 """Read what an evaluation step returns, in any of its forms, as one Result for each row."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from seqdm.batch.batch import Batch
 from seqdm.batch.collator import IGNORE
 from seqdm.batch.outputs import is_one_for_each_row
-from seqdm.errors import SeqdmError
+from seqdm.errors import SeqdmError, warn
 
 # Turns one output for each row, as ids or strings, into texts.
 Decoder = Callable[[Any], list[str]]
@@ -118,7 +117,7 @@ def _losses(losses: Any, batch: Batch) -> list[float | None]:
     if _is_number_for_each_row(losses, batch):
         return list(_as_lists(losses))
     if losses is not None:
-        warnings.warn(
+        warn(
             "The step's 'losses' are not scored. For that, give one number for each row of the "
             "batch, as batch.row_losses(logits) does.",
             stacklevel=2,

@@ -2,7 +2,6 @@
 
 import json
 import math
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -12,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from seqdm.batch.batch import Batch
-from seqdm.batch.outputs import output_texts, plain_texts
-from seqdm.errors import MOST_LISTED, SeqdmError, log
-from seqdm.evaluation.metrics import Metrics, MetricSpecs, default_bleu_tokenizer
+from seqdm.batch.outputs import has_references, output_texts, plain_texts, references_of
+from seqdm.errors import MOST_LISTED, SeqdmError, log, warn
+from seqdm.evaluation.metrics import Metrics, MetricSpecs
 from seqdm.evaluation.results import Result, read_results
+from seqdm.report.bleu import default_bleu_tokenizer
 from seqdm.serve.loader import Loader, Loaders
-from seqdm.tokenizer.decoding import bare_answer
 
 SCORES_FORMAT = 1  # of SPLIT.NAME.scores.json
-_SCRIPT_SAMPLE = 200  # references that are read to find their script
+_ENDINGS = ("txt", "nbest", "losses.tsv", "scores.json")  # of a corpus's files
 
 
 class Scorer:
@@ -29,10 +28,13 @@ class Scorer:
     `loader` is from `dm.loader`, for val, test or predict. Evaluator describes the other arguments.
 
     Attributes:
+        name: `SPLIT.NAME`, with which its files' names begin.
         outputs: After `compute`, the texts in input order.
         losses: After `compute`, each pair's summed loss in input order, if the steps gave any.
         labels: After `compute`, the number of labels that those losses are summed over.
         signatures: After `compute`, sacrebleu's for each of its metrics.
+        ceilings: After `compute`, those metrics' scores for the labels themselves, which a perfect
+            model would get. It is empty if the tokenizer loses nothing of the references.
     """
 
     def __init__(
@@ -51,7 +53,7 @@ class Scorer:
             )
         self._split, self._rank = loader.split, loader.rank
         [self._corpus] = loader.split.corpora
-        self._name = f"{self._split.name}.{self._corpus.name}"
+        self.name = f"{self._split.name}.{self._corpus.name}"
         self._folder = None if output_dir is None else Path(output_dir).expanduser()
         self._metrics = self._choose_metrics(metrics, bleu_tokenizer)
         self._postprocess = postprocess
@@ -61,6 +63,7 @@ class Scorer:
         self.outputs: list[str] = []
         self.losses: list[float] = []
         self.labels = 0
+        self.ceilings: dict[str, float] = {}
         self.signatures = self._metrics.signatures
 
     def add(self, batch: Batch, outputs: Any) -> None:
@@ -82,27 +85,22 @@ class Scorer:
     def compute(self) -> dict[str, float]:
         """Return each metric's score, the same on every rank, and start afresh."""
         results = self._gather()
-        self._files = {}
+        self._files, self.ceilings = {}, {}
         scores = self._score_outputs(results) | self._score_losses(results)
         if self._rank.index == 0 and self._folder is not None and results:
             self._write(self._folder, results, scores)
         return scores
 
     def save(self, folder: str | Path) -> None:
-        """Write the files that the last `compute` wrote into another folder too."""
-        if self._files:
-            _write_files(Path(folder).expanduser(), self._name, self._files)
+        """Put the files that the last `compute` wrote in place of those in another folder too."""
+        if self._rank.index == 0 and self._folder is not None:
+            replace_files(Path(folder).expanduser(), self.name, self._files)
 
     def _choose_metrics(self, metrics: MetricSpecs, bleu_tokenizer: str | None) -> Metrics:
         """Return the metrics for this corpus: none if it has no references."""
-        corpus = self._corpus
-        # The outputs for "t5" are the hidden spans, for which the text is no reference.
-        if self._split.name == "predict" or corpus.spec.denoise == "t5":
+        if not has_references(self._corpus):
             return Metrics((), bleu_tokenizer)
-        rows = np.arange(0, len(corpus), 1 + len(corpus) // _SCRIPT_SAMPLE)
-        sample = corpus.store.texts("target", rows)
-        default = default_bleu_tokenizer(corpus.spec.target_lang, sample)
-        return Metrics(metrics, bleu_tokenizer, default)
+        return Metrics(metrics, bleu_tokenizer, default_bleu_tokenizer(self._corpus))
 
     def _gather(self) -> dict[int, Result]:
         """Take all ranks' results, and return them by the store's row, in input order."""
@@ -120,18 +118,26 @@ class Scorer:
         return {row: by_index[index] for row, index in enumerate(indices) if index in by_index}
 
     def _score_outputs(self, results: dict[int, Result]) -> dict[str, float]:
-        """Set `outputs`, and return the metrics' scores for them."""
+        """Set `outputs` and `ceilings`, and return the metrics' scores for them."""
         rows = [row for row, result in results.items() if result.texts]
         self.outputs = [results[row].texts[0] for row in rows]
         if not rows or self._split.name == "predict":
             return {}
         store = self._corpus.store
-        references = [[texts[row] for row in rows] for texts in self._references()]
+        references = [[texts[row] for row in rows] for texts in references_of(self._corpus)]
         sources = store.texts("source", np.array(rows)) if "source" in store.sides else None
         scores = self._metrics.score(self.outputs, references, sources)
+        if self.signatures and (labels := self._split.lossy_labels):
+            perfect = list(map(self._postprocess or str, (labels[row] for row in rows)))
+            self.ceilings = self._metrics.score_with_sacrebleu(perfect, references)
         if self._logs_scores:
             for metric, signature in self.signatures.items():
-                log.info("%s: %s = %.2f (%s)", self._name, metric, scores[metric], signature)
+                log.info("%s: %s = %.2f (%s)", self.name, metric, scores[metric], signature)
+            for metric, ceiling in self.ceilings.items():
+                message = (
+                    "%s: the tokenizer alters the references, so a perfect model has %s = %.2f"
+                )
+                log.info(message, self.name, metric, ceiling)
         return scores
 
     def _score_losses(self, results: dict[int, Result]) -> dict[str, float]:
@@ -140,28 +146,24 @@ class Scorer:
         self.labels = sum(result.labels for result in results.values() if result.loss is not None)
         return {"loss": math.fsum(self.losses) / self.labels} if self.labels else {}
 
-    def _references(self) -> list[list[str]]:
-        """Return each set of references. The target counts once, even if it is listed again."""
-        store = self._corpus.store
-        target, *further = map(store.texts, ["target", *self._corpus.spec.further_references])
-        if self._corpus.spec.messages:  # outputs lose their reasoning, so references do too
-            target = [bare_answer(self._split.vocabulary, text) for text in target]
-        return [target, *(texts for texts in further if texts != target)]
-
     def _write(self, folder: Path, results: dict[int, Result], scores: dict[str, float]) -> None:
-        """Write the files, unless some inputs have no result."""
+        """Replace an earlier evaluation's files: with none, if some inputs have no result."""
         done = min(len(values) for values in (self.outputs, self.losses) if values)
         if done < len(self._corpus):
-            warnings.warn(
-                f"{folder / self._name}.txt is not written: only {done} of "
+            warn(
+                f"{folder / self.name}.txt is not written: only {done} of "
                 f"{len(self._corpus)} inputs were run, so its lines would not match them. Remove "
                 "any limit on the batches.",
                 stacklevel=3,
             )
-            return
-        indices = self._corpus.store.numbers(np.array(list(results))).tolist()
-        self._files = _file_contents(list(results.values()), indices, scores, self.signatures)
-        _write_files(folder, self._name, self._files)
+        else:
+            indices = self._corpus.store.numbers(np.array(list(results))).tolist()
+            self._files = _file_contents(list(results.values()), indices)
+            if scores:
+                record = {"format": SCORES_FORMAT, "scores": scores, "signatures": self.signatures}
+                ceilings = {"ceilings": self.ceilings} if self.ceilings else {}
+                self._files["scores.json"] = json.dumps(record | ceilings, indent=1)
+        replace_files(folder, self.name, self._files)
 
 
 class SplitScorer:
@@ -207,9 +209,7 @@ def _mean(metric: str, scored: list[tuple[float, Scorer]]) -> float:
 # The files of one corpus. docs/training.md describes them.
 
 
-def _file_contents(
-    results: list[Result], indices: list[int], scores: dict[str, float], signatures: dict[str, str]
-) -> dict[str, str]:
+def _file_contents(results: list[Result], indices: list[int]) -> dict[str, str]:
     """Return the text of each file for which all results have values, by its name's ending."""
     files = {}
     if all(result.texts for result in results):
@@ -224,9 +224,6 @@ def _file_contents(
         for index, result in zip(indices, results, strict=True):
             lines.append(f"{index}\t{result.loss:.7g}\t{result.labels}")
         files["losses.tsv"] = _join_lines(lines)
-    if scores:
-        record = {"format": SCORES_FORMAT, "scores": scores, "signatures": signatures}
-        files["scores.json"] = json.dumps(record, indent=1)
     return files
 
 
@@ -247,10 +244,13 @@ def _join_lines(lines: Iterable[str]) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def _write_files(folder: Path, name: str, files: dict[str, str]) -> None:
+def replace_files(folder: Path, name: str, files: dict[str, str]) -> None:
+    """Write a corpus's files by their endings, and remove its others, which would be stale."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        for ending in set(_ENDINGS) - files.keys():
+            (folder / f"{name}.{ending}").unlink(missing_ok=True)
         for ending, text in files.items():
+            folder.mkdir(parents=True, exist_ok=True)
             (folder / f"{name}.{ending}").write_bytes(text.encode())
     except OSError as error:
         raise SeqdmError(

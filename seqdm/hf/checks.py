@@ -3,11 +3,13 @@
 from dataclasses import fields
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 
 from seqdm.errors import SeqdmError
 from seqdm.options.settings import Settings
+from seqdm.serve.split import Split
 
 # The first and the last release whose loop is known to scale a loss as seqdm expects.
 OLDEST, NEWEST = (5, 26), (5, 27)
@@ -15,6 +17,9 @@ _OWN_LOOP = "or write a loop over dm.loader('train'), as docs/loops.md shows"
 _BACK_ENDS = ("NO", "MULTI_CPU", "MULTI_GPU")  # one process, or DDP
 # peft's methods that put virtual tokens before the input.
 _PROMPT_TUNING = ("PROMPT_TUNING", "P_TUNING", "MULTITASK_PROMPT_TUNING")
+# A row that is nearer to the mean than this share of the median distance has not been trained.
+_UNTRAINED_DISTANCE = 0.02
+_ROWS_SAMPLED = 1000  # to find that median
 # What to give in place of each of the Trainer's own arguments, and of each of `args`.
 _INSTEAD_OF_OPTION = {
     "train_dataset": "Give the module `train`",
@@ -96,6 +101,38 @@ def check_model(model: Any, vocab_size: int, settings: Settings) -> None:
     peft_config = getattr(model, "active_peft_config", None)
     if getattr(peft_config, "peft_type", "") in _PROMPT_TUNING:
         raise SeqdmError("Virtual tokens would shift the labels. Use LoRA or prefix tuning.")
+
+
+def check_stop_is_learned(model: Any, own_stop_ids: Any, train: Split, settings: Settings) -> None:
+    """Refuse a frozen output layer if the answers end only in stop tokens that are new to it.
+
+    A token that is not among the model's `own_stop_ids` is new if the module adds it, or if its
+    row is still the mean that `resize_token_embeddings` gives it.
+    """
+    layer = model.get_output_embeddings()
+    if layer is None or any(parameter.requires_grad for parameter in layer.parameters()):
+        return
+    vocabulary, options = train.vocabulary, settings.tokenization
+    longest_answer = train.rows.take(np.array([train.lengths.labels.argmax()]))["target"]
+    taught = set(longest_answer.values[1:].tolist()) & set(vocabulary.stop_ids)
+    encoder = vocabulary.encoder("target")
+    added = {encoder.ids.get(token) for token in options.add_tokens or []}
+    if taught & set(np.ravel(own_stop_ids).tolist()):
+        return
+    if taught and all(token in added or _is_mean_row(layer.weight, token) for token in taught):
+        tokens = encoder.decode([[token] for token in sorted(taught)], keep_specials=True)
+        raise SeqdmError(
+            f"Answers end in {tokens}, which the model's output layer has not learned and cannot, "
+            "since it is frozen. So the model would never stop. Train that layer too, as with "
+            "LoraConfig(modules_to_save=['lm_head']), or end answers with the model's own eos. If "
+            "it does know the token, list its id in model.generation_config.eos_token_id."
+        )
+
+
+def _is_mean_row(weight: torch.Tensor, row: int) -> bool:
+    mean = weight.mean(dim=0).float()
+    distances = (weight[:: 1 + len(weight) // _ROWS_SAMPLED] - mean).norm(dim=1)
+    return bool((weight[row] - mean).norm() < _UNTRAINED_DISTANCE * distances.median())
 
 
 def check_back_end(trainer: transformers.Trainer) -> None:

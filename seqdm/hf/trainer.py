@@ -27,6 +27,9 @@ STATE_FILE = "seqdm_state.json"  # a module's state, as a Lightning checkpoint h
 # Seq2SeqTrainingArguments' fields, and the option of `generate` that each sets. `max_length` would
 # count a causal model's padded prompt, and so depend on the batch.
 _GENERATE_OPTIONS = {"generation_max_length": "max_new_tokens", "generation_num_beams": "num_beams"}
+_USUAL_OUTPUT_TOKENS = 256  # allowed even where the texts are short
+# Tokens of a translation for each of its source, if the tokenizer spells it byte by byte.
+_MAX_GROWTH = 24
 
 
 class Trainer(transformers.Trainer):
@@ -84,6 +87,7 @@ class Trainer(transformers.Trainer):
         self.callback_handler.callbacks.insert(0, _LogSettings(self._settings.arguments()))
         checks.check_back_end(self)
         checks.check_model(self.model, data.vocab_size, self._settings)
+        self._own_stop_ids = self.model.generation_config.eos_token_id
         self._set_stop_ids()
 
     def batch_loss(self, model: Any, batch: Batch) -> Tensor:
@@ -106,6 +110,10 @@ class Trainer(transformers.Trainer):
         """Train on the module's updates, from the start or from a checkpoint's position."""
         folder = self._find_checkpoint(resume_from_checkpoint)
         self._loader = loader = self._train_loader(folder)
+        if loader.split.defaults.stops:
+            checks.check_stop_is_learned(
+                self.model, self._own_stop_ids, loader.split, self._settings
+            )
         self.args.gradient_accumulation_steps = loader.accumulation
         try:
             return super().train(str(folder) if folder else None, *args, **options)
@@ -255,7 +263,9 @@ class Trainer(transformers.Trainer):
             results["losses"] = batch.row_losses(self.logits(self.model, batch))
         generates = self._generates or generation or not has_labels
         if generates and batch.source_ids.size(1):  # monolingual text has no prompt
-            options = _generation_options(self.model, self.args, generation, split)
+            options = _generation_options(self.args, generation, split)
+            if not options.keys() & {"max_length", "max_new_tokens"}:  # it would stop after 20
+                options["max_new_tokens"] = _max_new_tokens(self.model, batch, split)
             results["outputs"] = self.model.generate(**_generation_inputs(batch, split), **options)
         return results
 
@@ -272,9 +282,7 @@ def _generation_inputs(batch: Batch, split: Split) -> dict[str, Tensor]:
     return inputs
 
 
-def _generation_options(
-    model: Any, args: Any, given: dict[str, Any], split: Split
-) -> dict[str, Any]:
+def _generation_options(args: Any, given: dict[str, Any], split: Split) -> dict[str, Any]:
     """Return the options for `generate`. `given` wins over `args`, and that over the model's."""
     vocabulary = split.vocabulary
     options = {"eos_token_id": list(vocabulary.stop_ids), "pad_token_id": vocabulary.pad_id}
@@ -290,10 +298,31 @@ def _generation_options(
 
     if "max_length" in given:  # a `max_new_tokens` from elsewhere would overrule it
         options["max_new_tokens"] = given.get("max_new_tokens")
-    elif not options.keys() & {"max_length", "max_new_tokens"}:  # `generate` would stop after 20
-        model_limit = model.generation_config.max_new_tokens
-        options["max_new_tokens"] = model_limit or split.filters.limit("target")
     return options
+
+
+def _max_new_tokens(model: Any, batch: Batch, split: Split) -> int:
+    """Return the model's own limit or else the split's, within the positions that are left."""
+    limit = model.generation_config.max_new_tokens or _output_limit(split)
+    config = model.config.get_text_config(decoder=True)
+    if not (positions := getattr(config, "max_position_embeddings", None)):
+        return limit
+    head = split.corpora[0].frame.heads["target"]
+    used = int(batch.source_lengths.max()) if batch.decoder_only else len(head)
+    return max(min(limit, positions - used), 1)
+
+
+def _output_limit(split: Split) -> int:
+    """Return at least twice the longest reference or, in predict, the longest input.
+
+    As far as training's limit goes, it is more: what any translation of an input may need.
+    """
+    [corpus] = split.corpora
+    has_references = split.name != "predict"
+    side = "target" if has_references else corpus.sides[0]
+    longest = int(corpus.widths(side, slice(0, len(corpus))).max())
+    generous = max(_USUAL_OUTPUT_TOKENS, 0 if has_references else _MAX_GROWTH * longest)
+    return max(2 * longest, min(generous, split.limits.target))
 
 
 class _LogSettings(transformers.TrainerCallback):

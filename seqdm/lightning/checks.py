@@ -4,14 +4,13 @@
 gradients over the ranks. Most checks here make sure that the Trainer is such a loop.
 """
 
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import GradientAccumulationScheduler
 
-from seqdm.errors import SeqdmError
+from seqdm.errors import SeqdmError, warn
 from seqdm.lightning.internals import validates_by_time
 from seqdm.options.settings import Settings
 from seqdm.tokenizer.assembly import with_options
@@ -80,6 +79,19 @@ def check_no_validation_schedule(trainer: Trainer, val_every_n_updates: int) -> 
         )
 
 
+def check_whole_updates(trainer: Trainer) -> None:
+    """Refuse a limit on the batches that ends inside an update. The Trainer must have a loader."""
+    batches, accumulation = trainer.num_training_batches, trainer.accumulate_grad_batches
+    if batches % accumulation > 0 and not trainer.fast_dev_run:  # type: ignore[attr-defined]
+        overfits = trainer.overfit_batches  # type: ignore[attr-defined]
+        name = "overfit_batches" if overfits else "limit_train_batches"
+        raise SeqdmError(
+            f"Trainer({name}=...) ends an epoch after {batches} batches, which leaves its last "
+            f"update partly filled and mis-scaled. Use a multiple of {accumulation}, such as "
+            f"{batches + -batches % accumulation}."
+        )
+
+
 def warn_of_trainer_options(trainer: Trainer, settings: Settings) -> None:
     """Warn of options that will not follow the updates. The Trainer must have its loaders."""
     if trainer.fast_dev_run:  # type: ignore[attr-defined]
@@ -87,22 +99,15 @@ def warn_of_trainer_options(trainer: Trainer, settings: Settings) -> None:
     if settings.val_every_n_updates:
         if trainer.limit_val_batches and not any(trainer.num_val_batches):
             message = "val_every_n_updates has no effect without `val` and a validation_step."
-            warnings.warn(message, stacklevel=2)
+            warn(message, stacklevel=2)
     elif (
         settings.batching.tokens_per_update
         and trainer.enable_validation
         and _validates_by_batches(trainer)
     ):
-        warnings.warn(
+        warn(
             f"Trainer(val_check_interval={trainer.val_check_interval}) counts batches, so it "
             "falls on other updates on other hardware. Give the module val_every_n_updates.",
-            stacklevel=2,
-        )
-    accumulation = trainer.accumulate_grad_batches
-    if trainer.num_training_batches % accumulation:
-        warnings.warn(
-            f"An epoch is limited to {trainer.num_training_batches} batches, which leaves its "
-            f"last update partly filled and mis-scaled. Use a multiple of {accumulation}.",
             stacklevel=2,
         )
 
@@ -140,4 +145,4 @@ def check_new_tokens(saved: Vocabulary, settings: Settings, weights: Iterable[An
     if any(size in getattr(tensor, "shape", ()) for tensor in weights):
         raise SeqdmError(remedy)
     message = f"The model's embeddings must have {extended.size('source')} rows already."
-    warnings.warn(f"{message} {remedy}", stacklevel=2)
+    warn(f"{message} {remedy}", stacklevel=2)

@@ -201,7 +201,11 @@ class Driver(Callback):
 
     def on_train_start(self, trainer: Trainer, _: Any) -> None:
         self._schedulers.pause()
-        if self._trainer_uses_module() and trainer.is_global_zero:
+        if not self._trainer_uses_module():
+            return
+        if self.loader.split.defaults.stops:
+            checks.check_whole_updates(trainer)
+        if trainer.is_global_zero:
             announce(self.loader)
             for logger in trainer.loggers:
                 logger.log_hyperparams({"seqdm": self._access.settings.arguments()})

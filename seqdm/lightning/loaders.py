@@ -1,6 +1,5 @@
 """The two loaders that a Trainer can be given: one that follows the Driver, and one without it."""
 
-import warnings
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -82,14 +81,15 @@ class GuardedLoader(Loader):
         checks.check_strategy(trainer, fitting=True)
         if self.val_every_n_updates:
             raise SeqdmError(f"A loader alone cannot apply val_every_n_updates. {_REMEDY}")
-        if trainer.accumulate_grad_batches != self.accumulation:
-            message = (
+        stops = self.split.defaults.stops
+        is_alike = trainer.accumulate_grad_batches == self.accumulation
+        if not is_alike and (stops or self.split.batching.tokens_per_update):
+            raise SeqdmError(
                 f"An update is {self.accumulation} of this loader's batches, and the Trainer "
                 f"accumulates {trainer.accumulate_grad_batches}, which mis-scales the loss. "
                 f"{_REMEDY}"
             )
-            if self.split.batching.tokens_per_update:
-                raise SeqdmError(message)
-            warnings.warn(message, stacklevel=2)
-        elif internals.restarts_inside_update(trainer):
+        if is_alike and internals.restarts_inside_update(trainer):
             raise SeqdmError(f"The checkpoint is from the middle of an update. {_REMEDY}")
+        if stops:
+            checks.check_whole_updates(trainer)

@@ -11,14 +11,15 @@ from seqdm.corpus.files import compression_of
 from seqdm.corpus.opening import reverse_of
 from seqdm.corpus.raw import RawCorpus
 from seqdm.encode.shards import StoreConfig
-from seqdm.encode.store import READER, Store
+from seqdm.encode.store import READER, SPANS, Store
+from seqdm.encode.storing import EncodingJob
 from seqdm.encode.template import Template
 from seqdm.errors import SeqdmError, log
 from seqdm.hashing import digest_value, hash_texts
 from seqdm.options.prompts import SOURCE
 from seqdm.ragged import Ragged, from_offsets, join
 from seqdm.storage.cache import MANIFEST, Cache, read_record
-from seqdm.storage.keys import Key, store_key
+from seqdm.storage.keys import EXACT_BYTES, Key, store_key
 
 
 def without_misread_entries(raws: list[RawCorpus], prefix: str, cache: Cache) -> list[RawCorpus]:
@@ -119,13 +120,59 @@ def _differs(store: Store, raw: RawCorpus, chunks: int | None) -> bool:
     return chunks is None and done != len(store)
 
 
-def find_older_entry(config: StoreConfig, key: Key, cache: Cache) -> Store | None:
-    """Return what 0.2 prepared in place of the entry with this key, if the cache has it.
+def without_spanned_answers(job: EncodingJob, cache: Cache) -> EncodingJob:
+    """Return the job, under a new digest if a token spans an answer's start in its entry."""
+    template = job.template
+    if template.prompt_format.answers_with_loss != "all":
+        return job
+    key = store_key(
+        text=job.raw.digest,
+        tokenizers=template.vocabulary.encoding_fingerprint,
+        prompt=template.prompt_format.key,
+        keeps_text=True,
+        rows=None,
+        extras=list(job.spec.extras),
+    )
+    if (entry := cache.find("corpora", key)) is None or not job.raw.readers:
+        return job
+    note = ["spanned answers", entry.folder.name]
+    if (verdict := cache.memo.recall(note)) is None:
+        verdict = _has_spanned_answers(Store(entry), template)
+        cache.memo.remember(note, verdict)
+    if not verdict:
+        return job
+    return job._replace(raw=job.raw.with_digest(digest_value([job.raw.digest, "answers apart"])))
 
-    That release had other keys for prompts, chat templates and several extra columns. Its entry
-    serves only where the corpus cannot be encoded again.
+
+def _has_spanned_answers(store: Store, template: Template) -> bool:
+    """Return True if an answer's first token has swallowed the last token of its prompt."""
+    spans = Ragged(store[f"{SPANS}.ids"], np.diff(store[f"{SPANS}.offsets"]))
+    rows = np.repeat(np.arange(len(store)), spans.lengths // 2)
+    offsets, last_id = store["source.offsets"], template.literal_ids("source")[-1]
+    starts = offsets[rows] + spans.values[::2]
+    # The last answer's first token is the target's first.
+    in_source = store["source.ids"].take(starts, mode="clip")
+    in_target = store["target.ids"].take(store["target.offsets"][rows], mode="clip")
+    first_ids = np.where(starts < offsets[rows + 1], in_source, in_target)
+    suspects = set(first_ids[store["source.ids"][starts - 1] != last_id].tolist()) - {last_id}
+    rows_of_one = [[token_id] for token_id in (last_id, *suspects)]
+    ending, *texts = template.vocabulary.encoder("source").decode(rows_of_one, keep_specials=True)
+    return any(text.startswith(ending) for text in texts)
+
+
+def find_older_entry(config: StoreConfig, key: Key, cache: Cache) -> Store | None:
+    """Return what an older release prepared in place of the entry with this key, if anything.
+
+    Up to 0.3, a tokenizer with irregular byte pieces could lose characters. 0.2 also had other keys
+    for prompts, chat templates and several extra columns. Such an entry serves only where the
+    corpus cannot be encoded again.
     """
-    entry = cache.find("corpora", _key_of_0_2(config, key))
+    key = {name: value for name, value in key.items() if name != EXACT_BYTES}
+    if entry := cache.find("corpora", key):
+        message = "%s %s is served as seqdm 0.3 prepared it, which may have lost rare characters"
+        log.warning(message, config.spec.split, config.spec.name)
+        return Store(entry)
+    entry = None if "side" in key else cache.find("corpora", _key_of_0_2(config, key))
     if entry is None:
         return None
     spec, store = config.spec, Store(entry)

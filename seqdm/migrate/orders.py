@@ -1,12 +1,10 @@
-"""The rules by which older releases ordered and held out pairs. A run keeps those it began with."""
+"""The rules by which older releases ordered pairs. A run keeps those it began with."""
 
 import numpy as np
 
-from seqdm.encode.corpus import EncodedCorpus
 from seqdm.plan.planner import PlanRules
 from seqdm.plan.sampler import BatchSizes, Groups, group_in_order
 from seqdm.plan.windows import CorpusSize, SampleSpec
-from seqdm.quality.hold_out import hold_out
 
 
 def rules_of_version(version: int, latest: PlanRules) -> PlanRules:
@@ -27,11 +25,6 @@ def plan_note(rules: PlanRules) -> str:
     if rules.version == 1:
         return "The run keeps plan version 1, whose updates are not fair samples"
     return ""
-
-
-def hold_out_of_each(corpora: list[EncodedCorpus], share: float, seed: int) -> list[np.ndarray]:
-    """Return each corpus's held-out rows as 0.1 and 0.2 chose them, regardless of the others."""
-    return [rows for corpus in corpora for rows in hold_out([corpus], share, seed)]
 
 
 def _count_windows_by_pairs(pairs: int, tokens: float, in_order: bool) -> int:

@@ -10,7 +10,10 @@ from seqdm.options.corpus import SIDES
 from seqdm.options.groups import Tokenization
 from seqdm.storage.state import (
     ACROSS_CORPORA,
+    BY_SENTENCE,
     DATA,
+    DEFAULTS,
+    EXTRAS,
     HELD_OUT,
     MODULE_KEY,
     PLAN_VERSION,
@@ -37,7 +40,7 @@ def _upgrade_run(state: dict[str, Any]) -> dict[str, Any]:
     if state.keys() == {"epoch"}:  # a loader of 0.1 saved nothing else
         position = {"epoch": state["epoch"], "updates": 0, "finished": False}
         run = {"format": 1, "rows_version": 1, "batches_per_update": 1}
-        return run | position | {"fingerprint": {PLAN_VERSION: 1}}
+        return run | position | {"fingerprint": {PLAN_VERSION: 1, DEFAULTS: 1}}
     if "fingerprint" not in state:  # it is no state of seqdm's, which its reader will say
         return state
     if "format" not in state:  # up to 0.2, a Trainer saved only Lightning's view of the position
@@ -57,14 +60,20 @@ def _upgrade_fingerprint(fingerprint: Fingerprint) -> Fingerprint:
         return fingerprint
     # 0.1 held pairs out by the run's seed, and recorded neither the share nor the corpora.
     held_out = fingerprint.get(HELD_OUT, {"seed": fingerprint[SEED], "share": 1.0, "corpora": []})
-    # Up to 0.2, each corpus gave its share by itself.
-    return fingerprint | {HELD_OUT: {ACROSS_CORPORA: False} | held_out}
+    # Up to 0.2 each corpus gave its share by itself, and up to 0.3 it gave single rows.
+    return (
+        {DEFAULTS: 1}
+        | fingerprint
+        | {HELD_OUT: {ACROSS_CORPORA: False, BY_SENTENCE: False} | held_out}
+    )
 
 
 def comparable_fingerprint(
     run: RunState, now: Fingerprint, corpora: list[EncodedCorpus]
 ) -> Fingerprint:
     """Return a saved run's fingerprint as this release would have recorded it for the same rows."""
+    if run.fingerprint[DEFAULTS] == 1:  # up to 0.3, the extra columns' values were not recorded
+        run = replace(run, fingerprint={EXTRAS: now.get(EXTRAS)} | run.fingerprint)
     if run.rows_version == ROWS_VERSION:
         return run.fingerprint
     if DATA not in run.fingerprint:  # a loader of 0.1 recorded nothing to compare

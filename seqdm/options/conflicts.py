@@ -222,6 +222,8 @@ def in_settings(settings: "Settings", specs: list["CorpusSpec"]) -> Iterator[str
     tokenization, train = settings.tokenization, settings.corpora("train")
     if settings.val_share is not None and settings.val:
         yield "val_share holds out part of train. Give it or `val`, not both."
+    if settings.val_share is not None and train and not any(spec.hold_out for spec in train):
+        yield "Every corpus has hold_out=False, so val_share has nothing to take. Give `val`."
     for spec in specs:
         yield from in_spec(spec, settings)
 

@@ -91,6 +91,7 @@ class Corpus:
         weight: This corpus's share of an epoch's pairs, relative to the other weights, or a dict
             from the epoch at which each weight begins.
         augment: Whether the module's `Augmentation` applies to it, or one of its own instead.
+        hold_out: Whether `val_share` takes pairs from it. Synthetic text should give none.
         extra_columns: A table's columns of numbers, for `batch.extras` and `Filters(keep=...)`.
         expected_findings: Kinds of finding that are normal here. They are listed, never serious.
         name: The name in reports, metrics and output files. Default: the language pair.
@@ -129,6 +130,7 @@ class Corpus:
     references: list[str] | None = None
     weight: float | dict[int, float] | None = None
     augment: bool | Augmentation = True
+    hold_out: bool = True
     extra_columns: list[str] | None = None
     expected_findings: list[str] | None = None
     name: str | None = None

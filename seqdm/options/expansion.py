@@ -5,7 +5,6 @@ languages, and with `both_directions` for their reverses. Last, each direction g
 """
 
 import re
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import fields, replace
@@ -16,7 +15,7 @@ from seqdm.errors import SeqdmError
 from seqdm.options import conflicts
 from seqdm.options.conflicts import FOR_MONOLINGUAL, FOR_PAIRS, NOT_FOR_MESSAGES
 from seqdm.options.corpus import SIDES, Corpus, Langs, as_list
-from seqdm.options.languages import UNDETERMINED, code_of, english_name
+from seqdm.options.languages import UNDETERMINED
 from seqdm.options.spec import CorpusSpec
 from seqdm.options.validation import changed_fields, check_names
 
@@ -28,6 +27,7 @@ _DEFAULTS_FOR_PAIRS = ("target_column", "extra_columns")
 # The options that have a meaning in some splits only.
 _SPLITS_OF_OPTION = {
     "weight": ["train"],
+    "hold_out": ["train"],
     "bad_rows": ["train"],
     "augment": ["train"],
     "references": ["val", "test"],
@@ -77,9 +77,6 @@ def expand(
         conflicts.refuse(conflicts.in_directions(directions))
         if corpus.both_directions:
             directions = list(_with_reverses(directions, listed))
-        for option in ("tag", "target_tag", "prompt", "system"):
-            for text in as_list(getattr(corpus, option)):
-                _warn_of_fixed_language(option, text, directions)
         specs += directions
         given_names += [_given_name(spec, corpus.name, len(directions)) for spec in directions]
     names = _unique_names(specs, given_names)
@@ -196,24 +193,6 @@ def _identity(spec: CorpusSpec) -> tuple[Any, ...]:
     source = spec.source, spec.source_lang, source_column
     target = spec.target, spec.target_lang, target_column
     return data, source, target, spec.join, spec.context
-
-
-def _warn_of_fixed_language(option: str, text: str, directions: list[CorpusSpec]) -> None:
-    """Warn if a tag or a prompt spells out a language that only some of its directions have."""
-    words = set(re.findall(r"[^\W\d]+", re.sub(r"\{\w+\}", " ", text)))
-    by_side = [{getattr(spec, f"{side}_lang") for spec in directions} - {None} for side in SIDES]
-    constant = {lang for langs in by_side if len(langs) == 1 for lang in langs}
-    for lang in sorted(set().union(*by_side) - constant):
-        has_name = code_of(lang) and english_name(lang) in words
-        # A tag may name a language by its code, as `<2en>` does. In a prompt, `it` is a word.
-        if has_name or (option.endswith("tag") and lang in words):
-            warnings.warn(
-                f"The {option} {text!r:.200} names the language {lang}, and is given to all "
-                f"{len(directions):,} directions of its {directions[0].split} corpus. Use a field, "
-                "such as {target_lang} or {target_language}.",
-                stacklevel=2,
-            )
-            return
 
 
 def _given_name(spec: CorpusSpec, name: str | None, direction_count: int) -> str | None:

@@ -131,8 +131,13 @@ class Tokenization:
 class Filters:
     """Which training pairs are kept. Empty ones never are. A change seldom re-encodes.
 
+    `max_length`, `drop_overlap`, `drop_leaks` and `drop_misaligned` act even if they are not set.
+    Such a filter stops the run where it would take over 5% of a corpus. Once set, it never does.
+
     Args:
-        max_length: The most tokens a side, special tokens included.
+        max_length: The most tokens a side, special tokens included, within a pretrained model's
+            positions. Default: those positions or else 1,024, for the whole of a decoder-only
+            row, and never more than the planned budget.
         max_target_length: The target's own limit, if it differs.
         truncate: Cut a side that is too long, instead of dropping the pair. Its eos and its
             prompt stay, and the prompt's columns give way before the source does.
@@ -140,7 +145,7 @@ class Filters:
         max_ratio: Drop a pair if one side has more than this many times the other's tokens.
             Only the pair's own text counts.
         deduplicate: Keep only the first of identical pairs.
-        drop_overlap: Drop pairs that are also in val or test. They are counted either way.
+        drop_overlap: Drop pairs that are also in val or test, in either direction.
         drop_leaks: Drop pairs that share a sentence with val or test, on either side of either.
         drop_copies: Drop pairs whose target equals their source.
         drop_misaligned: Drop the stretches in which the two sides are out of step.
@@ -149,16 +154,16 @@ class Filters:
             extra columns to a mask of the pairs to keep. It runs at every start.
     """
 
-    max_length: int = 256
+    max_length: int | None = None
     max_target_length: int | None = None
     truncate: bool = False
     truncate_eval_source: bool = False
     max_ratio: float | None = None
     deduplicate: bool = False
-    drop_overlap: bool = False
-    drop_leaks: bool = False
+    drop_overlap: bool | None = None
+    drop_leaks: bool | None = None
     drop_copies: bool = False
-    drop_misaligned: bool = False
+    drop_misaligned: bool | None = None
     check_language: bool = False
     keep: Function = None
 
@@ -170,10 +175,6 @@ class Filters:
                 f"Filters(max_ratio={self.max_ratio}) would drop every pair: it bounds the longer "
                 "side over the shorter, so it must be at least 1."
             )
-
-    def limit(self, side: str) -> int:
-        """Return the most tokens that this side may have."""
-        return self.max_length if side == "source" else self.max_target_length or self.max_length
 
 
 @dataclass(frozen=True, kw_only=True)

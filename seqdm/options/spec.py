@@ -167,6 +167,10 @@ class CorpusSpec(Corpus):
             return [*self.langs, *self.encoded_columns]
         return list(self.langs)[:1]
 
+    def expects(self, *kinds: str) -> bool:
+        """Return True if `expected_findings` names any of these kinds."""
+        return not set(kinds).isdisjoint(self.expected_findings or ())
+
     def encoding_of(self, column: str) -> str:
         """Return the encoding of the file that has this column alone."""
         if isinstance(self.encoding, str):

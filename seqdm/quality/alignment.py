@@ -12,6 +12,7 @@ from seqdm.encode.store import Store
 from seqdm.options.corpus import SIDES
 from seqdm.options.spec import lines_key
 from seqdm.quality.inspector import Finding, Inspector, Sample
+from seqdm.quality.pair_hashes import pair_keys
 from seqdm.ragged import Ragged
 
 LAGS = (0, 1, -1, 2, -2, 3, -3)
@@ -27,7 +28,7 @@ _NEAR = 30  # lines on either side, for the local length ratio
 _PIECE, _OVERLAP = 768, 128
 _BINS = 120  # in the report's picture
 _JOINED_AT_ONCE = 1 << 15  # pairs
-_SURVEY_VERSION = 2  # when the survey changes, raise it and CHECKS_VERSION
+_SURVEY_VERSION = 3  # when the survey changes, raise it and CHECKS_VERSION
 
 
 class Stretch(NamedTuple):
@@ -75,6 +76,8 @@ def survey_of(inspector: Inspector) -> Survey:
         return Survey([], None)
 
     def run() -> Survey:
+        if _is_repeated_list(store):
+            return Survey([], None)
         if inspector.corpus.spec.join:
             return _survey_of_lines(store)
         sizes = (tuple(inspector.sizes(side, block) for side in SIDES) for block in store.blocks())
@@ -82,6 +85,12 @@ def survey_of(inspector: Inspector) -> Survey:
 
     stretches, picture = inspector.memoized(["alignment", _SURVEY_VERSION], run)
     return Survey([Stretch(*stretch) for stretch in stretches], picture)
+
+
+def _is_repeated_list(store: Store) -> bool:
+    """Return True for a few pairs many times over, whose chance patterns would pass for proof."""
+    keys = pair_keys(store, slice(None, None, len(store) // 10_000 + 1))
+    return len(np.unique(keys)) < min(_WINDOW, len(keys) // 2)
 
 
 def _survey_of_lines(store: Store) -> Survey:
@@ -119,7 +128,8 @@ def _description(lag: int | None) -> dict[str, Any]:
     return {
         "kind": "line_shift",
         "what": f"the sides are out of step, and each source's target stands {distance}.",
-        "remedy": "Mend the files there, or set Filters(drop_misaligned=True) for training.",
+        "remedy": "Mend the files there.",
+        "stops": True,
     }
 
 

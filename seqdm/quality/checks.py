@@ -20,6 +20,7 @@ from seqdm.encode.store import Store
 from seqdm.options.languages import is_common_language, language_of
 from seqdm.options.spec import side_of
 from seqdm.options.validation import changed_fields
+from seqdm.quality import languages
 from seqdm.quality.alignment import check_alignment
 from seqdm.quality.inspector import Finding, Inspector, Sample, count_unknown, share
 from seqdm.quality.pair_hashes import is_copy
@@ -73,6 +74,7 @@ def check_blank_references(inspector: Inspector, _: Sample) -> Iterator[Finding]
             "even a perfect translation lowers the scores.",
             remedy="Fill them in, or remove those lines from both sides.",
             serious=len(rows) > _MANY_BLANK_REFERENCES * len(inspector.corpus),
+            stops=True,
         )
 
 
@@ -95,6 +97,7 @@ def check_numbers(inspector: Inspector, sample: Sample) -> Iterator[Finding]:
                 what=f"{sample.share_of(rows)} have a number as their {side}, and no {lang!r}.",
                 remedy=f"Check the file, or name the text's column in Corpus({side}_column=...).",
                 serious=True,
+                stops=True,
             )
 
 
@@ -180,6 +183,7 @@ def check_quoting(inspector: Inspector, sample: Sample) -> Iterator[Finding]:
             remedy="If pandas or a spreadsheet wrote it, set Corpus(quoting=True); if the quotes "
             "are text, quoting=False.",
             serious=True,
+            stops=True,
         )
 
 
@@ -192,7 +196,7 @@ def check_inline_codes(inspector: Inspector, _: Sample) -> Iterator[Finding]:
             rows,
             kind="inline_codes",
             what=f"{share(len(rows), len(corpus))} have lost {counts.sum():,} inline codes.",
-            remedy="Corpus(inline_codes='keep') keeps their native text, such as {0} or <b>."
+            remedy="Corpus(inline_codes='keep') keeps their native text, such as <b>."
             if dropped
             else "Those codes have no native text to keep.",
             serious=dropped and len(rows) > 0.02 * len(corpus),
@@ -241,12 +245,15 @@ def check_unknown_tokens(inspector: Inspector, sample: Sample) -> Iterator[Findi
             else:
                 texts = corpus.store.texts(key, sample.rows)
             lost = _what_is_lost(texts, inspector.vocabulary, side, unk_id)
+            encoder = inspector.vocabulary.encoder(side)
             yield Finding.of_rows(
                 rows,
                 kind="unknown_tokens",
                 what=f"{share(count, total, f'{name} tokens')} are unk.{lost}",
                 remedy="Use a tokenizer that covers this text, such as the default byte-level BPE.",
                 serious=count > 0.02 * total,
+                # A list of words or characters has a cut-off.
+                stops=not (encoder.whole_words or encoder.single_characters),
             )
 
 
@@ -286,13 +293,14 @@ def _characters_by_frequency(text: str) -> list[str]:
 
 
 # Findings are cached. Raise this when you edit a check. A new line in CHECKS needs no new version.
-CHECKS_VERSION = 6
+CHECKS_VERSION = 8
 # Each check, with the kinds of finding that it yields.
 CHECKS: dict[Callable[[Inspector, Sample], Iterable[Finding]], list[str]] = {
     check_alignment: ["line_shift", "not_parallel"],
     check_copies: ["copies"],
     check_blank_references: ["blank_references"],
     check_numbers: ["numbers"],
+    languages.check_sampled_languages: languages.KINDS,
     check_mojibake: ["mojibake"],
     check_html_entities: ["html_entities"],
     check_quoting: ["quoting"],
@@ -312,8 +320,8 @@ def run_checks(inspector: Inspector) -> list[Finding]:
     tokenization = changed_fields(inspector.tokenization)
     if inspector.tokenization.is_object:
         tokenization["pretrained"] = "an object"
-    raw, is_training = inspector.raw, inspector.corpus.spec.split == "train"
+    raw, spec = inspector.raw, inspector.corpus.spec
     # All that the checks read beside the store, whose key covers the text and how it is read.
-    context = [tokenization, raw.table, raw.suffixes, is_training]
+    context = [tokenization, raw.table, raw.suffixes, spec.split == "train", spec.langs]
     key = ["findings", CHECKS_VERSION, list(CHECKS.values()), context]
     return [Finding(**fields) for fields in inspector.memoized(key, compute)]

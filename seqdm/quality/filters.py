@@ -3,6 +3,9 @@
 A filter is a function that yields corpora, each with some of its rows to drop. It may yield a
 corpus many times, so that it can work through it a block at a time. To add one, write it, give it
 a line in `FILTERS`, and give `Filters` the field that turns it on.
+
+Some filters act although the user has not set them. Those have a `Stop`, and leave alone whatever
+the user has declared as intended.
 """
 
 from collections import defaultdict
@@ -29,6 +32,7 @@ from seqdm.quality.inspector import Inspector
 from seqdm.quality.languages import FINE, is_mislabelled, verdicts_by_language
 from seqdm.quality.leaks import SharedSentences
 from seqdm.quality.pair_hashes import PairSet, is_copy, pair_keys, side_hashes
+from seqdm.quality.review import worth_checking
 
 Drops = Iterator[tuple[EncodedCorpus, np.ndarray]]
 
@@ -42,6 +46,7 @@ class Candidates:
     held_out: list[np.ndarray]  # each corpus's rows that `val_share` chose
     shared: SharedSentences  # with the corpora of val and test
     guards_val: bool  # whether no sentence of val may be trained on, whatever the options say
+    overlap_in_either_direction: bool
     # By corpus name: for each pair, KEPT or the number of the earlier filter that has dropped it.
     reasons: dict[str, np.ndarray] = field(default_factory=dict)
 
@@ -54,9 +59,44 @@ class Candidates:
         return ((corpus, block) for corpus in self.corpora for block in corpus.store.blocks())
 
     @cached_property
-    def scored_pairs(self) -> PairSet:
-        """The pairs of val and test."""
-        return PairSet([(corpus.store, slice(None)) for corpus in self.shared.scored])
+    def overlapping_rows(self) -> list[np.ndarray]:
+        """Each corpus's rows that are also in val or test, in either direction."""
+        scored = _pairs_of(self.shared.scored)
+        return [
+            np.concatenate(
+                [rows_where(scored.contains(store, block), block) for block in store.blocks()]
+            )
+            for store in (corpus.store for corpus in self.corpora)
+        ]
+
+    def rows_among(self, scored: list[EncodedCorpus]) -> Drops:
+        """Yield each corpus's rows that are also in these corpora of val or test."""
+        if any(map(len, self.overlapping_rows)):
+            pairs = _pairs_of(scored, either_direction=self.overlap_in_either_direction)
+            for corpus, rows in zip(self.corpora, self.overlapping_rows, strict=True):
+                yield corpus, rows[pairs.contains(corpus.store, rows)]
+
+    @cached_property
+    def unseen_by_default(self) -> list[EncodedCorpus]:
+        """The corpora of val and test that filters which are not set keep out of training.
+
+        A split that holds all of train is left out, since it checks that a model can overfit. So
+        is a held-out split, which has its own filter.
+        """
+        unseen = []
+        for split in ("test",) if any(map(len, self.held_out)) else ("val", "test"):
+            scored = [corpus for corpus in self.shared.scored if corpus.spec.split == split]
+            if not self._is_all_among(scored):
+                unseen += scored
+        return unseen
+
+    def _is_all_among(self, scored: list[EncodedCorpus]) -> bool:
+        if not all(map(len, self.overlapping_rows)):
+            return False
+        return all(
+            np.isin(np.flatnonzero(corpus.store["flags"] == 0), rows).all()
+            for corpus, rows in self.rows_among(scored)
+        )
 
     @cached_property
     def kept_by_user(self) -> list[np.ndarray]:
@@ -65,6 +105,11 @@ class Candidates:
             return []
         keep = resolve(self.options.keep, "keep")
         return [_ask_user(keep, inspector) for inspector in self.inspectors]
+
+
+def _pairs_of(corpora: list[EncodedCorpus], *, either_direction: bool = True) -> PairSet:
+    parts = [(corpus.store, slice(None)) for corpus in corpora]
+    return PairSet(parts, either_direction=either_direction)
 
 
 def rows_where(mask: np.ndarray, block: slice) -> np.ndarray:
@@ -87,9 +132,16 @@ def held_out(train: Candidates) -> Drops:
 
 
 def misaligned(train: Candidates) -> Drops:
+    """Yield the stretches that are out of step. Unless it is set, only those with a clear lag."""
+    is_set = train.options.drop_misaligned
+    # Among directions that share their texts, a shift always shows in those that link them all.
+    if not is_set and not any(map(misaligned_stretches, worth_checking(train.inspectors))):
+        return
     for inspector in train.inspectors:
-        for stretch in misaligned_stretches(inspector):
-            yield inspector.corpus, np.arange(stretch.start, stretch.stop)
+        if is_set or not inspector.corpus.spec.expects("line_shift"):
+            for stretch in misaligned_stretches(inspector):
+                if is_set or stretch.lag:
+                    yield inspector.corpus, np.arange(stretch.start, stretch.stop)
 
 
 def copies(train: Candidates) -> Drops:
@@ -108,11 +160,14 @@ def wrong_language(train: Candidates) -> Drops:
 
 
 def too_long(train: Candidates) -> Drops:
-    """Yield the pairs that have a side over its limit, even after any truncation."""
+    """Yield the pairs that have a side or a row over its limit, even after any truncation."""
     for corpus, block in train.blocks():
-        limits = max_text_tokens(corpus.frame, train.options)
+        limits = corpus.template.limits
+        max_tokens = max_text_tokens(corpus.frame, limits)
         for key in [*corpus.sides, *corpus.spec.encoded_columns]:
-            yield corpus, rows_where(corpus.tokens(key, block) > limits[side_of(key)], block)
+            yield corpus, rows_where(corpus.tokens(key, block) > max_tokens[side_of(key)], block)
+        if limits.row:
+            yield corpus, rows_where(corpus.row_widths(block) > limits.row, block)
 
 
 def bad_ratio(train: Candidates) -> Drops:
@@ -171,30 +226,46 @@ def _checked_mask(
 
 def overlapping(train: Candidates) -> Drops:
     """Yield the pairs that are also in val or test."""
-    for corpus, block in train.blocks():
-        yield corpus, rows_where(train.scored_pairs.contains(corpus.store, block), block)
+    if train.options.drop_overlap:
+        yield from train.rows_among(train.shared.scored)
+        return
+    scored = [corpus for corpus in train.unseen_by_default if not corpus.spec.expects("overlap")]
+    for corpus, rows in train.rows_among(scored):
+        if not corpus.spec.expects("overlap"):
+            yield corpus, rows
 
 
 def leaking(train: Candidates) -> Drops:
-    """Yield the pairs that share a sentence with val or test.
+    """Yield the pairs that share a sentence with val or test."""
+    shared, options = train.shared, train.options
 
-    Without `drop_leaks`, only the sentences that `val_share` has held out count.
-    """
-    shared, drops_all = train.shared, train.options.drop_leaks
-    val = [corpus for corpus in shared.scored if corpus.spec.split == "val"]
-    held = val if train.guards_val else []
-    if not (guarded := shared.scored if drops_all else held):
+    def is_compared(corpus: EncodedCorpus) -> bool:
+        return options.drop_leaks or not corpus.spec.expects("leak", "overlap")
+
+    scored = shared.scored if options.drop_leaks else train.unseen_by_default
+    scored = list(filter(is_compared, scored))
+    sentences = shared.keys_in(scored)
+    keeps_overlap = options.drop_overlap is False and options.drop_leaks is None
+    spared = (
+        {corpus.name: rows for corpus, rows in train.rows_among(scored)} if keeps_overlap else {}
+    )
+    for corpus in filter(is_compared, train.corpora) if len(sentences) else ():
+        rows = shared.of(corpus).among(sentences).rows
+        yield corpus, np.setdiff1d(rows, spared.get(corpus.name, []))
+
+
+def leaking_into_held_out(train: Candidates) -> Drops:
+    """Yield the pairs that share a sentence with those that `val_share` has held out."""
+    if not train.guards_val:
         return
-    sentences = shared.keys_in(guarded)
-    if len(sentences) and not drops_all:
+    shared = train.shared
+    val = [corpus for corpus in shared.scored if corpus.spec.split == "val"]
+    if len(sentences := shared.keys_in(val)):
         boilerplate = [_boilerplate(corpus, shared) for corpus in train.corpora]
         sentences = np.setdiff1d(sentences, np.concatenate(boilerplate))
     for corpus in train.corpora:
         yield corpus, shared.of(corpus).among(sentences).rows
-    # A held-out pair takes its copies along, however short it is.
-    held_pairs = PairSet([(corpus.store, slice(None)) for corpus in held])
-    for corpus, block in train.blocks():
-        yield corpus, rows_where(held_pairs.contains(corpus.store, block), block)
+    yield from train.rows_among(val)  # a held-out pair takes its copies along, however short
 
 
 def _boilerplate(corpus: EncodedCorpus, shared: SharedSentences) -> np.ndarray:
@@ -269,6 +340,14 @@ def _row_hashes(corpus: EncodedCorpus, rows: np.ndarray) -> np.ndarray:
     return np.stack(hashes)
 
 
+class Stop(NamedTuple):
+    """What to say where a filter that is not set would take too much of a corpus."""
+
+    kind: str  # of the finding
+    cause: str  # it follows "5 of 20 pairs (25.0%)"
+    setting: str  # of Filters, which goes on without those pairs
+
+
 class Filter(NamedTuple):
     """A line of `FILTERS`."""
 
@@ -276,10 +355,15 @@ class Filter(NamedTuple):
     find_drops: Callable[[Candidates], Drops]
     option: str | None  # the field of Filters that turns it on, or None if it always runs
     remedy: str  # advice for a large drop. It may name the fields of Filters in braces
+    stop: Stop | None = None  # with one, the filter also runs while its option is None
 
     def is_on(self, options: Filters) -> bool:
         value = True if self.option is None else getattr(options, self.option)
-        return value is not None and value is not False
+        return self.stop is not None if value is None else value is not False
+
+    def is_unasked(self, options: Filters) -> bool:
+        """Return True if it runs although the user has not set it."""
+        return bool(self.stop and self.option) and getattr(options, str(self.option)) is None
 
 
 # They run in this order, and a pair that fails several counts under the first.
@@ -288,17 +372,25 @@ FILTERS = [
     Filter("empty", empty, None, "Check the files and the column names."),
     Filter("held_out", held_out, None, "Lower val_share."),
     Filter(
-        "misaligned", misaligned, "drop_misaligned", "Mend the files where they are out of step."
+        "misaligned",
+        misaligned,
+        "drop_misaligned",
+        "Mend the files where they are out of step.",
+        Stop("line_shift", "are out of step", "drop_misaligned=True"),
     ),
     Filter("copy", copies, "drop_copies", "Check that source and target are not the same text."),
     Filter("language", wrong_language, "check_language", "Check the files and the language names."),
     Filter(
         "too_long",
         too_long,
-        None,
+        "max_length",
         "Raise Filters(max_length={max_length}) or any max_target_length, which count a prompt "
-        "too. With truncate=True, a pair is dropped only if its prompt alone is too long, and a "
+        "too, as far as Batching(max_tokens=...) and the model's positions allow. With "
+        "truncate=True, a pair is dropped only if its prompt alone is too long, and a "
         "conversation only if its last exchange is.",
+        Stop(
+            "too_long", "are longer than the model or the budget takes", "max_length={max_length}"
+        ),
     ),
     Filter(
         "ratio",
@@ -307,7 +399,20 @@ FILTERS = [
         "Raise Filters(max_ratio={max_ratio}), and check that the sides are aligned.",
     ),
     Filter("keep", unwanted, "keep", "Check the function in Filters(keep=...)."),
-    Filter("overlap", overlapping, "drop_overlap", "Check that val and test differ from train."),
-    Filter("leak", leaking, None, "Check that val and test differ from train, or lower val_share."),
+    Filter(
+        "overlap",
+        overlapping,
+        "drop_overlap",
+        "Check that val and test differ from train.",
+        Stop("overlap", "are also in val or test", "drop_overlap=True"),
+    ),
+    Filter(
+        "leak",
+        leaking,
+        "drop_leaks",
+        "Check that val and test differ from train.",
+        Stop("leak", "share a sentence with val or test", "drop_leaks=True"),
+    ),
+    Filter("leak", leaking_into_held_out, None, "Lower any val_share."),
     Filter("duplicate", duplicates, "deduplicate", "Check that no corpus is listed twice."),
 ]

@@ -30,12 +30,18 @@ _EXAMPLES = 3  # in a finding
 
 @dataclass(frozen=True)
 class Finding:
-    """One thing that is wrong with a corpus. It holds plain values only, as it is cached."""
+    """One thing that is wrong with a corpus. It holds plain values only, as it is cached.
+
+    One that is not `serious` is only listed in the report. A serious one gives a warning or, if it
+    means wrong pairs or wrong scores, `stops` the run.
+    """
 
     kind: str
     what: str
     remedy: str
     serious: bool = True
+    stops: bool = False  # it counts only while the finding is serious
+    override: str = ""  # how to go on regardless, if not by `expected_findings`
     examples: list[int] = field(default_factory=list)  # rows
     first: int | None = None  # the first and last row concerned
     last: int | None = None
@@ -51,7 +57,11 @@ class Finding:
 
     def message(self, corpus: EncodedCorpus) -> str:
         """Return the place, the cause and the remedy in one text."""
-        return f"{self._place(corpus)}: {self.what} {self.remedy}"
+        text = f"{self._place(corpus)}: {self.what} {self.remedy}"
+        if not self.serious:
+            return text
+        expected = f"If it is intended, set Corpus(expected_findings=[{self.kind!r}])."
+        return f"{text} {self.override or expected}"
 
     def _place(self, corpus: EncodedCorpus) -> str:
         if self.first is None or self.last is None:

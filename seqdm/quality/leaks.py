@@ -38,6 +38,7 @@ _UNCLEAR = 1 << 48
 # All but letters, marks and digits. Also the accents that capitals may lose or gain, apostrophes
 # that count as letters, Arabic's stretching stroke and the selectors of a glyph's variant.
 _IGNORED = regex.compile(r"[^\p{L}\p{M}\p{N}]|[\u0300-\u036f\u02b9-\u02bf\u0640\ufe00-\ufe0f]")
+_ASCII_IGNORED = bytes(point for point in range(128) if not chr(point).isalnum())
 _SYLLABLE = regex.compile(f"[{SYLLABIC}]")
 
 
@@ -239,6 +240,8 @@ _WEIGHTS = np.full(0x110000, -1, np.int32)  # of each character that has been me
 
 def _folded(text: str) -> str:
     """Return the text's letters and digits alone, in small letters and without accents."""
+    if text.isascii():  # which is some ten times quicker
+        return text.encode().lower().translate(None, _ASCII_IGNORED).decode()
     return unicodedata.normalize("NFKD", text).translate(_FOLDINGS)
 
 
@@ -251,6 +254,13 @@ def _is_stock_phrase(letters: str) -> bool:
 def _sentence_key(letters: str) -> int:
     """Return a number that stands for a folded text."""
     return xxhash.xxh3_64_intdigest(letters.encode()) >> 1
+
+
+def sentence_keys(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Return a key for each text, equal for those that fold alike, and whether it is short."""
+    foldings = list(map(_folded, texts.to_pylist()))
+    keys = np.fromiter(map(_sentence_key, foldings), np.uint64, len(foldings))
+    return keys, np.fromiter(map(_is_stock_phrase, foldings), bool, len(foldings))
 
 
 def _sums_of_texts(texts: Sequence[str]) -> np.ndarray:

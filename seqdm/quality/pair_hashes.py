@@ -16,7 +16,10 @@ def side_hashes(store: Store, rows: RowIndex) -> tuple[np.ndarray, np.ndarray]:
 
 def pair_keys(store: Store, rows: RowIndex) -> np.ndarray:
     """Return 64 bits for each pair. Equal keys are suspects, which `side_hashes` confirms."""
-    source, target = side_hashes(store, rows)
+    return _key_of(*side_hashes(store, rows))
+
+
+def _key_of(source: np.ndarray, target: np.ndarray) -> np.ndarray:
     return source + target * np.uint64(0x9E3779B97F4A7C16)
 
 
@@ -33,27 +36,32 @@ class PairSet:
 
     _BITS = np.uint64(22)
 
-    def __init__(self, parts: Sequence[tuple[Store, RowIndex]]) -> None:
+    def __init__(
+        self, parts: Sequence[tuple[Store, RowIndex]], *, either_direction: bool = True
+    ) -> None:
+        """With `either_direction`, it also holds each pair with its two sides exchanged."""
         self._pairs: set[tuple[int, int]] = set()
         # By the top bits of the keys. It rules out most pairs without a look at the set.
         self._occupied = np.zeros(1 << int(self._BITS), bool)
         for store, rows in parts:
-            self._pairs.update(self._exact(store, rows))
-            self._occupied[self._slots(store, rows)] = True
+            source, target = side_hashes(store, rows)
+            self._add(source, target)
+            if either_direction:
+                self._add(target, source)
 
-    def contains(self, store: Store, block: slice) -> np.ndarray:
-        """Return for each row of the block whether its pair is in the set."""
+    def contains(self, store: Store, rows: RowIndex) -> np.ndarray:
+        """Return for each of the rows whether its pair is in the set."""
+        source, target = side_hashes(store, rows)
         if not self._pairs:
-            return np.zeros(block.stop - block.start, bool)
-        mask = self._occupied[self._slots(store, block)]
-        rows = np.flatnonzero(mask)
-        mask[rows] = [pair in self._pairs for pair in self._exact(store, rows + block.start)]
+            return np.zeros(len(source), bool)
+        mask = self._occupied[self._slots(source, target)]
+        suspects = zip(source[mask].tolist(), target[mask].tolist(), strict=True)
+        mask[np.flatnonzero(mask)] = [pair in self._pairs for pair in suspects]
         return mask
 
-    def _slots(self, store: Store, rows: RowIndex) -> np.ndarray:
-        return (pair_keys(store, rows) >> (np.uint64(64) - self._BITS)).view(np.int64)
+    def _add(self, source: np.ndarray, target: np.ndarray) -> None:
+        self._pairs.update(zip(source.tolist(), target.tolist(), strict=True))
+        self._occupied[self._slots(source, target)] = True
 
-    @staticmethod
-    def _exact(store: Store, rows: RowIndex) -> list[tuple[int, int]]:
-        source, target = side_hashes(store, rows)
-        return list(zip(source.tolist(), target.tolist(), strict=True))
+    def _slots(self, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+        return (_key_of(source, target) >> (np.uint64(64) - self._BITS)).view(np.int64)

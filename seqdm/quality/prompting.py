@@ -1,23 +1,35 @@
-"""Warn of tags, prompts and templates that do not tell a model what is wanted of it."""
+"""Find tags, prompts and templates that do not tell a model what is wanted of it."""
 
 import re
-import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from seqdm.corpus.opening import origins_of
-from seqdm.corpus.raw import RawCorpus
 from seqdm.encode.corpus import EncodedCorpus
 from seqdm.encode.prompt import PromptFormat
-from seqdm.errors import SeqdmError, first_few, log, warn_of_each
-from seqdm.options.groups import Batching, Filters
-from seqdm.options.prompts import with_text
+from seqdm.encode.template import encode_literal
+from seqdm.errors import SeqdmError, first_few, log, warn
+from seqdm.options.corpus import SIDES, as_list
+from seqdm.options.groups import Batching
+from seqdm.options.languages import code_of, english_name, language_of, same_language
+from seqdm.options.prompts import SOURCE, with_text
 from seqdm.options.spec import CorpusSpec
+from seqdm.quality.inspector import Finding, Findings, Inspector
 from seqdm.tokenizer.chat import Chat
-from seqdm.tokenizer.vocabulary import Vocabulary
 
+KINDS = [
+    "untold_language",
+    "fixed_language",
+    "same_text",
+    "missing_prompt",
+    "other_layout",
+    "unfilled_field",
+    "unknown_in_prompt",
+    "no_separator",
+]
 _PROMPTING_OPTIONS = ("tag", "target_tag", "prompt", "system")
 
 
@@ -32,19 +44,248 @@ def prompting_of(train: list[CorpusSpec]) -> dict[str, list[Any]]:
     return prompting
 
 
-def check_encoded(corpora: list[EncodedCorpus], batching: Batching, filters: Filters) -> None:
-    """Check how the encoded corpora of one split will prompt the model."""
-    vocabulary = corpora[0].template.vocabulary
-    _check_prompting(vocabulary, [corpus.spec for corpus in corpora])
-    _check_trained_layout(vocabulary, batching)
-    _check_literal_text(corpora)
-    if corpora[0].spec.split == "train":
-        _check_targets_told_apart(corpora)
-    else:
-        _check_truncated_sources(corpora, filters)
+def review_prompting(inspectors: list[Inspector], batching: Batching) -> Findings:
+    """Return what is wrong with how one split's corpora prompt the model."""
+    corpora = [inspector.corpus for inspector in inspectors]
+    pairs = [corpus for corpus in corpora if corpus.spec.source_lang and corpus.spec.takes_prompt]
+    findings = _find_same_text(inspectors) + _find_fixed_languages(pairs)
+    findings += _find_equal_framing(pairs) + _find_omitted_languages(pairs)
+    for corpus in corpora:
+        findings += [(corpus, finding) for finding in review_framing(corpus, batching)]
+    return findings
 
 
-def _check_truncated_sources(corpora: list[EncodedCorpus], filters: Filters) -> None:
+def review_framing(corpus: EncodedCorpus, batching: Batching) -> Iterator[Finding]:
+    """Yield what is wrong with the tags and the text around one corpus's own."""
+    yield from _compare_with_training(corpus, batching)
+    yield from _check_tags(corpus.spec)
+    for variant in corpus.template.variants:
+        yield from _check_literal_text(corpus, variant.prompt_format)
+    if not (batching.has_encoder or corpus.template.vocabulary.chat):
+        yield from _check_separator(corpus)
+
+
+# The languages of a split
+
+
+def _find_equal_framing(corpora: list[EncodedCorpus]) -> Findings:
+    """Find corpora that ask for different languages with the same input."""
+    first_of: dict[Any, CorpusSpec] = {}
+    findings = {}
+    for corpus in corpora:
+        spec, frame = corpus.spec, corpus.frame
+        if _may_tell_by_row(spec):
+            continue
+        source_language = language_of(str(spec.source_lang)) or spec.source_lang
+        ids = (*frame.heads["source"], *frame.tails["source"], *frame.heads["target"])
+        for variant in corpus.template.variants:
+            prompt = variant.prompt_format.source, variant.prompt_format.system
+            first = first_of.setdefault((source_language, prompt, ids), spec)
+            if _are_different(first.target_lang, spec.target_lang):
+                finding = Finding(
+                    "untold_language",
+                    f"The {spec.split} corpus {spec.name} asks for {spec.target_lang} and "
+                    f"{first.name} for {first.target_lang}, and nothing in a source tells the "
+                    "model which is wanted.",
+                    "Put {target_lang} into a tag, a target_tag or the prompt, as in "
+                    "corpus_defaults={'tag': '<2{target_lang}>'}.",
+                    stops=_are_languages(first.target_lang, spec.target_lang),
+                )
+                findings[spec.name] = corpus, finding
+    return list(findings.values())
+
+
+def _find_omitted_languages(corpora: list[EncodedCorpus]) -> Findings:
+    """Among several target languages, find corpora that omit theirs though another names it."""
+    by_language = defaultdict(list)
+    for corpus in corpora:
+        by_language[language_of(corpus.spec.target_lang) or corpus.spec.target_lang].append(corpus)
+    findings = []
+    for group in by_language.values() if len(by_language) > 1 else ():
+        naming = {corpus.name for corpus in group if _names_target_language(corpus)}
+        for corpus in group if naming else ():
+            if corpus.name not in naming and not _may_tell_by_row(corpus.spec):
+                finding = Finding(
+                    "untold_language",
+                    f"The {corpus.spec.split} corpus {min(naming)} tells the model to write "
+                    f"{corpus.spec.target_lang}, and {corpus.name} does not.",
+                    "A corpus's own tag or prompt replaces the one in corpus_defaults. Give it "
+                    "the language too, as in Corpus(tag=['<2{target_lang}>', '<bt>']).",
+                    stops=True,
+                )
+                findings.append((corpus, finding))
+    return findings
+
+
+def _find_fixed_languages(corpora: list[EncodedCorpus]) -> Findings:
+    """Find a tag or a prompt that spells out a language which only some of its corpora have."""
+    users = defaultdict(list)
+    for corpus in corpora:
+        for option, text in _prompting_texts(corpus.spec):
+            users[option, text].append(corpus)
+    findings = []
+    for (option, text), group in users.items():
+        varying = _varying_languages([corpus.spec for corpus in group])
+        if named := {lang for lang in varying if _spells_out(option, text, lang)}:
+            finding = Finding(
+                "fixed_language",
+                f"The {option} {text!r:.200} names the language {min(named)}, and is given to "
+                f"{len(group):,} {group[0].spec.split} corpora of different directions.",
+                "Use a field, such as {target_lang} or {target_language}.",
+                stops=named != varying,  # "between German and English" suits both directions
+            )
+            findings.append((group[0], finding))
+    return findings
+
+
+def _find_same_text(inspectors: list[Inspector]) -> Findings:
+    """Find a file or a column that serves as two languages."""
+    lang_of: dict[tuple[str, str], str] = {}
+    findings = []
+    for inspector in inspectors:
+        corpus, spec = inspector.corpus, inspector.corpus.spec
+        text_ids = {side: corpus.store.text_id(side) for side in spec.langs}
+        is_held_out = spec.split != inspector.raw.spec.split
+        # A text that is listed by hand as its own translation has the finding `copies`.
+        is_copy = text_ids.get("source") == text_ids.get("target") and not spec.declared
+        if is_held_out or is_copy or not spec.languages_are_known:
+            continue
+        for side, lang in spec.langs.items():
+            name = origins_of(inspector.raw)[side].raw.names[0]
+            other = lang_of.setdefault((name, text_ids[side]), lang)
+            if _are_different(other, lang) and (spec.declared or _are_languages(other, lang)):
+                finding = Finding(
+                    "same_text",
+                    f"The {spec.split} split has the same text of {name} as {other} and as {lang}.",
+                    "Give each language its own file or column, with a field such as {lang} or "
+                    "{source_lang} in its name.",
+                    stops=True,
+                )
+                findings.append((corpus, finding))
+    return findings
+
+
+def _are_different(first: str, second: str) -> bool:
+    return first != second and not same_language(first, second)
+
+
+def _are_languages(*names: str) -> bool:
+    """Return False if a name is only a suffix or a column's, such as `tgt` or `ref2`."""
+    return all(map(code_of, names))
+
+
+def _may_tell_by_row(spec: CorpusSpec) -> bool:
+    """Return True if a column in the prompt or a factor may say which language is wanted."""
+    return bool(spec.table_columns or spec.source_factors)
+
+
+def _prompting_texts(spec: CorpusSpec) -> list[tuple[str, str]]:
+    """Return the option and the text of each of a corpus's tags, prompts and system messages."""
+    texts = [(name, text) for name in _PROMPTING_OPTIONS for text in as_list(getattr(spec, name))]
+    return texts + [("prompt", text) for text in spec.other_prompts or ()]
+
+
+def _names_target_language(corpus: EncodedCorpus) -> bool:
+    """Return True if anything around a source names the language that is wanted."""
+    spec, vocabulary = corpus.spec, corpus.template.vocabulary
+    affixes = [("prompt", vocabulary.source_prefix), ("prompt", vocabulary.source_suffix or "")]
+    texts = _prompting_texts(spec) + affixes
+    if vocabulary.code_position or any("{target_lang" in text for _, text in texts):
+        return True
+    return any(_spells_out(option, text, spec.target_lang) for option, text in texts if text)
+
+
+def _spells_out(option: str, text: str, lang: str) -> bool:
+    """Return True if the text has the language's English name or, in a tag, its code."""
+    names = [english_name(lang)] if code_of(lang) else []
+    if option.endswith("tag"):  # in a prompt, `it` is a word
+        names.append(lang)
+    literal = re.sub(r"\{\w+\}", " ", text)
+    return any(re.search(rf"(?<![a-zA-Z]){re.escape(name)}(?![a-zA-Z])", literal) for name in names)
+
+
+def _varying_languages(specs: list[CorpusSpec]) -> set[str]:
+    """Return the languages of these corpora, without any that all of them have on one side."""
+    by_side = [{getattr(spec, f"{side}_lang") for spec in specs} for side in SIDES]
+    codes = [{code_of(lang) or lang for lang in langs} for langs in by_side]
+    constant = {code for side_codes in codes if len(side_codes) == 1 for code in side_codes}
+    return {lang for langs in by_side for lang in langs if (code_of(lang) or lang) not in constant}
+
+
+# The framing of one corpus
+
+
+def _compare_with_training(corpus: EncodedCorpus, batching: Batching) -> Iterator[Finding]:
+    """Find input that lacks a tag or a prompt which all of training had, or its layout."""
+    spec, vocabulary = corpus.spec, corpus.template.vocabulary
+    for name, values in vocabulary.prompting.items():
+        if spec.takes_prompt and not getattr(spec, name):
+            yield Finding(
+                "missing_prompt",
+                f"Every training source had a {name}, but the {spec.split} corpus {spec.name} "
+                "has none.",
+                f"Give {name}={values[0]!r} to its Corpus, to corpus_defaults or to collate.",
+                stops=True,
+            )
+    if vocabulary.layout not in ("", batching.layout):
+        yield Finding(
+            "other_layout",
+            f"Training with this tokenizer had Batching(layout={vocabulary.layout!r}).",
+            "Set that here too, or the model gets other input than it has learned from.",
+            stops=True,
+        )
+
+
+def _check_tags(spec: CorpusSpec) -> Iterator[Finding]:
+    """Find a tag whose fields are not filled in."""
+    for tag in spec.all_tags.values():
+        if field := re.search(r"\{\w+\}", tag):
+            yield Finding(
+                "unfilled_field",
+                f"The tag {tag!r} is one token for all pairs, since {field[0]} is no language "
+                "field.",
+                "Use {source_lang} or {target_lang} or, for a token from a column, "
+                "Corpus(prompt='<{topic}>{source}').",
+                stops=True,
+            )
+
+
+def _check_literal_text(corpus: EncodedCorpus, prompt_format: PromptFormat) -> Iterator[Finding]:
+    """Find a prompt that the tokenizer cannot spell. Other checks see only the pairs' text."""
+    vocabulary = corpus.template.vocabulary
+    if vocabulary.unk_id is None or prompt_format.is_plain:
+        return
+    for side in corpus.spec.langs:
+        text, encoder = with_text(prompt_format.parts(side), " "), vocabulary.encoder(side)
+        # An unk that is written as a token is meant, as where it is the eos too.
+        pieces = [piece for piece in encoder.special_pattern.split(text) if piece and text.strip()]
+        if lost := sum(ids.count(vocabulary.unk_id) for ids in encoder.encode_list(pieces)):
+            yield Finding(
+                "unknown_in_prompt",
+                f"The text around each {side} of the {corpus.spec.split} corpus {corpus.name}, "
+                f"{text!r:.200}, has {lost} unk tokens.",
+                "Word it with what the tokenizer knows.",
+                stops=True,
+            )
+
+
+def _check_separator(corpus: EncodedCorpus) -> Iterator[Finding]:
+    """Find a decoder-only row in which nothing shows where the source ends."""
+    for spec in corpus.spec.with_each_prompt:
+        if spec.prompt and spec.prompt_parts[-1] == SOURCE and not corpus.frame.tails["source"]:
+            yield Finding(
+                "no_separator",
+                f"The prompt {spec.prompt!r:.200} ends with {{source}}, so the target follows it "
+                "with nothing between them.",
+                "End it with a cue such as '\\n{target_language}: '.",
+                stops=spec.split == "train",  # a model that was trained so must be asked so
+            )
+
+
+# What is checked while a split is prepared
+
+
+def check_truncated_sources(corpora: list[EncodedCorpus]) -> None:
     """Log how many evaluation sources are cut, and refuse one of which nothing would be left."""
     messages = [
         f"{corpus.spec.split} {corpus.name}: {corpus.truncated} of {len(corpus)} sources are "
@@ -60,120 +301,40 @@ def _check_truncated_sources(corpora: list[EncodedCorpus], filters: Filters) -> 
         if len(over := np.flatnonzero(corpus.tokens("source", slice(0, len(corpus))) > limit)):
             raise SeqdmError(
                 f"{corpus.place(over[0])} cannot be cut to Filters(max_length="
-                f"{filters.max_length}) with any of its source left. Raise it."
-            )
-
-
-def _check_prompting(vocabulary: Vocabulary, specs: list[CorpusSpec]) -> None:
-    """Warn of a corpus that lacks a tag or a prompt which all of training had."""
-    for name, values in vocabulary.prompting.items():
-        messages = [
-            f"Every training source had a {name}, but the {spec.split} corpus {spec.name} has "
-            f"none. Give it one, as in Corpus({name}={values[0]!r}), or give all corpora the same "
-            "in corpus_defaults."
-            for spec in specs
-            if spec.takes_prompt and not getattr(spec, name)
-        ]
-        warn_of_each(messages)
-
-
-def check_tags(specs: list[CorpusSpec]) -> None:
-    """Warn of a tag whose fields are not filled in."""
-    tags = {tag for spec in specs for tag in spec.all_tags.values()}
-    for tag in sorted(tags):
-        if field := re.search(r"\{\w+\}", tag):
-            warnings.warn(
-                f"The tag {tag!r} is one token for all pairs, since {field[0]} is no language "
-                "field. For a token from a column, use Corpus(prompt='<{topic}>{source}').",
-                stacklevel=2,
-            )
-
-
-def _check_targets_told_apart(train: list[EncodedCorpus]) -> None:
-    """Warn if a model cannot know which language is wanted for a source."""
-    first_of: dict[Any, CorpusSpec] = {}
-    for corpus in train:
-        spec, frame = corpus.spec, corpus.frame
-        may_be_told = spec.prompt_columns or spec.source_factors  # by a column or a factor
-        if may_be_told or not spec.sides_are_translations:
-            continue
-        ids = (*frame.heads["source"], *frame.tails["source"], *frame.heads["target"])
-        first = first_of.setdefault((spec.source_lang, corpus.template.prompt_format, ids), spec)
-        if first.target_lang != spec.target_lang:
-            warnings.warn(
-                f"The training corpora {first.name} and {spec.name} have different target "
-                "languages, and nothing in a source tells the model which is wanted. Set "
-                "corpus_defaults={'tag': '<2{target_lang}>'}, a target_tag or a prompt that does.",
-                stacklevel=2,
-            )
-            return
-
-
-def _check_literal_text(corpora: list[EncodedCorpus]) -> None:
-    """Warn of a prompt that the tokenizer cannot spell. The findings see only the pairs' text."""
-    messages: list[str] = []
-    for corpus in corpora:
-        for variant in corpus.template.variants:
-            messages += _unspelled(corpus, variant.prompt_format)
-    warn_of_each(messages)
-
-
-def _unspelled(corpus: EncodedCorpus, prompt_format: PromptFormat) -> Iterator[str]:
-    """Yield a message for each side whose literal text has an unk."""
-    vocabulary = corpus.template.vocabulary
-    if vocabulary.unk_id is None or prompt_format.is_plain:
-        return
-    for side in corpus.spec.langs:
-        text, encoder = with_text(prompt_format.parts(side), " "), vocabulary.encoder(side)
-        # An unk that is written as a token is meant, as where it is the eos too.
-        pieces = [piece for piece in encoder.special_pattern.split(text) if piece and text.strip()]
-        if lost := sum(ids.count(vocabulary.unk_id) for ids in encoder.encode_list(pieces)):
-            yield (
-                f"The text around each {side} of the {corpus.spec.split} corpus {corpus.name}, "
-                f"{text!r:.200}, has {lost} unk tokens. Word it with what the tokenizer knows."
+                f"{corpus.template.limits.source}) with any of its source left. Raise it."
             )
 
 
 def check_chat(chat: Chat) -> None:
     """Warn of a template whose training rows do not teach what generation needs."""
     if chat.markup.generation_only:
-        warnings.warn(
+        warn(
             f"The chat template ends a prompt for generation with {chat.markup.generation_only!r}, "
             "which it never puts before an answer. seqdm's prompts end before that text. Serve "
             "the model with the template that save_tokenizer writes, which does the same.",
             stacklevel=2,
         )
-    if not chat.markup.closing.strip():
-        warnings.warn(
-            "The chat template puts no token after an answer, so training does not teach the "
-            "model to stop. Give a Tokenization(chat_template=...) that ends the last turn.",
-            stacklevel=2,
-        )
 
 
-def _check_trained_layout(vocabulary: Vocabulary, batching: Batching) -> None:
-    if vocabulary.layout not in ("", batching.layout):
-        warnings.warn(
-            f"Training with this tokenizer had Batching(layout={vocabulary.layout!r}). Set that "
-            "here too, or the model gets other input than it has learned from.",
-            stacklevel=2,
-        )
-
-
-def check_languages_differ(corpora: list[EncodedCorpus], raws: list[RawCorpus]) -> None:
-    """Warn if one text serves as two languages, since its name has no language field."""
-    lang_of: dict[tuple[str, str], str] = {}
-    for corpus, raw in zip(corpora, raws, strict=True):
-        if not corpus.spec.declared:
-            continue
-        for side, lang in corpus.spec.langs.items():
-            name = origins_of(raw)[side].raw.names[0]
-            other = lang_of.setdefault((name, corpus.store.text_id(side)), lang)
-            if other != lang:
-                warnings.warn(
-                    f"The {corpus.spec.split} split has the same text of {name} as {other} and "
-                    f"as {lang}. Give each language its own file or column, with a field such as "
-                    "{lang} or {source_lang} in its name.",
-                    stacklevel=2,
-                )
-                return
+def check_stop_id(corpus: EncodedCorpus) -> Iterator[Finding]:
+    """Find a chat template under which no label is an id that ends generation."""
+    chat, vocabulary = corpus.template.prompt_format.chat, corpus.template.vocabulary
+    if chat is None or corpus.spec.split != "train":
+        return
+    closing = chat.markup.closing
+    if set(encode_literal(closing, vocabulary)) & set(vocabulary.stop_ids):
+        return
+    if marker := closing.strip():
+        remedy = f"Set Tokenization(add_tokens=[{marker!r}]), and grow the model's embeddings."
+    else:
+        stop_id = (chat.end_of_turn or vocabulary.stop_ids)[0]
+        [token] = vocabulary.encoder("target").decode([[stop_id]], keep_specials=True)
+        ending = f"{{% if not add_generation_prompt %}}{token}{{% endif %}}"
+        remedy = f"Give Tokenization(chat_template=...) the template with {ending!r} at its end."
+    yield Finding(
+        kind="no_stop_id",
+        what=f"The chat template puts {repr(closing) if closing else 'nothing'} after an answer, "
+        "and no token that ends generation, so the model would never learn to stop.",
+        remedy=remedy,
+        stops=True,
+    )

@@ -1,6 +1,5 @@
-"""Gather a split's findings, compare train with val and test, and warn of what is serious."""
+"""Gather a split's findings, compare train with val and test, and stop or warn if need be."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,36 +8,72 @@ from itertools import chain, groupby
 import numpy as np
 
 from seqdm.encode.corpus import KEPT, EncodedCorpus
-from seqdm.errors import first_few
-from seqdm.options.groups import Filters
+from seqdm.errors import SeqdmError, first_few, warn
+from seqdm.options.groups import Batching, Filters
 from seqdm.options.languages import code_of
 from seqdm.options.spec import CorpusSpec
 from seqdm.options.validation import check_names
+from seqdm.quality import languages, prompting, provenance
 from seqdm.quality.checks import CHECKS, blank_reference_rows, has_many_copies, run_checks
 from seqdm.quality.hold_out import UnionFind
 from seqdm.quality.inspector import Finding, Findings, Inspector, share
-from seqdm.quality.languages import check_languages_of
 from seqdm.quality.leaks import Matches, SharedSentences, columns_of
 from seqdm.quality.pair_hashes import PairSet
 
-# The kinds that come from comparing splits, and from `check_language`.
-_OTHER_KINDS = ["overlap", "leak", "swapped_sides", "wrong_language", "unchecked_language"]
+# The kinds that come from comparing splits, from the limits, and from `check_language`.
+_OTHER_KINDS = ["overlap", "leak", "too_long", "no_stop_id", "unchecked_language"]
+_MOST_STOPS = 5  # in one error
 _SERIOUS_SHARE = 0.01  # of the pairs of a val or test corpus, if training has them too
 
 
-def review_corpora(inspectors: list[Inspector], filters: Filters) -> Findings:
+def review_corpora(inspectors: list[Inspector], filters: Filters, batching: Batching) -> Findings:
     """Return what is wrong within each corpus of a split."""
-    return [
-        (inspector.corpus, _unless_expected(inspector.corpus, finding))
+    findings = [
+        (inspector.corpus, finding)
         for inspector in worth_checking(inspectors)
         for finding in _review(inspector, filters)
     ]
+    findings += provenance.review_provenance(inspectors)
+    findings += prompting.review_prompting(inspectors, batching)
+    for corpus in (inspector.corpus for inspector in inspectors):
+        findings += [(corpus, finding) for finding in _check_positions(corpus)]
+        findings += [(corpus, finding) for finding in prompting.check_stop_id(corpus)]
+    return [(corpus, _unless_expected(corpus, finding)) for corpus, finding in findings]
 
 
 def review_across_splits(train: list[EncodedCorpus], shared: SharedSentences) -> Findings:
     """Return what the selected training pairs have in common with val and test."""
     findings = _find_overlap(train, shared.scored) + _find_leaks(train, shared)
+    findings += provenance.review_training_files(train)
     return [(corpus, _unless_expected(corpus, finding)) for corpus, finding in findings]
+
+
+def with_unasked_drops(findings: Findings, drops: Findings) -> Findings:
+    """Return the findings with the stops of filters that were not set.
+
+    A stop joins the widest finding that describes those pairs, if there is one. That one then
+    speaks for the directions that share its texts, and were not checked themselves.
+    """
+    findings, undescribed, described_kinds = list(findings), [], set()
+    for corpus, stop in drops:
+        alike = [
+            ((finding.last or 0) - (finding.first or 0), index)
+            for index, (other, finding) in enumerate(findings)
+            if other.spec is corpus.spec and finding.kind == stop.kind
+        ]
+        if not alike:
+            undescribed.append((corpus, stop))
+            continue
+        _, index = max(alike)
+        _, detail = findings[index]
+        detail = replace(detail, what=f"{detail.what} In all, {stop.what}", remedy=stop.remedy)
+        findings[index] = corpus, replace(detail, override=stop.override, serious=True, stops=True)
+        described_kinds.add(stop.kind)
+    return findings + [
+        (corpus, stop)
+        for corpus, stop in undescribed
+        if not (corpus.store.is_paired and stop.kind in described_kinds)
+    ]
 
 
 def worth_checking(inspectors: list[Inspector]) -> list[Inspector]:
@@ -65,8 +100,20 @@ def worth_checking(inspectors: list[Inspector]) -> list[Inspector]:
 
 def check_expected_findings(spec: CorpusSpec) -> None:
     """Refuse a name in `Corpus(expected_findings=...)` that is no kind of finding."""
-    kinds = [*chain(*CHECKS.values()), *_OTHER_KINDS]
+    kinds = [*chain(*CHECKS.values()), *_OTHER_KINDS, *provenance.KINDS, *prompting.KINDS]
     check_names("Corpus(expected_findings=...)", spec.expected_findings or [], kinds)
+
+
+def stop_for(findings: Findings) -> SeqdmError | None:
+    """Return the error with which these findings stop a run, if any of them does."""
+    messages = [
+        finding.message(corpus) for corpus, finding in findings if finding.serious and finding.stops
+    ]
+    if not messages:
+        return None
+    others = len(messages) - _MOST_STOPS
+    more = f"these and {others:,} more" if others > 0 else "examples"
+    return SeqdmError("\n".join(messages[:_MOST_STOPS]) + f" `seqdm inspect` shows {more}.")
 
 
 def warn_of_findings(findings: Findings, already_given: set[str]) -> None:
@@ -80,7 +127,7 @@ def warn_of_findings(findings: Findings, already_given: set[str]) -> None:
     for message in chain(*map(first_few, by_kind.values())):
         if message not in already_given:
             already_given.add(message)
-            warnings.warn(message, stacklevel=2)
+            warn(message, stacklevel=2)
 
 
 def _lacks_english(inspector: Inspector) -> bool:
@@ -90,22 +137,52 @@ def _lacks_english(inspector: Inspector) -> bool:
 def _review(inspector: Inspector, filters: Filters) -> list[Finding]:
     """Return a corpus's findings. Those whose pairs a filter drops are not serious."""
     findings, spec = run_checks(inspector), inspector.corpus.spec
-    if filters.check_language and spec.languages_are_known:
-        findings += check_languages_of(inspector)
+    is_misnamed = any(finding.kind in languages.KINDS for finding in findings)
+    if filters.check_language and spec.languages_are_known and not is_misnamed:
+        findings += languages.check_languages_of(inspector)
     if spec.split != "train":
         return findings
-    return [
-        replace(finding, serious=False, remedy="They are dropped.")
-        if finding.dropped_by and getattr(filters, finding.dropped_by)
-        else finding
-        for finding in findings
-    ]
+    return [_after_filter(finding, filters) for finding in findings]
+
+
+def _after_filter(finding: Finding, filters: Filters) -> Finding:
+    """Return a finding in train as it stands once the filter for its pairs has had its say."""
+    if finding.dropped_by is None:
+        return finding
+    setting = getattr(filters, finding.dropped_by)
+    # A filter that is not set takes the pairs that would stop the run, and no doubtful ones.
+    if setting or (setting is None and finding.stops):
+        return replace(finding, serious=False, remedy="They are dropped.")
+    return replace(finding, stops=False)
+
+
+def _check_positions(corpus: EncodedCorpus) -> Iterator[Finding]:
+    """Find rows of an evaluation split, which drops nothing, that a model has no positions for."""
+    positions = corpus.template.vocabulary.positions
+    if positions is None or corpus.spec.split == "train":
+        return
+    whole = slice(0, len(corpus))
+    if corpus.template.limits.joins_sides:
+        widths = corpus.row_widths(whole)
+    else:
+        keys = [*corpus.sides, *corpus.spec.encoded_columns]
+        widths = np.max([corpus.widths(key, whole) for key in keys], axis=0)
+    if len(rows := np.flatnonzero(widths > positions)):
+        yield Finding.of_rows(
+            rows,
+            kind="too_long",
+            what=f"{share(len(rows), len(corpus))} take up to {widths.max():,} tokens, and the "
+            f"pretrained model has {positions:,} positions.",
+            remedy="Shorten them, or set Filters(truncate_eval_source=True) with a max_length that "
+            "leaves room for the target.",
+            serious=True,
+            stops=True,
+        )
 
 
 def _unless_expected(corpus: EncodedCorpus, finding: Finding) -> Finding:
     """Return the finding, marked as not serious if its corpus expects that kind."""
-    is_expected = finding.kind in (corpus.spec.expected_findings or [])
-    return replace(finding, serious=False) if is_expected else finding
+    return replace(finding, serious=False) if corpus.spec.expects(finding.kind) else finding
 
 
 def _find_overlap(train: list[EncodedCorpus], scored: list[EncodedCorpus]) -> Findings:

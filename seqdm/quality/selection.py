@@ -1,5 +1,6 @@
 """Run the filters on the training corpora, and record why each dropped pair is dropped."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,25 +11,39 @@ from seqdm.errors import SeqdmError, warn_of_each
 from seqdm.hashing import digest_array
 from seqdm.options.groups import Filters
 from seqdm.options.validation import changed_fields
-from seqdm.quality.filters import FILTERS, Candidates, overlapping, row_format
+from seqdm.quality.filters import FILTERS, Candidates, Filter, row_format
+from seqdm.quality.inspector import Finding, Findings, share
 from seqdm.storage.shared import Arrays, SharedArrays
 
 # A Selection stores each pair's reason as its place in this list.
-REASONS = ("kept", *(entry.reason for entry in FILTERS))
-_LARGE_SHARE = 0.1
+REASONS = ("kept", *dict.fromkeys(entry.reason for entry in FILTERS))
+_MOST_UNASKED = 0.05  # the share of a corpus that a filter may take without having been set
+_LARGE_SHARE = 0.1  # of a corpus, which all filters together take without a warning
 
 
-def select_pairs(train: Candidates) -> list[EncodedCorpus]:
-    """Return the corpora with their selections. Large drops warn, and total ones are an error."""
+def select_pairs(train: Candidates) -> tuple[list[EncodedCorpus], Findings]:
+    """Return the corpora with their selections, and a finding for each large drop that is unasked.
+
+    Other large drops warn, and it is an error if nothing is left of a corpus.
+    """
     corpora = train.corpora
     shared = SharedArrays(_inputs_of(train), sum(map(len, corpora)))
     arrays = shared.arrays("selection", lambda: _run_filters(train))
     reasons = _by_corpus(arrays["reasons"], corpora)
     overlaps = np.split(arrays["overlap"], arrays["overlap ends"][:-1])
     selected = list(map(_with_selection, corpora, reasons, overlaps))
-    messages = (_large_drop_message(corpus, train.options) for corpus in selected)
-    warn_of_each(list(filter(None, messages)))
-    return selected
+
+    findings = [
+        (
+            selected[index],
+            _stop_for(selected[index], FILTERS[number], count, first, last, train.options),
+        )
+        for index, number, count, first, last in arrays["unasked"].reshape(-1, 5).tolist()
+    ]
+    stopped = {corpus.name for corpus, _ in findings}
+    messages = {corpus.name: _large_drop_message(corpus, train.options) for corpus in selected}
+    warn_of_each([text for name, text in messages.items() if text and name not in stopped])
+    return selected, findings
 
 
 def _inputs_of(train: Candidates) -> list[Any]:
@@ -40,6 +55,8 @@ def _inputs_of(train: Candidates) -> list[Any]:
         list(map(digest_array, [*train.held_out, *train.kept_by_user])),
         repr(replace(train.options, keep=None)),
         train.guards_val,
+        train.overlap_in_either_direction,
+        [corpus.spec.expected_findings for corpus in train.shared.scored],
     ]
 
 
@@ -49,33 +66,82 @@ def _inputs_of_corpus(corpus: EncodedCorpus) -> list[Any]:
     options = {
         name: value for name, value in changed_fields(corpus.spec).items() if name not in in_memory
     }
-    framing = [corpus.frame.shifted, row_format(corpus)]
+    framing = [corpus.frame.shifted, row_format(corpus), repr(corpus.template.limits)]
     return [corpus.store.checksum, corpus.identity, framing, options]
 
 
 def _run_filters(train: Candidates) -> Arrays:
-    """Return every pair's reason, and each corpus's rows that are also in val or test."""
+    """Return every pair's reason, the rows that are also in val or test, and the unasked drops."""
     corpora = train.corpora
     all_reasons = np.full(sum(map(len, corpora)), KEPT, np.uint8)
     for corpus, reasons in zip(corpora, _by_corpus(all_reasons, corpora), strict=True):
         train.reasons[corpus.name] = reasons
-    for entry in FILTERS:
+    unasked = []
+    for number, entry in enumerate(FILTERS):
         if entry.is_on(train.options):
             for corpus, rows in entry.find_drops(train):
                 reasons = train.reasons[corpus.name]
                 reasons[rows[reasons[rows] == KEPT]] = REASONS.index(entry.reason)
-    overlaps = _overlapping_rows(train)
-    ends = np.cumsum(list(map(len, overlaps)))
-    return {"reasons": all_reasons, "overlap": np.concatenate(overlaps), "overlap ends": ends}
+        if entry.is_unasked(train.options):
+            unasked += [(index, number, *drop) for index, drop in _large_drops(entry, train)]
+    for index in {index for index, *_ in unasked}:
+        _keep_if_none_is_left(train.reasons[corpora[index].name], train.options)
 
-
-def _overlapping_rows(train: Candidates) -> list[np.ndarray]:
-    """Return each corpus's rows that are in val or test, and pass the filters before `overlap`."""
-    parts: dict[str, list[np.ndarray]] = {corpus.name: [] for corpus in train.corpora}
-    for corpus, rows in overlapping(train):
+    overlaps = []
+    for corpus, rows in zip(corpora, train.overlapping_rows, strict=True):
         reasons = train.reasons[corpus.name][rows]
-        parts[corpus.name].append(rows[(reasons == KEPT) | (reasons >= REASONS.index("overlap"))])
-    return list(map(np.concatenate, parts.values()))
+        overlaps.append(rows[(reasons == KEPT) | (reasons >= REASONS.index("overlap"))])
+    return {
+        "reasons": all_reasons,
+        "overlap": np.concatenate(overlaps),
+        "overlap ends": np.cumsum(list(map(len, overlaps))),
+        "unasked": np.array(unasked, np.int64).ravel(),
+    }
+
+
+def _large_drops(entry: Filter, train: Candidates) -> Iterator[tuple[int, tuple[int, int, int]]]:
+    """Yield each corpus's place of which the filter has taken too much, with count, first, last."""
+    assert entry.stop is not None
+    reason = REASONS.index(entry.reason)
+    for index, corpus in enumerate(train.corpora):
+        reasons = train.reasons[corpus.name]
+        count = sum(np.count_nonzero(reasons[block] == reason) for block in corpus.store.blocks())
+        if count > _MOST_UNASKED * len(corpus) and not corpus.spec.expects(entry.stop.kind):
+            rows = np.flatnonzero(reasons == reason)
+            yield index, (len(rows), rows[0], rows[-1])
+
+
+def _keep_if_none_is_left(reasons: np.ndarray, options: Filters) -> None:
+    """Undo the unasked drops of a corpus that has lost all, so that its report can be made.
+
+    The run stops all the same. Pairs that are too long stay out, since no batch could hold them.
+    """
+    if not (reasons == KEPT).any():
+        for entry in FILTERS:
+            if entry.is_unasked(options) and entry.reason != "too_long":
+                reasons[reasons == REASONS.index(entry.reason)] = KEPT
+
+
+def _stop_for(
+    corpus: EncodedCorpus, entry: Filter, count: int, first: int, last: int, options: Filters
+) -> Finding:
+    assert entry.stop is not None
+    values = _option_values(corpus, options)
+    return Finding(
+        kind=entry.stop.kind,
+        what=f"{share(count, len(corpus))} {entry.stop.cause}, too many to drop unasked.",
+        remedy=entry.remedy.format(**values),
+        stops=True,
+        override=f"To go on without them, set Filters({entry.stop.setting.format(**values)}).",
+        examples=sorted({first, last}),
+        first=first,
+        last=last,
+    )
+
+
+def _option_values(corpus: EncodedCorpus, options: Filters) -> dict[str, Any]:
+    """Return the values for the braces in a filter's messages."""
+    return vars(options) | {"max_length": corpus.template.limits.as_max_length}
 
 
 def _by_corpus(values: np.ndarray, corpora: list[EncodedCorpus]) -> list[np.ndarray]:
@@ -103,15 +169,16 @@ def _large_drop_message(corpus: EncodedCorpus, options: Filters) -> str:
     read, dropped = len(corpus), sum(drops.values())
     if dropped <= _LARGE_SHARE * read:
         return ""
+    values = _option_values(corpus, options)
     causes = ", ".join(f"{count:,} {reason}" for reason, count in drops.items())
     place = f"{corpus.files[0]} ({corpus.name})" if corpus.spec.declared else corpus.files[0]
     message = f"{dropped:,} of the {read:,} pairs in {place} are dropped ({causes})."
     if not counts["kept"]:
-        raise SeqdmError(f"{message} None is left. {_remedies(list(drops), options)}")
+        raise SeqdmError(f"{message} None is left. {_remedies(list(drops), values)}")
     commonest = [reason for reason, count in drops.items() if count == max(drops.values())]
-    return f"{message} {_remedies(commonest, options)} `seqdm inspect` shows them."
+    return f"{message} {_remedies(commonest, values)} `seqdm inspect` shows them."
 
 
-def _remedies(reasons: list[str], options: Filters) -> str:
-    remedies = (entry.remedy for entry in FILTERS if entry.reason in reasons)
-    return " ".join(remedy.format(**vars(options)) for remedy in remedies)
+def _remedies(reasons: list[str], values: dict[str, Any]) -> str:
+    remedies = dict.fromkeys(entry.remedy for entry in FILTERS if entry.reason in reasons)
+    return " ".join(remedy.format(**values) for remedy in remedies)

@@ -8,10 +8,10 @@ import numpy as np
 
 from seqdm.batch.collator import IGNORE
 from seqdm.batch.rows import Rows
+from seqdm.errors import visible
 from seqdm.options.corpus import SIDES
 from seqdm.options.spec import side_of
 from seqdm.plan.sharding import Sharder
-from seqdm.report.tables import visible
 from seqdm.serve.epoch import Epochs
 from seqdm.serve.split import Split
 from seqdm.tokenizer.vocabulary import Vocabulary

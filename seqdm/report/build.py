@@ -43,7 +43,7 @@ def build_report(
     """Return the report on all the splits whose findings `prepared` has."""
     names = [name for name in SPLITS if name in prepared.findings]
     findings = [entry for name in names for entry in _finding_entries(prepared, name)]
-    findings.sort(key=lambda entry: not entry["serious"])
+    findings.sort(key=lambda entry: (not entry["stops"], not entry["serious"]))
 
     train, plan = prepared.train, None
     shapes = train.shapes if train else Shapes(batching)
@@ -104,6 +104,7 @@ def _findings_of_corpus(
             "split": corpus.spec.split,
             "corpus": corpus.name,
             "serious": finding.serious,
+            "stops": finding.serious and finding.stops,
             "message": finding.message(corpus),
             "examples": [examples[row] for row in rows],
         }
@@ -143,6 +144,8 @@ def _corpus_entries(prepared: Prepared, split: str, shapes: Shapes) -> list[dict
 
     A declaration can stand for thousands of directions. Theirs leave out the details that are slow.
     """
+    from seqdm.report.bleu import bleu_ceiling  # training alone does not wait for sacrebleu
+
     corpora, inspectors = prepared.corpora(split), prepared.inspectors[split]
     checked = set(map(id, worth_checking(inspectors)))
     corpora_with, entries = Counter[str](), []
@@ -157,6 +160,7 @@ def _corpus_entries(prepared: Prepared, split: str, shapes: Shapes) -> list[dict
         entry = _pair_counts(corpus, inspector, reasons) | side_statistics(corpus)
         if not is_brief:
             entry |= joint_statistics(corpus, shapes, entry)
+            entry["bleu_ceiling"] = bleu_ceiling(corpus)
         has_alignment = not is_brief or id(inspector) in checked
         entry["alignment"] = survey_of(inspector).picture if has_alignment else None
         entries.append(entry)

@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 from tabulate import tabulate
 
-from seqdm.errors import MOST_LISTED
+from seqdm.errors import MOST_LISTED, visible
 from seqdm.report.tables import (
     DirectionShares,
     Entry,
@@ -17,7 +17,6 @@ from seqdm.report.tables import (
     direction_shares,
     report_tables,
     shown_findings,
-    visible,
 )
 
 _LINE_WIDTH, _CELL_WIDTH = 100, 48

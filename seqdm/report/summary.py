@@ -1,11 +1,9 @@
 """The few lines that sum up the training data, for the log and for `seqdm prepare`."""
 
-import warnings
-
 import numpy as np
 
 from seqdm.encode.corpus import EncodedCorpus
-from seqdm.errors import MOST_LISTED, log
+from seqdm.errors import MOST_LISTED, log, warn
 from seqdm.quality.selection import REASONS
 from seqdm.serve.loader import Loader
 from seqdm.serve.split import Split
@@ -30,7 +28,7 @@ def announce(loader: Loader) -> None:
         f"{mean:,.0f}",
     )
     if wanted and abs(mean / wanted - 1) > _TOLERANCE:
-        warnings.warn(
+        warn(
             f"An epoch's {planner.labels:,.0f} target tokens make whole updates of {mean:,.0f} "
             f"and not of Batching(tokens_per_update={wanted}). Choose a size that divides it.",
             stacklevel=2,
@@ -50,7 +48,7 @@ def _warn_of_later_stages(train: Split, mean: float) -> None:
     sizes = {epoch: mean * count / labels[0] for epoch, count in labels.items()}
     epoch = max(sizes, key=lambda stage: abs(np.log(sizes[stage] / mean)))  # the furthest off
     if abs(sizes[epoch] / mean - 1) > _STAGE_TOLERANCE:
-        warnings.warn(
+        warn(
             f"Batching(tokens_per_update={wanted}) holds for epoch 0's mix. From epoch {epoch} on, "
             f"the schedule's pairs make updates of about {sizes[epoch]:,.0f} target tokens in "
             f"place of {mean:,.0f}. To keep the size, train that stage as a run of its own.",

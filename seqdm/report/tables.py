@@ -4,11 +4,10 @@ Text from the user's files and settings passes through `visible` on its way into
 imports nothing heavy, since the `seqdm` command needs it before it has parsed its arguments.
 """
 
-import unicodedata
 from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
-from seqdm.errors import MOST_LISTED
+from seqdm.errors import MOST_LISTED, visible
 
 Entry = dict[str, Any]  # a corpus, a finding or the plan, as the report has it
 Corpora = list[tuple[str, Entry]]  # each with the label of its rows
@@ -17,8 +16,6 @@ _SIDES = ("source", "target")
 _MOST_FINDINGS = 10  # of one kind in one split
 _MOST_EXAMPLES = 5  # of one reason for dropping, in a split that is summed up
 _LEAST_DIRECTIONS = 3  # for a picture of their shares
-_HIDDEN_CATEGORIES = ("Cc", "Cs", "Zl", "Zp")  # controls, surrogates, line and paragraph separators
-_BIDI_CONTROLS = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 # A corpus's counts, with their headings in the table of pairs.
 _COUNTS = {
     "read": "read",
@@ -48,16 +45,6 @@ class DirectionShares(NamedTuple):
     of: dict[tuple[str, str], float]  # by source and target language
 
 
-def visible(text: str) -> str:
-    """Spell out the characters that a terminal or a browser would obey or hide."""
-    return "".join(
-        character.encode("unicode_escape").decode()
-        if unicodedata.category(character) in _HIDDEN_CATEGORIES or character in _BIDI_CONTROLS
-        else character
-        for character in text
-    )
-
-
 def shown_findings(report: dict[str, Any]) -> list[tuple[str, str, Table]]:
     """Return each finding's title, message and examples. A long series of one kind is cut short."""
     shown, seen = [], Counter[str]()
@@ -66,6 +53,7 @@ def shown_findings(report: dict[str, Any]) -> list[tuple[str, str, Table]]:
         seen[kind] += 1
         if seen[kind] <= _MOST_FINDINGS:
             severity = "Serious" if finding["serious"] else "Note"
+            severity += ", and stops the run" if finding["stops"] else ""
             title = visible(f"{severity}: {kind} {finding['corpus']}")
             shown.append((title, visible(finding["message"]), _examples(finding["examples"])))
     for kind, count in seen.items():
@@ -93,11 +81,12 @@ def direction_shares(report: dict[str, Any]) -> DirectionShares | None:
 def report_tables(report: dict[str, Any]) -> dict[str, Table]:
     """Return the tables that have rows, by the names under which page.html places them."""
     corpora: Corpora = []
+    ceilings = _ceilings(report["splits"])
     for split, entries in report["splits"].items():
         if len(entries) > MOST_LISTED:
             entries = [_summed_up(entries)]
         corpora += [(f"{split} {visible(corpus['name'])}", corpus) for corpus in entries]
-    tables = {"pairs": _pairs(corpora), "tokens": _tokens(corpora)}
+    tables = {"pairs": _pairs(corpora), "tokens": _tokens(corpora), "ceilings": ceilings}
     if len(train := report["splits"].get("train", [])) > MOST_LISTED:
         tables["languages"] = _languages(train)
     tables |= {"drops": _drops(corpora), "buckets": _buckets(corpora)}
@@ -145,6 +134,19 @@ def _tokens(corpora: Corpora) -> Table:
             rows.append([label, f"{side} ({visible(corpus[side]['lang'])})", *cells])
     header = ["corpus", "side", "tokens", "unknown", "longest", "vocabulary"]
     return Table("Tokens", header, rows, text_columns=2)
+
+
+def _ceilings(splits: dict[str, list[Entry]]) -> Table:
+    """Return a row for each corpus whose references the tokenizer alters, the lowest first."""
+    ceilings = sorted(
+        (corpus["bleu_ceiling"], f"{split} {visible(corpus['name'])}")
+        for split, corpora in splits.items()
+        for corpus in corpora
+        if corpus.get("bleu_ceiling") is not None
+    )
+    rows = [[label, f"{ceiling:.1f}"] for ceiling, label in ceilings[:MOST_LISTED]]
+    title = "References that the tokenizer alters"
+    return Table(title, ["corpus", "BLEU of a perfect model"], rows, text_columns=1)
 
 
 def _languages(train: list[Entry]) -> Table:

@@ -5,7 +5,7 @@ from itertools import chain
 import numpy as np
 
 from seqdm.encode.store import Store
-from seqdm.hashing import digest_array
+from seqdm.hashing import digest_array, digest_value
 from seqdm.options.groups import Augmentation
 from seqdm.plan.planner import PlanRules
 from seqdm.serve.split import Split
@@ -23,9 +23,11 @@ def fingerprint(split: Split, rules: PlanRules) -> Fingerprint:
         state.BUCKETS: [list(bucket) for bucket in split.shapes.buckets],
         state.SEED: split.seed,
         state.PLAN_VERSION: rules.version,
+        state.DEFAULTS: split.defaults.version,
         state.HELD_OUT: {
             "seed": split.hold_out.seed,
             state.ACROSS_CORPORA: split.hold_out.across_corpora,
+            state.BY_SENTENCE: split.hold_out.by_sentence,
             "share": split.hold_out.share,
             "corpora": [_hold_out_input(corpus.store) for corpus in split.corpora],
         },
@@ -34,6 +36,9 @@ def fingerprint(split: Split, rules: PlanRules) -> Fingerprint:
     }
     if split.scheduled:
         record[state.STAGES] = [[epoch, counts] for epoch, counts in split.stages.items()]
+    stores = (corpus.store.part("target").store for corpus in split.corpora if corpus.spec.extras)
+    if extras := [store.digest_of("extras") for store in stores]:
+        record[state.EXTRAS] = digest_value(extras)[:16]
     return record | _augmentation_keys(split, rules)
 
 

@@ -6,12 +6,11 @@ plan can be made again.
 """
 
 import os
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from seqdm.batch.batch import Batch
-from seqdm.errors import SeqdmError, log
+from seqdm.errors import SeqdmError, log, warn
 from seqdm.options.groups import Loading
 from seqdm.options.validation import check_count
 from seqdm.plan.planner import PlanRules
@@ -32,6 +31,7 @@ class Start(NamedTuple):
     position: Position
     batches_per_update: int  # in the run that the position counts in
     is_exact: bool  # False if the saved run did not match, and so a fresh epoch begins
+    stop: SeqdmError | None = None  # see `Loader.stop`
     note: str = ""  # a line for the log
 
 
@@ -67,6 +67,8 @@ class Loader:
         self._loading, self._find_start, self._advances = loading, find_start, advances
         self._workers = self._new_workers()
         self._use_rules(split.rules)
+        # Raised in place of the first batch. A saved run that is loaded first may be exempt.
+        self.stop: SeqdmError | None = None
         self.epoch = 0
         self._start = 0  # the batch at which the next iteration starts
         self._served = 0  # the batches of this epoch that count as done
@@ -95,6 +97,8 @@ class Loader:
 
     def batches(self, epoch: int, start: int) -> Iterator[Batch]:
         """Yield an epoch's batches from number `start` on, without using or moving the position."""
+        if self.stop:
+            raise self.stop
         self._check_world_size()
         rank, accumulation = self.rank, self.accumulation
         for window in self._prefetcher.windows(epoch, start // accumulation):
@@ -152,7 +156,7 @@ class Loader:
             log.warning(message, self.accumulation, old_accumulation)
         if self.rank.index == 0 and self.split.training and start.note:
             log.warning(start.note)
-        position = start.position
+        position, self.stop = start.position, start.stop
         if start.batches_per_update != self.planner.batches_per_update:
             position = position.next_epoch()  # it counts updates of another size
         self._move_to(position.epoch, position.updates * self.accumulation)
@@ -175,7 +179,7 @@ class Loader:
             )
             log.info(message, epoch, window.served_plain)
         if window.too_wide:
-            warnings.warn(
+            warn(
                 "Some augmented pairs fit plan_tokens and not max_tokens. They are served plain, "
                 "so their ids differ from a larger device's. A larger max_tokens avoids that.",
                 stacklevel=2,
@@ -199,17 +203,14 @@ class Loader:
         self.epoch, self._start, self._served = epoch, batch, batch
 
     def _check_world_size(self) -> None:
-        """Raise or warn if a training loader that assumed one device runs on several ranks."""
+        """Refuse to serve training on several ranks if the loader has assumed one device."""
         ranks = group_size() or int(os.environ.get("WORLD_SIZE") or 1)
-        if ranks == 1 or not (self.rank.assumed and self.split.training):
-            return
-        message = (
-            f"This loader serves one device, so all {ranks} ranks get the same batches. Call "
-            "dm.loader('train') once the process group is started, or give it rank and world_size."
-        )
-        if self._advances and group_size():
-            raise SeqdmError(message)
-        warnings.warn(message, stacklevel=4)
+        if ranks > 1 and self.rank.assumed and self.split.training:
+            raise SeqdmError(
+                f"This loader serves one device, so all {ranks} ranks get the same batches. Call "
+                "dm.loader('train') once the process group is started, or give it rank and "
+                "world_size. To look at one device's batches, give it world_size=1."
+            )
 
 
 # Several evaluation corpora get a loader each, by name.

@@ -4,7 +4,6 @@ Pairs are numbered through all the corpora, dropped ones included. Whatever take
 is computed on first use, and arrays with an entry for each pair are shared by a machine's ranks.
 """
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -14,19 +13,19 @@ import numpy as np
 from seqdm.augment.augmenter import Augmenter
 from seqdm.augment.denoiser import Denoiser
 from seqdm.batch.collator import Collator, Layout, layout_of
+from seqdm.batch.outputs import lossy_labels
 from seqdm.batch.rows import Rows, StoredRows
 from seqdm.encode.corpus import EncodedCorpus
-from seqdm.errors import SeqdmError
+from seqdm.errors import SeqdmError, warn
 from seqdm.hashing import digest_array, digest_value
-from seqdm.options.corpus import SIDES
-from seqdm.options.groups import Augmentation, Batching, Filters
+from seqdm.options.groups import Augmentation, Batching
 from seqdm.options.spec import is_mixed
 from seqdm.plan.mixing import Mixture, Stages, quotas_by_stage
 from seqdm.plan.planner import PLAIN_VERSION, WINDOWS_VERSION, Planner, PlanRules
 from seqdm.plan.shapes import Bucket, Lengths, Shapes
 from seqdm.plan.windows import CorpusSize, Growth, Sample, SampleSpec
 from seqdm.storage.shared import Arrays, SharedArrays
-from seqdm.storage.state import HoldOut
+from seqdm.storage.state import Defaults, HoldOut
 
 
 @dataclass(frozen=True)
@@ -58,16 +57,21 @@ class Split:
         corpora: list[EncodedCorpus],
         *,
         batching: Batching,
-        filters: Filters,
         augmentation: Augmentation,
         seed: int,
         hold_out: HoldOut,
+        defaults: Defaults,
         buckets: tuple[Bucket, ...] = (),
+        first_corpus_id: int = 0,
     ) -> None:
-        """`augmentation` is the module's. Any `buckets` are used in place of the split's own."""
+        """`augmentation` is the module's. Any `buckets` are used in place of the split's own.
+
+        `first_corpus_id` is an evaluation corpus's place in val, test or predict.
+        """
         specs = [corpus.spec for corpus in corpora]
         self.corpora, self.vocabulary = corpora, corpora[0].template.vocabulary
-        self.batching, self.filters, self.augmentation = batching, filters, augmentation
+        self.batching, self.augmentation, self.defaults = batching, augmentation, defaults
+        self.limits = corpora[0].template.limits
         self.name, self.seed, self.hold_out = specs[0].split, seed, hold_out
         self.training = self.name == "train"
         self.is_mixed = self.training and is_mixed(specs, batching)
@@ -75,11 +79,13 @@ class Split:
 
         self.rows = UnaugmentedRows(StoredRows(corpora), Denoiser(corpora, seed), self.training)
         augments = self.training and any(spec.augmentation.is_on for spec in specs)
-        self.augmenter = Augmenter(corpora, filters, seed) if augments else None
+        self.augmenter = Augmenter(corpora, seed) if augments else None
         self.layout = layout_of(batching, *specs)
         extra_names = max((list(spec.extras.values()) for spec in specs), key=len)
         given_targets = min(corpus.frame.given for corpus in corpora)
-        self.collator = Collator(self.layout, self.vocabulary.pad_id, extra_names, given_targets)
+        self.collator = Collator(
+            self.layout, self.vocabulary.pad_id, extra_names, given_targets, first_corpus_id
+        )
 
         self._corpus_starts: list[int] = self.rows.corpus_starts.tolist()
         self._fixed_buckets = buckets
@@ -90,6 +96,11 @@ class Split:
     def fingerprint(self) -> str:
         """A digest of all that decides which rows of ids it serves."""
         return digest_value([corpus.identity for corpus in self.corpora])
+
+    @cached_property
+    def lossy_labels(self) -> list[str]:
+        """An evaluation corpus's labels as text, if the tokenizer has lost something of them."""
+        return lossy_labels(self.corpora[0])
 
     @property
     def rules(self) -> PlanRules:
@@ -108,7 +119,6 @@ class Split:
         rules = rules or self.rules
         if (slots, rules) not in self._last_planner:
             self._check_budget("max_tokens", self.batching.max_tokens)
-            self._check_positions()
             if rules.tokens < self.batching.max_tokens:
                 self._check_budget("plan_tokens", rules.tokens)
             planner = Planner(
@@ -129,8 +139,11 @@ class Split:
     @cached_property
     def lengths(self) -> Lengths:
         """What each pair takes in a batch before augmentation. A dropped pair takes nothing."""
-        max_columns = sum(self.filters.limit(side) for side in SIDES)
-        dtype = np.uint16 if self.training and max_columns < 1 << 16 else np.uint32
+        dtype = (
+            np.uint16
+            if self.training and self.limits.source + self.limits.target < 1 << 16
+            else np.uint32
+        )
         name = f"lengths as {dtype.__name__}"
         arrays = self._sharing.arrays(name, lambda: lengths_of(self.corpora, self.layout, dtype))
         return Lengths(arrays["source"], arrays["target"], arrays.get("labels", arrays["target"]))
@@ -148,11 +161,10 @@ class Split:
             return ()
         if self._fixed_buckets:
             return self._fixed_buckets
-        source, target = map(self.filters.limit, SIDES)
         # They are shared since finding them takes a float for each pair.
         flat = self._sharing.array(
-            f"buckets to {source} x {target}",
-            lambda: np.ravel(self.layout.buckets(source, target, width, self.lengths)),
+            f"buckets within {self.limits}",
+            lambda: np.ravel(self.layout.buckets(self.limits, width, self.lengths)),
         ).tolist()
         return tuple(zip(flat[::2], flat[1::2], strict=True))
 
@@ -238,7 +250,10 @@ class Split:
 
     def _max_allowed_width(self) -> int:
         """Return the padded width of the longest pair that the filters would keep."""
-        source, target = (np.array([self.filters.limit(side)]) for side in SIDES)
+        limits = self.limits
+        source, target = np.array([limits.source]), np.array([limits.target])
+        if limits.row:
+            source = limits.row - target
         return self.shapes.widths(self.layout.lengths(source, target)).item()
 
     # The checks.
@@ -267,32 +282,12 @@ class Split:
         if self.training:
             raise SeqdmError(
                 f"Batching({name}={budget}) is too small for {place}, which "
-                f"Filters(max_length={self.filters.max_length}) keeps and whose batch "
+                f"Filters(max_length={self.limits.source}) keeps and whose batch "
                 f"needs {needed} padded tokens. Raise {name} to {needed} or lower max_length."
             )
-        warnings.warn(
+        warn(
             f"{place} takes {needed} tokens, more than Batching({name}={budget}). "
             "Evaluation drops nothing, so each such pair goes alone in a batch over the budget.",
-            stacklevel=2,
-        )
-
-    def _check_positions(self) -> None:
-        """Warn of rows that are longer than a pretrained model has positions for."""
-        if (positions := self.vocabulary.positions) is None:
-            return
-        longest = self.lengths.take(self._longest_pairs)
-        widths = np.maximum(longest.source, longest.target)
-        if widths.max() > positions:
-            place = self._place(int(self._longest_pairs[widths.argmax()]))
-            problem = f"{place} takes {widths.max()} tokens"
-        elif self.augmenter and self._max_allowed_width() > positions:
-            problem = f"An augmented row may take {self._max_allowed_width()} tokens"
-        else:
-            return
-        remedy = "" if self.training else " and set truncate_eval_source=True"
-        warnings.warn(
-            f"{problem}, and the pretrained model has {positions} positions. Lower "
-            f"Filters(max_length=...), which counts for each side{remedy}.",
             stacklevel=2,
         )
 

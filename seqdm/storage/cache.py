@@ -18,14 +18,20 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from seqdm.errors import SeqdmError, log
+from seqdm.errors import MissingInputError, SeqdmError, log
 from seqdm.hashing import digest_file, digest_value
 
 if sys.platform != "win32":
     import fcntl
 
 FORMAT = 1
-KINDS = ("tokenizers", "corpora", "languages", "lengths")  # each has a folder of entries
+KINDS = (
+    "tokenizers",
+    "corpora",
+    "languages",
+    "lengths",
+    "held_out",
+)  # each has a folder of entries
 MANIFEST = "manifest.json"
 _DIGEST_GLOB = "[0-9a-f]" * 32
 # Larger files are checked by size alone, which keeps a warm start independent of the corpus.
@@ -85,10 +91,33 @@ class Memo:
         return record and record["value"]
 
     def remember(self, key: Any, value: Any) -> None:
-        if self.recall(key) != value:
-            with contextlib.suppress(OSError):
-                self.folder.mkdir(parents=True, exist_ok=True)
-                write_record(self._path(key), {"value": value})
+        self._write(self._path(key), {"value": value})
+
+    def remember_input(self, key: Any, place: str, value: Any) -> None:
+        """Keep a value that stands for an input. Projects may share a key, but not a `place`."""
+        self._write(self._input_path(key, place), {"place": place, "value": value})
+
+    def recall_input(self, key: Any, place: str, identify: Callable[[Any], str]) -> Any:
+        """Return the value that stands in for the input that is absent from `place`, or None.
+
+        If there is none from that place, as in a copied cache, those from other places must all be
+        the same to `identify`.
+        """
+        if not self.stand_in:
+            return None
+        own_path = self._input_path(key, place)
+        if record := read_record(own_path):
+            return record["value"]
+        paths = [*sorted(own_path.parent.glob("*.json")), self._path(key)]
+        records = list(filter(None, map(read_record, paths)))
+        if len({identify(record["value"]) for record in records}) > 1:
+            places = ", ".join(record.get("place", "an unrecorded place") for record in records)
+            raise MissingInputError(
+                f"{place} is absent, and cache_dir holds data from different inputs of that name: "
+                f"{places}. Restore it, run in the folder where yours was prepared, or prepare it "
+                "into a cache_dir of its own."
+            )
+        return records[0]["value"] if records else None
 
     def digest(self, key: Any, stamp: Any, compute: Callable[[], str]) -> str:
         """Return the digest under this key. It is computed again only if `stamp` has changed."""
@@ -100,6 +129,16 @@ class Memo:
 
     def _path(self, key: Any) -> Path:
         return self.folder / f"{digest_value(key)}.json"
+
+    def _input_path(self, key: Any, place: str) -> Path:
+        return self.folder / digest_value(key) / f"{digest_value(place)}.json"
+
+    def _write(self, path: Path, record: dict[str, Any]) -> None:
+        if read_record(path) != {"format": FORMAT, **record}:
+            with contextlib.suppress(OSError):
+                _make_folder(self.folder)
+                path.parent.mkdir(exist_ok=True)
+                write_record(path, record)
 
 
 @dataclass(frozen=True)
@@ -154,6 +193,8 @@ class Cache:
         """Empty the memo."""
         for path in self.memo.folder.glob(f"{_DIGEST_GLOB}.json"):
             path.unlink()
+        for folder in self.memo.folder.glob(_DIGEST_GLOB):
+            shutil.rmtree(folder)
 
     def folders(self) -> list[Path]:
         """Return the entries' folders. They are told by name, as a user's files may lie there."""
@@ -189,7 +230,7 @@ class Cache:
 
     @contextlib.contextmanager
     def _lock(self, folder: Path, *, wait: bool = True) -> Iterator[None]:
-        (self.folder / "locks").mkdir(parents=True, exist_ok=True)
+        _make_folder(self.folder / "locks")
         _check_locks(self.folder / "locks")
         lock = FileLock(self.folder / "locks" / f"{folder.stem}.lock")
         try:
@@ -203,6 +244,12 @@ class Cache:
             yield
         finally:
             lock.release()
+
+
+def _make_folder(folder: Path) -> None:
+    """Make one of a cache's folders. A new cache is its owner's alone, since it holds the text."""
+    folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+    folder.mkdir(exist_ok=True)
 
 
 def _check_locks(folder: Path) -> None:

@@ -6,7 +6,9 @@ usual values are written here and not taken from the option's default, so that n
 nor a new default alters an existing key.
 """
 
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from seqdm.options.groups import Tokenization
@@ -14,6 +16,7 @@ from seqdm.options.prompts import SOURCE, Field, Parts
 from seqdm.options.spec import CorpusSpec
 
 Key = dict[str, Any]
+EXACT_BYTES = "exact byte pieces"  # in the key of a store
 
 # The options of a Corpus that decide which text comes out of given bytes.
 READING_OPTIONS = {
@@ -71,16 +74,28 @@ def named_corpus_key(spec: CorpusSpec) -> list[Any]:
     return ["corpus", names, reading_key(spec)]
 
 
+def place_of(*names: object) -> str:
+    """Return an input's paths in full, which tells it from another project's of the same name."""
+    paths = (
+        name if "://" in name else os.path.normpath(Path(name).expanduser().absolute())
+        for name in names
+        if isinstance(name, str)
+    )
+    return " | ".join(paths)
+
+
 def trained_tokenizer_key(
     options: Tokenization,
     specs: Sequence[CorpusSpec],
     digests: Sequence[str],
     shared: Sequence[bool],
+    held_out: str | None,
 ) -> list[Any]:
     """Return the key of the tokenizer that is trained on these corpora.
 
     Each sequence has an item for each corpus. `shared` tells whether a corpus shares its text with
-    other directions, since such a text is sampled only once.
+    other directions, since such a text is sampled only once. `held_out` is a digest of the rows
+    that it does not see, if there are any.
     """
     learns_prompts = options.kind in ("word", "char")
     usual = TOKENIZER_OPTIONS | AFFIX_OPTIONS if learns_prompts else TOKENIZER_OPTIONS
@@ -98,6 +113,8 @@ def trained_tokenizer_key(
     if rates := [casing for casing in casings if any(casing)]:
         all_alike = rates.count(rates[0]) == len(rates)
         key.append([rates[0] if all_alike else rates, list(map(any, casings))])
+    if held_out:
+        key.append({"held out": held_out})
     return key
 
 
@@ -170,6 +187,7 @@ def store_key(
     rows: str | None,
     extras: Sequence[str],
     side: str | None = None,
+    irregular_byte_pieces: bool = False,
 ) -> Key:
     """Return the key of an encoded corpus.
 
@@ -181,13 +199,21 @@ def store_key(
         rows: For a held-out split, the digest of the rows that it takes from the text.
         extras: The extra columns, whose order the text's digest does not cover.
         side: For a store of one language, the side that its text is encoded as.
+        irregular_byte_pieces: Whether the tokenizer has such, which need an exact encoder.
     """
     key = prompt | {"text": text, "tokenizers": tokenizers, "keeps_text": keeps_text, "rows": rows}
     if len(extras) > 1:
         key["extras"] = list(extras)
     if side:
         key["side"] = side
+    if irregular_byte_pieces:
+        key[EXACT_BYTES] = True
     return key
+
+
+def held_out_key(corpora: Sequence[tuple[str, bool]], share: float, seed: int) -> list[Any]:
+    """Return the key of a draw from these texts, each with whether it gives any pairs."""
+    return [1, list(corpora), share, seed]  # the first item is the entry's format version
 
 
 def lengths_key(store: str) -> list[Any]:

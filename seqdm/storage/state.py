@@ -34,8 +34,11 @@ VOCABULARY_REMARKS = (
 # A run's fingerprint records all that decides the pairs in each update, apart from the hardware.
 Fingerprint = dict[str, Any]
 DATA, TOKENIZER, SEED, PLAN_VERSION = "data", "tokenizer", "seed", "plan version"
+DEFAULTS = "defaults version"
 QUOTAS, BUCKETS, STAGES = "pairs an epoch", "buckets", "stages of the schedule"
-HELD_OUT, ACROSS_CORPORA = "held out", "across corpora"  # the second is a key within the first
+HELD_OUT = "held out"
+ACROSS_CORPORA, BY_SENTENCE = "across corpora", "by sentence"  # keys within HELD_OUT
+EXTRAS = "digest of extra_columns"  # only if a corpus has any
 AUGMENTED_CORPORA, AUGMENTED_SAMPLE = "augmented corpora", "augmented sample"
 # It has these options of Batching, as "batching.NAME". `max_tokens` stands for the budget that the
 # run is planned with, so `plan_tokens` needs no key.
@@ -51,12 +54,28 @@ AUGMENTATION_RATES = (
 )
 
 
+class Defaults(NamedTuple):
+    """What the options that are not set mean for a run. It keeps those that it began with.
+
+    A fingerprint holds only the version. If a default changes, raise that, and give the old values
+    to `migrate/defaults.py`.
+    """
+
+    version: int = 2
+    filters: tuple[tuple[str, Any], ...] = ()  # values for those fields of Filters that are None
+    stops: bool = True  # whether findings can stop its training and its validation
+    overlap_in_either_direction: bool = True
+    fits_rows_to_model: bool = True  # whether positions and budget bound a `max_length` that is set
+    plan_tokens: int | None = None  # a resumed run's budget, if the settings now give another
+
+
 class HoldOut(NamedTuple):
     """What decides the pairs that `val_share` takes out of training."""
 
     share: float | None
     seed: int  # a checkpoint's outlives a change of the module's own
     across_corpora: bool = True  # whether a sentence is held out of every corpus that has it
+    by_sentence: bool = True  # whether whole sentences are drawn, before the tokenizer is trained
 
     @classmethod
     def recorded_in(cls, fingerprint: Fingerprint) -> "HoldOut | None":
@@ -64,11 +83,11 @@ class HoldOut(NamedTuple):
         record = fingerprint.get(HELD_OUT)
         if not (record and record["share"]):
             return None
-        return cls(record["share"], record["seed"], record[ACROSS_CORPORA])
+        return cls(record["share"], record["seed"], record[ACROSS_CORPORA], record[BY_SENTENCE])
 
     def draws_like(self, other: "HoldOut") -> bool:
         """Return True if both rank the pairs alike, so that the smaller share is in the larger."""
-        return self.seed == other.seed and self.across_corpora == other.across_corpora
+        return self._replace(share=None) == other._replace(share=None)
 
 
 class Position(NamedTuple):

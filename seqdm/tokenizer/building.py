@@ -1,9 +1,8 @@
 """Build a run's Vocabulary: train it once and keep it in the cache, or load it."""
 
 import json
-import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -17,12 +16,12 @@ from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.documents import LINE_END
 from seqdm.corpus.opening import origins_of
 from seqdm.corpus.raw import RawCorpus
-from seqdm.errors import MissingInputError, SeqdmError, log
-from seqdm.options.corpus import SIDES
+from seqdm.errors import MissingInputError, SeqdmError, log, warn
+from seqdm.hashing import digest_array, digest_value
 from seqdm.options.groups import Augmentation, Tokenization
-from seqdm.options.spec import REJECTED, lines_key
+from seqdm.options.spec import REJECTED, CorpusSpec, lines_key
 from seqdm.storage.cache import Cache, Memo, write_durably
-from seqdm.storage.keys import factors_key, loaded_tokenizer_key, trained_tokenizer_key
+from seqdm.storage.keys import factors_key, loaded_tokenizer_key, place_of, trained_tokenizer_key
 from seqdm.storage.state import load_module_state
 from seqdm.tokenizer.factors import count_labels
 from seqdm.tokenizer.loading.pretrained import load_pretrained
@@ -31,13 +30,20 @@ from seqdm.tokenizer.training import Reading, train_vocabulary
 from seqdm.tokenizer.vocabulary import Vocabulary
 
 # Yields a corpus's text as a tokenizer should learn it under an augmentation.
-ReadForTraining = Callable[[RawCorpus, Augmentation], Iterator[Chunk]]
+ReadForTraining = Callable[[Iterable[Chunk], CorpusSpec, Augmentation], Iterator[Chunk]]
 
 
 def train_or_reuse(
-    train: list[RawCorpus], options: Tokenization, cache: Cache, read: ReadForTraining
+    train: list[RawCorpus],
+    held_out: list[np.ndarray] | None,
+    options: Tokenization,
+    cache: Cache,
+    read: ReadForTraining,
 ) -> Vocabulary:
-    """Return the vocabulary that these options train on these corpora, from the cache if it can."""
+    """Return the vocabulary that these options train on these corpora, from the cache if it can.
+
+    `held_out` has each corpus's rows that the tokenizer must not see.
+    """
     if not train:
         raise SeqdmError(
             "There is no training split to train a tokenizer on. Give `train`, or use a "
@@ -49,9 +55,10 @@ def train_or_reuse(
 
     def run_training() -> Vocabulary:
         log.info("Training a %s tokenizer of up to %d entries", options.kind, options.vocab_size)
-        return train_vocabulary(_readings(train, read), specs, options)
+        return train_vocabulary(_readings(train, held_out, read), specs, options)
 
-    key = trained_tokenizer_key(options, specs, digests, shared)
+    unseen = digest_value(list(map(digest_array, held_out))) if held_out else None
+    key = trained_tokenizer_key(options, specs, digests, shared, unseen)
     return _cached(cache, key, run_training, f"{options.kind}, trained on {train[0].names[0]}")
 
 
@@ -59,19 +66,25 @@ def load_vocabulary(options: Tokenization, memo: Memo, *, has_encoder: bool) -> 
     """Return the vocabulary that the options name. It is read each run, so a change is noticed."""
     key = loaded_tokenizer_key(options)
     keeps_copy = memo.stand_in and not options.is_object
+    name = str(options.pretrained or options.vocab_file) if keeps_copy else ""
     try:
         if options.checkpoint:
             return Vocabulary.from_state(load_module_state(options.checkpoint)["vocabulary"])
         vocabulary = _load_files(options, has_encoder)
     except MissingInputError as error:
-        if not keeps_copy or (copy := memo.recall(key)) is None:
+        copy = memo.recall_input(key, place_of(name), _fingerprint_of) if keeps_copy else None
+        if copy is None:
             raise
-        name = options.pretrained or options.vocab_file
         log.warning("Using the cached copy of %s. %s", name, error)
         return Vocabulary.from_state(copy)
     if keeps_copy:
-        memo.remember(key, vocabulary.state())
+        is_local = Path(name).expanduser().exists()  # a name on the hub is the same everywhere
+        memo.remember_input(key, place_of(name) if is_local else name, vocabulary.state())
     return vocabulary
+
+
+def _fingerprint_of(state: dict[str, Any]) -> str:
+    return Vocabulary.from_state(state).fingerprint
 
 
 def with_factors(vocabulary: Vocabulary, train: list[RawCorpus], cache: Cache) -> Vocabulary:
@@ -87,26 +100,46 @@ def with_factors(vocabulary: Vocabulary, train: list[RawCorpus], cache: Cache) -
     return _cached(cache, key, count, f"with the factors of {train[0].names[0]}")
 
 
-def _readings(train: list[RawCorpus], read: ReadForTraining) -> list[Reading]:
+def _readings(
+    train: list[RawCorpus], held_out: list[np.ndarray] | None, read: ReadForTraining
+) -> list[Reading]:
     """Return the texts to train on. A text that several declared directions use comes once."""
+    unseen: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(0, np.int64))
+    for raw, rows in zip(train, held_out or [], strict=False):
+        for origin, _ in origins_of(raw).values():
+            unseen[id(origin)] = np.union1d(unseen[id(origin)], rows)
+
+    def chunks_of(origin: RawCorpus, augmentation: Augmentation) -> Iterator[Chunk]:
+        chunks = _without(origin.chunks(), unseen[id(origin)])
+        if origin.spec.messages:
+            return map(_turns_of, chunks)
+        return read(chunks, origin.spec, augmentation)
+
     readings: dict[int, Reading] = {}
     for raw in train:
         for side, (origin, origin_side) in origins_of(raw).items():
             if id(origin) not in readings:
-                chunks = partial(read, origin, raw.spec.augmentation)
+                chunks = partial(chunks_of, origin, raw.spec.augmentation)
                 readings[id(origin)] = Reading(chunks, defaultdict(set))
-            readings[id(origin)].uses[origin_side].add(side)
+            readings[id(origin)].uses["target" if raw.spec.messages else origin_side].add(side)
         if raw.spec.rejected:
             readings[id(raw)].uses[REJECTED].add("target")
-        if raw.spec.messages:
-            readings[id(raw)] = Reading(partial(_each_turn, raw), {"target": set(SIDES)})
     return list(readings.values())
 
 
-def _each_turn(raw: RawCorpus) -> Iterator[Chunk]:
-    for chunk in raw.chunks():
-        turns = pc.split_pattern(chunk.columns[lines_key("source")], LINE_END).flatten()
-        yield Chunk({"target": turns}, np.arange(len(turns)))
+def _without(chunks: Iterable[Chunk], rows: np.ndarray) -> Iterator[Chunk]:
+    """Yield the chunks without the pairs that have these numbers."""
+    start = 0
+    for chunk in chunks:
+        is_kept = np.isin(np.arange(start, start + len(chunk)), rows, invert=True)
+        start += len(chunk)
+        if is_kept.any():
+            yield chunk if is_kept.all() else chunk.take(np.flatnonzero(is_kept))
+
+
+def _turns_of(conversations: Chunk) -> Chunk:
+    turns = pc.split_pattern(conversations.columns[lines_key("source")], LINE_END).flatten()
+    return Chunk({"target": turns}, np.arange(len(turns)))
 
 
 def _load_files(options: Tokenization, has_encoder: bool) -> Vocabulary:
@@ -114,10 +147,10 @@ def _load_files(options: Tokenization, has_encoder: bool) -> Vocabulary:
         return load_vocab_files(options)
     vocabulary, start_is_known = load_pretrained(options)
     if has_encoder and not start_is_known and options.decoder_start_id is None:
-        warnings.warn(
+        warn(
             "The tokenizer's files do not tell which id starts the decoder, so it is "
-            f"{vocabulary.target_head[0]}. A pretrained model needs its own: set "
-            "Tokenization(decoder_start_id=model.config.decoder_start_token_id).",
+            f"{vocabulary.target_head[0]}. That suits a model from scratch. A pretrained one needs "
+            "its own: set Tokenization(decoder_start_id=model.config.decoder_start_token_id).",
             stacklevel=2,
         )
     return vocabulary

@@ -141,10 +141,11 @@ class Chat:
             probe = ""
         before, separator, after = probe.rpartition(placeholder)
         if not separator or not text.endswith(after):
-            return self._span_by_prefixes(turns, index, text)
+            return self._span_by_prefixes(turns, index, text, leading_space)
         before_answer = before.removesuffix(self.markup.opening).removesuffix(leading_space)
         closing_length = len(after) if index == len(turns) - 1 else self._closing_length(after)
-        return slice(shared_length(before_answer, text), len(text) - len(after) + closing_length)
+        start = self._shared_length(before_answer, text)
+        return slice(start, len(text) - len(after) + closing_length)
 
     @cached_property
     def markup(self) -> Markup:
@@ -152,11 +153,7 @@ class Chat:
         generation_prompt = self.render(USER_PLACEHOLDER)
         pair = self.render(USER_PLACEHOLDER, ANSWER_PLACEHOLDER)
         before, answer, closing = pair.rpartition(ANSWER_PLACEHOLDER)
-        prompt = generation_prompt[: shared_length(generation_prompt, before)]
-        # The two texts may diverge inside a token, as `<think>` and `<text>` do.
-        for token in self._added_tokens.finditer(before):
-            if token.start() < len(prompt) < token.end():
-                prompt = prompt[: token.start()]
+        prompt = generation_prompt[: self._shared_length(generation_prompt, before)]
         if not answer or USER_PLACEHOLDER not in prompt:
             _fail("it must write the message, in the same way with or without the answer after it")
         if self._has_system and SYSTEM_PLACEHOLDER not in prompt:
@@ -203,13 +200,24 @@ class Chat:
         tokens = sorted(filter(str.strip, self._encoder.added), key=len, reverse=True)
         return re.compile("|".join(map(re.escape, tokens)))
 
-    def _span_by_prefixes(self, turns: list[dict[str, Any]], index: int, text: str) -> slice:
+    def _shared_length(self, prompt: str, text: str) -> int:
+        """Return how many characters both begin with, short of an added token that they part in."""
+        length = shared_length(prompt, text)
+        for token in self._added_tokens.finditer(text):
+            if token.start() < length < token.end():  # as for `<think>` and `<text>`
+                return token.start()
+        return length
+
+    def _span_by_prefixes(
+        self, turns: list[dict[str, Any]], index: int, text: str, leading_space: str
+    ) -> slice:
         """Find an answer's span, if the text up to a turn does not depend on the turns after it."""
         prompt = self.render_turns(turns[:index], add_generation_prompt=True)
         answered = self.render_turns(turns[: index + 1], add_generation_prompt=False)
         if not text.startswith(answered):
             raise ValueError(f"it does not show where turn {index + 1} begins and ends")
-        return slice(shared_length(prompt, answered), len(answered))
+        prompt = prompt.removesuffix(leading_space + self.markup.generation_only)
+        return slice(self._shared_length(prompt, answered), len(answered))
 
     def _closing_length(self, rest: str) -> int:
         """Return how many characters of the text after an earlier answer close that answer."""

@@ -5,13 +5,12 @@ A pretrained tokenizer keeps its own class and config. Only what seqdm has chang
 
 import json
 import re
-import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tokenizers import Tokenizer, pre_tokenizers, processors
 
-from seqdm.errors import SeqdmError, log
+from seqdm.errors import SeqdmError, log, warn
 from seqdm.tokenizer.assembly import framing_of
 from seqdm.tokenizer.encoders.sentencepiece import PieceEncoder
 from seqdm.tokenizer.encoders.tokenizer_json import JsonEncoder
@@ -179,7 +178,7 @@ def _piece_files(vocabulary: Vocabulary, framing: Framing) -> dict[str, bytes]:
 
 def _warn_unless_marian_framing(vocabulary: Vocabulary, framing: Framing) -> None:
     if not vocabulary.chat and (framing.head, framing.tail) != ([], [vocabulary.eos_id]):
-        warnings.warn(
+        warn(
             "transformers loads a SentencePiece model as a MarianTokenizer, which frames a text "
             f"with eos alone. Training's sources had the ids {framing.head} before them and "
             f"{framing.tail} after: call it with add_special_tokens=False, and add those yourself.",

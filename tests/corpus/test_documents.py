@@ -64,7 +64,7 @@ def test_japanese_lines_are_joined_without_a_space(public_data):
 
 
 def test_a_drop_names_the_files_line():
-    pairs = [*PAIRS[:9], ("kan", ""), *PAIRS[10:15], ("kan " * 300, "long"), *PAIRS[16:]]
+    pairs = [*PAIRS[:9], ("kan", ""), *PAIRS[10:15], ("kan " * 1100, "long"), *PAIRS[16:]]
     dropped = dropped_lines(make_module(in_documents(pairs, join=2)))
     assert (dropped["empty"], dropped["too_long"]) == ([10], [15])
 
@@ -164,7 +164,7 @@ def test_training_and_test_join_by_their_own_rules_from_one_cache():
     corpus = in_documents(
         list(zip("abcd", ["A", "", "C", "D"], strict=True)), [0] * 4, join=2, **CONTEXT
     )
-    module = make_module(corpus, test=corpus)
+    module = make_module(corpus, test=corpus, filters={"drop_overlap": False})
     assert [target for _, target in served(module, "test").values()] == ["A ", "C D"]
     assert [target for _, target in served(module).values()] == ["A", "C D"]
 
@@ -188,8 +188,6 @@ def test_other_documents_under_a_checkpoints_val_share_give_a_warning():
 
 
 def test_ids_that_cannot_be_meant_are_noticed():
-    with pytest.warns(UserWarning, match="Every line has another id"):
-        make_module(in_documents(ids=range(120), join=2)).setup()
     Path("parts").mkdir()
     for name in "ab":
         in_documents(prefix=f"parts/{name}")

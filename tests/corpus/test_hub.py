@@ -23,6 +23,9 @@ configs:
 """
 
 
+KEEP_ALL = {"filters": {"drop_overlap": False}}
+
+
 def records(pairs):
     return [{"translation": {"de": source, "en": target}} for source, target in pairs]
 
@@ -45,7 +48,7 @@ def repository(tmp_path, monkeypatch):
 
 def test_configs_and_splits_of_a_repository(repository):
     name = "hf://owner/name/de-en"
-    module = make_module(name, val=name, test=f"{name}@main:train[:5]")
+    module = make_module(name, val=name, test=f"{name}@main:train[:5]", **KEEP_ALL)
     assert list(served(module).values()) == PAIRS
     assert list(served(module, "val").values()) == PAIRS[:3]
     assert list(served(module, "test").values()) == PAIRS[:5]
@@ -53,7 +56,7 @@ def test_configs_and_splits_of_a_repository(repository):
 
 @pytest.mark.parametrize("name", ["hf://datasets/owner/name/de-en", "owner/name/de-en"])
 def test_the_hubs_own_spelling_and_a_local_clone(repository, name):
-    module = make_module(name, val=name, test=f"{name}:validation")
+    module = make_module(name, val=name, test=f"{name}:validation", **KEEP_ALL)
     assert list(served(module).values()) == PAIRS
     assert list(served(module, "val").values()) == list(served(module, "test").values())
     assert len(served(module, "val")) == 3
@@ -107,7 +110,7 @@ def test_saved_folders_and_selections():
     data = datasets.Dataset.from_list(records(PAIRS))
     datasets.DatasetDict(train=data, validation=data.select([4, 2])).save_to_disk("saved")
     picked = datasets.load_from_disk("saved")["train"].select([9, 1])
-    module = make_module("saved", val=Path("saved"), test="saved:train", predict=picked)
+    module = make_module("saved", val=Path("saved"), test="saved:train", predict=picked, **KEEP_ALL)
     assert list(served(module).values()) == list(served(module, "test").values()) == PAIRS
     assert list(served(module, "val").values()) == [PAIRS[4], PAIRS[2]]
     assert [pair[0] for pair in served(module, "predict").values()] == [PAIRS[9][0], PAIRS[1][0]]

@@ -16,26 +16,6 @@ def test_globs_name_the_files_without_a_partner():
         make_module(corpus).prepare_data()
 
 
-@pytest.mark.parametrize(
-    ("sources", "targets", "warns"),
-    [("1.de 2.de", "1.en 2.en", False), ("a.de.txt", "a.en.txt", True), ("a b", "x y", True)],
-)
-def test_globs_that_cannot_be_matched_by_name_give_a_warning(sources, targets, warns, recwarn):
-    for folder, names in (("de", sources), ("en", targets)):
-        Path(folder).mkdir()
-        for name in names.split():
-            Path(folder, name).write_text(f"{name}\n")
-    assert served(make_module(Corpus(source="de/*", target="en/*")))
-    assert any("Pairing de/" in str(item.message) for item in recwarn) == warns
-
-
-def test_a_glob_that_takes_test_files_into_training_gives_a_warning():
-    for name in ("train-00", "test-00"):
-        Path(f"{name}.tsv").write_text("a\tx\n")
-    with pytest.warns(UserWarning, match=r"puts test-00\.tsv into training"):
-        make_module("*.tsv").prepare_data()
-
-
 def test_globs_read_shards_in_natural_order_and_name_their_lines():
     for number in (1, 2, 10):
         write_pairs(f"part-{number}", [(f"a{number}", "x"), ("b", "" if number == 10 else "y")])

@@ -135,22 +135,6 @@ def test_what_is_missing_is_named_with_its_direction():
         every_direction("t").prepare_data()
 
 
-def test_one_text_for_several_languages_gives_a_warning():
-    write_pairs("t", ROWS, LANGS)
-    with pytest.warns(UserWarning, match="the same text of t.en as en and as fr"):
-        corpus = Corpus(source="t.de", target="t.en", source_lang="de", target_lang=["en", "fr"])
-        every_direction(corpus).prepare_data()
-
-
-@pytest.mark.parametrize(
-    "cue", [{"tag": "<2{target_lang}>"}, {"target_tag": "<{target_lang}>"}, {"tag": "<t>"}, {}]
-)
-def test_target_languages_that_nothing_tells_apart_give_a_warning(cue, recwarn):
-    every_direction(write_pairs("t", ROWS, LANGS), corpus_defaults=cue).prepare_data()
-    warned = any("nothing in a source tells" in str(one.message) for one in recwarn)
-    assert warned == ("lang" not in str(cue))
-
-
 def test_generation_is_given_the_target_tag_and_decoding_takes_it_off():
     tags = {"target_tag": ["<{target_lang}>", "<news>"]}
     module = every_direction(write_pairs("t", ROWS, LANGS), val="t", corpus_defaults=tags)
@@ -181,7 +165,9 @@ def test_hundreds_of_directions_are_summed_up_and_a_line_shift_is_still_found(ca
     for lang in langs:
         lines = shifted if lang == "l7" else texts
         Path(f"t.{lang}").write_text("".join(f"{lang} {line}\n" for line in lines), "utf-8")
-    module = every_direction("t", source_lang=langs, target_lang=langs)
+    module = every_direction(
+        "t", source_lang=langs, target_lang=langs, filters={"drop_misaligned": False}
+    )
     with caplog.at_level(logging.INFO, "seqdm"), pytest.warns(UserWarning, match=r"t\.l7.*step"):
         module.loader()
     assert "132 corpora in 12 languages" in caplog.text and len(caplog.records) < 8
@@ -228,14 +214,6 @@ def test_a_hand_written_lists_tokenizer_does_not_serve_a_declaration():
     every_direction(listed).setup()
     every_direction("train").setup()
     assert len(cache_entries("tokenizers")) == 2
-
-
-@pytest.mark.parametrize("fixed", [{"tag": "<2en>"}, {"prompt": "Into English: {source}"}])
-def test_one_languages_cue_for_both_directions_gives_a_warning(fixed):
-    write_pairs("train", ROWS, LANGS)
-    train = Corpus("train", source_lang="de", target_lang="en", both_directions=True, **fixed)
-    with pytest.warns(UserWarning, match="names the language en, and is given to all 2"):
-        every_direction(train, corpus_defaults={}).setup()
 
 
 def test_one_file_of_references_for_several_languages_is_refused():

@@ -72,8 +72,8 @@ def test_whole_lines_stay_whole_whatever_the_suffix():
         "[Music] Yes",
     )
     Path("a.csv").rename("a.txt")
-    with pytest.warns(UserWarning, match=r"b\.jsonl is read as one text, with its JSON"):
-        pairs = served(make_module(Corpus(source="a.txt", target="b.jsonl")))
+    corpus = Corpus(source="a.txt", target="b.jsonl", expected_findings=["table_as_lines"])
+    pairs = served(make_module(corpus))
     assert pairs[1] == ("Nein", '{"intent": "no"}')
 
 
@@ -169,7 +169,7 @@ def test_a_single_column_under_its_languages_name_is_a_table(names):
 @pytest.mark.parametrize("form", [((), ",", "csv"), (("text", "text"), "\t", "tsv")])
 def test_quotes_that_a_sides_file_keeps_are_reported(form):
     files = write_columns(*form)
-    with pytest.warns(UserWarning, match="quoting=True"):
+    with pytest.raises(SeqdmError, match="quoting=True"):
         make_module(Corpus(**files)).loader()
     assert list(served(make_module(Corpus(**files, quoting=True))).values()) == QUOTED
 

@@ -31,10 +31,10 @@ def test_inline_codes_are_counted_or_kept():
     module = english_to_german(INPUTS / "ph_glue.tmx")
     assert served(module) == {
         0: ("First line second line", "Erste Zeile zweite Zeile"),
-        1: ("Delete  files", " Dateien löschen"),
+        1: ("Delete {0} files", "{0} Dateien löschen"),
     }
     [finding] = found(module, "inline_codes")
-    assert finding["serious"] and "2 of 2 pairs (100.0%) have lost 4 inline" in finding["message"]
+    assert finding["serious"] and "1 of 2 pairs (50.0%) have lost 2 inline" in finding["message"]
     module = english_to_german(INPUTS / "ph_glue.tmx", inline_codes="keep")
     assert served(module)[1] == ("Delete {0} files", "{0} Dateien löschen")
     assert not found(module, "inline_codes")
@@ -45,9 +45,9 @@ def test_inline_codes_are_counted_or_kept():
     [
         ("<bpt>[</bpt>W<ept>]</ept>ord", "Word", "[W]ord"),
         ("One.<ph/>Two", "One. Two", "One. Two"),
-        ("(<ph>%s</ph>)", "()", "(%s)"),
-        ("一行<ph>|</ph>二行", "一行二行", "一行|二行"),
-        ("a<ph>[<sub>b</sub>]</ph>c", "a c", "a[b]c"),
+        ("(<ph>&lt;i/></ph>)", "()", "(<i/>)"),
+        ("一行<ph>&lt;br></ph>二行", "一行二行", "一行<br>二行"),
+        ("a<ph>&lt;<sub>b</sub>></ph>c", "a c", "a<b>c"),
     ],
 )
 def test_only_a_placeholder_between_words_leaves_a_space(segment, dropped, kept):

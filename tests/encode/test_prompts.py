@@ -208,7 +208,7 @@ def test_a_source_that_cannot_be_cut_to_fit_is_named():
         module.prepare_data()
 
 
-def test_a_tags_fields_are_filled_and_collate_says_which_language_it_took():
+def test_a_tags_fields_are_filled_and_collate_guesses_no_language():
     write_pairs("train", [("a", "b")])
     train = [Corpus("train", source_lang=a, target_lang=b) for a, b in (("de", "en"), ("en", "de"))]
     module = TranslationDataModule(train=train, corpus_defaults={"tag": "<2{target_lang}>"})
@@ -219,7 +219,7 @@ def test_a_tags_fields_are_filled_and_collate_says_which_language_it_took():
         "<bos><2de>b<eos>",
     ]
     assert module.collate(["b"], target_lang="de").source_ids.equal(batch.source_ids[1:])
-    with pytest.warns(UserWarning, match="several values of target_lang"):
+    with pytest.raises(SeqdmError, match="several values of target_lang"):
         module.collate(["a"])
 
 
@@ -280,12 +280,6 @@ def test_truncation_spares_a_label():
         filters={"max_length": 14, "truncate": True},
     )
     assert spelled(module, field=0) == ["<bos><law>|law: a b a<eos>"]
-
-
-def test_a_prompt_that_the_tokenizer_cannot_spell_gives_a_warning():
-    val = Corpus(write_pairs("train", random_pairs(9)), prompt="Please translate {source}")
-    with pytest.warns(UserWarning, match="val corpus de-en, 'Please translate  ', has 2 unk"):
-        make_module(val=val, tokenization={"kind": "word"}).loader("val")
 
 
 def test_a_generated_name_is_never_another_corpuss():

@@ -11,10 +11,7 @@ from tests.chat_templates import CONTROL, END_OF_TURN, small_smol
 from tests.extras import transformers
 from tests.support import rows_of
 
-WARNINGS = {
-    "deepseekv3": "ends a prompt for generation with '<think>",
-    "glm4moe": "teach the model to stop",
-}
+WARNINGS = {"deepseekv3": "ends a prompt for generation with '<think>"}
 PAIRS = {
     "de": ["Ein Hund läuft über die Wiese.", "Zwölf Kinder spielen draußen.", "Das ist eine Katze"],
     "en": [

@@ -47,6 +47,10 @@ MODES = {
     "heaviest_first": ({"batching": {"heaviest_first": True}}, [90]),
     "truncated": ({"filters": {"max_length": 7, "truncate": True}}, [90]),
     "held_out": ({"val_share": 0.1}, [81]),
+    "held_out_of_one": (
+        {"train": ["train", {"data": "small", "hold_out": False}], "val_share": 0.1},
+        [81, 10],
+    ),
     "factors": ({"train": {"data": "train", "source_factors": ["train.de"]}}, [90]),
     "both_directions": ({"train": ["train", REVERSE | {"tag": "<2de>"}]}, [90, 90]),
     "declared": (

@@ -18,7 +18,7 @@ from tests.support import dropped_lines, make_module, rows_of
 # The answers occur in the questions too, and one has white space that some templates trim.
 EXCHANGES = [
     ("Is 'A dog runs.' right for 'Ein Hund läuft.'?", "A dog runs."),
-    ("Zwölf Kinder", "\n 12 children "),
+    ("Zwölf Kinder", "12 children \n"),
     ("A dog runs.", "A dog runs."),
     ("Katze", "猫"),
 ]
@@ -61,7 +61,8 @@ def module_of(talks, template=True, tokens=None, split="train", corpus=None, **o
 
 def published(public_data, name, split="train"):
     template = (public_data / f"chat_templates/{name}.jinja").read_text("utf-8")
-    module = module_of(TALKS, template, sorted(set(CONTROL.findall(template))), split)
+    corpus = {"expected_findings": ["no_stop_id"]} if name == "glm4moe" else None
+    module = module_of(TALKS, template, sorted(set(CONTROL.findall(template))), split, corpus)
     module.save_tokenizer("saved")
     return module, transformers.AutoTokenizer.from_pretrained("saved")
 

@@ -165,10 +165,10 @@ def test_an_old_llama_file_gives_transformers_rows(legacy, text):
         assert row == theirs.apply_chat_template(turns)["input_ids"]
 
 
-def test_a_row_beyond_the_models_positions_gives_a_warning(recwarn):
+def test_a_row_beyond_the_models_positions_is_dropped(recwarn):
     table = pa.table({"de": ["ja " * 1500, "ja"], "en": ["yes", "yes"]})
     options = {"tokenization": {"pretrained": "facebook/bart-large-cnn"}}
-    with pytest.warns(UserWarning, match=r"line 1 takes 1503 tokens.* has 1024 positions"):
+    with pytest.warns(UserWarning, match=r"1 of the 2 pairs.*too_long"):
         make_module(table, filters={"max_length": 2048}, **options).loader()
     make_module(table, filters={"max_length": 1024, "truncate": True}, **options).loader()
     t5 = {"pretrained": "google-t5/t5-small"}
@@ -188,9 +188,8 @@ def test_a_module_without_corpora_exports_the_framing_of_training(chat, text):
     bare.save_tokenizer("again")
     assert transformers.AutoTokenizer.from_pretrained("again")("Ja")["input_ids"] == expected
     if not chat:
-        with pytest.warns(UserWarning) as caught:
-            bare.collate(["Ja"])
-        assert any("layout='decoder_only'" in str(one.message) for one in caught)
+        with pytest.raises(SeqdmError, match="layout='decoder_only'"):
+            bare.collate(["Ja"], **options["corpus_defaults"])
 
 
 def test_what_an_export_cannot_frame_gives_a_warning(text):

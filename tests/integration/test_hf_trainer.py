@@ -109,7 +109,7 @@ def train_on_ranks(layout, resume):
     options = {"metrics": ["chrf"], "callbacks": [] if resume else [StopAfterTwo()]}
     trainer = trainer_of(module_of(layout), layout, options, predict_with_generate=True)
     trainer.train(resume_from_checkpoint=resume)
-    scores = trainer.evaluate()
+    scores = trainer.evaluate(max_new_tokens=40)
     if trainer.is_world_process_zero():
         torch.save([trainer.model.state_dict(), scores], "result.pt")
     torch.distributed.barrier()
@@ -153,6 +153,7 @@ def test_the_best_model_by_the_mean_score_is_loaded_and_saved_with_its_tokenizer
         module,
         options={"metrics": ["chrf"]},
         predict_with_generate=True,
+        generation_max_length=40,
         eval_strategy="epoch",
         save_strategy="epoch",
         load_best_model_at_end=True,

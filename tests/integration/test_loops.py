@@ -112,10 +112,10 @@ def test_deepspeeds_engine_ends_with_the_trainers_weights():
 def misuse_loaders():
     rank, module = int(os.environ["RANK"]), make_module("data/train")
     early = module.loader()
-    with pytest.warns(UserWarning, match=r"all 2 ranks get the same batches.*dm\.loader"):
+    with pytest.raises(SeqdmError, match=r"all 2 ranks get the same batches.*dm\.loader"):
         next(iter(module.train_dataloader()))
     dist.init_process_group("gloo")
-    with pytest.warns(UserWarning, match=r"all 2 ranks get the same batches.*dm\.loader"):
+    with pytest.raises(SeqdmError, match=r"all 2 ranks get the same batches.*dm\.loader"):
         next(iter(module.train_dataloader()))
     with pytest.raises(SeqdmError, match="once the process group is started"):
         next(early.updates())

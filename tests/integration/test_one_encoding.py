@@ -50,6 +50,7 @@ def text(public_data):
 
 
 @pytest.mark.parametrize("tokenizer", [*TRAINED, *PRETRAINED])
+@pytest.mark.usefixtures("without_stops")
 def test_a_source_has_one_encoding(tokenizer, text, tmp_path):
     sources, targets = text
     if tokenizer == "smol":

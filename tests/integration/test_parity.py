@@ -77,6 +77,7 @@ def expected_rows(family, tokenizer, config, text):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.usefixtures("without_stops")
 def test_every_way_to_give_a_tokenizer(family, made, text):
     tokenizer, config = made(family)
     tokenizer.save_pretrained("alone")
@@ -171,6 +172,7 @@ def test_a_prompted_row_is_the_whole_texts_ids(family, chat, made, text):
 
 
 @pytest.mark.parametrize("name", ["spiece.model", "sentencepiece.bpe.model", "own"])
+@pytest.mark.usefixtures("without_stops")
 def test_sentencepiece_ids_are_the_librarys(name, news):
     from huggingface_hub import hf_hub_download
     from sentencepiece import SentencePieceProcessor
@@ -196,6 +198,7 @@ def test_sentencepiece_ids_are_the_librarys(name, news):
     assert prepared(module).vocabulary.target_head == [0]
 
 
+@pytest.mark.usefixtures("without_stops")
 def test_a_sentencepiece_model_with_a_fairseq_dictionary(news):
     library = train_pieces("spm.model", news["eng"])
     pieces = library.encode(news["eng"][:100], out_type=str)

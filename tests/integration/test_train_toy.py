@@ -45,7 +45,8 @@ def test_every_config_trains_a_step(config, monkeypatch):
         flags = [f"--data.{split}=local" for split in ("train", "val", "test")]
     Path("data").mkdir()
     for seed, name in enumerate(["train", "val", "test", "pairs", "mono"]):
-        lines = [(de, en, f"le {de}", f"{en} je") for de, en in random_pairs(40, seed, longest=4)]
+        pairs = [(f"{de} {name}", f"{en} {name}") for de, en in random_pairs(40, seed, longest=3)]
+        lines = [(de, en, f"le {de}", f"{en} je") for de, en in pairs]
         write_pairs(f"data/{name}", lines, ["de", "en", "fr", "cs"])
     small = "--model.width=16 --trainer.accelerator=cpu --trainer.devices=1 --trainer.strategy=auto"
     run = cli(monkeypatch, "fit", *words, *flags, *small.split(), "--trainer.fast_dev_run=true")

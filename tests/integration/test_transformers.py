@@ -87,6 +87,7 @@ def test_gpt2():
 
 
 @pytest.mark.parametrize("name", [T5, GPT2])
+@pytest.mark.usefixtures("without_stops")
 def test_ids_equal_the_models_own_on_real_text(name, public_data):
     lines = [
         line

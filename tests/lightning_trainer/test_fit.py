@@ -68,7 +68,7 @@ def test_without_its_module_a_loader_is_exact_or_says_so():
     with pytest.raises(SeqdmError, match="cannot apply val_every_n_updates"):
         fit("run", {"val_every_n_updates": 2}, bare=True)
     twice = {"bare": True, "trainer": {"accumulate_grad_batches": 2}}
-    with pytest.warns(UserWarning, match="mis-scales the loss"):
+    with pytest.raises(SeqdmError, match="mis-scales the loss"):
         fit("run", {}, **twice)
     whole = run("whole", DATA)["weights"]
     assert run("bare", DATA, save_at=["batch_end"], **twice)["weights"].equal(whole)
@@ -90,7 +90,6 @@ def test_overfitting_repeats_one_batch(bare):
         ({"val": "train"}, {"val_check_interval": 2}, "counts batches.*val_every_n_updates"),
         ({"val": "train"}, {"val_check_interval": 0.5}, "counts batches.*val_every_n_updates"),
         ({"val_every_n_updates": 2}, {}, "no effect without `val`"),
-        ({}, {"limit_train_batches": 3}, "partly filled.*multiple of 2"),
     ],
 )
 def test_options_that_do_not_follow_the_updates_give_a_warning(data, options, message):

@@ -175,9 +175,9 @@ def test_resuming_with_a_new_tag_gives_the_whole_way_at_once(on_mismatch, added)
     assert module.vocab_size == size + 1
 
 
-def test_setting_a_split_afterwards_gives_a_warning():
+def test_setting_a_split_afterwards_is_refused():
     module = make_module(write_pairs("train", random_pairs(5)))
-    with pytest.warns(UserWarning, match=r"dm\.train changes nothing"):
+    with pytest.raises(SeqdmError, match=r"dm\.train would change nothing"):
         module.train = "other"
 
 

@@ -74,6 +74,7 @@ def test_few_updates_hold_one_script_alone(public_data, public_cache):
     batching = {"max_tokens": 1024, "tokens_per_update": 6000}
     # Split at marks, Hindi's lengths are far from German's.
     options = {
+        "corpus_defaults": {"expected_findings": ["untold_language"]},
         "tokenization": {"keep_marks": False},
         "batching": batching,
         "cache_dir": public_cache,

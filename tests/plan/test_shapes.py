@@ -44,7 +44,9 @@ def test_a_long_pair_does_not_join_short_ones_over_the_budget():
 
 
 def test_a_budget_below_a_kept_pair_names_both_settings():
-    module = module_of([("a", "x"), ("a " * 20, "x")], batching={"max_tokens": 16})
+    module = module_of(
+        [("a", "x"), ("a " * 20, "x")], batching={"max_tokens": 16}, filters={"max_length": 256}
+    )
     with pytest.raises(SeqdmError, match=r"max_tokens=16.*line 2.*max_length=256"):
         module.setup("fit")
 

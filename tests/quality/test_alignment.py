@@ -46,7 +46,7 @@ def found(module, kind):
 @pytest.mark.parametrize(("start", "stop", "lag"), [(400, 440, 1), (0, 90, -2), (1400, 1500, 3)])
 def test_a_shift_is_reported_with_its_lines_and_can_be_dropped(start, stop, lag, tokenization):
     pairs = with_targets(shifted([target for _, target in PAIRS], start, stop, lag))
-    module = module_of(pairs, tokenization=tokenization)
+    module = module_of(pairs, tokenization=tokenization, filters={"drop_misaligned": False})
     with pytest.warns(UserWarning, match=rf"train\.en, lines \d+ to \d+: .*\(lag {lag}\)"):
         module.prepare_data()
     [shift] = module.report()["findings"]
@@ -141,5 +141,6 @@ def test_no_language_of_ntrex_raises_a_false_alarm_as_it_is_or_sorted(public_dat
             order = np.argsort(key, kind="stable")
             assert not survey([(english[order], own[order])], 1997).stretches, lang
     train = [{"data": public_data / "ntrex100/news", "target_lang": lang} for lang in sizes]
-    findings = make_module(train, source_lang="eng", **BYTES).report()["findings"]
+    untagged = {"corpus_defaults": {"expected_findings": ["untold_language"]}}
+    findings = make_module(train, source_lang="eng", **untagged, **BYTES).report()["findings"]
     assert not [finding["message"] for finding in findings if finding["serious"]]

@@ -38,7 +38,9 @@ def test_each_drop_has_its_reason_and_line():
 
 
 def test_overlap_is_counted_even_when_it_is_kept():
-    module = module_of(MESSY, val=write_pairs("val", [("a b", "x y")]))
+    module = module_of(
+        MESSY, val=write_pairs("val", [("a b", "x y")]), filters={"drop_overlap": False}
+    )
     assert (train_report(module)["overlap"], train_report(module)["kept"]) == (2, 6)
 
 

@@ -1,5 +1,4 @@
 import gzip
-import sys
 import warnings
 
 import pyarrow as pa
@@ -7,10 +6,9 @@ import pytest
 from lightning.pytorch import Trainer
 
 from seqdm import Corpus, SeqdmError
-from seqdm.quality import checks, languages
+from seqdm.quality import checks
 from seqdm.quality.inspector import Finding, Inspector
 from tests.harness import QUIET, Model
-from tests.optional import needs
 from tests.quality.test_alignment import found
 from tests.support import (
     INPUTS,
@@ -60,8 +58,8 @@ def test_mojibake_is_found_in_either_side(text, encoding, tokenization):
     assert finding["examples"][0]["target"] == garbled
 
 
-def test_csv_quoting_in_a_tsv_gives_a_warning():
-    with pytest.warns(UserWarning, match=r"line 2: 1 of 2 pairs.*Corpus\(quoting=True\)"):
+def test_csv_quoting_in_a_tsv_stops():
+    with pytest.raises(SeqdmError, match=r"line 2: 1 of 2 pairs.*Corpus\(quoting=True\)"):
         make_module(INPUTS / "pandas_quoted.tsv").prepare_data()
     for quoting in (True, False):
         assert not make_module(Corpus(INPUTS / "pandas_quoted.tsv", quoting=quoting)).report()[
@@ -74,8 +72,8 @@ def test_unknown_tokens_come_with_what_is_lost():
     module = make_module(
         INPUTS / "cs", tokenization={"pretrained": "google-t5/t5-small"}, **options
     )
-    with pytest.warns(
-        UserWarning, match=r"target tokens \(\d+\.\d%\) are unk.*lost: í ý č ň ř š ť ů ž"
+    with pytest.raises(
+        SeqdmError, match=r"target tokens \(\d+\.\d%\) are unk.*lost: í ý č ň ř š ť ů ž"
     ):
         module.prepare_data()
     val = write_pairs("val", [("kan Hund Hund Katze", "KAN")])
@@ -86,7 +84,9 @@ def test_unknown_tokens_come_with_what_is_lost():
 def test_evaluation_pairs_in_training_are_named_by_their_own_lines():
     fresh = random_pairs(30, seed=5, longest=40)[:9]
     test = write_pairs("test", [*fresh[:3], PAIRS[50], *fresh[3:], PAIRS[2]])
-    finding, *others = module_of(PAIRS, test=test).report()["findings"]
+    finding, *others = module_of(PAIRS, test=test, filters={"drop_overlap": False}).report()[
+        "findings"
+    ]
     assert not any(other["serious"] for other in others)  # the same pairs, as leaks
     assert (finding["kind"], finding["split"], finding["serious"]) == ("overlap", "test", True)
     assert [example["line"] for example in finding["examples"]] == [4, 11]
@@ -106,7 +106,7 @@ def test_each_serious_finding_warns_once_and_a_warm_start_checks_nothing(monkeyp
     trainer = Trainer(max_epochs=2, **QUIET)
     assert warned(lambda: trainer.fit(Model(), make_module(**data))) == ["train", "val.d", "test."]
     assert warned(lambda: trainer.test(Model(), make_module(**data), verbose=False)) == ["test."]
-    assert warned(make_module(**data).loader) == ["train"]
+    assert warned(make_module(**data).loader) == ["train", "val.d", "test."]
     assert warned(lambda: make_module(**data).loader(rank=1, world_size=2)) == []
 
 
@@ -120,7 +120,6 @@ def captions(public_data):
 
 
 @pytest.mark.filterwarnings("ignore:.*are dropped")
-@needs("py3langid")
 def test_swapped_and_foreign_pairs_are_found_and_dropped(captions):
     pairs = list(zip(captions["de"], captions["en"], strict=True))
     pairs[10:20] = [pair[::-1] for pair in pairs[10:20]]
@@ -141,24 +140,16 @@ def test_swapped_and_foreign_pairs_are_found_and_dropped(captions):
     assert train_report(module)["dropped"]["language"]["count"] == 11
 
 
-@needs("py3langid")
-def test_a_wholly_swapped_corpus_and_an_unknown_language_give_warnings(captions):
+def test_a_wholly_swapped_corpus_stops_and_an_unknown_language_is_named(captions):
     pairs, options = (
         list(zip(captions["en"], captions["de"], strict=True)),
         {"check_language": True},
     )
-    with pytest.warns(UserWarning, match="200 of 200 pairs.*have their sides swapped"):
+    with pytest.raises(SeqdmError, match="the sides are swapped"):
         module_of(pairs, filters=options).prepare_data()
     write_pairs("t", pairs, ("src", "German"))
     module = make_module("t", source_lang="src", target_lang="German", filters=options)
     assert [item["kind"] for item in module.report()["findings"]] == ["unchecked_language"]
-
-
-def test_the_language_check_names_its_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "py3langid.langid", None)
-    languages._identifier.cache_clear()
-    with pytest.raises(SeqdmError, match=r"pip install 'seqdm\[language\]'"):
-        module_of(PAIRS, filters={"check_language": True}).prepare_data()
 
 
 def test_dialogue_is_not_taken_for_csv_quoting():

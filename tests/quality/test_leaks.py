@@ -31,6 +31,7 @@ def news(public_data, lang):
 
 
 @pytest.mark.parametrize(("lang", "kind"), [*((lang, "bpe") for lang in SCRIPTS), ("jpn", "word")])
+@pytest.mark.usefixtures("without_stops")
 def test_planted_leaks_are_all_found_and_no_others(lang, kind, public_data):
     other = SCRIPTS[SCRIPTS.index(lang) - 1]
     pairs = list(zip(news(public_data, lang), news(public_data, other), strict=True))
@@ -41,7 +42,7 @@ def test_planted_leaks_are_all_found_and_no_others(lang, kind, public_data):
         "train": "train",
         "test": write_pairs("test", test),
         "tokenization": {"kind": kind, "vocab_size": 2000},
-        "filters": {"drop_leaks": True, "max_length": 2000},
+        "filters": {"drop_leaks": True, "max_length": 2000, "drop_misaligned": False},
     }
     write_pairs("train", train)
     dropped = set(range(cut)) - {index for _, index in kept(make_module(**options))}
@@ -55,14 +56,14 @@ def test_planted_leaks_are_all_found_and_no_others(lang, kind, public_data):
     assert {index for _, index in kept(make_module(**options))} == set(range(cut)) - dropped
 
 
-def test_a_leak_is_reported_with_both_places_and_dropped_on_request():
+def test_a_leak_is_reported_with_both_places_and_dropped_unless_refused():
     write_pairs("train", [*random_pairs(30), (SENTENCE.upper(), "neu"), ("Yes.", "Ja.")])
     test = write_pairs("test", [("YES", "ja"), ("alt", SENTENCE)])
     with pytest.warns(UserWarning, match=r"line 31 does with test de-en \(.*line 2\).*drop_leaks"):
-        (module := make_module(test=test)).prepare_data()
+        (module := make_module(test=test, filters={"drop_leaks": False})).prepare_data()
     [finding] = leaks(module)
     assert (finding["first_line"], finding["last_line"], finding["serious"]) == (31, 31, True)
-    module = make_module(test=test, filters={"drop_leaks": True})
+    module = make_module(test=test)
     assert dropped_lines(module) == {"leak": [31]}
     assert not leaks(module)[0]["serious"]
 
@@ -84,6 +85,7 @@ def test_a_prompt_hides_no_leak_and_makes_none():
     assert dropped_lines(module) == {"leak": [31]}
 
 
+@pytest.mark.usefixtures("without_stops")
 def test_val_share_holds_a_sentence_out_of_every_direction_and_corpus():
     rows = [[f"{lang} {at} {SENTENCE}" for lang in ("de", "en", "fr")] for at in range(100)]
     write_pairs("all", rows, ("de", "en", "fr"))
@@ -96,6 +98,7 @@ def test_val_share_holds_a_sentence_out_of_every_direction_and_corpus():
             Corpus("all", source_lang=langs, target_lang=langs),
             Corpus("more", source_lang="cs", target_lang="en"),
         ],
+        corpus_defaults={"tag": "<2{target_lang}>"},
         val_share=0.1,
         tokenization={"vocab_size": 330},
     )
@@ -162,7 +165,9 @@ def test_val_share_keeps_a_short_pair_out_of_every_corpus():
     pairs = [(f"{at} + 1", f"{at + 1}") for at in range(100)]
     write_pairs("train", pairs)
     write_pairs("more", pairs[::-1][:50] + [(f"{at} + 0", f"{at}") for at in range(200, 400)])
-    module = make_module(["train", "more"], val_share=0.2)
+    module = make_module(
+        ["train", "more"], val_share=0.2, corpus_defaults={"expected_findings": ["numbers"]}
+    )
     held = {
         text
         for loader in module.loader("val").values()

@@ -41,6 +41,7 @@ def _joined(run, sides, corpus):
     for side in sides:
         for before, line in pairwise(run):
             is_unspaced = "猫" in before[side] + line[side]  # the only such text that is tried
+            is_unspaced &= not corpus.get(f"{side}_factors")  # whose words the spaces tell apart
             pair[side] += ("" if is_unspaced else " ") + line[side]
         for name in corpus.get(f"{side}_factors", []):
             pair[name] = " ".join(line[name] for line in run)

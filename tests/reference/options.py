@@ -11,6 +11,7 @@ from xml.sax.saxutils import escape
 import pyarrow.compute as pc
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
+from seqdm.quality import prompting
 from tests.support import WORDS, random_pairs
 
 SPECIALS = [
@@ -156,6 +157,12 @@ AXES = {
             "further training corpus": {"augment": {"upper_case": 1.0}},
         },
         "held_out": {"val": None, "val_share": 0.2},
+        "held_out_of_one": {
+            "val": None,
+            "val_share": 0.2,
+            "more": {"data": "{}.tsv", "target_lang": "fr"},
+            "further training corpus": {"hold_out": False},
+        },
         "all_directions": {"source_lang": LANGS, "target_lang": LANGS},
         "into_two": corpus(target_lang=["en", "fr"]),
         "both_directions": {"corpus_defaults": {"both_directions": True}},
@@ -230,7 +237,7 @@ AXES = {
         "masked_dropout": augmentation(transform=add_a_mask, subword_dropout=1.0),
         "emptied": augmentation(transform=empty_some),
     },
-    # These must alter no row, which the reference confirms by not knowing of them.
+    # These must alter no row that fits the budget.
     "planning": {
         "usual": {},
         "reseeded": {"seed": 3, "batching": {"max_tokens": 900, "tokens_per_update": 200}},
@@ -248,6 +255,9 @@ NO_EFFECT_ON_ROWS = {
     "Batching": ["plan_tokens", "bucket_scaling", "temperature", "epoch_size"],
     "Loading": ["num_workers", "pin_memory", "start_method"],
 }
+# What the files hold on purpose, and would stop a run.
+# A random combination need not make a sensible task.
+EXPECTED_FINDINGS = ["blank_references", *prompting.KINDS]
 LINE_FILES = ("lines", "named_files", "file_a_language", "files_by_fields")
 USUAL = {axis: next(iter(choices)) for axis, choices in AXES.items()}
 
@@ -316,6 +326,8 @@ def random_case_with(axis, choice):
 def arguments_of(case):
     """The module's arguments, as plain dicts."""
     merged = {"source_lang": "de", "target_lang": "en", "tokenization": {"add_tokens": SPECIALS}}
+    # The splits share so much that these filters would stop the run if they were not set.
+    merged["filters"] = {"drop_overlap": False, "drop_leaks": False}
     for axis, name in case.items():
         for key, value in AXES[axis][name].items():
             merged[key] = merged.get(key, {}) | value if isinstance(value, dict) else value
@@ -343,6 +355,7 @@ def arguments_of(case):
 def _with_files(fields, name):
     files = {key: fields[key] for key in ("data", "source", "target", "documents") if key in fields}
     others = {key: value for key, value in fields.items() if key not in files}
+    others["expected_findings"] = EXPECTED_FINDINGS
     return others | {key: value.format(name) for key, value in files.items() if value}
 
 
@@ -396,9 +409,10 @@ def _write_other_formats(name, rows):
             {"text": row[at], "topic": row[3], "before": row[4], "doc": row[-1]} for row in rows
         )
         Path(f"{name}.{lang}.jsonl").write_text("\n".join(map(json.dumps, records)))
+    codes = "<ph>{0}</ph><it>*</it>"
     units = [
         "".join(
-            f'<tuv xml:lang="{lang}"><seg>{escape(text)}{text and "<ph>{0}</ph>"}</seg></tuv>'
+            f'<tuv xml:lang="{lang}"><seg>{escape(text)}{text and codes}</seg></tuv>'
             for lang, text in zip(COLUMNS[:3], row, strict=False)
         )
         for row in rows

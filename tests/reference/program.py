@@ -6,10 +6,12 @@ of each side. A new option that alters rows needs its rule here, and its values 
 
 import csv
 import json
+import math
 import re
 import unicodedata
 from collections import ChainMap
 from functools import cache, cached_property
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
@@ -22,6 +24,8 @@ from tests.reference.documents import EARLIER, LINES, with_documents
 from tests.reference.hiding import Hiding
 
 LANGUAGES = {"de": "German", "en": "English", "fr": "French"}
+# What a model takes whose files state no positions, as none here do.
+POSITIONS = 1024
 # A text that is cut inside a prompt may fall short of its room by so many tokens.
 SLACK = 4
 # A column that holds one short word is never cut.
@@ -155,21 +159,24 @@ class Reference:
         if "messages" in corpus:
             return self._conversation(corpus, pair, split)
         if corpus.get("rejected"):
-            plain = corpus | {"rejected": None}
-            chosen = self._row(plain, pair, split)
-            worse = self._row(plain, pair | {"target": pair[corpus["rejected"]]}, split)
+            both = [pair, pair | {"target": pair[corpus["rejected"]]}]
+            plain = corpus | {"rejected": None, "with each target": both}
+            chosen, worse = (self._row(plain, one, split) for one in both)
             return chosen and worse and chosen._replace(rejected=worse.targets)
         heads, tails = self._frame(corpus, split)
         allowed = {"source": [[]], "target": [heads["target"]]}
-        for side in self._sides(corpus, split):
-            room = self._limit(side) - len(heads[side]) - len(tails[side])
-            room += side == "target" and not self.decoder_only  # the input lacks the last id
+        for side, room in self._rooms(corpus, pair, split).items():
             forms = self._forms(corpus, pair, side, room, split, changed)
             if split == "train":
                 forms = [ids for ids in forms if len(ids) <= room]
             if not forms:
                 return None
             allowed[side] = [heads[side] + ids + tails[side] for ids in forms]
+        if (
+            split == "train"
+            and sum(min(map(len, one)) for one in allowed.values()) > self._row_limit
+        ):
+            return None
         extras = {name: float(pair[name]) for name in corpus.get("extra_columns", [])}
         factors = {
             side: self._factors(corpus, pair, side, heads[side], tails[side], len(allowed[side][0]))
@@ -182,6 +189,33 @@ class Reference:
             [ids] = allowed["target"]
             allowed = {"source": [ids[:1]], "target": [ids[1:]]}
         return Allowed(allowed["source"], allowed["target"], extras, factors)
+
+    def _rooms(self, corpus, pair, split):
+        """The most ids of each side, without its frame."""
+        heads, tails = self._frame(corpus, split)
+        framing = {side: len(heads[side]) + len(tails[side]) for side in heads}
+        rooms = {side: self._limit(side) - framing[side] for side in self._sides(corpus, split)}
+        if not self.decoder_only and "target" in rooms:
+            rooms["target"] += 1  # the input lacks the last id
+        if split != "train" or not self.filters.get("truncate"):
+            return rooms
+        each = corpus.get("with each target", [pair])
+        lengths = {
+            side: min(room, max(len(self._ids(corpus, one, side)) for one in each))
+            for side, room in rooms.items()
+        }
+        # The longer text loses one token at a time, and the source does where they are equal.
+        while sum(lengths.values()) + sum(framing.values()) > self._row_limit:
+            side = max(lengths, key=lambda side: lengths[side] - self._literal(corpus, pair, side))
+            rooms[side] = lengths[side] = lengths[side] - 1
+        return rooms
+
+    def _literal(self, corpus, pair, side):
+        """How many ids the literal text around a side has."""
+        ids = self.words[side].ids
+        before, after = self._around(corpus, dict.fromkeys(pair, "") | {"source": "A"}, side)
+        endings = (len(ids(last + after)) - len(ids(last)) for last in "0A")
+        return len(ids(before.rstrip(" "))) + max(endings)
 
     def _conversation(self, corpus, pair, split):
         words, template = self.words["source"], self.tokenization["chat_template"]
@@ -197,17 +231,18 @@ class Reference:
         def answers():
             return [at for at, (role, _) in enumerate(turns) if role == "assistant"]
 
+        def is_too_long():
+            if split == "train" and len(ids(turns)) > self._row_limit:
+                return True
+            return len(ids(turns[: answers()[-1]], True)) > self._limit("source")
+
         cuts = self.filters.get("truncate" if split == "train" else "truncate_eval_source")
-        while (
-            cuts
-            and len(answers()) > 1
-            and len(ids(turns[: answers()[-1]], True)) > self._limit("source")
-        ):
+        while cuts and len(answers()) > 1 and is_too_long():
             del turns[answers()[0] - 1 : answers()[0] + 1]
         prompt, whole = ids(turns[: answers()[-1]], True), ids(turns)
         if split != "train":
             return Allowed([prompt], [whole[len(prompt) :] if split != "predict" else []], {}, {})
-        if len(prompt) > self._limit("source") or len(whole) - len(prompt) > self._limit("target"):
+        if is_too_long() or len(whole) - len(prompt) > self._limit("target"):
             return None
         spans = [(len(ids(turns[:at], True)), len(ids(turns[: at + 1]))) for at in answers()]
         labels = [number for start, stop in spans for number in whole[start:stop]]
@@ -374,8 +409,23 @@ class Reference:
 
     @cached_property
     def _scored(self):
-        corpora = [*self.corpora("val"), *self.corpora("test")]
-        return [pair for corpus in corpora for pair in read(corpus)]
+        return {
+            split: [pair for corpus in self.corpora(split) for pair in read(corpus)]
+            for split in ("val", "test")
+        }
+
+    @cached_property
+    def _unseen_by_default(self):
+        """A split that holds all of train is there to check that a model can overfit."""
+        train = [pair for corpus in self.corpora("train") for pair in read(corpus) if pair]
+        splits = self._scored.values()
+        return [pairs for pairs in splits if not all(overlaps(pair, pairs) for pair in train)]
+
+    def _kept_out_by(self, option):
+        """The pairs of val and test that a filter compares training with."""
+        if (setting := self.filters.get(option)) is False:
+            return []
+        return list(chain(*(self._scored.values() if setting else self._unseen_by_default)))
 
     def _is_kept(self, corpus, pair, seen):
         filters, sides = self.filters, self._sides(corpus, "train")
@@ -395,9 +445,11 @@ class Reference:
             return False
         if "keep" in filters and not filters["keep"].pairwise(pair):
             return False
-        if filters.get("drop_overlap") and both_sides(pair) in map(both_sides, self._scored):
+        if overlaps(pair, self._kept_out_by("drop_overlap")):
             return False
-        if filters.get("drop_leaks") and shares_a_sentence(pair, self._scored):
+        keeps_overlap = filters.get("drop_overlap") is False and filters.get("drop_leaks") is None
+        is_spared = keeps_overlap and overlaps(pair, self._kept_out_by("drop_leaks"))
+        if not is_spared and shares_a_sentence(pair, self._kept_out_by("drop_leaks")):
             return False
         context = [
             corpus["source_lang"],
@@ -450,8 +502,27 @@ class Reference:
         return ["source"] if split == "predict" else ["source", "target"]
 
     def _limit(self, side):
-        limit = self.filters.get("max_length", 256)
-        return self.filters.get("max_target_length", limit) if side == "target" else limit
+        limit = self.filters.get("max_length", POSITIONS)
+        if side == "target":
+            limit = self.filters.get("max_target_length", limit)
+        return min(limit, self._widest)
+
+    @cached_property
+    def _row_limit(self):
+        if not self.decoder_only:
+            return math.inf
+        return self._widest if "max_length" in self.filters else min(self._widest, POSITIONS)
+
+    @cached_property
+    def _widest(self):
+        """What the budget leaves a row. It bounds a `max_length` that is set only by truncation."""
+        if "max_length" in self.filters and not self.filters.get("truncate"):
+            return math.inf
+        batching = self.options.get("batching", {})
+        budget = batching.get("plan_tokens", batching.get("max_tokens", 4096))
+        targets = 2 if any(corpus.get("rejected") for corpus in self.corpora("train")) else 1
+        widest = budget // targets // batching.get("rows_multiple_of", 1)
+        return widest - widest % batching.get("pad_to_multiple_of", 1)
 
     def _is_prompted(self, corpus):
         return bool(corpus.get("prompt") or self._chats(corpus))
@@ -527,6 +598,12 @@ def both_sides(pair):
     return pair.get("talk") or pair.get("source", pair["target"]), pair["target"]
 
 
+def overlaps(pair, others):
+    """Whether one of the others is the same pair, in either direction."""
+    sides = both_sides(pair)
+    return any(both_sides(other) in (sides, sides[::-1]) for other in others)
+
+
 def shares_a_sentence(pair, others):
     def sentences(one):
         texts = (
@@ -599,7 +676,8 @@ def read_memory(corpus, langs):
         for variant in unit:
             [lang], [segment] = variant.attrib.values(), variant
             kept = corpus.get("inline_codes") == "keep"
-            texts[lang] = "".join(segment.itertext()) if kept else segment.text or ""
+            without_markup = (segment.text or "") + segment.findtext("ph", "")
+            texts[lang] = "".join(segment.itertext()) if kept else without_markup
         pairs.append({side: texts[lang] for side, lang in langs.items()})
     return pairs
 

@@ -12,7 +12,6 @@ import pytest
 
 import seqdm
 from seqdm import TranslationDataModule
-from tests.optional import needs
 from tests.reference.documents import DOCUMENT
 from tests.reference.options import (
     AXES,
@@ -24,8 +23,8 @@ from tests.reference.options import (
     random_case_with,
     write_files,
 )
-from tests.reference.program import Reference, both_sides, read, shares_a_sentence
-from tests.support import random_pairs
+from tests.reference.program import Reference, overlaps, read, shares_a_sentence
+from tests.support import random_pairs, write_pairs
 
 SPLITS = ("train", "val", "test", "predict")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -128,10 +127,10 @@ def factors_of(batch, at, module):
 
 def served(module, split):
     loaders, rows = module.loader(split), {}
-    for at, loader in enumerate(loaders.values() if isinstance(loaders, dict) else [loaders]):
+    for loader in loaders.values() if isinstance(loaders, dict) else [loaders]:
         for batch in loader:
             for (corpus, index), row in rows_in(batch, module, split):
-                assert rows.setdefault((corpus + at, index), row) is row
+                assert rows.setdefault((corpus, index), row) is row
         loader.close()
     return rows
 
@@ -165,15 +164,16 @@ def assert_as_reference(module, arguments, folder):
         corpora = reference.corpora("train")
         pairs = list(map(read, corpora))
         held_out = [pairs[at][index] for at, index in rows["val"]]
-        assert {at for at, _ in rows["val"]} == set(range(len(corpora)))
+        assert {at for at, _ in rows["val"]} == {
+            at for at, corpus in enumerate(corpora) if corpus.get("hold_out", True)
+        }
         for at, index in rows["val"]:
             expected["val"][at, index] = reference.row(corpora[at], pairs[at][index], "val")
         documents = {(at, pairs[at][index][DOCUMENT]) for at, index in rows["val"]}
         for at, index in list(expected["train"]):
             pair, is_held = pairs[at][index], (at, index) in rows["val"]
             assert is_held or not pair[DOCUMENT] or (at, pair[DOCUMENT]) not in documents
-            is_copy = both_sides(pair) in map(both_sides, held_out)
-            if is_held or is_copy or shares_a_sentence(pair, held_out):
+            if is_held or overlaps(pair, held_out) or shares_a_sentence(pair, held_out):
                 del expected["train"][at, index]
     for split in SPLITS:
         assert sorted(rows[split]) == sorted(expected[split]), split
@@ -207,6 +207,49 @@ def test_each_choice_among_random_others_gives_the_references_rows(axis, choice,
     assert_as_reference(TranslationDataModule(**arguments), arguments, tmp_path)
 
 
+@pytest.mark.parametrize("truncate", [True, False])
+@pytest.mark.parametrize(
+    ("wording", "corpora"),
+    [
+        ("bare", "monolingual"),
+        ("prefix", "both_directions"),
+        ("prefix", "preferences"),
+        ("context", "one_corpus"),
+        ("several_prompts", "preferences"),
+        ("chat", "conversations"),
+    ],
+)
+def test_a_joined_row_is_cut_to_the_budget_or_dropped(wording, corpora, truncate, tmp_path):
+    case = USUAL | {"layout": "decoder_only", "wording": wording, "corpora": corpora}
+    arguments = arguments_of(case)
+    arguments["batching"]["max_tokens"] = 64 if corpora == "preferences" else 32
+    arguments["filters"]["truncate"] = truncate
+    for corpus in arguments["train"]:
+        corpus["expected_findings"] = [*corpus["expected_findings"], "too_long"]
+    assert_as_reference(TranslationDataModule(**arguments), arguments, tmp_path)
+
+
+@pytest.mark.parametrize("val_is_train", [False, True])
+@pytest.mark.parametrize("filters", [{}, {"drop_overlap": False}, {"drop_leaks": False}])
+def test_filters_that_are_not_set_keep_val_and_test_out(filters, val_is_train, tmp_path):
+    train, sentence = random_pairs(200, longest=30), "kaxo lon mist nuba pest riba"
+    train += [(sentence, "pen"), ("kan", "lon"), (f"{sentence} min", "rin")]
+    scored = random_pairs(200, seed=1, longest=30)
+    splits = {
+        "train": train,
+        "val": train if val_is_train else [*scored, (f"{sentence} min", "rin")],
+        "test": [*scored, ("min", sentence.upper()), ("lon", "kan")],
+    }
+    arguments = arguments_of(USUAL) | {"filters": filters, "predict": None}
+    for split, pairs in splits.items():
+        write_pairs(tmp_path / split, pairs)
+        arguments[split] = [{"data": str(tmp_path / split)}]
+    module = TranslationDataModule(**arguments)
+    expected = reference_of(module, arguments, tmp_path).rows("train")
+    assert sorted(served(module, "train")) == sorted(expected)
+    assert len(expected) > 190
+
+
 # Each of these has its options changed one at a time.
 STARTS = {
     "usual": USUAL | {"corpora": "listed_with_tag", "filters": "no_repeats"},
@@ -233,9 +276,7 @@ def test_a_warm_cache_gives_what_a_fresh_one_does(start, axis, tmp_path):
 
 
 @pytest.mark.parametrize("wording", ["marked_prefix", "context", "chat_with_prompt"])
-@pytest.mark.parametrize(
-    "option", ["drop_misaligned", pytest.param("check_language", marks=needs("py3langid"))]
-)
+@pytest.mark.parametrize("option", ["drop_misaligned", "check_language"])
 def test_what_chance_or_an_estimate_decides_does_not_depend_on_the_template(
     option, wording, tmp_path
 ):
@@ -250,7 +291,7 @@ def test_what_chance_or_an_estimate_decides_does_not_depend_on_the_template(
         case = USUAL | {"layout": "decoder_only", "wording": wording}
         arguments = arguments_of(case) | dict.fromkeys(SPLITS[1:])
         arguments["train"][0]["data"] = str(tmp_path / "long.parquet")
-        arguments["filters"] = {"max_length": 999, option: True}
+        arguments["filters"] = {"max_length": 999, "drop_misaligned": False} | {option: True}
         return TranslationDataModule(**arguments, augmentation={"typos": 1}), arguments
 
     (plain, _), (worded, arguments) = module("bare"), module(wording)

@@ -383,11 +383,18 @@ def digest(batches):
     return hashlib.sha256(json.dumps(list(map(as_plain, batches))).encode()).hexdigest()[:16]
 
 
+def as_first_corpus(batch):
+    """0.3 gave every evaluation corpus the id 0."""
+    for part in filter(None, (batch, batch.rejected)):
+        part.corpus_ids = part.corpus_ids.clamp(max=0)
+    return batch
+
+
 def digests_of(module, split):
     """A digest of an evaluation split's batches or, for several corpora, a dict of them."""
     loaders = module.loader(split)
     if isinstance(loaders, dict):
-        return {name: digest(loader) for name, loader in loaders.items()}
+        return {name: digest(map(as_first_corpus, loader)) for name, loader in loaders.items()}
     return digest(loaders)
 
 
@@ -405,7 +412,7 @@ def next_updates(loader, count=4):
 
 class Witness(record_0_1.Witness):
     def validation_step(self, batch, batch_index, dataloader_idx=0):
-        self.validated.append(batch)
+        self.validated.append(as_first_corpus(batch))
 
     def digests(self, first_step=0):
         updates = [batches for step, batches in self.updates.items() if int(step) >= first_step]

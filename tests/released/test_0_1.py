@@ -27,10 +27,13 @@ def test_a_released_checkpoint_goes_on_with_the_same_batches(mode, parts):
     make_trainer(mode).fit(model, make_module(mode), ckpt_path=STORED / f"{mode}.ckpt")
     rest = {at: found for at, found in expected["updates"].items() if int(at) >= expected["step"]}
     assert model.digests() == {"updates": rest, "val": expected["val"]}
-    assert cache_entries("corpora") == before or "cache" not in parts
+    # Until the checkpoint is read, `val_share` prepares for a new run beside the text.
+    is_new_run = "cache" not in parts or (mode == "val_share" and "text" in parts)
+    assert cache_entries("corpora") == before or is_new_run
 
 
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.usefixtures("without_stops")
 def test_a_released_cache_serves_without_its_text(mode):
     restore("cache")
     before, module = cache_entries("corpora"), make_module(mode)

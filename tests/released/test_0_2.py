@@ -59,6 +59,7 @@ def test_an_exported_tokenizer_gives_the_same_ids(mode):
 
 
 @pytest.mark.parametrize("mode", ["dropout", "capitals", "transform", "chat_dropout"])
+@pytest.mark.usefixtures("without_stops")
 def test_its_windows_are_kept_whatever_todays_size(mode, monkeypatch):
     monkeypatch.setattr("seqdm.plan.windows.WINDOW_TOKENS", 500)
     restore("text")
@@ -71,6 +72,7 @@ def test_its_windows_are_kept_whatever_todays_size(mode, monkeypatch):
 
 
 @pytest.mark.parametrize("mode", sorted(WRONG.keys() - {"tag_field"}))
+@pytest.mark.usefixtures("without_stops")
 def test_a_run_that_was_served_wrong_rows_stops_or_goes_on_from_a_fresh_epoch(mode):
     restore("cache", "text")
     checkpoint, model = STORED / f"{mode}.ckpt", Witness()
@@ -109,6 +111,7 @@ def test_other_text_is_still_refused(mode):
 
 
 @pytest.mark.parametrize("mode", ["space", "ratio", "duplicates", "mask"])
+@pytest.mark.usefixtures("without_stops")
 def test_its_cache_is_corrected_even_without_the_text(mode):
     restore("cache")
     alone = [digest(make_module(mode).loader(split)) for split in ("train", "val", "predict")]

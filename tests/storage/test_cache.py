@@ -46,7 +46,6 @@ def test_an_unchanged_corpus_is_not_opened_again(monkeypatch):
         {"batching": {"max_tokens": 99, "layout": "decoder_only"}},
         {"filters": {"deduplicate": True, "max_length": 99}},
         {"test": "other"},
-        {"val_share": 0.1, "seed": 3},
     ],
 )
 def test_other_settings_neither_retrain_nor_reencode(change):

@@ -65,16 +65,16 @@ def test_a_checkpoint_takes_a_new_tag_and_keeps_its_ids(tokenization):
 
 
 @pytest.mark.parametrize("cue", [{"tag": "<2en>"}, {"prompt": "to English: {source}"}])
-def test_input_without_trainings_tag_or_prompt_gives_a_warning(cue):
+def test_input_without_trainings_tag_or_prompt_stops(cue):
     write_pairs("train", PAIRS)
     trainer = fit("run", {"train": {"data": "train", **cue}}, trainer={"max_steps": 1})
     trainer.save_checkpoint("saved.ckpt")
     message = f"Every training source had a {next(iter(cue))}.*predict corpus"
-    with pytest.warns(UserWarning, match=message):
+    with pytest.raises(SeqdmError, match=message):
         Trainer(**QUIET).predict(
             Model(), make_module(None, predict="train"), ckpt_path="saved.ckpt"
         )
-    with pytest.warns(UserWarning, match=message):
+    with pytest.raises(SeqdmError, match=message):
         make_module(None, tokenization={"pretrained": "saved.ckpt"}).collate(["kan"])
 
 

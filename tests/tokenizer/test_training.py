@@ -196,6 +196,7 @@ def test_only_a_tokenizer_of_unspaced_text_changes(monkeypatch):
     assert tokenizers(japanese(), "a", joint=False) == whole  # a cache keeps what it has
 
 
+@pytest.mark.usefixtures("without_stops")
 def test_a_checkpoint_keeps_a_tokenizer_of_the_whole_sample(monkeypatch):
     write_pairs("train", japanese())
     whole = run("whole", {"cache_dir": "a"}, every=3)

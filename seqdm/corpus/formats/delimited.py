@@ -3,7 +3,6 @@
 import contextlib
 import importlib.util
 import statistics
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -26,6 +25,10 @@ _HEAD_ROWS = 50
 
 # Rows as lists of cells, and the line on which each starts.
 Rows = tuple[pa.Array, np.ndarray]
+FITS_WITH_QUOTING = (
+    "all rows fit if cells may stand in quotes, as pandas and spreadsheets write them."
+)
+SET_QUOTING = "Set Corpus(quoting=True), or False if the quotes are text."
 
 
 @dataclass(frozen=True)
@@ -156,6 +159,14 @@ def first_tabbed_rows(path: Path, spec: CorpusSpec) -> list[list[str]]:
     return list(_Dialect(path, spec, "\t", quoting=False).head().values())
 
 
+def fits_only_with_quoting(path: Path, spec: CorpusSpec) -> bool:
+    """Return True if `quoting` is not set, and a TSV file's rows are equally wide only with it."""
+    literal = _Dialect(path, spec, spec.delimiter or "\t", quoting=False)
+    if spec.quoting is not None or literal.gives_equal_widths():
+        return False
+    return replace(literal, quoting=True).gives_equal_widths()
+
+
 def _read(path: Path, spec: CorpusSpec, delimiters: str, *, quoting: bool) -> Iterator[Chunk]:
     candidates = [_Dialect(path, spec, delimiter, quoting) for delimiter in delimiters]
     dialect, layout, _ = _choose_dialect(candidates)
@@ -166,12 +177,12 @@ def _read(path: Path, spec: CorpusSpec, delimiters: str, *, quoting: bool) -> It
     # In training such rows stay, as empty pairs that are dropped, so that no pair's number moves.
     if spec.split != "train" and layout.width > 1:
         blocks = _blank_trailing_delimiters(blocks)
-    is_reported = False
     for rows, lines in blocks:
         chunk, problem = _chunk(rows, lines, layout)
-        if problem and not is_reported:
-            _report_bad_row(f"{path}, {problem}", dialect)
-            is_reported = True
+        if problem and spec.bad_rows == "error":
+            if not dialect.quoting and fits_only_with_quoting(path, spec):
+                raise SeqdmError(f"{path}, {problem}, but {FITS_WITH_QUOTING} {SET_QUOTING}")
+            raise bad_row_error(f"{path}, {problem}", "Mend the line")
         yield chunk
 
 
@@ -196,22 +207,6 @@ def _chunk(rows: pa.Array, lines: np.ndarray, layout: TableLayout) -> tuple[Chun
         for key, position in layout.positions.items()
     }
     return Chunk(columns, lines, malformed, skipped), problem
-
-
-def _report_bad_row(problem: str, dialect: _Dialect) -> None:
-    """Refuse a row of the wrong width, unless such rows are dropped. Name quoting if it helps."""
-    spec = dialect.spec
-    may_be_quoted = spec.quoting is None and not dialect.quoting
-    if may_be_quoted and replace(dialect, quoting=True).gives_equal_widths():
-        message = (
-            f"{problem}, but all rows fit if cells may stand in quotes, as pandas and "
-            "spreadsheets write them. Set Corpus(quoting=True), or False if the quotes are text."
-        )
-        if spec.bad_rows == "error":
-            raise SeqdmError(message)
-        warnings.warn(message, stacklevel=2)
-    elif spec.bad_rows == "error":
-        raise bad_row_error(problem, "Mend the line")
 
 
 def _blank_trailing_delimiters(blocks: Iterator[Rows]) -> Iterator[Rows]:

@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import re
 from collections.abc import Iterator
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, NoReturn
 from xml.parsers import expat
@@ -27,6 +28,9 @@ _BEFORE_UNIT = re.compile(rb"(?=<tu[\s>])")
 _PLACEHOLDERS = {"ph", "ut"}
 # The others mark up a stretch of text, which may be part of a word.
 _INLINE_CODES = {"bpt", "ept", "it", *_PLACEHOLDERS}
+# A <ph> with a tag, an entity, a piece of RTF or nothing is markup. Any other, as {0}, is text.
+_MARKUP = re.compile(r"[<>]|&#?\w+;|\\|^\s*[{}]?\s*$")
+_PH_TAG = re.compile(rb"<\0{0,3}p\0{0,3}h")  # in UTF-8, UTF-16 or UTF-32
 # The two characters around a placeholder, where they would run two words together.
 _NEEDS_SPACE = regex.compile(rf"(?!.?[{SYLLABIC}{UNSPACED_ALPHABETS}])[\w.,;:!?)]\w")
 
@@ -58,6 +62,12 @@ def read_tmx(path: Path, spec: CorpusSpec) -> Iterator[Chunk]:
     yield table.take_chunk()
 
 
+def may_have_placeholders(path: Path) -> bool:
+    """Return False if the file has no <ph>. It is much quicker than parsing."""
+    blocks = pairwise(chain([b""], byte_blocks(path, BLOCK_BYTES)))
+    return any(_PH_TAG.search(before[-8:] + block) for before, block in blocks)
+
+
 def _encoding(path: Path, spec: CorpusSpec) -> str:
     """Return the encoding that the corpus names, or else the one that the file declares."""
     given = spec.sole_encoding(path)
@@ -82,11 +92,11 @@ class _Segment:
 
     def __init__(self, lang: str, keeps_codes: bool) -> None:
         self.lang = lang
-        self.lost_codes = 0
+        self.lost_codes = self.placeholders = 0
         self._keeps_codes = keeps_codes
         self._pieces: list[str] = []
         self._open_codes = 0
-        self._pieces_before_code = 0
+        self._code = ""  # the native text of the outermost open code
         self._after_placeholder = False
 
     @property
@@ -95,12 +105,11 @@ class _Segment:
 
     def open(self, tag: str) -> None:
         if tag in _INLINE_CODES:
-            if not self._open_codes:
-                self._pieces_before_code = len(self._pieces)
             self._open_codes += 1
 
     def write(self, text: str) -> None:
-        if self._open_codes and not self._keeps_codes:
+        if self._open_codes:
+            self._code += text
             return
         is_beyond_gap = self._after_placeholder and self._pieces
         if is_beyond_gap and _NEEDS_SPACE.match(self._pieces[-1][-1] + text[0]):
@@ -111,9 +120,18 @@ class _Segment:
     def close(self, tag: str) -> None:
         if tag in _INLINE_CODES:
             self._open_codes -= 1
-            if not self._open_codes and len(self._pieces) == self._pieces_before_code:
-                self.lost_codes += 1
-                self._after_placeholder |= tag in _PLACEHOLDERS
+            if not self._open_codes:
+                self._finish_code(tag)
+
+    def _finish_code(self, tag: str) -> None:
+        code, self._code = self._code, ""
+        is_text = tag == "ph" and not _MARKUP.search(code)
+        self.placeholders += is_text
+        if is_text or (code and self._keeps_codes):
+            self.write(code)
+        else:
+            self.lost_codes += 1
+            self._after_placeholder |= tag in _PLACEHOLDERS
 
 
 class _Table:
@@ -156,11 +174,13 @@ class _Table:
             key: [row[key].text if key in row else "" for row in rows] for key in self._requested
         }
         lost_codes = [sum(row[side].lost_codes for side in SIDES if side in row) for row in rows]
+        placeholders = [sum(segment.placeholders for segment in row.values()) for row in rows]
         chunk = Chunk(
             Chunk.of_texts(texts).columns,
             np.array(self._lines, np.int64),
             malformed=np.array([row is None for row in self._rows], bool),
             lost_codes=np.array(lost_codes, np.int64),
+            placeholders=np.array(placeholders, np.int64),
         )
         self._rows, self._lines = [], []
         return chunk

@@ -76,6 +76,11 @@ class Encoder(ABC):
         return sizes
 
     @property
+    def has_irregular_byte_pieces(self) -> bool:
+        """Whether it falls back to bytes, and lacks some of their pieces or marks them special."""
+        return False
+
+    @property
     def whole_words(self) -> bool:
         """True if each token is a word."""
         return False

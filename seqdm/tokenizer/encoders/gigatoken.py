@@ -20,6 +20,7 @@ from seqdm.tokenizer.encoders.shortcuts import (
     rows_with_new_characters,
 )
 
+BYTE_PIECES = frozenset(f"<0x{byte:02X}>" for byte in range(256))  # what byte fallback looks for
 # gigatoken remembers every word it has met, so it is loaded afresh to keep memory flat.
 _RELOAD_AFTER_BYTES = 192 << 20
 # Text with few spaces is nearly all new words, so its bytes count several times towards that.
@@ -42,7 +43,7 @@ class Gigatoken:
         if self._splits_digits:
             config = config | {"pre_tokenizer": steps[-1]}
         # gigatoken needs an id for every byte. A row with a placeholder is left to the library.
-        alphabet = [] if model["byte_fallback"] else ByteLevel.alphabet()
+        alphabet = BYTE_PIECES if model["byte_fallback"] else ByteLevel.alphabet()
         missing_bytes = set(alphabet) - model["vocab"].keys()
         self._placeholders = {
             byte: token_id for token_id, byte in enumerate(sorted(missing_bytes), size)

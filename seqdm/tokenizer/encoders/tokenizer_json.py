@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 
 from seqdm.errors import SeqdmError
 from seqdm.tokenizer.encoders.encoder import Encoder, hidden_name
-from seqdm.tokenizer.encoders.gigatoken import Gigatoken
+from seqdm.tokenizer.encoders.gigatoken import BYTE_PIECES, Gigatoken
 from seqdm.tokenizer.encoders.shortcuts import Shortcut, pre_tokenizer_steps
 from seqdm.tokenizer.encoders.tokie import Tokie
 from seqdm.tokenizer.encoders.wordwise import Wordwise
@@ -43,12 +43,29 @@ class JsonEncoder(Encoder):
 
     @cached_property
     def specials(self) -> dict[str, int]:
-        added = self.config["added_tokens"]
-        return {token["content"]: token["id"] for token in added if token["special"]}
+        return {token["content"]: token["id"] for token in self._added_tokens if token["special"]}
 
     @property
     def added(self) -> dict[str, int]:
-        return {token["content"]: token["id"] for token in self.config["added_tokens"]}
+        return {token["content"]: token["id"] for token in self._added_tokens}
+
+    @cached_property
+    def _added_tokens(self) -> list[dict[str, Any]]:
+        """The added tokens, without the model's byte pieces: those are text, even if special."""
+        model, tokens = self.config["model"], self.config["added_tokens"]
+        marked = {token["content"] for token in tokens if token["special"]} & BYTE_PIECES
+        if not (marked and model.get("byte_fallback")):
+            return tokens
+        marked &= dict(model["vocab"]).keys()
+        return [token for token in tokens if token["content"] not in marked]
+
+    @cached_property
+    def has_irregular_byte_pieces(self) -> bool:
+        model = self.config["model"]
+        if not model.get("byte_fallback"):
+            return False
+        are_special = len(self._added_tokens) < len(self.config["added_tokens"])
+        return are_special or not BYTE_PIECES.issubset(dict(model["vocab"]))
 
     @property
     def whole_words(self) -> bool:
@@ -82,7 +99,7 @@ class JsonEncoder(Encoder):
             token | {"content": hidden[token["content"]], "normalized": False}
             if token["special"]
             else token
-            for token in self.config["added_tokens"]
+            for token in self._added_tokens
         ]
         model = dict(self.config["model"])
         if isinstance(model["vocab"], dict):

@@ -1,0 +1,21 @@
+"""What options that are not set meant in older releases. A run keeps the defaults it began with."""
+
+from seqdm.storage.state import Defaults
+
+_UP_TO_0_3 = Defaults(
+    version=1,
+    filters=(
+        ("max_length", 256),
+        ("drop_overlap", False),
+        ("drop_leaks", False),
+        ("drop_misaligned", False),
+    ),
+    stops=False,
+    overlap_in_either_direction=False,
+    fits_rows_to_model=False,
+)
+
+
+def defaults_of_version(version: int) -> Defaults:
+    """Return the defaults of a run whose fingerprint has this version of them."""
+    return _UP_TO_0_3 if version == 1 else Defaults()
