@@ -29,7 +29,7 @@ from seqdm.pipeline import Prepared, prepare, with_findings, with_splits
 from seqdm.quality.review import warn_of_findings
 from seqdm.report.build import Report, build_report
 from seqdm.report.summary import announce
-from seqdm.resume import pin_checkpoint, read_module_state, resume
+from seqdm.resume import is_exempt_from_stops, pin_checkpoint, read_module_state, resume
 from seqdm.serve.loader import Loader, Loaders, Start
 from seqdm.serve.ranks import Rank, check_ranks_agree
 from seqdm.serve.split import Split
@@ -291,9 +291,8 @@ class TranslationDataModule(LightningDataModule):
         # Outside a fit the tokenizer may yet come from a checkpoint, so the loaders prepare.
         elif is_fitting(trainer):
             try:
-                self._prepare_afresh(
-                    _FIT_SPLITS
-                )  # a stop waits, since a checkpoint may yet be loaded
+                # Any stop waits for the first batch, since a checkpoint may yet be loaded.
+                self._prepare_afresh(_FIT_SPLITS)
             except SeqdmError as error:
                 if trainer.world_size == 1:
                     raise
@@ -444,7 +443,7 @@ class TranslationDataModule(LightningDataModule):
             on_mismatch=self._on_mismatch,
         )
         if self._prepared and start.split is self._prepared.train:
-            return start._replace(stop=self._review(_FIT_SPLITS, Rank()))
+            return start._replace(stop=self._review(_FIT_SPLITS, Rank.find(None, None)))
         return start
 
     # Loaders
@@ -452,7 +451,9 @@ class TranslationDataModule(LightningDataModule):
     def _loaders(self, name: str, rank: Rank) -> Loaders:
         splits = self._splits(name)
         if stop := self._review([name], rank):
-            raise stop
+            if not (name == "val" and is_exempt_from_stops(self._pinned)):
+                raise stop
+            log.warning("%s", stop)
         loaders = {
             split.corpora[0].name: self._new_loader(split, rank, loaders_in_split=len(splits))
             for split in splits

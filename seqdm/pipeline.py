@@ -85,6 +85,7 @@ class Prepared:
 
     def stop_for(self, names: Sequence[str]) -> SeqdmError | None:
         """Return the error with which these splits' findings stop a run, if any of them does."""
+        # An older run trains and validates as it did. Scoring its test split is new work.
         if not self.defaults.stops and {"train", "val"} & set(names):
             return None
         return stop_for([item for name in names for item in self.findings.get(name, [])])

@@ -83,9 +83,11 @@ def resume(
     else:
         pins = pin_earlier_run(pinned, training, settings)
     draw = pins.hold_out(settings.val_share, settings.seed)
+    # A trained tokenizer depends on the held-out pairs. So if this state has changed those, and
+    # has brought no tokenizer to keep, it is trained again as the saved run trained it.
     is_redrawn = split.training and pins.has_draw and draw != split.hold_out
     if is_redrawn and pins is not pinned and pins.vocabulary is pinned.vocabulary:
-        pins = replace(pins, vocabulary=None)  # the one in use was trained without other pairs
+        pins = replace(pins, vocabulary=None)
     if run and split.training and (defaults := _saved_defaults(run, split)) != pins.defaults:
         pins = replace(pins, defaults=defaults)
     if pins is not pinned:
@@ -121,6 +123,12 @@ def read_module_state(state: dict[str, Any]) -> ModuleState:
     """Return a module's saved state of any release."""
     check_module_format(state)
     return ModuleState.from_dict(upgrade_state(state))
+
+
+def is_exempt_from_stops(pinned: Pinned) -> bool:
+    """Return True if the state that was loaded is from a run which findings never stopped."""
+    run = pinned.earlier_run
+    return bool(run) and not defaults_of_version(run[DEFAULTS]).stops
 
 
 def pin_checkpoint(vocabulary: Vocabulary, training: Fingerprint, settings: Settings) -> Pinned:

@@ -18,8 +18,10 @@ from seqdm.storage.state import HoldOut
 def hold_out_rows(corpora: list[EncodedCorpus], draw: HoldOut) -> list[np.ndarray]:
     """Return each corpus's held-out rows. Up to 0.2, each chose regardless of the others."""
     assert draw.share is not None
-    groups = [corpora] if draw.across_corpora else [[corpus] for corpus in corpora]
-    return [rows for group in groups for rows in _choose(group, draw.share, draw.seed)]
+    giving = [corpus for corpus in corpora if corpus.spec.hold_out]
+    groups = [giving] if draw.across_corpora else [[corpus] for corpus in giving]
+    drawn = (rows for group in groups for rows in _choose(group, draw.share, draw.seed))
+    return [next(drawn) if corpus.spec.hold_out else np.zeros(0, np.int64) for corpus in corpora]
 
 
 def _choose(corpora: list[EncodedCorpus], share: float, seed: int) -> list[np.ndarray]:

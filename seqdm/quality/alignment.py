@@ -22,6 +22,7 @@ _OUTLIERS = 0.05  # the share of pairs whose lengths fit no model
 _WINDOW = 100  # lines, for a correlation
 # A correlation above the first can place a shift. One below the second is no more than chance.
 _STRONG, _RELATED = 0.45, 0.25
+_STRONG_FROM_AFAR = 0.55  # higher, since it is the best of many lags
 _MIN_LINES = 20
 _NEAR = 30  # lines on either side, for the local length ratio
 # The best path is found in overlapping pieces, all at once.
@@ -53,7 +54,7 @@ def check_alignment(inspector: Inspector, _: Sample) -> Iterator[Finding]:
         start, stop, lag = stretch
         yield Finding(
             **_description(lag),
-            examples=[(start + stop) // 2 + step for step in range(max(3, abs(lag or 0) + 1))],
+            examples=[(start + stop) // 2 + step for step in range(4 if abs(lag or 0) == 3 else 3)],
             first=start,
             last=stop - 1,
             lag=lag,
@@ -165,8 +166,24 @@ def _judge(source: np.ndarray, target: np.ndarray, best: np.ndarray) -> list[Str
         return []
     if (upper := np.quantile(best, 0.8)) > _STRONG:
         return _stretches(source, target, float(np.median(best[best > _STRONG])))
-    unrelated = upper < _RELATED and len(source) >= _WINDOW and not _is_sorted(source, target)
-    return [Stretch(0, len(source), None)] if unrelated else []
+    if len(source) < _WINDOW or _is_sorted(source, target):
+        return []
+    if lag := _distant_lag(source, target):
+        return [Stretch(0, len(source), lag)]
+    return [Stretch(0, len(source), None)] if upper < _RELATED else []
+
+
+def _distant_lag(source: np.ndarray, target: np.ndarray) -> int:
+    """Return the lag beyond `LAGS` at which a whole block's lengths fit strongly, or else 0."""
+    # Differences of neighbours, so that a slow drift of both sides' lengths counts for nothing.
+    sides = np.diff(np.nan_to_num([source, target]))
+    count = sides.shape[1]
+    sources, targets = np.fft.rfft(sides, 2 * count)
+    products = np.fft.irfft(targets * sources.conj(), 2 * count)
+    lags = np.arange(-(count // 4), count // 4 + 1)
+    lag = int(lags[products[lags].argmax()])
+    is_strong = products[lag] > _STRONG_FROM_AFAR * np.linalg.norm(sides, axis=1).prod()
+    return lag if is_strong and lag not in LAGS else 0
 
 
 def _is_sorted(source: np.ndarray, target: np.ndarray) -> bool:

@@ -245,6 +245,9 @@ def leaking(train: Candidates) -> Drops:
     scored = shared.scored if options.drop_leaks else train.unseen_by_default
     scored = list(filter(is_compared, scored))
     sentences = shared.keys_in(scored)
+    if not options.drop_leaks:
+        sentences = _without_boilerplate(sentences, train)
+    # Every overlap is a leak too, but `drop_overlap=False` says that those pairs are wanted.
     keeps_overlap = options.drop_overlap is False and options.drop_leaks is None
     spared = (
         {corpus.name: rows for corpus, rows in train.rows_among(scored)} if keeps_overlap else {}
@@ -260,12 +263,17 @@ def leaking_into_held_out(train: Candidates) -> Drops:
         return
     shared = train.shared
     val = [corpus for corpus in shared.scored if corpus.spec.split == "val"]
-    if len(sentences := shared.keys_in(val)):
-        boilerplate = [_boilerplate(corpus, shared) for corpus in train.corpora]
-        sentences = np.setdiff1d(sentences, np.concatenate(boilerplate))
+    sentences = _without_boilerplate(shared.keys_in(val), train)
     for corpus in train.corpora:
         yield corpus, shared.of(corpus).among(sentences).rows
     yield from train.rows_among(val)  # a held-out pair takes its copies along, however short
+
+
+def _without_boilerplate(sentences: np.ndarray, train: Candidates) -> np.ndarray:
+    if not len(sentences):
+        return sentences
+    boilerplate = [_boilerplate(corpus, train.shared) for corpus in train.corpora]
+    return np.setdiff1d(sentences, np.concatenate(boilerplate))
 
 
 def _boilerplate(corpus: EncodedCorpus, shared: SharedSentences) -> np.ndarray:
@@ -363,6 +371,8 @@ class Filter(NamedTuple):
 
     def is_unasked(self, options: Filters) -> bool:
         """Return True if it runs although the user has not set it."""
+        if self.option == "max_length" and options.max_target_length is not None:
+            return False
         return bool(self.stop and self.option) and getattr(options, str(self.option)) is None
 
 

@@ -23,6 +23,7 @@ from seqdm.storage.keys import held_out_key
 
 # A sentence in more than this many times the usual number of pairs is boilerplate, or a label.
 MAX_REPEATS = 10
+_LARGEST_GROUP = 0.05  # so is one in more than this share of a corpus's pairs
 
 
 class _Column(NamedTuple):
@@ -68,9 +69,7 @@ def _draw(train: list[RawCorpus], share: float, seed: int) -> list[np.ndarray]:
             )
 
     by_sentence = [index for index, raw in enumerate(train) if not raw.spec.documents]
-    groups = dict(
-        zip(by_sentence, _groups([tables[index] for index in by_sentence], share), strict=True)
-    )
+    groups = dict(zip(by_sentence, _groups([tables[index] for index in by_sentence]), strict=True))
     chosen = [np.zeros(0, np.uint64)]
     for index in by_sentence:
         candidates = _first_groups(groups[index][usable[index]], share, seed)
@@ -122,7 +121,7 @@ def _read(raw: RawCorpus, *, may_skip_rows: bool) -> dict[str, _Column] | None:
     }
 
 
-def _groups(tables: list[list[_Column]], share: float) -> list[np.ndarray]:
+def _groups(tables: list[list[_Column]]) -> list[np.ndarray]:
     """Return the group of each row of each corpus: the least key among the group's sentences."""
     linked, links = UnionFind(), [np.zeros((2, 0), np.uint64)]
     for table in tables:
@@ -130,9 +129,7 @@ def _groups(tables: list[list[_Column]], share: float) -> list[np.ndarray]:
         # Of directions that share their texts, enough to link all the texts will do.
         if linked.join([digest_array(source.keys), digest_array(target.keys)]):
             _, places, counts = np.unique(target.keys, return_inverse=True, return_counts=True)
-            is_common = _is_boilerplate(counts, share)[places] | (
-                target.is_short & (counts > 1)[places]
-            )
+            is_common = _is_boilerplate(counts)[places] | (target.is_short & (counts > 1)[places])
             rows = source.usable & target.usable & ~is_common
             links.append(np.stack([source.keys[rows], target.keys[rows]]))
     sentences, ends = np.unique(np.concatenate(links, axis=1), return_inverse=True)
@@ -160,10 +157,13 @@ def _components(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray
     return roots
 
 
-def _is_boilerplate(counts: np.ndarray, share: float) -> np.ndarray:
-    """Return True for each count of pairs that is far above the usual, or would fill the share."""
-    whole_share = max(share * counts.sum(), MAX_REPEATS)
-    return counts > min(MAX_REPEATS * np.median(counts), whole_share)
+def _is_boilerplate(counts: np.ndarray) -> np.ndarray:
+    """Return True for each count of pairs that is far above the usual, or much of its corpus.
+
+    The share that is held out must not count here, or a smaller one would be no part of a larger.
+    """
+    largest = max(_LARGEST_GROUP * counts.sum(), MAX_REPEATS)
+    return counts > min(MAX_REPEATS * np.median(counts), largest)
 
 
 def _first_groups(
@@ -172,7 +172,7 @@ def _first_groups(
     """Return the groups that come first in the seeded order, until they hold the share of rows."""
     distinct, counts = np.unique(groups, return_counts=True)
     if not any_size:
-        is_candidate = ~_is_boilerplate(counts, share)
+        is_candidate = ~_is_boilerplate(counts)
         distinct, counts = distinct[is_candidate], counts[is_candidate]
     order = scramble(distinct, seed).argsort()
     wanted = max(1, round(share * len(groups)))

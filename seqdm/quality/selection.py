@@ -76,7 +76,7 @@ def _run_filters(train: Candidates) -> Arrays:
     all_reasons = np.full(sum(map(len, corpora)), KEPT, np.uint8)
     for corpus, reasons in zip(corpora, _by_corpus(all_reasons, corpora), strict=True):
         train.reasons[corpus.name] = reasons
-    unasked = []
+    unasked = []  # for each: the corpus's place, the filter's, and its rows' count, first and last
     for number, entry in enumerate(FILTERS):
         if entry.is_on(train.options):
             for corpus, rows in entry.find_drops(train):
@@ -127,12 +127,15 @@ def _stop_for(
 ) -> Finding:
     assert entry.stop is not None
     values = _option_values(corpus, options)
+    override = f"To go on without them, set Filters({entry.stop.setting.format(**values)})."
+    if count == np.count_nonzero(corpus.store["flags"] == 0):  # without them nothing is left
+        override = f"To train on them all the same, set Filters({entry.option}=False)."
     return Finding(
         kind=entry.stop.kind,
         what=f"{share(count, len(corpus))} {entry.stop.cause}, too many to drop unasked.",
         remedy=entry.remedy.format(**values),
         stops=True,
-        override=f"To go on without them, set Filters({entry.stop.setting.format(**values)}).",
+        override=override,
         examples=sorted({first, last}),
         first=first,
         last=last,

@@ -4,7 +4,7 @@ import random
 import numpy as np
 import pytest
 
-from seqdm import ToyArithmeticDataModule
+from seqdm import SeqdmError, ToyArithmeticDataModule
 from seqdm.quality.alignment import survey
 from tests.support import (
     dropped_lines,
@@ -144,3 +144,10 @@ def test_no_language_of_ntrex_raises_a_false_alarm_as_it_is_or_sorted(public_dat
     untagged = {"corpus_defaults": {"expected_findings": ["untold_language"]}}
     findings = make_module(train, source_lang="eng", **untagged, **BYTES).report()["findings"]
     assert not [finding["message"] for finding in findings if finding["serious"]]
+
+
+@pytest.mark.parametrize("lag", [4, -7, 100])
+def test_a_whole_corpus_that_is_far_out_of_step_stops(lag):
+    module = module_of(with_targets(shifted([target for _, target in PAIRS], 0, 1500, lag)))
+    with pytest.raises(SeqdmError, match=rf"lines 1 to 1500: .*\(lag {lag}\)"):
+        module.loader()

@@ -139,3 +139,13 @@ def test_a_group_is_all_that_is_connected(edges):
         expected = [min(joined) if root in joined else root for root in expected]
     first, second = np.array(edges, np.int64).reshape(-1, 2).T
     assert _components(first, second, 30).tolist() == expected
+
+
+def test_a_smaller_share_is_a_part_of_a_larger_one():
+    targets = sentences(50, 1)
+    pairs = [(source, targets[row % 50]) for row, source in enumerate(sentences(600, 0))]
+    small, large = (
+        set(served(make_module(write_pairs("train", pairs), val_share=share), "val"))
+        for share in (0.01, 0.1)
+    )
+    assert small < large

@@ -85,8 +85,15 @@ def test_val_as_a_training_corpus_stops_and_is_still_reported():
     train = [write_pairs("train", PAIRS[100:]), write_pairs("val", PAIRS[:100])]
     module = make_module(train, val="val")
     assert module.report()["findings"][0]["stops"]
-    with pytest.raises(SeqdmError, match=r"val\.de.*100 of 100 pairs"):
+    with pytest.raises(SeqdmError, match=r"val\.de.*100 of 100 pairs.*drop_overlap=False"):
         module.loader()
+    with pytest.warns(UserWarning, match="also occur in training"):
+        assert len(kept(make_module(train, val="val", filters={"drop_overlap": False}))) == 2000
+
+
+def test_a_limit_on_the_target_alone_counts_as_set():
+    with pytest.warns(UserWarning, match="too_long"):
+        assert len(kept(module_of(PAIRS[:100], filters={"max_target_length": 25}))) < 90
 
 
 def test_a_val_that_is_the_train_works_and_test_is_still_kept_out():
@@ -168,3 +175,10 @@ def test_a_models_positions_bound_a_decoder_only_row():
     assert dropped_lines(module) == {"too_long": [41]}
     with pytest.raises(SeqdmError, match=r"line 41: .* up to 1,2\d\d tokens.* 1,024 positions"):
         make_module(None, test="train", **options).loader("test")
+
+
+@pytest.mark.filterwarnings("ignore:.*share a sentence")
+def test_boilerplate_that_val_has_too_is_no_reason_to_stop():
+    stock = "Now please translate it into French as well."
+    pairs = [*PAIRS[:50], *((stock, target) for _, target in PAIRS[50:80])]
+    assert len(kept(module_of(pairs, val=write_pairs("val", [(stock, "neu")])))) == 80

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from seqdm import ToyArithmeticDataModule, TranslationDataModule
+from seqdm import SeqdmError, ToyArithmeticDataModule, TranslationDataModule
 from tests.optional import needs
 from tests.released.record_0_2 import WRONG
 from tests.released.record_0_3 import (
@@ -344,3 +344,21 @@ def test_a_new_export_has_the_same_files(mode):
     unpack("text/")
     make_module(mode).save_tokenizer("new")
     assert parsed(files_in("new")) == parsed(stored_folder(f"exported/{mode}/"))
+
+
+def test_its_val_is_not_stopped_once_its_state_is_loaded():
+    unpack("text/")
+    Path("blank.de").write_text("eins\nzwei\n")
+    Path("blank.en").write_text("one\n\n")
+    module = make_module("bpe", val="blank")
+    with pytest.raises(SeqdmError, match="blank_references"):
+        module.loader("val")
+    module.load_state_dict(stored_states()["bpe"]["module"])
+    assert sum(map(len, module.loader("val"))) == 2
+
+
+def test_its_draw_takes_nothing_from_a_corpus_that_is_kept_out():
+    unpack("text/")
+    module = make_module("held_out", train=["train", {"data": "val", "hold_out": False}], test=None)
+    module.load_state_dict(stored_states()["held_out"]["module"])
+    assert not isinstance(module.loader("val"), dict)
