@@ -21,7 +21,9 @@ test: install
 # For use between commits: each stage's own tests, without whole trainings or public corpora.
 test-quick: install
 	SEQDM_TEST_DATA= $(BIN)/pytest -n 2 --dist loadgroup --ignore tests/integration \
-		--ignore tests/reference --ignore tests/released --ignore tests/test_docs.py
+		--ignore tests/reference --ignore tests/released --ignore tests/test_docs.py \
+		--ignore tests/lightning_trainer --ignore tests/augment/test_denoising.py \
+		--ignore tests/encode/test_stand_ins.py --ignore tests/corpus/test_limits.py
 
 # Without extras at the oldest allowed versions, and then with the extra `hf` at its own.
 test-oldest:
