@@ -394,7 +394,10 @@ class TranslationDataModule(LightningDataModule):
         return stop
 
     def _stop_unless_resuming(self, stop: SeqdmError | None) -> None:
-        """After a loaded state, the loader raises it instead, unless that run turns out exempt."""
+        """Raise `stop` now, unless a state has been loaded.
+
+        That run may yet be resumed, and be exempt. If not, the loader raises at its first batch.
+        """
         if stop and not self._pinned.earlier_run:
             raise stop
 

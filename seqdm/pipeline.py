@@ -72,6 +72,7 @@ class Prepared:
     # A Split for each corpus of val, test and predict, and the pinned runs that they depend on.
     evaluation: dict[str, list[Split]] = field(default_factory=dict)
     evaluation_runs: tuple[Fingerprint, ...] = ()
+    pinned: Pinned | None = None  # the pins that it was last found to fit
 
     def corpora(self, name: str) -> list[EncodedCorpus]:
         """Return a split's corpora as they are served. Training's have the filters' selection."""
@@ -137,7 +138,7 @@ def prepare(
         prepared = _begin(vocabulary, draw, pinned.defaults, settings, cache)
     else:
         prepared = earlier
-    prepared = replace(prepared, raws=raws, hold_out=draw, held_rows=held_rows)
+    prepared = replace(prepared, raws=raws, hold_out=draw, held_rows=held_rows, pinned=pinned)
 
     # 4. Encode each split. Train comes first, since a draw by rows needs its ids.
     for name in needed:
@@ -225,6 +226,8 @@ def _with_dependencies(wanted: list[str], settings: Settings) -> list[str]:
 
 def _still_fits(prepared: Prepared, settings: Settings, pinned: Pinned) -> bool:
     """Return False if a checkpoint has since pinned another vocabulary, other pairs or defaults."""
+    if pinned is prepared.pinned:  # as at each `dm.pad_id` or `dm.decode` of a training step
+        return True
     if pinned.vocabulary and pinned.vocabulary.fingerprint != prepared.vocabulary.fingerprint:
         log.warning("Using the checkpoint's tokenizer, which differs from the module's own")
         return False

@@ -210,10 +210,8 @@ def _saved_rules(run: RunState, split: Split) -> PlanRules:
 
 def _saved_defaults(run: RunState, split: Split) -> Defaults:
     """Return the saved run's defaults. Its budget is among them, since that bounds the length."""
-    defaults, tokens = (
-        defaults_of_version(run.fingerprint[DEFAULTS]),
-        _saved_rules(run, split).tokens,
-    )
+    defaults = defaults_of_version(run.fingerprint[DEFAULTS])
+    tokens = _saved_rules(run, split).tokens
     return defaults if tokens == split.rules.tokens else defaults._replace(plan_tokens=tokens)
 
 
@@ -227,7 +225,11 @@ def _within(run: Fingerprint, epochs: int) -> Fingerprint:
 def _pin_draw_of_loader(
     training: Fingerprint, split: Split, pinned: Pinned, prepared: Prepared | None
 ) -> Pinned:
-    """Return pins that hold out what a loader's run did, if it drew by another rule, same seed."""
+    """Return pins that hold out the same pairs as the run that saved a loader's state.
+
+    That is done only if the seed is the same and the rule of drawing is an older one. Otherwise
+    the pins are returned unchanged.
+    """
     saved, now = HoldOut.recorded_in(training), split.hold_out
     if (
         not (split.training and saved and now.share)
