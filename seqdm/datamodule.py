@@ -16,10 +16,11 @@ from seqdm.batch.batch import Batch
 from seqdm.batch.outputs import output_texts
 from seqdm.errors import SeqdmError, log
 from seqdm.inference import collate, save_tokenizer
-from seqdm.lightning.checks import WRONG_PACKAGE, check_package
+from seqdm.lightning.checks import WRONG_PACKAGE, check_package, explain_size_mismatch
 from seqdm.lightning.driver import Driver, ModuleAccess, rank_of
 from seqdm.lightning.internals import is_fitting, is_running
 from seqdm.lightning.loaders import GuardedLoader, TrainerLoader
+from seqdm.migrate.states import read_module_state
 from seqdm.options.corpus import Corpus
 from seqdm.options.groups import Augmentation, Batching, Filters, Loading, Tokenization
 from seqdm.options.settings import GROUPS, SPLITS, Settings
@@ -29,7 +30,7 @@ from seqdm.pipeline import Prepared, prepare, with_findings, with_splits
 from seqdm.quality.review import warn_of_findings
 from seqdm.report.build import Report, build_report
 from seqdm.report.summary import announce
-from seqdm.resume import is_exempt_from_stops, pin_checkpoint, read_module_state, resume
+from seqdm.resume import is_exempt_from_stops, pin_checkpoint, pin_draw_of_pretrained, resume
 from seqdm.serve.loader import Loader, Loaders, Start
 from seqdm.serve.ranks import Rank, check_ranks_agree
 from seqdm.serve.split import Split
@@ -183,7 +184,7 @@ class TranslationDataModule(LightningDataModule):
         this_rank = Rank.find(rank, world_size)
         if split == "train":
             loader = self._agreed_train_loader(this_rank, accumulation, "loader(accumulation={})")
-            self._stop_unless_resuming(loader.stop)
+            self._stop_unless_exempt(loader.stop)
             if this_rank.index == 0:
                 announce(loader)
             return loader
@@ -287,7 +288,7 @@ class TranslationDataModule(LightningDataModule):
     def prepare_data(self) -> None:
         trainer = self._running_trainer()
         if trainer is None:
-            self._stop_unless_resuming(self._prepare_afresh(SPLITS))
+            self._stop_unless_exempt(self._prepare_afresh(SPLITS))
         # Outside a fit the tokenizer may yet come from a checkpoint, so the loaders prepare.
         elif is_fitting(trainer):
             try:
@@ -309,7 +310,7 @@ class TranslationDataModule(LightningDataModule):
         elif stage not in (None, "fit"):
             self._loaders(_SPLIT_OF_STAGE[stage], Rank())
         elif stage or self._settings.has("train"):
-            self._stop_unless_resuming(self._train_loader(Rank()).stop)
+            self._stop_unless_exempt(self._train_loader(Rank()).stop)
 
     def train_dataloader(self) -> Loader | TrainerLoader:
         trainer = self._trainer_asking()
@@ -318,7 +319,7 @@ class TranslationDataModule(LightningDataModule):
                 self._check_unchanged(rank_of(trainer))
             return TrainerLoader(self._driver)
         loader = self._train_loader(rank_of(trainer))
-        self._stop_unless_resuming(loader.stop)
+        self._stop_unless_exempt(loader.stop)
         return loader
 
     def val_dataloader(self) -> Loaders:
@@ -338,6 +339,8 @@ class TranslationDataModule(LightningDataModule):
 
     def on_exception(self, exception: BaseException) -> None:
         self._close_loaders()
+        if self.trainer is not None and self._settings.tokenization.is_trained:
+            explain_size_mismatch(exception, self.trainer)
 
     def state_dict(self) -> dict[str, Any]:
         run = self._driver.run_state() if self._driver else None
@@ -368,6 +371,8 @@ class TranslationDataModule(LightningDataModule):
     def _current_pins(self) -> Pinned:
         if self._pinned.vocabulary is None and (vocabulary := self._channel.receive()):
             self._pinned = replace(self._pinned, vocabulary=vocabulary)
+        if self._prepared is None:
+            self._pinned = pin_draw_of_pretrained(self._pinned, self._settings)
         return self._pinned
 
     def _prepare(self, splits: Iterable[str]) -> Prepared:
@@ -393,12 +398,12 @@ class TranslationDataModule(LightningDataModule):
                 warn_of_findings(prepared.findings[split], self._warnings_given)
         return stop
 
-    def _stop_unless_resuming(self, stop: SeqdmError | None) -> None:
-        """Raise `stop` now, unless a state has been loaded.
+    def _stop_unless_exempt(self, stop: SeqdmError | None) -> None:
+        """Raise `stop`, unless the state of an older run has been loaded, which may be resumed.
 
-        That run may yet be resumed, and be exempt. If not, the loader raises at its first batch.
+        If it is not, a training loader raises the stop at its first batch.
         """
-        if stop and not self._pinned.earlier_run:
+        if stop and not is_exempt_from_stops(self._pinned):
             raise stop
 
     def _forget_changed_text(self) -> None:
@@ -454,8 +459,9 @@ class TranslationDataModule(LightningDataModule):
     def _loaders(self, name: str, rank: Rank) -> Loaders:
         splits = self._splits(name)
         if stop := self._review([name], rank):
-            if not (name == "val" and is_exempt_from_stops(self._pinned)):
+            if name != "val":  # scoring is new work, even for an older run
                 raise stop
+            self._stop_unless_exempt(stop)
             log.warning("%s", stop)
         loaders = {
             split.corpora[0].name: self._new_loader(split, rank, loaders_in_split=len(splits))

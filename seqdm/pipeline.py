@@ -23,7 +23,7 @@ from seqdm.errors import MissingInputError, SeqdmError, log
 from seqdm.migrate.defaults import defaults_of_version
 from seqdm.migrate.draws import hold_out_rows
 from seqdm.migrate.entries import find_older_entry, without_misread_entries, without_spanned_answers
-from seqdm.migrate.states import upgrade_state
+from seqdm.migrate.states import read_module_state
 from seqdm.options.groups import Filters
 from seqdm.options.limits import Limits, resolve_limits
 from seqdm.options.settings import SPLITS, Settings
@@ -45,7 +45,7 @@ from seqdm.quality.selection import select_pairs
 from seqdm.serve.fingerprint import fingerprint
 from seqdm.serve.split import Split
 from seqdm.storage.cache import Cache
-from seqdm.storage.state import Defaults, Fingerprint, HoldOut, ModuleState, load_module_state
+from seqdm.storage.state import Defaults, Fingerprint, HoldOut, load_module_state
 from seqdm.tokenizer.assembly import with_options
 from seqdm.tokenizer.building import load_vocabulary, train_or_reuse, with_factors
 from seqdm.tokenizer.vocabulary import Vocabulary
@@ -207,6 +207,12 @@ def limits_for(settings: Settings, vocabulary: Vocabulary, defaults: Defaults) -
     )
 
 
+def run_of_pretrained(settings: Settings) -> Fingerprint:
+    """Return the training of a checkpoint that is given as `pretrained`, or else an empty one."""
+    checkpoint = settings.tokenization.checkpoint
+    return read_module_state(load_module_state(checkpoint)).training if checkpoint else {}
+
+
 def _filters_under(defaults: Defaults, settings: Settings) -> Filters:
     unset = {
         name: value for name, value in defaults.filters if getattr(settings.filters, name) is None
@@ -232,12 +238,12 @@ def _still_fits(prepared: Prepared, settings: Settings, pinned: Pinned) -> bool:
         log.warning("Using the checkpoint's tokenizer, which differs from the module's own")
         return False
     draw = pinned.hold_out(settings.val_share, settings.seed)
-    return (
-        (not pinned.has_draw or draw == prepared.hold_out)
-        and draw.seed == prepared.hold_out.seed
-        and pinned.defaults._replace(plan_tokens=prepared.defaults.plan_tokens) == prepared.defaults
-        and limits_for(settings, prepared.vocabulary, pinned.defaults) == prepared.limits
-    )
+    if not pinned.has_draw:  # the rule of drawing is then the cache's to decide
+        draw = prepared.hold_out._replace(seed=draw.seed)
+    # A resumed run's budget matters only as far as it changes the limits.
+    defaults = pinned.defaults._replace(plan_tokens=prepared.defaults.plan_tokens)
+    limits = limits_for(settings, prepared.vocabulary, pinned.defaults)
+    return (draw, defaults, limits) == (prepared.hold_out, prepared.defaults, prepared.limits)
 
 
 def _open(name: str, settings: Settings, cache: Cache) -> list[RawCorpus]:
@@ -355,7 +361,4 @@ def _training_buckets(
         with contextlib.suppress(MissingInputError):
             prepared = prepare(settings, pinned, ["train"], prepared)
             return prepared, list(prepared.splits("train")[0].shapes.buckets)
-    if checkpoint := settings.tokenization.checkpoint:
-        state = ModuleState.from_dict(upgrade_state(load_module_state(checkpoint)))
-        return prepared, buckets_in(state.training, settings.batching)
-    return prepared, []
+    return prepared, buckets_in(run_of_pretrained(settings), settings.batching)

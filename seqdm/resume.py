@@ -10,12 +10,13 @@ from seqdm.migrate.states import (
     comparable_fingerprint,
     keeps_saved_vocabulary,
     mismatch_note,
+    read_module_state,
     upgrade_state,
 )
 from seqdm.options.groups import Tokenization
 from seqdm.options.settings import Settings
 from seqdm.pinned import Pinned, check_unseen
-from seqdm.pipeline import Prepared, prepare
+from seqdm.pipeline import Prepared, prepare, run_of_pretrained
 from seqdm.plan.planner import PlanRules
 from seqdm.serve.fingerprint import fingerprint
 from seqdm.serve.loader import Start
@@ -31,10 +32,8 @@ from seqdm.storage.state import (
     Defaults,
     Fingerprint,
     HoldOut,
-    ModuleState,
     Position,
     RunState,
-    check_module_format,
     describe_differences,
 )
 from seqdm.tokenizer.assembly import with_options
@@ -45,6 +44,15 @@ class Resumed(NamedTuple):
     start: Start  # for the loader
     pinned: Pinned  # for the module, as is `prepared`
     prepared: Prepared | None
+
+
+class _Saved(NamedTuple):
+    """What a state holds. A loader's has only the run and its fingerprint."""
+
+    run: RunState | None
+    vocabulary: Vocabulary | None
+    training: Fingerprint
+    tokenization: dict[str, Any] | None = None
 
 
 def resume(
@@ -65,7 +73,8 @@ def resume(
         slots: The world size times the loader's accumulation.
         settings: The module's, as are the other arguments.
     """
-    run, vocabulary, training = _read(state)
+    saved = _read(state)
+    run, vocabulary, training, _ = saved
 
     def split_under(pins: Pinned) -> tuple[Split, Prepared | None]:
         if not split.training:
@@ -76,18 +85,10 @@ def resume(
     # 1. Pin what the saved run decides, even where the settings are the same.
     if vocabulary is None:
         pins = _pin_draw_of_loader(training, split, pinned, prepared)
-    elif _was_trained_alike(state, settings.tokenization) or keeps_saved_vocabulary(
-        vocabulary, split.vocabulary, settings.tokenization
-    ):
+    elif _keeps_tokenizer(saved, split, settings.tokenization):
         pins = pin_checkpoint(vocabulary, training, settings)
     else:
-        pins = pin_earlier_run(pinned, training, settings)
-    draw = pins.hold_out(settings.val_share, settings.seed)
-    # A trained tokenizer depends on the held-out pairs. So if this state has changed those, and
-    # has brought no tokenizer to keep, it is trained again as the saved run trained it.
-    is_redrawn = split.training and pins.has_draw and draw != split.hold_out
-    if is_redrawn and pins is not pinned and pins.vocabulary is pinned.vocabulary:
-        pins = replace(pins, vocabulary=None)
+        pins = _with_tokenizer_of_draw(pin_earlier_run(pinned, training, settings), split, settings)
     if run and split.training and (defaults := _saved_defaults(run, split)) != pins.defaults:
         pins = replace(pins, defaults=defaults)
     if pins is not pinned:
@@ -119,12 +120,6 @@ def resume(
     return Resumed(start, _with_latest_run(pinned, start), prepared)
 
 
-def read_module_state(state: dict[str, Any]) -> ModuleState:
-    """Return a module's saved state of any release."""
-    check_module_format(state)
-    return ModuleState.from_dict(upgrade_state(state))
-
-
 def is_exempt_from_stops(pinned: Pinned) -> bool:
     """Return True if the state that was loaded is from a run which findings never stopped."""
     run = pinned.earlier_run
@@ -144,6 +139,14 @@ def pin_earlier_run(pinned: Pinned, training: Fingerprint, settings: Settings) -
     if draws[0] != draws[1]:
         log.warning("Holding out the checkpoint's pairs, by seed=%d", draws[1].seed)
     return after
+
+
+def pin_draw_of_pretrained(pinned: Pinned, settings: Settings) -> Pinned:
+    """Return pins that hold out the same pairs as a checkpoint that is given as `pretrained`."""
+    if pinned.earlier_run or not settings.val_share:
+        return pinned
+    training = run_of_pretrained(settings)
+    return pin_earlier_run(pinned, training, settings) if HoldOut.recorded_in(training) else pinned
 
 
 def find_mismatch(run: RunState, split: Split, slots: int) -> str:
@@ -170,25 +173,33 @@ def find_mismatch(run: RunState, split: Split, slots: int) -> str:
     return problem and problem + mismatch_note(run)
 
 
-def _read(state: dict[str, Any] | None) -> tuple[RunState | None, Vocabulary | None, Fingerprint]:
-    """Return a state's run, its vocabulary and its training's fingerprint, where it has them."""
+def _read(state: dict[str, Any] | None) -> _Saved:
     if state is None:
-        return None, None, {}
+        return _Saved(None, None, {})
     if MODULE_KEY in state:
         module = read_module_state(state)
-        return module.run, Vocabulary.from_state(module.vocabulary), module.training
+        vocabulary = Vocabulary.from_state(module.vocabulary)
+        return _Saved(module.run, vocabulary, module.training, module.tokenization)
     run = RunState.from_dict(upgrade_state(state))
-    return run, None, run.fingerprint
+    return _Saved(run, None, run.fingerprint)
 
 
-def _was_trained_alike(state: dict[str, Any] | None, options: Tokenization) -> bool:
-    """Return True if the state was saved under these very options for training a tokenizer.
+def _keeps_tokenizer(saved: _Saved, split: Split, options: Tokenization) -> bool:
+    """Return True if the state's tokenizer is the right one, even if the module's own differs.
 
-    Its tokenizer is then the right one, even if the text would now train another: the run may have
-    kept it through a change of text.
+    So it is if these very options trained it: the run may have kept it through a change of text.
     """
-    key = trained_options_key(options)
-    return state is not None and key is not None and state.get("tokenization") == key
+    assert saved.vocabulary is not None
+    if options.is_trained and saved.tokenization == trained_options_key(options):
+        return True
+    return keeps_saved_vocabulary(saved.vocabulary, split.vocabulary, options)
+
+
+def _with_tokenizer_of_draw(pins: Pinned, split: Split, settings: Settings) -> Pinned:
+    """Unpin the tokenizer if other pairs are held out now, so that it is trained without those."""
+    draw = pins.hold_out(settings.val_share, settings.seed)
+    is_redrawn = split.training and pins.has_draw and draw != split.hold_out
+    return replace(pins, vocabulary=None) if is_redrawn else pins
 
 
 def _with_latest_run(pinned: Pinned, start: Start) -> Pinned:
@@ -239,7 +250,7 @@ def _pin_draw_of_loader(
         return pinned
     if prepared and "val" in prepared.evaluation:
         warn("The state's run held out other pairs. Call dm.loader('val') again.", stacklevel=2)
-    return replace(pinned, earlier_run=training)
+    return replace(pinned, earlier_run=training, vocabulary=None)  # which depends on those pairs
 
 
 def _check_loader_state_suffices(saved: Fingerprint, now: Fingerprint, problem: str) -> None:

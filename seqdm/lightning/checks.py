@@ -146,3 +146,12 @@ def check_new_tokens(saved: Vocabulary, settings: Settings, weights: Iterable[An
         raise SeqdmError(remedy)
     message = f"The model's embeddings must have {extended.size('source')} rows already."
     warn(f"{message} {remedy}", stacklevel=2)
+
+
+def explain_size_mismatch(error: BaseException, trainer: Trainer) -> None:
+    """Add the remedy to torch's error. Lightning loads the weights before it shows seqdm's state."""
+    if trainer.ckpt_path and "size mismatch for" in str(error):
+        error.add_note(
+            "If the model is sized by dm.vocab_size, the checkpoint may have another tokenizer than "
+            f"the module has trained. Set Tokenization(pretrained={str(trainer.ckpt_path)!r})."
+        )

@@ -20,10 +20,18 @@ from seqdm.storage.state import (
     ROWS_VERSION,
     SEED,
     Fingerprint,
+    ModuleState,
     RunState,
+    check_module_format,
 )
 from seqdm.tokenizer.encoders.shortcuts import MARKS_PATTERN
 from seqdm.tokenizer.vocabulary import Vocabulary
+
+
+def read_module_state(state: dict[str, Any]) -> ModuleState:
+    """Return a module's saved state of any release."""
+    check_module_format(state)
+    return ModuleState.from_dict(upgrade_state(state))
 
 
 def upgrade_state(state: dict[str, Any]) -> dict[str, Any]:

@@ -44,19 +44,16 @@ def resolve_limits(
         plan_tokens: The budget that the run is planned with, or None if it bounds nothing.
         targets_a_pair: 2 for preference pairs, which take twice as much of the budget.
     """
-    widest = None  # the most columns that one pair's smallest batch may have
-    if plan_tokens:
-        widest = plan_tokens // targets_a_pair // batching.rows_multiple_of
-        widest = max(widest - widest % batching.pad_to_multiple_of, 1)
-    row: int | None
+    widest = _widest_row(batching, plan_tokens // targets_a_pair) if plan_tokens else None
     if filters.max_length is None:
+        ceiling = _least(positions, widest)
         row = source = _least(positions or USUAL_POSITIONS, widest)
-        target = _least(filters.max_target_length or source, positions, widest)
     else:
         # Without `truncate`, a pair that the user's limit keeps and the budget refuses is an error.
-        bounds = [bound for bound in (positions, widest if filters.truncate else None) if bound]
-        row, source = min(bounds, default=None), _least(filters.max_length, *bounds)
-        target = _least(filters.max_target_length or source, *bounds)
+        row = ceiling = _least(positions, widest if filters.truncate else None)
+        source = _least(filters.max_length, ceiling)
+    target = _least(filters.max_target_length or source, ceiling)
+    assert source and target
     if batching.has_encoder or (row and row >= source + target):
         row = None
 
@@ -73,5 +70,12 @@ def resolve_limits(
     )
 
 
-def _least(limit: int, *others: int | None) -> int:
-    return min([limit, *filter(None, others)])
+def _widest_row(batching: Batching, tokens: int) -> int:
+    """Return the most columns with which one pair's smallest batch is within so many tokens."""
+    columns = tokens // batching.rows_multiple_of
+    return max(columns - columns % batching.pad_to_multiple_of, 1)
+
+
+def _least(*limits: int | None) -> int | None:
+    """Return the least of the limits that exist, if any does."""
+    return min(filter(None, limits), default=None)

@@ -26,7 +26,8 @@ from seqdm.quality.inspector import Finding, Inspector, Sample, count_unknown, s
 from seqdm.quality.pair_hashes import is_copy
 from seqdm.tokenizer.vocabulary import Vocabulary
 
-_MANY_COPIES, _MANY_BLANK_REFERENCES = 0.02, 0.005  # shares of the pairs
+# Shares of the pairs. Published test sets have a few blank references, and are scored with them.
+_MANY_COPIES, _MANY_BLANK_REFERENCES, _TOO_MANY_BLANK_REFERENCES = 0.02, 0.005, 0.05
 _MAX_NAMED_TOKENS, _MAX_NAMED_UNKS = 5, 20  # in a message
 
 
@@ -74,7 +75,7 @@ def check_blank_references(inspector: Inspector, _: Sample) -> Iterator[Finding]
             "even a perfect translation lowers the scores.",
             remedy="Fill them in, or remove those lines from both sides.",
             serious=len(rows) > _MANY_BLANK_REFERENCES * len(inspector.corpus),
-            stops=True,
+            stops=len(rows) > _TOO_MANY_BLANK_REFERENCES * len(inspector.corpus),
         )
 
 
@@ -293,7 +294,7 @@ def _characters_by_frequency(text: str) -> list[str]:
 
 
 # Findings are cached. Raise this when you edit a check. A new line in CHECKS needs no new version.
-CHECKS_VERSION = 8
+CHECKS_VERSION = 9
 # Each check, with the kinds of finding that it yields.
 CHECKS: dict[Callable[[Inspector, Sample], Iterable[Finding]], list[str]] = {
     check_alignment: ["line_shift", "not_parallel"],

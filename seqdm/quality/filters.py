@@ -354,6 +354,7 @@ class Stop(NamedTuple):
     kind: str  # of the finding
     cause: str  # it follows "5 of 20 pairs (25.0%)"
     setting: str  # of Filters, which goes on without those pairs
+    remedy: str = ""  # in place of the filter's own
 
 
 class Filter(NamedTuple):
@@ -399,7 +400,11 @@ FILTERS = [
         "truncate=True, a pair is dropped only if its prompt alone is too long, and a "
         "conversation only if its last exchange is.",
         Stop(
-            "too_long", "are longer than the model or the budget takes", "max_length={max_length}"
+            "too_long",
+            "are longer than the model or the budget takes",
+            "max_length={max_length}",
+            "To keep them, raise Batching(max_tokens=...) and Filters(max_length=...) as far as the "
+            "model's positions allow, or set Filters(truncate=True).",
         ),
     ),
     Filter(

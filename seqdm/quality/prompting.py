@@ -270,7 +270,7 @@ def _check_literal_text(corpus: EncodedCorpus, prompt_format: PromptFormat) -> I
 
 
 def _check_separator(corpus: EncodedCorpus) -> Iterator[Finding]:
-    """Find a decoder-only row in which nothing shows where the source ends."""
+    """Find a decoder-only row in which nothing shows where the source ends. It can be learned."""
     for spec in corpus.spec.with_each_prompt:
         if spec.prompt and spec.prompt_parts[-1] == SOURCE and not corpus.frame.tails["source"]:
             yield Finding(
@@ -278,7 +278,6 @@ def _check_separator(corpus: EncodedCorpus) -> Iterator[Finding]:
                 f"The prompt {spec.prompt!r:.200} ends with {{source}}, so the target follows it "
                 "with nothing between them.",
                 "End it with a cue such as '\\n{target_language}: '.",
-                stops=spec.split == "train",  # a model that was trained so must be asked so
             )
 
 

@@ -133,7 +133,7 @@ def _stop_for(
     return Finding(
         kind=entry.stop.kind,
         what=f"{share(count, len(corpus))} {entry.stop.cause}, too many to drop unasked.",
-        remedy=entry.remedy.format(**values),
+        remedy=entry.stop.remedy or entry.remedy.format(**values),
         stops=True,
         override=override,
         examples=sorted({first, last}),

@@ -36,6 +36,30 @@ def test_validating_under_another_seed_uses_the_checkpoints_pairs(path):
     assert set(served(make_module(**DATA), "val")) & trained_on("first")
 
 
+def test_a_checkpoint_as_the_tokenizer_brings_its_pairs(path):
+    module = make_module(**DATA, tokenization={"pretrained": path})
+    assert set(served(module, "val")) == set(range(120)) - trained_on("first")
+    assert set(served(module)) == trained_on("first")
+
+
+def test_a_model_sized_by_another_draws_tokenizer_is_told_the_remedy():
+    def fit_sized(tokenization, seed, path=None):
+        module = make_module(**DATA, tokenization=tokenization, seed=seed, on_mismatch="new_epoch")
+        trainer = Trainer(max_steps=2 if path else 1, **QUIET)
+        trainer.fit(Model(vocab_size=module.vocab_size), module, ckpt_path=path)
+        return trainer
+
+    write_pairs(
+        "train",
+        [(" ".join(f"w{n}x{k}" for k in range(n % 9 + 1)), f"word v{n}") for n in range(50)],
+    )
+    fit_sized({"kind": "word"}, 0).save_checkpoint("saved.ckpt")
+    with pytest.raises(RuntimeError, match=r"Tokenization\(pretrained='.*saved.ckpt'\)"):
+        fit_sized({"kind": "word"}, 1, "saved.ckpt")
+    with pytest.warns(UserWarning, match="fresh epoch"):
+        assert fit_sized({"pretrained": "saved.ckpt"}, 1, "saved.ckpt").global_step == 2
+
+
 def test_a_fresh_epoch_under_another_seed_keeps_them_and_so_do_its_checkpoints(path):
     options = {"trainer": {"max_epochs": 3}, "every": 1}
     with pytest.warns(UserWarning, match="fresh epoch.*seed is 5"):

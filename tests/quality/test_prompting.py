@@ -70,7 +70,6 @@ def into_de(prefix="more", **options):
         ),
         (["missing_prompt"], {"tag": TAG}, {"val": Corpus("val", tag=None)}),
         (["missing_prompt"], {"prompt": "a {source}"}, {"predict": Corpus("val", prompt=None)}),
-        (["no_separator"], {"prompt": "Translate: {source}"}, {"batching": DECODER}),
     ],
 )
 def test_a_fault_stops_unless_it_is_expected(kinds, defaults, arguments):
@@ -123,3 +122,9 @@ def test_a_saved_tokenizer_is_used_with_trainings_tag_and_layout():
         module(**saved, batching=DECODER).collate(["kan"])
     module({"expected_findings": ["missing_prompt"]}, **saved, batching=DECODER).collate(["kan"])
     module(**saved, batching=DECODER).collate(["kan"], tag=TAG)
+
+
+def test_a_prompt_without_a_separator_only_warns():
+    assert serious(module({"prompt": "Translate: {source}"}, batching=DECODER)) == {
+        "no_separator": False
+    }

@@ -26,6 +26,12 @@ def test_unk_in_a_trained_list_of_words_or_characters_only_warns(kind):
         module_of(PAIRS, val=val, tokenization={"kind": kind}).loader("val")
 
 
+def test_a_few_blank_references_only_warn():
+    pairs = [*random_pairs(39, seed=1, longest=30), ("kan lost", "")]
+    with pytest.warns(UserWarning, match="1 of 40 .* no reference"):
+        module_of(PAIRS, val=write_pairs("val", pairs)).loader("val")
+
+
 @pytest.mark.parametrize("split", ["val", "test"])
 def test_blank_references_stop(split):
     pairs = random_pairs(40, seed=1, longest=30)
