@@ -93,10 +93,11 @@ class Candidates:
     def _is_all_among(self, scored: list[EncodedCorpus]) -> bool:
         if not all(map(len, self.overlapping_rows)):
             return False
-        return all(
-            np.isin(np.flatnonzero(corpus.store["flags"] == 0), rows).all()
-            for corpus, rows in self.rows_among(scored)
-        )
+        for corpus, rows in self.rows_among(scored):
+            is_usable = corpus.store["flags"] == 0
+            if np.count_nonzero(is_usable[rows]) < np.count_nonzero(is_usable):
+                return False
+        return True
 
     @cached_property
     def kept_by_user(self) -> list[np.ndarray]:

@@ -1,6 +1,7 @@
 """Run a tokenizer.json with the `tokenizers` library."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from typing import Any
@@ -61,9 +62,10 @@ class JsonEncoder(Encoder):
 
     @cached_property
     def has_irregular_byte_pieces(self) -> bool:
-        model = self.config["model"]
-        if not model.get("byte_fallback"):
+        # Every start asks this, and a search of the text is far quicker than parsing it.
+        if not re.search(r'"byte_fallback"\s*:\s*true', self._stored):
             return False
+        model = self.config["model"]
         are_special = len(self._added_tokens) < len(self.config["added_tokens"])
         return are_special or not BYTE_PIECES.issubset(dict(model["vocab"]))
 
