@@ -14,7 +14,7 @@ import psutil
 
 
 def isolated(function: Callable[..., dict[str, Any]], **arguments: Any) -> dict[str, Any]:
-    name = f"{function.__module__}:{function.__name__}"
+    name = f"{sys.modules[function.__module__].__spec__.name}:{function.__name__}"
     print(f"measuring {name}", file=sys.stderr, flush=True)
     command = [sys.executable, "-m", __spec__.name, name, json.dumps(arguments, default=str)]
     done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[1])

@@ -20,7 +20,6 @@ from seqdm.lightning.checks import WRONG_PACKAGE, check_package, explain_size_mi
 from seqdm.lightning.driver import Driver, ModuleAccess, rank_of
 from seqdm.lightning.internals import is_fitting, is_running
 from seqdm.lightning.loaders import GuardedLoader, TrainerLoader
-from seqdm.migrate.states import read_module_state
 from seqdm.options.corpus import Corpus
 from seqdm.options.groups import Augmentation, Batching, Filters, Loading, Tokenization
 from seqdm.options.settings import GROUPS, SPLITS, Settings
@@ -30,7 +29,13 @@ from seqdm.pipeline import Prepared, prepare, with_findings, with_splits
 from seqdm.quality.review import warn_of_findings
 from seqdm.report.build import Report, build_report
 from seqdm.report.summary import announce
-from seqdm.resume import is_exempt_from_stops, pin_checkpoint, pin_draw_of_pretrained, resume
+from seqdm.resume import (
+    is_exempt_from_stops,
+    pin_checkpoint,
+    pin_draw_of_pretrained,
+    read_module_state,
+    resume,
+)
 from seqdm.serve.loader import Loader, Loaders, Start
 from seqdm.serve.ranks import Rank, check_ranks_agree
 from seqdm.serve.split import Split
@@ -193,6 +198,14 @@ class TranslationDataModule(LightningDataModule):
         self._forget_changed_text()
         check_ranks_agree(self._splits, split, this_rank)
         return self._loaders(split, this_rank)
+
+    def directions(self, split: str = "train") -> list[tuple[str | None, str]]:
+        """Each corpus's source and target language, in the order of `batch.corpus_ids`.
+
+        Monolingual text has None as its source language.
+        """
+        check_names("directions(split)", [split], SPLITS)
+        return [(spec.source_lang, spec.target_lang) for spec in self._settings.served(split)]
 
     # The vocabulary. Reading any of these trains or loads the tokenizer if that is still to do.
 

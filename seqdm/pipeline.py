@@ -22,11 +22,18 @@ from seqdm.encode.writer import MapShards, in_threads
 from seqdm.errors import MissingInputError, SeqdmError, log
 from seqdm.migrate.defaults import defaults_of_version
 from seqdm.migrate.draws import hold_out_rows
-from seqdm.migrate.entries import find_older_entry, without_misread_entries, without_spanned_answers
+from seqdm.migrate.entries import (
+    find_older_entry,
+    has_older_tokenizer,
+    without_misread_entries,
+    without_spanned_answers,
+)
 from seqdm.migrate.states import read_module_state
 from seqdm.options.groups import Filters
 from seqdm.options.limits import Limits, resolve_limits
 from seqdm.options.settings import SPLITS, Settings
+from seqdm.options.shares import mix_of
+from seqdm.options.spec import CorpusSpec
 from seqdm.pinned import Pinned, buckets_in, check_unseen
 from seqdm.plan.shapes import Bucket
 from seqdm.quality import prompting
@@ -58,8 +65,7 @@ class Prepared:
     vocabulary: Vocabulary
     hold_out: HoldOut
     defaults: Defaults
-    filters: Filters  # with what `defaults` says of those that are not set
-    limits: Limits
+    limits: Limits  # of a corpus that has no filters of its own
     cache: Cache
     raws: dict[str, list[RawCorpus]] = field(default_factory=dict)
     # Each encoded corpus before any filter, with the means to read its text.
@@ -134,7 +140,9 @@ def prepare(
     # 3. Take the vocabulary that is pinned, or else train or load one.
     if earlier is None:
         train = raws.get("train", [])
-        vocabulary = pinned.vocabulary or _build_vocabulary(train, held_rows, settings, cache)
+        vocabulary = pinned.vocabulary or _build_vocabulary(
+            train, held_rows, pinned.defaults, settings, cache
+        )
         prepared = _begin(vocabulary, draw, pinned.defaults, settings, cache)
     else:
         prepared = earlier
@@ -158,9 +166,7 @@ def with_findings(prepared: Prepared, settings: Settings, names: Iterable[str]) 
     findings = dict(prepared.findings)
     for name in filter(settings.has, names):
         if name not in findings:
-            findings[name] = review_corpora(
-                prepared.inspectors[name], prepared.filters, settings.batching
-            )
+            findings[name] = review_corpora(prepared.inspectors[name], settings.batching)
             if name == "train" and prepared.shared:
                 findings[name] += review_across_splits(prepared.corpora(name), prepared.shared)
                 findings[name] = with_unasked_drops(findings[name], prepared.unasked_drops)
@@ -194,16 +200,19 @@ def with_splits(
     return replace(prepared, evaluation=made | {name: splits}, evaluation_runs=runs)
 
 
-def limits_for(settings: Settings, vocabulary: Vocabulary, defaults: Defaults) -> Limits:
-    """Return how long a training row may be in a run with these defaults."""
+def limits_for(
+    settings: Settings, vocabulary: Vocabulary, defaults: Defaults, spec: CorpusSpec | None = None
+) -> Limits:
+    """Return how long a training row may be in a run with these defaults, or in one corpus of it."""
     batching, is_bounded = settings.batching, defaults.fits_rows_to_model
     plan_tokens = defaults.plan_tokens or batching.plan_tokens or batching.max_tokens
+    train = settings.corpora("train")
     return resolve_limits(
-        _filters_under(defaults, settings),
+        _filters_under(defaults, settings, spec),
         batching,
         positions=vocabulary.positions if is_bounded else None,
         plan_tokens=plan_tokens if is_bounded else None,
-        targets_a_pair=2 if any(spec.rejected for spec in settings.corpora("train")) else 1,
+        targets_a_pair=2 if train and train[0].rejected else 1,
     )
 
 
@@ -213,11 +222,11 @@ def run_of_pretrained(settings: Settings) -> Fingerprint:
     return read_module_state(load_module_state(checkpoint)).training if checkpoint else {}
 
 
-def _filters_under(defaults: Defaults, settings: Settings) -> Filters:
-    unset = {
-        name: value for name, value in defaults.filters if getattr(settings.filters, name) is None
-    }
-    return replace(settings.filters, **unset)
+def _filters_under(defaults: Defaults, settings: Settings, spec: CorpusSpec | None) -> Filters:
+    """Return a corpus's filters or the module's, with what `defaults` says of the unset ones."""
+    filters = settings.filters_of(spec) if spec else settings.filters
+    unset = {name: value for name, value in defaults.filters if getattr(filters, name) is None}
+    return replace(filters, **unset) if unset else filters
 
 
 def _with_dependencies(wanted: list[str], settings: Settings) -> list[str]:
@@ -240,10 +249,15 @@ def _still_fits(prepared: Prepared, settings: Settings, pinned: Pinned) -> bool:
     draw = pinned.hold_out(settings.val_share, settings.seed)
     if not pinned.has_draw:  # the rule of drawing is then the cache's to decide
         draw = prepared.hold_out._replace(seed=draw.seed)
-    # A resumed run's budget matters only as far as it changes the limits.
     defaults = pinned.defaults._replace(plan_tokens=prepared.defaults.plan_tokens)
-    limits = limits_for(settings, prepared.vocabulary, pinned.defaults)
-    return (draw, defaults, limits) == (prepared.hold_out, prepared.defaults, prepared.limits)
+    if (draw, defaults) != (prepared.hold_out, prepared.defaults):
+        return False
+    # A resumed run's budget matters only as far as it changes the limits.
+    return pinned.defaults == prepared.defaults or all(
+        limits_for(settings, prepared.vocabulary, pinned.defaults, spec)
+        == limits_for(settings, prepared.vocabulary, prepared.defaults, spec)
+        for spec in [None, *settings.corpora("train")]
+    )
 
 
 def _open(name: str, settings: Settings, cache: Cache) -> list[RawCorpus]:
@@ -255,11 +269,20 @@ def _open(name: str, settings: Settings, cache: Cache) -> list[RawCorpus]:
 
 
 def _build_vocabulary(
-    train: list[RawCorpus], held_rows: list[np.ndarray] | None, settings: Settings, cache: Cache
+    train: list[RawCorpus],
+    held_rows: list[np.ndarray] | None,
+    defaults: Defaults,
+    settings: Settings,
+    cache: Cache,
 ) -> Vocabulary:
     options = settings.tokenization
+    mix = mix_of([raw.spec for raw in train], settings.batching.temperature)
+    if not defaults.sample_follows_mix or (
+        mix and has_older_tokenizer(train, held_rows, options, cache)
+    ):
+        mix = None
     if options.is_trained:
-        vocabulary = train_or_reuse(train, held_rows, options, cache, read=with_cased_copies)
+        vocabulary = train_or_reuse(train, held_rows, mix, options, cache, read=with_cased_copies)
     else:
         vocabulary = load_vocabulary(options, cache.memo, has_encoder=settings.batching.has_encoder)
     return with_options(with_factors(vocabulary, train, cache), options)
@@ -269,8 +292,8 @@ def _begin(
     vocabulary: Vocabulary, draw: HoldOut, defaults: Defaults, settings: Settings, cache: Cache
 ) -> Prepared:
     """Return what all splits have in common, with none of them prepared yet."""
-    filters, limits = _filters_under(defaults, settings), limits_for(settings, vocabulary, defaults)
-    return Prepared(_for_training(vocabulary, settings), draw, defaults, filters, limits, cache)
+    limits = limits_for(settings, vocabulary, defaults)
+    return Prepared(_for_training(vocabulary, settings), draw, defaults, limits, cache)
 
 
 def _for_training(vocabulary: Vocabulary, settings: Settings) -> Vocabulary:
@@ -292,26 +315,28 @@ def _encode(name: str, prepared: Prepared, settings: Settings, map_shards: MapSh
     else:
         sources = [(raw, None) for raw in prepared.raws[name]]
 
-    def encode_within(limits: Limits) -> list[EncodedCorpus]:
+    def encode_under(defaults: Defaults) -> list[EncodedCorpus]:
         jobs = []
         for raw, rows in sources:
             spec = replace(raw.spec, split=name) if is_held_out else raw.spec
+            limits = limits_for(settings, prepared.vocabulary, defaults, spec)
             template = compile_template(spec, prepared.vocabulary, settings.batching, limits)
             job = EncodingJob(raw, spec, template, rows)
             jobs.append(without_spanned_answers(job, prepared.cache))
         return encode_corpora(jobs, Destination(prepared.cache, map_shards, find_older_entry))
 
     try:
-        corpora = encode_within(prepared.limits)
+        corpora = encode_under(prepared.defaults)
     except MissingInputError:  # a cache without its text may hold it as truncated by other limits
-        corpora = encode_within(limits_for(settings, prepared.vocabulary, defaults_of_version(1)))
+        corpora = encode_under(defaults_of_version(1))
         log.warning("The %s split is served within the limits that it was prepared with", name)
     raws = [raw for raw, _ in sources]
 
     if name != "train":
         prompting.check_truncated_sources(corpora)
+    filters = [_filters_under(prepared.defaults, settings, raw.spec) for raw in raws]
     inspect = partial(Inspector, tokenization=settings.tokenization, cache=prepared.cache)
-    inspectors = list(map(inspect, corpora, raws))
+    inspectors = list(map(inspect, corpora, raws, filters))
     return replace(prepared, inspectors=prepared.inspectors | {name: inspectors})
 
 
@@ -321,7 +346,6 @@ def _filter(prepared: Prepared, settings: Settings) -> Prepared:
     shared = SharedSentences(inspectors, list(chain(*scored)))
     candidates = Candidates(
         inspectors,
-        prepared.filters,
         prepared.held_rows or [np.zeros(0, np.int64)] * len(inspectors),
         shared,
         guards_val=draw.share is not None and draw.across_corpora,

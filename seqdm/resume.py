@@ -18,7 +18,7 @@ from seqdm.options.settings import Settings
 from seqdm.pinned import Pinned, check_unseen
 from seqdm.pipeline import Prepared, prepare, run_of_pretrained
 from seqdm.plan.planner import PlanRules
-from seqdm.serve.fingerprint import fingerprint
+from seqdm.serve.fingerprint import fingerprint, with_changed_quotas
 from seqdm.serve.loader import Start
 from seqdm.serve.split import Split
 from seqdm.storage.keys import trained_options_key
@@ -83,14 +83,17 @@ def resume(
         return again.splits("train")[0], again
 
     # 1. Pin what the saved run decides, even where the settings are the same.
+    keeps_tokenizer = _keeps_tokenizer(saved, split, settings.tokenization)
     if vocabulary is None:
         pins = _pin_draw_of_loader(training, split, pinned, prepared)
-    elif _keeps_tokenizer(saved, split, settings.tokenization):
+    elif keeps_tokenizer:
         pins = pin_checkpoint(vocabulary, training, settings)
     else:
-        pins = _with_tokenizer_of_draw(pin_earlier_run(pinned, training, settings), split, settings)
+        pins = pin_earlier_run(pinned, training, settings)
     if run and split.training and (defaults := _saved_defaults(run, split)) != pins.defaults:
         pins = replace(pins, defaults=defaults)
+    if not keeps_tokenizer and _needs_retraining(pins, training, split, settings):
+        pins = replace(pins, vocabulary=None)
     if pins is not pinned:
         pinned = pins
         split, prepared = split_under(pinned)
@@ -100,7 +103,12 @@ def resume(
     if run and not problem:
         rules = _saved_rules(run, split)
         start = Start(
-            split, rules, run.position, run.batches_per_update, is_exact=True, note=plan_note(rules)
+            split,
+            rules,
+            run.position,
+            run.batches_per_update,
+            is_exact=True,
+            note=plan_note(rules, split.is_mixed),
         )
         return Resumed(start, _with_latest_run(pinned, start), prepared)
 
@@ -155,9 +163,9 @@ def find_mismatch(run: RunState, split: Split, slots: int) -> str:
     # The digest of the data already covers which pairs are held out.
     saved = comparable_fingerprint(run, now, split.corpora) | {HELD_OUT: now[HELD_OUT]}
     epochs = max(position.next_epoch().epoch, 1)
-    problem = describe_differences(
-        _within(saved, epochs), _within(now, epochs), "in the checkpoint", "now"
-    )
+    saved, now = _within(saved, epochs), _within(now, epochs)
+    saved, now = with_changed_quotas(saved, now, [corpus.name for corpus in split.corpora])
+    problem = describe_differences(saved, now, "in the checkpoint", "now")
     is_inside_epoch = position.updates and not position.finished
     if split.batching.tokens_per_update:
         problem = problem.replace("batching.max_tokens", "batching.plan_tokens")
@@ -189,17 +197,21 @@ def _keeps_tokenizer(saved: _Saved, split: Split, options: Tokenization) -> bool
 
     So it is if these very options trained it: the run may have kept it through a change of text.
     """
-    assert saved.vocabulary is not None
+    if saved.vocabulary is None:
+        return False
     if options.is_trained and saved.tokenization == trained_options_key(options):
         return True
     return keeps_saved_vocabulary(saved.vocabulary, split.vocabulary, options)
 
 
-def _with_tokenizer_of_draw(pins: Pinned, split: Split, settings: Settings) -> Pinned:
-    """Unpin the tokenizer if other pairs are held out now, so that it is trained without those."""
+def _needs_retraining(pins: Pinned, saved: Fingerprint, split: Split, settings: Settings) -> bool:
+    """Return True if the tokenizer is not the saved run's, whose draw or defaults may explain that."""
+    vocabulary = pins.vocabulary or split.vocabulary
+    if not split.training or vocabulary.fingerprint.startswith(saved.get(TOKENIZER, "")):
+        return False
     draw = pins.hold_out(settings.val_share, settings.seed)
-    is_redrawn = split.training and pins.has_draw and draw != split.hold_out
-    return replace(pins, vocabulary=None) if is_redrawn else pins
+    has_other_sample = split.is_mixed and not pins.defaults.sample_follows_mix
+    return has_other_sample or (pins.has_draw and draw != split.hold_out)
 
 
 def _with_latest_run(pinned: Pinned, start: Start) -> Pinned:
@@ -250,7 +262,7 @@ def _pin_draw_of_loader(
         return pinned
     if prepared and "val" in prepared.evaluation:
         warn("The state's run held out other pairs. Call dm.loader('val') again.", stacklevel=2)
-    return replace(pinned, earlier_run=training, vocabulary=None)  # which depends on those pairs
+    return replace(pinned, earlier_run=training)
 
 
 def _check_loader_state_suffices(saved: Fingerprint, now: Fingerprint, problem: str) -> None:

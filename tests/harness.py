@@ -61,7 +61,8 @@ class Model(LightningModule):
         return -torch.nn.functional.logsigmoid(0.1 * margins)[batch.indices >= 0]
 
     def validation_step(self, batch, batch_idx, dataloader_idx=0):
-        self.sums += torch.tensor([self.summed_loss(batch), batch.num_labels], dtype=torch.float64)
+        sums = [self.summed_loss(batch).item(), batch.num_labels]
+        self.sums += torch.tensor(sums, dtype=torch.float64)
         # Right except on every third pair's first token, so that BLEU is neither 0 nor 100.
         outputs = batch.labels.clone()
         outputs[batch.indices % 3 == 0, 0] = 70
@@ -73,7 +74,7 @@ class Model(LightningModule):
         return batch.source_ids
 
     def on_validation_epoch_end(self):
-        loss, labels = self.trainer.strategy.reduce(self.sums, reduce_op="sum").tolist()
+        loss, labels = self.trainer.strategy.reduce(self.sums.to(self.device), None, "sum").tolist()
         self.val_loss, self.sums = loss / labels, torch.zeros_like(self.sums)
         self.log("val_loss", self.val_loss, sync_dist=True)
 
@@ -137,7 +138,7 @@ class Recorder(Callback):
         }
         Path(f"{self.name}.{trainer.global_rank}.json").write_text(json.dumps(record))
         if trainer.is_global_zero:
-            np.save(f"{self.name}.npy", model.weights().double().numpy())
+            np.save(f"{self.name}.npy", model.weights().double().cpu().numpy())
 
 
 def fit(

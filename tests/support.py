@@ -136,7 +136,8 @@ def child_environment():
     # Lightning leaves rank variables behind in the process that ran a Trainer.
     leftovers = ("LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
     env = {key: value for key, value in os.environ.items() if key not in leftovers}
-    env |= {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", "COLUMNS": "200"}
+    paths = os.pathsep.join(filter(None, [str(ROOT), env.get("PYTHONPATH")]))
+    env |= {"PYTHONPATH": paths, "OMP_NUM_THREADS": "1", "COLUMNS": "200"}
     if sys.platform == "linux":
         env["GLOO_SOCKET_IFNAME"] = "lo"
     return env

@@ -53,9 +53,9 @@ class Augmenter:
         self._has_side = {
             side: np.array([side in corpus.store.sides for corpus in corpora]) for side in SIDES
         }
-        limits = corpora[0].template.limits
-        self._max_row = limits.row
-        self._max_ids = {side: limits.of(side) for side in SIDES}
+        limits = [corpus.template.limits for corpus in corpora]
+        self._max_row = np.array([item.row or np.inf for item in limits])
+        self._max_ids = {side: np.array([item.of(side) for item in limits]) for side in SIDES}
         if corpora[0].frame.shifted:  # a target then has one id more than it takes columns
             self._max_ids["target"] += 1
 
@@ -84,9 +84,9 @@ class Augmenter:
         ]
         framed = rows.with_columns({side: self._framed(rows, side) for side in SIDES})
         rows = self._denoiser.apply(framed, epoch)
-        too_long = [rows[side].lengths > max_ids for side, max_ids in self._max_ids.items()]
-        if self._max_row:
-            too_long.append(rows["source"].lengths + rows["target"].lengths > self._max_row)
+        too_long = [rows[side].lengths > self._max_ids[side][rows.corpus_ids] for side in SIDES]
+        joined = rows["source"].lengths + rows["target"].lengths
+        too_long.append(joined > self._max_row[rows.corpus_ids])
         return Changed(rows, ~np.any([*emptied, *too_long], axis=0))
 
     def _framed(self, rows: Rows, side: str) -> Ragged:

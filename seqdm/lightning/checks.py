@@ -149,9 +149,9 @@ def check_new_tokens(saved: Vocabulary, settings: Settings, weights: Iterable[An
 
 
 def explain_size_mismatch(error: BaseException, trainer: Trainer) -> None:
-    """Add the remedy to torch's error. Lightning loads the weights before it shows seqdm's state."""
+    """Add the remedy to torch's error, which comes before Lightning shows seqdm its state."""
     if trainer.ckpt_path and "size mismatch for" in str(error):
         error.add_note(
-            "If the model is sized by dm.vocab_size, the checkpoint may have another tokenizer than "
-            f"the module has trained. Set Tokenization(pretrained={str(trainer.ckpt_path)!r})."
+            "If the model is sized by dm.vocab_size, the checkpoint may have another tokenizer "
+            f"than the module has trained. Set Tokenization(pretrained={str(trainer.ckpt_path)!r})."
         )

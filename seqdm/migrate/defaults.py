@@ -13,6 +13,8 @@ _UP_TO_0_3 = Defaults(
     stops=False,
     overlap_in_either_direction=False,
     fits_rows_to_model=False,
+    mixes_directions=False,
+    sample_follows_mix=False,
 )
 
 

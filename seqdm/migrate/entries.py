@@ -16,10 +16,12 @@ from seqdm.encode.storing import EncodingJob
 from seqdm.encode.template import Template
 from seqdm.errors import SeqdmError, log
 from seqdm.hashing import digest_value, hash_texts
+from seqdm.options.groups import Tokenization
 from seqdm.options.prompts import SOURCE
 from seqdm.ragged import Ragged, from_offsets, join
 from seqdm.storage.cache import MANIFEST, Cache, read_record
 from seqdm.storage.keys import EXACT_BYTES, Key, store_key
+from seqdm.tokenizer.building import training_key
 
 
 def without_misread_entries(raws: list[RawCorpus], prefix: str, cache: Cache) -> list[RawCorpus]:
@@ -158,6 +160,21 @@ def _has_spanned_answers(store: Store, template: Template) -> bool:
     rows_of_one = [[token_id] for token_id in (last_id, *suspects)]
     ending, *texts = template.vocabulary.encoder("source").decode(rows_of_one, keep_specials=True)
     return any(text.startswith(ending) for text in texts)
+
+
+def has_older_tokenizer(
+    train: list[RawCorpus], held_out: list[np.ndarray] | None, options: Tokenization, cache: Cache
+) -> bool:
+    """Return True if a release up to 0.3 trained these corpora's tokenizer, regardless of the mix.
+
+    Models are sized by it and data is prepared with it, so it stays until it is removed.
+    """
+    entry = cache.find("tokenizers", training_key(train, held_out, None, options))
+    if entry is None or "key" in entry.manifest or options.kind in ("word", "char"):
+        return False
+    message = "Using the tokenizer of seqdm 0.3 in %s. Remove it for one that follows the mix"
+    log.warning(message, entry.folder)
+    return True
 
 
 def find_older_entry(config: StoreConfig, key: Key, cache: Cache) -> Store | None:

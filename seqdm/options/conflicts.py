@@ -235,7 +235,7 @@ def in_settings(settings: "Settings", specs: list["CorpusSpec"]) -> Iterator[str
             f"Give source_lang to the {one_sided[0].split} corpus {one_sided[0].name} too. If it "
             "is monolingual text, give it `lang` in place of target_lang."
         )
-    if one_sided and (has_affix or settings.filters.max_ratio):
+    if one_sided and (has_affix or any(settings.filters_of(spec).max_ratio for spec in one_sided)):
         yield "One-sided text has no source: remove source_prefix, source_suffix, max_ratio."
 
     # Among the training corpora.

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 
 from seqdm.errors import SeqdmError
 from seqdm.options import conflicts, prompts
-from seqdm.options.groups import Augmentation
+from seqdm.options.groups import Augmentation, Filters
 from seqdm.options.validation import as_group, changed_fields, check_count, check_fields
 
 SIDES = ("source", "target")
@@ -91,6 +91,7 @@ class Corpus:
         weight: This corpus's share of an epoch's pairs, relative to the other weights, or a dict
             from the epoch at which each weight begins.
         augment: Whether the module's `Augmentation` applies to it, or one of its own instead.
+        filters: Fields of `Filters` that hold for this corpus in place of the module's.
         hold_out: Whether `val_share` takes pairs from it. Synthetic text should give none.
         extra_columns: A table's columns of numbers, for `batch.extras` and `Filters(keep=...)`.
         expected_findings: Kinds of finding that are normal here. They are listed, never serious.
@@ -130,6 +131,7 @@ class Corpus:
     references: list[str] | None = None
     weight: float | dict[int, float] | None = None
     augment: bool | Augmentation = True
+    filters: dict[str, Any] | None = None
     hold_out: bool = True
     extra_columns: list[str] | None = None
     expected_findings: list[str] | None = None
@@ -142,6 +144,9 @@ class Corpus:
             object.__setattr__(self, "weight", _as_schedule(self.weight))
         if isinstance(self.augment, Mapping):
             object.__setattr__(self, "augment", as_group(Augmentation, self.augment))
+        if isinstance(self.filters, Filters):
+            object.__setattr__(self, "filters", changed_fields(self.filters))
+        as_group(Filters, self.filters)  # which checks the names and the values
         check_fields(
             self,
             positive=["max_line_bytes", "join", *([] if self.scheduled else ["weight"])],

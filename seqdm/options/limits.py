@@ -1,6 +1,7 @@
 """How long a row may be: what the user has set, within what the model and the budget can take."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from seqdm.options.groups import Batching, Filters
 
@@ -79,3 +80,16 @@ def _widest_row(batching: Batching, tokens: int) -> int:
 def _least(*limits: int | None) -> int | None:
     """Return the least of the limits that exist, if any does."""
     return min(filter(None, limits), default=None)
+
+
+def widest_of(limits: Iterable[Limits]) -> Limits:
+    """Return the narrowest limits that hold for every row within any of these."""
+    first, *others = distinct = list(dict.fromkeys(limits))
+    if not others:
+        return first
+    return replace(
+        first,
+        source=max(item.source for item in distinct),
+        target=max(item.target for item in distinct),
+        row=max(item.joined for item in distinct) if first.joins_sides else None,
+    )

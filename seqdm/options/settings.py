@@ -78,6 +78,16 @@ class Settings:
         """Return a spec for each direction of each corpus. A held-out split has none of its own."""
         return self._specs[split]
 
+    def served(self, split: str) -> list[CorpusSpec]:
+        """Return `corpora`, or for a held-out split the training corpora that it is drawn from."""
+        if self.holds_out(split):
+            return [spec for spec in self.corpora("train") if spec.hold_out]
+        return self.corpora(split)
+
+    def filters_of(self, spec: CorpusSpec) -> Filters:
+        """Return the module's filters, with the corpus's own in their place."""
+        return replace(self.filters, **spec.filters) if spec.filters else self.filters
+
     def arguments(self) -> dict[str, Any]:
         """Return the settings as the plain values that a checkpoint stores.
 

@@ -5,14 +5,16 @@ epochs on, and each span of epochs that have the same quotas is a stage.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from seqdm.errors import SeqdmError
 from seqdm.options.groups import Batching
+from seqdm.options.shares import shares_of
 from seqdm.options.spec import CorpusSpec
-from seqdm.plan.sampler import PASSES, Histogram, random_stream
-from seqdm.plan.shapes import Lengths, Shapes, ceil_div, in_blocks
+from seqdm.plan.sampler import Histogram
+from seqdm.plan.shapes import Lengths, Shapes, in_blocks
 
 Stages = dict[int, list[int]]  # each stage's first epoch, and each corpus's quota in it
 
@@ -21,27 +23,25 @@ _CONFIDENCE = 30
 _WIDTH_SHIFT = 32  # a bin's key has the width above this bit, and the bucket below it
 
 
-def quotas_by_stage(specs: list[CorpusSpec], sizes: list[int], batching: Batching) -> Stages:
+def quotas_by_stage(
+    specs: list[CorpusSpec], sizes: list[int], batching: Batching, *, by_direction: bool
+) -> Stages:
     """Return the stages of weighted corpora that have these numbers of pairs."""
     schedules = [spec.weight for spec in specs if isinstance(spec.weight, dict)]
     stages: Stages = {}
     previous = None
     for epoch in sorted({0}.union(*schedules)):
-        quotas = _quotas_in(epoch, specs, sizes, batching)
+        quotas = _quotas_in(epoch, specs, sizes, batching, by_direction)
         if quotas != previous:
             stages[epoch] = previous = quotas
     return stages
 
 
 def _quotas_in(
-    epoch: int, specs: list[CorpusSpec], sizes: list[int], batching: Batching
+    epoch: int, specs: list[CorpusSpec], sizes: list[int], batching: Batching, by_direction: bool
 ) -> list[int]:
     weights = [spec.weight_in(epoch) for spec in specs]
-    if batching.temperature or not any(spec.weight for spec in specs):
-        largest, power = max(sizes), 1 / (batching.temperature or 1)
-        weights = [
-            weight * (size / largest) ** power for weight, size in zip(weights, sizes, strict=True)
-        ]
+    weights = shares_of(specs, weights, sizes, batching.temperature, by_direction=by_direction)
     if not any(weights):
         raise SeqdmError(f"Every corpus has weight 0 from epoch {epoch} on. Raise one.")
     quotas = _apportion(weights, batching.epoch_size or sum(sizes))
@@ -66,7 +66,7 @@ def _apportion(weights: list[float], total: int) -> list[int]:
 
 @dataclass(frozen=True)
 class Mixture:
-    """Corpora as endless series of shuffled passes, of which each epoch takes the next quota.
+    """Corpora as endless series of passes, of which each epoch takes the next quota.
 
     So a corpus is used up before any of its pairs repeats.
     """
@@ -79,21 +79,14 @@ class Mixture:
     def scheduled(self) -> bool:
         return self.later_stages is not None
 
-    def draw(self, seed: int, epoch: int) -> np.ndarray:
-        """Return the epoch's pair numbers, corpus by corpus."""
-        drawn = []
-        starts, stops = self._drawn_before(epoch).tolist(), self._drawn_before(epoch + 1).tolist()
-        for corpus_id, pairs in enumerate(self.corpora):
-            start, stop, size = starts[corpus_id], stops[corpus_id], len(pairs)
-            for pass_number in range(start // size, ceil_div(stop, size)):
-                offset = pass_number * size
-                part = slice(max(start - offset, 0), min(stop - offset, size))
-                if part.stop - part.start == size:  # a whole pass needs no shuffle to be sorted
-                    drawn.append(pairs)
-                else:
-                    random = random_stream(seed, PASSES, corpus_id, pass_number)
-                    drawn.append(random.permutation(pairs)[part])
-        return np.concatenate(drawn)
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.array(list(map(len, self.corpora)))
+
+    def stretches(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return how many pairs each corpus has supplied before an epoch, and its quota in it."""
+        starts = self._drawn_before(epoch)
+        return starts, self._drawn_before(epoch + 1) - starts
 
     def mean_labels(self, lengths: Lengths) -> float:
         """Return the expected number of labels in epoch 0."""

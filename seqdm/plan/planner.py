@@ -3,7 +3,8 @@
 Once for a run, the planner fixes the number of updates and of batches in each, since Lightning
 reads an epoch's length only once. Then for each epoch it does this:
 
-1. Take every pair, or draw each corpus's quota (mixing.py).
+1. Take every pair, or draw each corpus's quota (mixing.py). A mixed epoch is drawn as rounds in
+   which no pair occurs twice (rounds.py), and the further steps keep those apart.
 2. Sort the pairs by padded shape, and shuffle those of the same shape (sampler.py, as are 3 to 5).
 3. Cut that order into batches under the token budget. The budget is first lowered as far as the
    fixed number of batches allows, so that they come out even.
@@ -21,13 +22,14 @@ the device's `max_tokens` is lower, each batch is served in several pieces.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 import numpy as np
 
 from seqdm.errors import SeqdmError
 from seqdm.plan.mixing import Mixture
+from seqdm.plan.rounds import Rounds, RoundsPartition, pass_orders, plan_rounds, with_longest_first
 from seqdm.plan.sampler import (
     BATCHES,
     TIES,
@@ -36,7 +38,9 @@ from seqdm.plan.sampler import (
     GroupBatches,
     Histogram,
     SortedPairs,
+    count_pieces,
     cut_in_order,
+    group_by_rounds,
     group_by_strata,
     group_in_order,
     keep_order,
@@ -59,8 +63,8 @@ from seqdm.plan.windows import (
 )
 from seqdm.storage.shared import Arrays, SharedArrays
 
-# The plan versions of a fresh run without augmentation, and with it.
-PLAIN_VERSION, WINDOWS_VERSION = 2, 3
+# The plan versions of a fresh run: a plain one, an augmented one, and any that mixes by quota.
+PLAIN_VERSION, WINDOWS_VERSION, ROUNDS_VERSION = 2, 3, 4
 
 _BATCHES_AT_ONCE = 1000  # whose labels are counted together, which bounds the memory
 
@@ -79,6 +83,8 @@ class PlanRules(NamedTuple):
     count_windows: Callable[[int, float, bool], int] = count_windows
     draw_samples: Callable[[list[CorpusSize], bool], list[SampleSpec]] = draw_samples
     heaviest_of_all_windows: bool = True  # whether `heaviest_first` looks beyond the first window
+    # In place of rounds, what draws a mixed epoch in one piece, from a seed and the epoch's number.
+    draw_whole: Callable[[Mixture, int, int], np.ndarray] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,10 +162,15 @@ class Planner:
         else:
             self.pairs, self.labels = len(self._data.order), lengths.total_labels(self._data.order)
         if histogram:
-            needed = histogram.count_batches(plan_shapes, rules.tokens)
+            needed = histogram.count_batches(plan_shapes)
         else:
             self._in_order_ends = cut_in_order(self._sorted(0), plan_shapes)
             needed = len(self._in_order_ends)
+        self._rounds: Rounds | None = None
+        if histogram and isinstance(self._data, Mixture) and not rules.draw_whole:
+            self._rounds = self._rounds_of(self._data, histogram, sharing)
+            needed = max(needed, self._rounds.batches)
+            self._lengths_vary |= self._rounds.most > 1
         windows = 1
         if growth:
             tokens = growth.epoch_tokens(plan_shapes)
@@ -195,7 +206,12 @@ class Planner:
         """Return the plan of an epoch without augmentation. A machine's ranks share its arrays."""
 
         def make() -> Arrays:
-            arrays = self._plan_arrays(self._sorted(epoch), self.lengths, self.updates, epoch, 0)
+            if self._rounds:
+                drawn = self._rounds.draw(epoch, self._rounds.cuts(epoch))
+                rounds = self._sorted_rounds(drawn, self.lengths, self.updates)
+            else:
+                rounds = [self._sorted(epoch)]
+            arrays = self._plan_arrays(rounds, self.lengths, self.updates, epoch, 0)
             if arrays is None:
                 raise overflow_error(epoch)
             return arrays
@@ -206,6 +222,8 @@ class Planner:
         """Return which of an augmented epoch's pairs each window holds."""
         if self._in_order:
             return SequentialPartition(self._sorted(epoch).order, self.windows, self._in_order_ends)
+        if self._rounds:
+            return self._partition_rounds(self._rounds, epoch)
         seed = self._seed or 0
         order = self._sharing.array(
             f"order {epoch}",
@@ -223,10 +241,55 @@ class Planner:
 
         `lengths` has only the window's pairs, and the plan's pair numbers index it.
         """
-        arrange = keep_order if self._in_order else sort_pairs
-        runs = arrange(lengths, np.arange(len(lengths.target)), self._plan_shapes)
-        arrays = self._plan_arrays(runs, lengths, len(window.updates), epoch, window.number)
+        updates = len(window.updates)
+        if window.rounds is None:
+            arrange = keep_order if self._in_order else sort_pairs
+            rounds = [arrange(lengths, np.arange(len(lengths.target)), self._plan_shapes)]
+        else:
+            by_round = np.argsort(window.rounds, kind="stable")
+            drawn = np.split(by_round, np.bincount(window.rounds).cumsum()[:-1])
+            rounds = self._sorted_rounds(drawn, lengths, updates)
+        arrays = self._plan_arrays(rounds, lengths, updates, epoch, window.number)
         return None if arrays is None else self._as_plan(arrays)
+
+    def _rounds_of(self, mixture: Mixture, histogram: Histogram, sharing: SharedArrays) -> Rounds:
+        seed = self._seed or 0
+        orders = sharing.given(seed).arrays(
+            "passes", lambda: pass_orders(mixture, self.lengths, seed)
+        )
+        return Rounds(
+            mixture, list(orders.values()), *plan_rounds(mixture, histogram, self._plan_shapes)
+        )
+
+    def _partition_rounds(self, rounds: Rounds, epoch: int) -> Partition:
+        def make() -> Arrays:
+            arrays = rounds.in_order(epoch, self.windows)
+            if self._gathers_heaviest(epoch, 0):
+                widths = self._plan_shapes.widths(self.lengths.take(arrays["order"]))
+                count = self._plan_shapes.capacity(widths.max(), self._budget).item()
+                arrays["order"] = with_longest_first(arrays["order"], widths, count)
+            return arrays
+
+        return RoundsPartition(
+            **self._sharing.arrays(f"rounds {epoch}", make), windows=self.windows
+        )
+
+    def _sorted_rounds(
+        self, drawn: list[np.ndarray], lengths: Lengths, updates: int
+    ) -> list[SortedPairs]:
+        """Sort each round. If they overflow the updates, join the smallest to its neighbour."""
+        shapes, batches = self._plan_shapes, updates * self.batches_per_update
+        rounds = [sort_pairs(lengths, pairs, shapes) for pairs in drawn if len(pairs)]
+        counts = list(map(self._count_batches, rounds))
+        while len(rounds) > 1 and sum(counts) > batches:
+            first = int(np.argmin(np.add(counts[:-1], counts[1:])))
+            both = slice(first, first + 2)
+            joined = sort_pairs(lengths, SortedPairs.concatenate(rounds[both]).order, shapes)
+            rounds[both], counts[both] = [joined], [self._count_batches(joined)]
+        return rounds
+
+    def _count_batches(self, runs: SortedPairs) -> int:
+        return Histogram.of(runs, self._plan_shapes).count_batches(self._plan_shapes, self._budget)
 
     def _sort_once(
         self, pairs: Callable[[], np.ndarray] | Mixture, sharing: SharedArrays
@@ -248,14 +311,17 @@ class Planner:
     def _sorted(self, epoch: int) -> SortedPairs:
         if isinstance(self._data, SortedPairs):
             return self._data
-        return sort_pairs(self.lengths, self._data.draw(self._seed or 0, epoch), self._plan_shapes)
+        assert self.rules.draw_whole
+        drawn = self.rules.draw_whole(self._data, self._seed or 0, epoch)
+        return sort_pairs(self.lengths, drawn, self._plan_shapes)
 
     def _plan_arrays(
-        self, runs: SortedPairs, lengths: Lengths, updates: int, epoch: int, window: int
+        self, rounds: list[SortedPairs], lengths: Lengths, updates: int, epoch: int, window: int
     ) -> Arrays | None:
         """Return the arrays of a Plan, or None if the pairs do not fit into that many updates."""
         seed, batches = self._seed, updates * self.batches_per_update
-        ends = self._cut(runs, batches, keeps_heaviest=self._gathers_heaviest(epoch, window))
+        cuts = self._cut_rounds(rounds, batches, self._gathers_heaviest(epoch, window))
+        runs, ends = SortedPairs.concatenate(rounds), np.concatenate(cuts)
         if len(ends) > batches:
             return None
         sizes = BatchSizes.of(runs, ends)
@@ -265,9 +331,12 @@ class Planner:
             order = runs.shuffled(random_stream(seed, TIES, epoch, window))
             random = random_stream(seed, BATCHES, epoch, window)
             heaviest_first = self.shapes.batching.heaviest_first and epoch == window == 0
-            groups = self.rules.group(
-                sizes, updates, self.batches_per_update, random, heaviest_first
-            )
+            if len(rounds) > 1:
+                round_ends = np.cumsum(list(map(len, cuts)))
+                groups = group_by_rounds(sizes, updates, round_ends, random, heaviest_first)
+            else:
+                per_update = self.batches_per_update
+                groups = self.rules.group(sizes, updates, per_update, random, heaviest_first)
         source, target = sizes.source, sizes.target
         if self._lengths_vary:  # a pair that has outgrown this device is served plain
             max_source, max_target = self.shapes.max_columns(self.shapes.batching.max_tokens)
@@ -286,6 +355,21 @@ class Planner:
 
     def _as_plan(self, arrays: Arrays) -> Plan:
         return Plan(shapes=self.shapes, budget=self._device_budget, **arrays)
+
+    def _cut_rounds(
+        self, rounds: list[SortedPairs], batches: int, keeps_heaviest: bool
+    ) -> list[np.ndarray]:
+        """Share the batches among the rounds. Return where each round's batches end among all."""
+        sizes, counts = [len(runs.order) for runs in rounds], [batches]
+        if len(rounds) > 1:
+            needed = list(map(self._count_batches, rounds))
+            counts = count_pieces(sizes, [1] * len(rounds), needed, batches)
+        return [
+            start + self._cut(runs, count, keeps_heaviest=keeps_heaviest and start == 0)
+            for start, runs, count in zip(
+                accumulate(sizes, initial=0), rounds, counts, strict=False
+            )
+        ]
 
     def _cut(self, runs: SortedPairs, batches: int, *, keeps_heaviest: bool = False) -> np.ndarray:
         """Return where each batch ends: `batches` of them, unless the pairs are too many or few.

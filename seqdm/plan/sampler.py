@@ -43,6 +43,12 @@ class SortedPairs:
     def widths(self) -> np.ndarray:
         return np.maximum(self.source, self.target)
 
+    @classmethod
+    def concatenate(cls, parts: Sequence["SortedPairs"]) -> "SortedPairs":
+        if len(parts) == 1:  # which would be copied
+            return parts[0]
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
     def shuffled(self, random: np.random.RandomState) -> np.ndarray:
         """Return the order with each run shuffled, which leaves every batch's shape as it was."""
         order, start = self.order.copy(), 0
@@ -59,9 +65,10 @@ def sort_pairs(lengths: Lengths, pairs: np.ndarray, shapes: Shapes) -> SortedPai
     This is a counting sort, which needs 4 bytes a pair where `lexsort` would need over 20. A cell
     is one combination of a source length and a target length, numbered as in a table of all.
     """
-    stride = int(lengths.target.max()) + 1
-    table_size = (int(lengths.source.max()) + 1) * stride
-    uses_table = table_size <= _MAX_TABLE_CELLS
+    max_source, max_target = lengths.longest
+    stride = max_target + 1
+    table_size = (max_source + 1) * stride
+    uses_table = table_size <= min(_MAX_TABLE_CELLS, len(pairs))
 
     def cells_of(block: np.ndarray) -> np.ndarray:
         return lengths.source.take(block).astype(np.intp) * stride + lengths.target.take(block)
@@ -142,8 +149,15 @@ class Histogram:
         ranges = self._end_ranges(shapes, budget)
         return np.concatenate([np.arange(ends.start, ends.stop, ends.step) for ends in ranges])
 
-    def count_batches(self, shapes: Shapes, budget: int) -> int:
-        return sum(map(len, self._end_ranges(shapes, budget)))
+    def count_batches(self, shapes: Shapes, budget: int | None = None) -> int:
+        return sum(map(len, self._end_ranges(shapes, budget or shapes.batching.max_tokens)))
+
+    def divided(self, parts: int, shapes: Shapes) -> "Histogram":
+        """Return the histogram of one of so many equal parts, rounded towards the wider pairs."""
+        if shapes.buckets:
+            return Histogram(self.widths, ceil_div(self.counts, parts))
+        at_or_above: np.ndarray = ceil_div(self.counts[::-1].cumsum()[::-1], parts)
+        return Histogram(self.widths, -np.diff(at_or_above, append=0))
 
     def least_budget(self, shapes: Shapes, batches: int) -> int:
         """Return the smallest budget that needs at most `batches`, which makes them even."""
@@ -211,6 +225,9 @@ class BatchSizes:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def take(self, batches: np.ndarray) -> "BatchSizes":
+        return BatchSizes(self.rows[batches], self.source[batches], self.target[batches])
 
     def by_length(self) -> np.ndarray:
         """Return the batch numbers, from the shortest rows to the longest."""
@@ -298,12 +315,40 @@ def group_by_strata(
     groups: Groups = np.stack([random.permutation(stratum) for stratum in strata], axis=1).tolist()
     for update, batch in zip(random.permutation(updates), leftover.tolist(), strict=False):
         groups[update].append(batch)
-    if heaviest_first:
-        # Whole updates move to the front, so each stays a fair sample.
-        for batch in reversed(sizes.heaviest(1)):
-            holder = next(number for number, group in enumerate(groups) if batch in group)
-            others = [other for other in groups.pop(holder) if other != batch]
-            groups.insert(0, [batch, *others])
+    return _with_heaviest_first(groups, sizes) if heaviest_first else groups
+
+
+def group_by_rounds(
+    sizes: BatchSizes,
+    updates: int,
+    round_ends: np.ndarray,
+    random: np.random.RandomState,
+    heaviest_first: bool,
+) -> Groups:
+    """Group each round's batches by strata. `round_ends` counts the batches up to each one's end.
+
+    An update that a round does not fill takes random batches of the next.
+    """
+    shuffled = np.concatenate(
+        [start + random.permutation(stop - start) for start, stop in pairwise([0, *round_ends])]
+    )
+    # The updates that lie within one round, and each update that spans several, are a block.
+    ends = round_ends * updates / len(sizes)
+    bounds = np.unique([0, *np.floor(ends), *np.ceil(ends)]).astype(int).tolist()
+    groups: Groups = []
+    for start, stop in pairwise(bounds):
+        block = shuffled[len(sizes) * start // updates : len(sizes) * stop // updates]
+        in_block = group_by_strata(sizes.take(block), stop - start, 0, random, False)
+        groups += [block[group].tolist() for group in in_block]
+    return _with_heaviest_first(groups, sizes) if heaviest_first else groups
+
+
+def _with_heaviest_first(groups: Groups, sizes: BatchSizes) -> Groups:
+    """Move whole updates to the front, so that each stays a fair sample."""
+    for batch in reversed(sizes.heaviest(1)):
+        holder = next(number for number, group in enumerate(groups) if batch in group)
+        others = [other for other in groups.pop(holder) if other != batch]
+        groups.insert(0, [batch, *others])
     return groups
 
 

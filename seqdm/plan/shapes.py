@@ -6,6 +6,7 @@ its width.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import zip_longest
 from typing import TypeVar
 
@@ -27,6 +28,11 @@ class Lengths:
     source: np.ndarray
     target: np.ndarray
     labels: np.ndarray
+
+    @cached_property
+    def longest(self) -> tuple[int, int]:
+        """The most source columns and the most target columns of any pair."""
+        return int(self.source.max()), int(self.target.max())
 
     def take(self, pairs: np.ndarray) -> "Lengths":
         return Lengths(self.source[pairs], self.target[pairs], self.labels[pairs])
@@ -128,7 +134,7 @@ def round_up(sizes: _Ints, multiple: int) -> _Ints:
     return sizes + -sizes % multiple
 
 
-def ceil_div(dividend: _Ints, divisor: _Ints) -> _Ints:
+def ceil_div(dividend: _Ints, divisor: _Ints | int) -> _Ints:
     return -(-dividend // divisor)
 
 

@@ -10,7 +10,7 @@ An epoch's number of batches must be fixed before any of that. `Growth` estimate
 import math
 from bisect import bisect_right
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -51,6 +51,7 @@ class WindowPairs(NamedTuple):
     number: int
     updates: range
     pairs: np.ndarray  # in rising order
+    rounds: np.ndarray | None = None  # in a mixed epoch, the round of each
 
 
 class StratifiedPartition:
@@ -117,7 +118,8 @@ class SequentialPartition:
         return min(max(position, update), len(self._order) - (updates - update))
 
 
-Partition = StratifiedPartition | SequentialPartition
+class Partition(Protocol):
+    def window(self, number: int) -> WindowPairs: ...
 
 
 class CorpusSize(NamedTuple):

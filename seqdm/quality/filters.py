@@ -1,8 +1,8 @@
 """The filters, which decide the training pairs to drop.
 
-A filter is a function that yields corpora, each with some of its rows to drop. It may yield a
-corpus many times, so that it can work through it a block at a time. To add one, write it, give it
-a line in `FILTERS`, and give `Filters` the field that turns it on.
+A filter is a function that yields a group's corpora, each with some of its rows to drop. It may
+yield a corpus many times, so that it can work through it a block at a time. To add one, write it,
+give it a line in `FILTERS`, and give `Filters` the field that turns it on.
 
 Some filters act although the user has not set them. Those have a `Stop`, and leave alone whatever
 the user has declared as intended.
@@ -37,12 +37,26 @@ from seqdm.quality.review import worth_checking
 Drops = Iterator[tuple[EncodedCorpus, np.ndarray]]
 
 
+class Group(NamedTuple):
+    """The training corpora that have the same filters. Mostly those are all of them."""
+
+    options: Filters
+    inspectors: list[Inspector]
+
+    @property
+    def corpora(self) -> list[EncodedCorpus]:
+        return [inspector.corpus for inspector in self.inspectors]
+
+    def blocks(self) -> Iterator[tuple[EncodedCorpus, slice]]:
+        """Yield each corpus with each block of its rows, so that temporary arrays stay small."""
+        return ((corpus, block) for corpus in self.corpora for block in corpus.store.blocks())
+
+
 @dataclass(frozen=True)
 class Candidates:
     """The training pairs, and all else that a filter may look at."""
 
-    inspectors: list[Inspector]  # one for each corpus, which gives its text
-    options: Filters
+    inspectors: list[Inspector]  # one for each corpus, which gives its text and its filters
     held_out: list[np.ndarray]  # each corpus's rows that `val_share` chose
     shared: SharedSentences  # with the corpora of val and test
     guards_val: bool  # whether no sentence of val may be trained on, whatever the options say
@@ -54,9 +68,12 @@ class Candidates:
     def corpora(self) -> list[EncodedCorpus]:
         return [inspector.corpus for inspector in self.inspectors]
 
-    def blocks(self) -> Iterator[tuple[EncodedCorpus, slice]]:
-        """Yield each corpus with each block of its rows, so that temporary arrays stay small."""
-        return ((corpus, block) for corpus in self.corpora for block in corpus.store.blocks())
+    @cached_property
+    def groups(self) -> list[Group]:
+        alike = defaultdict(list)
+        for inspector in self.inspectors:
+            alike[repr(inspector.corpus.spec.filters)].append(inspector)
+        return [Group(inspectors[0].filters, inspectors) for inspectors in alike.values()]
 
     @cached_property
     def overlapping_rows(self) -> list[np.ndarray]:
@@ -100,12 +117,13 @@ class Candidates:
         return True
 
     @cached_property
-    def kept_by_user(self) -> list[np.ndarray]:
-        """What `Filters(keep=...)` says of each corpus's pairs, or nothing if it is not set."""
-        if self.options.keep is None:
-            return []
-        keep = resolve(self.options.keep, "keep")
-        return [_ask_user(keep, inspector) for inspector in self.inspectors]
+    def kept_by_user(self) -> dict[str, np.ndarray]:
+        """By corpus name, what `Filters(keep=...)` says of each pair, where that is set."""
+        return {
+            inspector.corpus.name: _ask_user(resolve(inspector.filters.keep, "keep"), inspector)
+            for inspector in self.inspectors
+            if inspector.filters.keep is not None
+        }
 
 
 def _pairs_of(corpora: list[EncodedCorpus], *, either_direction: bool = True) -> PairSet:
@@ -118,41 +136,41 @@ def rows_where(mask: np.ndarray, block: slice) -> np.ndarray:
     return np.flatnonzero(mask) + block.start
 
 
-def malformed(train: Candidates) -> Drops:
-    for corpus, block in train.blocks():
+def malformed(group: Group, train: Candidates) -> Drops:
+    for corpus, block in group.blocks():
         yield corpus, rows_where(corpus.store["flags"][block] == MALFORMED, block)
 
 
-def empty(train: Candidates) -> Drops:
-    for corpus, block in train.blocks():
+def empty(group: Group, train: Candidates) -> Drops:
+    for corpus, block in group.blocks():
         yield corpus, rows_where(corpus.store["flags"][block] == EMPTY, block)
 
 
-def held_out(train: Candidates) -> Drops:
+def held_out(group: Group, train: Candidates) -> Drops:
     yield from zip(train.corpora, train.held_out, strict=True)
 
 
-def misaligned(train: Candidates) -> Drops:
+def misaligned(group: Group, train: Candidates) -> Drops:
     """Yield the stretches that are out of step. Unless it is set, only those with a clear lag."""
-    is_set = train.options.drop_misaligned
+    is_set = group.options.drop_misaligned
     # Among directions that share their texts, a shift always shows in those that link them all.
-    if not is_set and not any(map(misaligned_stretches, worth_checking(train.inspectors))):
+    if not is_set and not any(map(misaligned_stretches, worth_checking(group.inspectors))):
         return
-    for inspector in train.inspectors:
+    for inspector in group.inspectors:
         if is_set or not inspector.corpus.spec.expects("line_shift"):
             for stretch in misaligned_stretches(inspector):
                 if is_set or stretch.lag:
                     yield inspector.corpus, np.arange(stretch.start, stretch.stop)
 
 
-def copies(train: Candidates) -> Drops:
-    for corpus, block in train.blocks():
+def copies(group: Group, train: Candidates) -> Drops:
+    for corpus, block in group.blocks():
         yield corpus, rows_where(is_copy(corpus.store, block), block)
 
 
-def wrong_language(train: Candidates) -> Drops:
+def wrong_language(group: Group, train: Candidates) -> Drops:
     """Yield the pairs in another language, unless nearly all of their corpus is."""
-    for inspector in train.inspectors:
+    for inspector in group.inspectors:
         if not inspector.corpus.spec.languages_are_known:
             continue
         verdicts = verdicts_by_language(inspector)
@@ -160,9 +178,9 @@ def wrong_language(train: Candidates) -> Drops:
             yield inspector.corpus, np.flatnonzero(verdicts != FINE)
 
 
-def too_long(train: Candidates) -> Drops:
+def too_long(group: Group, train: Candidates) -> Drops:
     """Yield the pairs that have a side or a row over its limit, even after any truncation."""
-    for corpus, block in train.blocks():
+    for corpus, block in group.blocks():
         limits = corpus.template.limits
         max_tokens = max_text_tokens(corpus.frame, limits)
         for key in [*corpus.sides, *corpus.spec.encoded_columns]:
@@ -171,11 +189,11 @@ def too_long(train: Candidates) -> Drops:
             yield corpus, rows_where(corpus.row_widths(block) > limits.row, block)
 
 
-def bad_ratio(train: Candidates) -> Drops:
+def bad_ratio(group: Group, train: Candidates) -> Drops:
     """Yield the pairs in which one side has many times the other's tokens, without any prompt."""
-    max_ratio = train.options.max_ratio
+    max_ratio = group.options.max_ratio
     assert max_ratio is not None
-    for inspector in train.inspectors:
+    for inspector in group.inspectors:
         corpus = inspector.corpus
         if not corpus.spec.sides_are_translations:
             continue
@@ -185,10 +203,10 @@ def bad_ratio(train: Candidates) -> Drops:
             yield corpus, rows_where(np.maximum(source, target) > shorter * max_ratio, block)
 
 
-def unwanted(train: Candidates) -> Drops:
+def unwanted(group: Group, train: Candidates) -> Drops:
     """Yield the pairs that `Filters(keep=...)` rejects."""
-    for corpus, kept in zip(train.corpora, train.kept_by_user, strict=True):
-        yield corpus, np.flatnonzero(~kept)
+    for corpus in group.corpora:
+        yield corpus, np.flatnonzero(~train.kept_by_user[corpus.name])
 
 
 def _ask_user(keep: Callable[..., Any], inspector: Inspector) -> np.ndarray:
@@ -225,9 +243,9 @@ def _checked_mask(
     return mask
 
 
-def overlapping(train: Candidates) -> Drops:
+def overlapping(group: Group, train: Candidates) -> Drops:
     """Yield the pairs that are also in val or test."""
-    if train.options.drop_overlap:
+    if group.options.drop_overlap:
         yield from train.rows_among(train.shared.scored)
         return
     scored = [corpus for corpus in train.unseen_by_default if not corpus.spec.expects("overlap")]
@@ -236,9 +254,9 @@ def overlapping(train: Candidates) -> Drops:
             yield corpus, rows
 
 
-def leaking(train: Candidates) -> Drops:
+def leaking(group: Group, train: Candidates) -> Drops:
     """Yield the pairs that share a sentence with val or test."""
-    shared, options = train.shared, train.options
+    shared, options = train.shared, group.options
 
     def is_compared(corpus: EncodedCorpus) -> bool:
         return options.drop_leaks or not corpus.spec.expects("leak", "overlap")
@@ -253,12 +271,12 @@ def leaking(train: Candidates) -> Drops:
     spared = (
         {corpus.name: rows for corpus, rows in train.rows_among(scored)} if keeps_overlap else {}
     )
-    for corpus in filter(is_compared, train.corpora) if len(sentences) else ():
+    for corpus in filter(is_compared, group.corpora) if len(sentences) else ():
         rows = shared.of(corpus).among(sentences).rows
         yield corpus, np.setdiff1d(rows, spared.get(corpus.name, []))
 
 
-def leaking_into_held_out(train: Candidates) -> Drops:
+def leaking_into_held_out(group: Group, train: Candidates) -> Drops:
     """Yield the pairs that share a sentence with those that `val_share` has held out."""
     if not train.guards_val:
         return
@@ -285,12 +303,12 @@ def _boilerplate(corpus: EncodedCorpus, shared: SharedSentences) -> np.ndarray:
     return distinct[counts > MAX_REPEATS]
 
 
-def duplicates(train: Candidates) -> Drops:
+def duplicates(group: Group, train: Candidates) -> Drops:
     """Yield each pair that would give the same row as an earlier one that is kept."""
-    groups = defaultdict(list)
+    alike = defaultdict(list)
     for corpus in train.corpora:
-        groups[row_format(corpus)].append(corpus)
-    for corpora in groups.values():
+        alike[row_format(corpus)].append(corpus)
+    for corpora in alike.values():
         # A pair's 64-bit key finds the suspects, and its full hashes then confirm them.
         repeated = _repeated_keys(corpora, train)
         suspects = [_rows_with_keys(corpus, repeated, train) for corpus in corpora]
@@ -362,7 +380,7 @@ class Filter(NamedTuple):
     """A line of `FILTERS`."""
 
     reason: str  # the name under which its drops are counted
-    find_drops: Callable[[Candidates], Drops]
+    find_drops: Callable[[Group, Candidates], Drops]  # what it yields beyond the group is ignored
     option: str | None  # the field of Filters that turns it on, or None if it always runs
     remedy: str  # advice for a large drop. It may name the fields of Filters in braces
     stop: Stop | None = None  # with one, the filter also runs while its option is None

@@ -15,7 +15,7 @@ from seqdm.corpus.raw import RawCorpus
 from seqdm.encode.corpus import EncodedCorpus
 from seqdm.encode.store import Store
 from seqdm.options.corpus import SIDES
-from seqdm.options.groups import Tokenization
+from seqdm.options.groups import Filters, Tokenization
 from seqdm.ragged import Ragged
 from seqdm.storage.cache import Cache, write_durably
 from seqdm.storage.keys import lengths_key
@@ -107,6 +107,7 @@ class Inspector:
 
     corpus: EncodedCorpus
     raw: RawCorpus
+    filters: Filters  # the module's, or the corpus's own
     tokenization: Tokenization
     cache: Cache
 

@@ -26,12 +26,12 @@ _MOST_STOPS = 5  # in one error
 _SERIOUS_SHARE = 0.01  # of the pairs of a val or test corpus, if training has them too
 
 
-def review_corpora(inspectors: list[Inspector], filters: Filters, batching: Batching) -> Findings:
+def review_corpora(inspectors: list[Inspector], batching: Batching) -> Findings:
     """Return what is wrong within each corpus of a split."""
     findings = [
         (inspector.corpus, finding)
         for inspector in worth_checking(inspectors)
-        for finding in _review(inspector, filters)
+        for finding in _review(inspector)
     ]
     findings += provenance.review_provenance(inspectors)
     findings += prompting.review_prompting(inspectors, batching)
@@ -86,8 +86,8 @@ def worth_checking(inspectors: list[Inspector]) -> list[Inspector]:
     linked, chosen = UnionFind(), set()
     for inspector in sorted(inspectors, key=_lacks_english):
         corpus, store = inspector.corpus, inspector.corpus.store
-        expected = tuple(corpus.spec.expected_findings or ())
-        texts = [(part.store.key, part.side, expected) for part in map(store.part, store.sides)]
+        options = repr([corpus.spec.expected_findings, corpus.spec.filters])
+        texts = [(part.store.key, part.side, options) for part in map(store.part, store.sides)]
         if store.has_gap:
             # It cannot vouch for the lines that one of its sides lacks, so it links nothing.
             is_needed = len({linked.root(text) for text in texts}) > 1
@@ -134,9 +134,9 @@ def _lacks_english(inspector: Inspector) -> bool:
     return "en" not in map(code_of, inspector.corpus.spec.langs.values())
 
 
-def _review(inspector: Inspector, filters: Filters) -> list[Finding]:
+def _review(inspector: Inspector) -> list[Finding]:
     """Return a corpus's findings. Those whose pairs a filter drops are not serious."""
-    findings, spec = run_checks(inspector), inspector.corpus.spec
+    findings, spec, filters = run_checks(inspector), inspector.corpus.spec, inspector.filters
     is_misnamed = any(finding.kind in languages.KINDS for finding in findings)
     if filters.check_language and spec.languages_are_known and not is_misnamed:
         findings += languages.check_languages_of(inspector)

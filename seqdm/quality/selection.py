@@ -11,7 +11,7 @@ from seqdm.errors import SeqdmError, warn_of_each
 from seqdm.hashing import digest_array
 from seqdm.options.groups import Filters
 from seqdm.options.validation import changed_fields
-from seqdm.quality.filters import FILTERS, Candidates, Filter, row_format
+from seqdm.quality.filters import FILTERS, Candidates, Filter, Group, row_format
 from seqdm.quality.inspector import Finding, Findings, share
 from seqdm.storage.shared import Arrays, SharedArrays
 
@@ -33,16 +33,17 @@ def select_pairs(train: Candidates) -> tuple[list[EncodedCorpus], Findings]:
     overlaps = np.split(arrays["overlap"], arrays["overlap ends"][:-1])
     selected = list(map(_with_selection, corpora, reasons, overlaps))
 
+    options = [inspector.filters for inspector in train.inspectors]
     findings = [
         (
             selected[index],
-            _stop_for(selected[index], FILTERS[number], count, first, last, train.options),
+            _stop_for(selected[index], FILTERS[number], count, first, last, options[index]),
         )
         for index, number, count, first, last in arrays["unasked"].reshape(-1, 5).tolist()
     ]
     stopped = {corpus.name for corpus, _ in findings}
-    messages = {corpus.name: _large_drop_message(corpus, train.options) for corpus in selected}
-    warn_of_each([text for name, text in messages.items() if text and name not in stopped])
+    messages = zip(selected, map(_large_drop_message, selected, options), strict=True)
+    warn_of_each([text for corpus, text in messages if text and corpus.name not in stopped])
     return selected, findings
 
 
@@ -52,8 +53,12 @@ def _inputs_of(train: Candidates) -> list[Any]:
         REASONS,
         list(map(_inputs_of_corpus, train.corpora)),
         [[corpus.spec.split, corpus.store.checksum] for corpus in train.shared.scored],
-        list(map(digest_array, [*train.held_out, *train.kept_by_user])),
-        repr(replace(train.options, keep=None)),
+        list(map(digest_array, [*train.held_out, *train.kept_by_user.values()])),
+        [
+            [repr(replace(group.options, keep=None)), [corpus.name for corpus in group.corpora]]
+            for group in train.groups
+        ],
+        list(train.kept_by_user),
         train.guards_val,
         train.overlap_in_either_direction,
         [corpus.spec.expected_findings for corpus in train.shared.scored],
@@ -62,7 +67,7 @@ def _inputs_of(train: Candidates) -> list[Any]:
 
 def _inputs_of_corpus(corpus: EncodedCorpus) -> list[Any]:
     # A data set or a function in memory has no name on which the ranks agree.
-    in_memory = ("data", "augment", "augmentation")
+    in_memory = ("data", "augment", "augmentation", "filters")
     options = {
         name: value for name, value in changed_fields(corpus.spec).items() if name not in in_memory
     }
@@ -78,14 +83,12 @@ def _run_filters(train: Candidates) -> Arrays:
         train.reasons[corpus.name] = reasons
     unasked = []  # for each: the corpus's place, the filter's, and its rows' count, first and last
     for number, entry in enumerate(FILTERS):
-        if entry.is_on(train.options):
-            for corpus, rows in entry.find_drops(train):
-                reasons = train.reasons[corpus.name]
-                reasons[rows[reasons[rows] == KEPT]] = REASONS.index(entry.reason)
-        if entry.is_unasked(train.options):
-            unasked += [(index, number, *drop) for index, drop in _large_drops(entry, train)]
+        for group in train.groups:
+            if entry.is_on(group.options):
+                _apply(entry, group, train)
+        unasked += [(index, number, *drop) for index, drop in _large_drops(entry, train)]
     for index in {index for index, *_ in unasked}:
-        _keep_if_none_is_left(train.reasons[corpora[index].name], train.options)
+        _keep_if_none_is_left(train.reasons[corpora[index].name], train.inspectors[index].filters)
 
     overlaps = []
     for corpus, rows in zip(corpora, train.overlapping_rows, strict=True):
@@ -99,11 +102,22 @@ def _run_filters(train: Candidates) -> Arrays:
     }
 
 
+def _apply(entry: Filter, group: Group, train: Candidates) -> None:
+    """Give the filter's reason to the group's pairs that it drops, and no earlier filter has."""
+    names = {corpus.name for corpus in group.corpora}
+    for corpus, rows in entry.find_drops(group, train):
+        if corpus.name in names:
+            reasons = train.reasons[corpus.name]
+            reasons[rows[reasons[rows] == KEPT]] = REASONS.index(entry.reason)
+
+
 def _large_drops(entry: Filter, train: Candidates) -> Iterator[tuple[int, tuple[int, int, int]]]:
-    """Yield each corpus's place of which the filter has taken too much, with count, first, last."""
-    assert entry.stop is not None
+    """Yield each corpus's place of which the filter takes too much unasked: count, first, last."""
     reason = REASONS.index(entry.reason)
-    for index, corpus in enumerate(train.corpora):
+    for index, inspector in enumerate(train.inspectors):
+        if not (entry.stop and entry.is_unasked(inspector.filters)):
+            continue
+        corpus = inspector.corpus
         reasons = train.reasons[corpus.name]
         count = sum(np.count_nonzero(reasons[block] == reason) for block in corpus.store.blocks())
         if count > _MOST_UNASKED * len(corpus) and not corpus.spec.expects(entry.stop.kind):

@@ -42,6 +42,32 @@ def fingerprint(split: Split, rules: PlanRules) -> Fingerprint:
     return record | _augmentation_keys(split, rules)
 
 
+def with_changed_quotas(
+    first: Fingerprint, second: Fingerprint, names: list[str]
+) -> tuple[Fingerprint, Fingerprint]:
+    """Return both with a key for the corpus that was given another share, in place of all quotas."""
+    runs = first, second
+    if any(len(run.get(state.QUOTAS, ())) != len(names) for run in runs):
+        return runs
+    stages = [dict(run.get(state.STAGES) or [[0, run[state.QUOTAS]]]) for run in runs]
+    for epoch in sorted(stages[0] | stages[1]):
+        before, after = (
+            np.array(quotas[max(start for start in quotas if start <= epoch)]) for quotas in stages
+        )
+        if (before == after).all():
+            continue
+        # The corpora that were left alone have all changed by the same factor.
+        growth = np.log((after + 1) / (before + 1))
+        deviation = np.where(before == after, 0, abs(growth - np.median(growth)))
+        when = f"from epoch {epoch} on, in the {state.STAGES}," if epoch else "in an epoch"
+        first, second = (run | {state.QUOTAS: None, state.STAGES: None} for run in runs)
+        for index in np.flatnonzero((deviation >= deviation.max() / 2) & (before != after))[:5]:
+            key = f"the number of {names[index]}'s pairs {when}"
+            first[key], second[key] = before.item(index), after.item(index)
+        return first, second
+    return runs
+
+
 def _hold_out_input(store: Store) -> str:
     """Return a digest of what decides the rows that `val_share` takes from a corpus."""
     documents = store.digest_of("documents")[:16] if "documents" in store else ""

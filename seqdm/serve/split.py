@@ -19,9 +19,10 @@ from seqdm.encode.corpus import EncodedCorpus
 from seqdm.errors import SeqdmError, warn
 from seqdm.hashing import digest_array, digest_value
 from seqdm.options.groups import Augmentation, Batching
+from seqdm.options.limits import widest_of
 from seqdm.options.spec import is_mixed
 from seqdm.plan.mixing import Mixture, Stages, quotas_by_stage
-from seqdm.plan.planner import PLAIN_VERSION, WINDOWS_VERSION, Planner, PlanRules
+from seqdm.plan.planner import PLAIN_VERSION, ROUNDS_VERSION, WINDOWS_VERSION, Planner, PlanRules
 from seqdm.plan.shapes import Bucket, Lengths, Shapes
 from seqdm.plan.windows import CorpusSize, Growth, Sample, SampleSpec
 from seqdm.storage.shared import Arrays, SharedArrays
@@ -71,7 +72,7 @@ class Split:
         specs = [corpus.spec for corpus in corpora]
         self.corpora, self.vocabulary = corpora, corpora[0].template.vocabulary
         self.batching, self.augmentation, self.defaults = batching, augmentation, defaults
-        self.limits = corpora[0].template.limits
+        self.limits = widest_of(corpus.template.limits for corpus in corpora)
         self.name, self.seed, self.hold_out = specs[0].split, seed, hold_out
         self.training = self.name == "train"
         self.is_mixed = self.training and is_mixed(specs, batching)
@@ -107,6 +108,7 @@ class Split:
         """The rules that a fresh run is planned by."""
         plan_tokens = self.batching.plan_tokens if self.training else None
         version = WINDOWS_VERSION if self.augmenter else PLAIN_VERSION
+        version = ROUNDS_VERSION if self.is_mixed else version
         return PlanRules(plan_tokens or self.batching.max_tokens, version)
 
     def planner(self, slots: int, rules: PlanRules | None = None) -> Planner:
@@ -180,7 +182,11 @@ class Split:
         kept_counts = [corpus.kept_count for corpus in self.corpora]
         if not self.is_mixed:
             return {0: kept_counts}
-        return quotas_by_stage([corpus.spec for corpus in self.corpora], kept_counts, self.batching)
+        specs, by_direction = (
+            [corpus.spec for corpus in self.corpora],
+            self.defaults.mixes_directions,
+        )
+        return quotas_by_stage(specs, kept_counts, self.batching, by_direction=by_direction)
 
     @property
     def quotas(self) -> list[int]:
@@ -278,11 +284,12 @@ class Split:
         needed = int(widths.max()) * self.shapes.copies * min_rows
         if needed <= budget:
             return
-        place = self._place(int(self._longest_pairs[widths.argmax()]))
+        corpus, row = self._locate(int(self._longest_pairs[widths.argmax()]))
+        place = corpus.place(row)
         if self.training:
             raise SeqdmError(
                 f"Batching({name}={budget}) is too small for {place}, which "
-                f"Filters(max_length={self.limits.source}) keeps and whose batch "
+                f"Filters(max_length={corpus.template.limits.source}) keeps and whose batch "
                 f"needs {needed} padded tokens. Raise {name} to {needed} or lower max_length."
             )
         warn(
@@ -298,10 +305,10 @@ class Split:
         # They are shared since `argmax` makes a copy of an array that is read-only.
         return self._sharing.array("longest", lambda: np.array([side.argmax() for side in sides]))
 
-    def _place(self, pair: int) -> str:
-        """Return a pair's file and line, for a message."""
+    def _locate(self, pair: int) -> tuple[EncodedCorpus, int]:
+        """Return a pair's corpus, and its row there."""
         corpus_id = int(np.searchsorted(self._corpus_starts, pair, "right")) - 1
-        return self.corpora[corpus_id].place(pair - self._corpus_starts[corpus_id])
+        return self.corpora[corpus_id], pair - self._corpus_starts[corpus_id]
 
 
 def lengths_of(corpora: list[EncodedCorpus], layout: Layout, dtype: type[np.integer]) -> Arrays:

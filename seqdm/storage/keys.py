@@ -13,6 +13,7 @@ from typing import Any
 
 from seqdm.options.groups import Tokenization
 from seqdm.options.prompts import SOURCE, Field, Parts
+from seqdm.options.shares import Mix
 from seqdm.options.spec import CorpusSpec
 
 Key = dict[str, Any]
@@ -90,12 +91,13 @@ def trained_tokenizer_key(
     digests: Sequence[str],
     shared: Sequence[bool],
     held_out: str | None,
+    mix: Mix | None,
 ) -> list[Any]:
     """Return the key of the tokenizer that is trained on these corpora.
 
     Each sequence has an item for each corpus. `shared` tells whether a corpus shares its text with
     other directions, since such a text is sampled only once. `held_out` is a digest of the rows
-    that it does not see, if there are any.
+    that it does not see, if there are any, and `mix` is what its sample follows.
     """
     learns_prompts = options.kind in ("word", "char")
     usual = TOKENIZER_OPTIONS | AFFIX_OPTIONS if learns_prompts else TOKENIZER_OPTIONS
@@ -115,6 +117,8 @@ def trained_tokenizer_key(
         key.append([rates[0] if all_alike else rates, list(map(any, casings))])
     if held_out:
         key.append({"held out": held_out})
+    if mix and not learns_prompts:  # words and characters are counted over all the text
+        key.append({"weights": mix.weights, "temperature": float(mix.temperature or 0)})
     return key
 
 

@@ -66,6 +66,8 @@ class Defaults(NamedTuple):
     stops: bool = True  # whether findings can stop its training and its validation
     overlap_in_either_direction: bool = True
     fits_rows_to_model: bool = True  # whether positions and budget bound a `max_length` that is set
+    mixes_directions: bool = True  # whether the temperature is by direction, and not by corpus
+    sample_follows_mix: bool = True  # that of a trained tokenizer
     plan_tokens: int | None = None  # a resumed run's budget, if the settings now give another
 
 

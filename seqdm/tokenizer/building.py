@@ -1,7 +1,7 @@
 """Build a run's Vocabulary: train it once and keep it in the cache, or load it."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -19,6 +19,7 @@ from seqdm.corpus.raw import RawCorpus
 from seqdm.errors import MissingInputError, SeqdmError, log, warn
 from seqdm.hashing import digest_array, digest_value
 from seqdm.options.groups import Augmentation, Tokenization
+from seqdm.options.shares import Mix, shares_of
 from seqdm.options.spec import REJECTED, CorpusSpec, lines_key
 from seqdm.storage.cache import Cache, Memo, write_durably
 from seqdm.storage.keys import factors_key, loaded_tokenizer_key, place_of, trained_tokenizer_key
@@ -26,7 +27,7 @@ from seqdm.storage.state import load_module_state
 from seqdm.tokenizer.factors import count_labels
 from seqdm.tokenizer.loading.pretrained import load_pretrained
 from seqdm.tokenizer.loading.vocab_files import load_vocab_files
-from seqdm.tokenizer.training import Reading, train_vocabulary
+from seqdm.tokenizer.training import Reading, text_bytes, train_vocabulary
 from seqdm.tokenizer.vocabulary import Vocabulary
 
 # Yields a corpus's text as a tokenizer should learn it under an augmentation.
@@ -36,13 +37,14 @@ ReadForTraining = Callable[[Iterable[Chunk], CorpusSpec, Augmentation], Iterator
 def train_or_reuse(
     train: list[RawCorpus],
     held_out: list[np.ndarray] | None,
+    mix: Mix | None,
     options: Tokenization,
     cache: Cache,
     read: ReadForTraining,
 ) -> Vocabulary:
     """Return the vocabulary that these options train on these corpora, from the cache if it can.
 
-    `held_out` has each corpus's rows that the tokenizer must not see.
+    `held_out` has each corpus's rows that the tokenizer must not see. The sample follows `mix`.
     """
     if not train:
         raise SeqdmError(
@@ -50,16 +52,28 @@ def train_or_reuse(
             "checkpoint's tokenizer: pass ckpt_path to the Trainer, or set "
             "Tokenization(pretrained='model.ckpt')."
         )
-    specs = [raw.spec for raw in train]
-    digests, shared = [raw.digest for raw in train], [raw.is_shared for raw in train]
 
     def run_training() -> Vocabulary:
         log.info("Training a %s tokenizer of up to %d entries", options.kind, options.vocab_size)
-        return train_vocabulary(_readings(train, held_out, read), specs, options)
+        readings = _readings(train, held_out, read)
+        if mix:
+            readings = _following_mix(readings, train, mix, options.sample_bytes)
+        return train_vocabulary(list(readings.values()), [raw.spec for raw in train], options)
 
-    unseen = digest_value(list(map(digest_array, held_out))) if held_out else None
-    key = trained_tokenizer_key(options, specs, digests, shared, unseen)
+    key = training_key(train, held_out, mix, options)
     return _cached(cache, key, run_training, f"{options.kind}, trained on {train[0].names[0]}")
+
+
+def training_key(
+    train: list[RawCorpus],
+    held_out: list[np.ndarray] | None,
+    mix: Mix | None,
+    options: Tokenization,
+) -> list[Any]:
+    """Return the cache's key for a tokenizer that learns from these corpora."""
+    digests, shared = [raw.digest for raw in train], [raw.is_shared for raw in train]
+    unseen = digest_value(list(map(digest_array, held_out))) if held_out else None
+    return trained_tokenizer_key(options, [raw.spec for raw in train], digests, shared, unseen, mix)
 
 
 def load_vocabulary(options: Tokenization, memo: Memo, *, has_encoder: bool) -> Vocabulary:
@@ -102,8 +116,8 @@ def with_factors(vocabulary: Vocabulary, train: list[RawCorpus], cache: Cache) -
 
 def _readings(
     train: list[RawCorpus], held_out: list[np.ndarray] | None, read: ReadForTraining
-) -> list[Reading]:
-    """Return the texts to train on. A text that several declared directions use comes once."""
+) -> dict[int, Reading]:
+    """Return the texts to train on, by `id`. A text that several directions use comes once."""
     unseen: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(0, np.int64))
     for raw, rows in zip(train, held_out or [], strict=False):
         for origin, _ in origins_of(raw).values():
@@ -124,7 +138,31 @@ def _readings(
             readings[id(origin)].uses["target" if raw.spec.messages else origin_side].add(side)
         if raw.spec.rejected:
             readings[id(raw)].uses[REJECTED].add("target")
-    return list(readings.values())
+    return readings
+
+
+def _following_mix(
+    readings: dict[int, Reading], train: list[RawCorpus], mix: Mix, max_bytes: int
+) -> dict[int, Reading]:
+    """Divide the sample among the texts as an epoch is. It is no larger than all of them."""
+    rows, sizes = Counter[int](), Counter[int]()
+    for key, reading in readings.items():
+        for chunk in reading.chunks():
+            rows[key] += len(chunk)
+            sizes[key] += sum(text_bytes(chunk.columns[column]) for column in reading.uses)
+
+    texts = [[id(origin) for origin, _ in origins_of(raw).values()] for raw in train]
+    pairs = [max(rows[keys[0]], 1) for keys in texts]
+    shares = shares_of([raw.spec for raw in train], mix.weights, pairs, mix.temperature)
+    wanted: dict[int, float] = defaultdict(float)
+    for keys, share, count in zip(texts, shares, pairs, strict=True):
+        for key in keys:  # a text that several directions use counts as in the largest of them
+            wanted[key] = max(wanted[key], sizes[key] * share / count)
+    scale = min(sizes.total(), max_bytes) / (sum(wanted.values()) or 1)
+    return {
+        key: reading._replace(sample_bytes=round(wanted[key] * scale))
+        for key, reading in readings.items()
+    }
 
 
 def _without(chunks: Iterable[Chunk], rows: np.ndarray) -> Iterator[Chunk]:

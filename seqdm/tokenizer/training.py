@@ -55,6 +55,8 @@ class Reading(NamedTuple):
     chunks: Callable[[], Iterator[Chunk]]
     # For each of its columns, whether the corpora use it as a source, as a target or as both.
     uses: dict[str, set[str]]
+    # If the sample follows a mix: its bytes of this text, which is repeated if it has fewer.
+    sample_bytes: int | None = None
 
     def columns_for(self, sides: set[str]) -> list[str]:
         """Return the keys of the columns that a tokenizer for these sides learns from."""
@@ -124,12 +126,21 @@ def _normalizer(options: Tokenization) -> normalizers.Normalizer | None:
 
 
 def _sample_readings(readings: Sequence[Reading], sample_bytes: int) -> list[pa.Table]:
-    """Return a sample of each text. Every column gets an equal share of the bytes."""
+    """Return a sample of each text. Without a mix, every column may take an equal share."""
     column_count = sum(len(reading.uses) for reading in readings)
-    return [
-        sample_pairs(chunks(), list(uses), sample_bytes * len(uses) // column_count)
-        for chunks, uses in readings
-    ]
+    samples = []
+    for chunks, uses, wanted in readings:
+        limit = sample_bytes * len(uses) // column_count if wanted is None else wanted
+        sample = sample_pairs(chunks(), list(uses), limit)
+        if wanted and (size := sum(map(text_bytes, sample.columns))) < wanted:
+            sample = sample.take(np.arange(len(sample) * wanted // size) % len(sample))
+        samples.append(sample)
+    return samples
+
+
+def text_bytes(texts: pa.Array | pa.ChunkedArray) -> int:
+    """Return how much of a sample these texts take, with a byte for the end of each."""
+    return pc.sum(pc.binary_length(texts), min_count=0).as_py() + len(texts)
 
 
 def sample_pairs(chunks: Iterable[Chunk], keys: list[str], max_bytes: int) -> pa.Table:

@@ -25,6 +25,7 @@ DOCUMENTS = {"data": "train", "documents": "train.ids"}
 CONTEXT = {"context": 2, "prompt": "{context} | {source}"}
 LANGS = ["de", "en", "fr"]
 CUT = {"max_length": 12, "truncate": True}
+EVEN = "tests.integration.test_contract.even_rows"
 CHAT = {
     "vocab_size": 330,
     "chat_template": "{% for m in messages %}{{ m.content }}{{ mark }}{{ eos_token }}{% endfor %}",
@@ -77,6 +78,27 @@ MODES = {
     ),
     "weights": ({"train": ["train", {"data": "small", "weight": 3}]}, [25, 75]),
     "temperature": ({"train": ["train", "small"], "batching": {"temperature": 2}}, [75, 25]),
+    "temperature_by_direction": (
+        {"train": ["train", "small", REVERSE | {"data": "small"}], "batching": {"temperature": 2}},
+        [75, 8, 27],
+    ),
+    "weights_with_buckets": (
+        {
+            "train": ["train", {"data": "small", "weight": 1}],
+            "batching": {"bucket_width": 5, "heaviest_first": True},
+            "augmentation": {"subword_dropout": 0.1},
+        },
+        [50, 50],
+    ),
+    "own_filters": (
+        {
+            "train": [
+                {"data": "train", "filters": CUT},
+                {"data": "train", "filters": {"keep": EVEN}},
+            ]
+        },
+        [90, 45],
+    ),
     "defaults": (
         {"train": ["train", REVERSE], "corpus_defaults": {"tag": "<2{target_lang}>"}},
         [90, 90],
@@ -173,6 +195,10 @@ AUGMENTATIONS["transform"] = "tests.augment.test_augmentation.lengthen"
 MODES |= {name: ({"augmentation": {name: rate}}, [90]) for name, rate in AUGMENTATIONS.items()}
 MODES["all_augmentations"] = (MODES["workers"][0] | {"augmentation": AUGMENTATIONS}, [90])
 pytestmark = pytest.mark.xdist_group("contract")
+
+
+def even_rows(table):
+    return [row % 2 == 0 for row in range(len(table))]
 
 
 def data_of(mode):

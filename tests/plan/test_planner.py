@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from seqdm import Batching
 from seqdm.migrate.orders import rules_of_version
 from seqdm.plan.mixing import Mixture
-from seqdm.plan.planner import Planner, PlanRules
+from seqdm.plan.planner import ROUNDS_VERSION, Planner, PlanRules
 from seqdm.plan.shapes import Lengths, Shapes, make_buckets, round_up
 from seqdm.plan.sharding import Sharder
 from seqdm.report.statistics import plan_statistics
@@ -23,11 +23,11 @@ def random_lengths(count, seed=0, longest=40):
     return Lengths(source, target, target)
 
 
-def make_planner(lengths, slots=1, seed=0, pairs=None, version=2, **options):
+def make_planner(lengths, slots=1, seed=0, pairs=None, version=4, **options):
     batching = Batching(**options)
     buckets = make_buckets(40, 40, batching.bucket_width, 0.8) if batching.bucket_width else ()
     pairs = np.arange(len(lengths.source), dtype=np.uint32) if pairs is None else pairs
-    rules = PlanRules(batching.plan_tokens or batching.max_tokens)
+    rules = PlanRules(batching.plan_tokens or batching.max_tokens, ROUNDS_VERSION)
     rules = rules_of_version(version, rules)
     pairs = pairs if isinstance(pairs, Mixture) else pairs.copy
     return Planner(lengths, pairs, Shapes(batching, tuple(buckets)), rules, seed=seed, slots=slots)
@@ -211,10 +211,19 @@ def test_the_order_is_pinned(version, expected):
 
 def test_a_mixtures_draws_are_pinned():
     mixture = Mixture([np.arange(6), np.arange(6, 10)], [4, 3])
-    assert [mixture.draw(7, epoch).tolist() for epoch in (0, 1)] == [
+    draw_whole = rules_of_version(3, PlanRules(12, ROUNDS_VERSION)).draw_whole
+    assert [draw_whole(mixture, 7, epoch).tolist() for epoch in (0, 1)] == [
         [2, 0, 5, 3, 6, 8, 7],
         [4, 1, 2, 0, 9, 8, 6],
     ]
+
+
+def test_the_rounds_are_pinned():
+    lengths = np.array([3, 5, 3, 9, 5, 3, 4, 5, 9, 3, 4, 3], np.uint16)
+    mixture = Mixture([np.arange(9), np.arange(9, 12)], [5, 7])
+    planner = make_planner(Lengths(lengths, lengths, lengths), 2, 7, mixture, max_tokens=18)
+    updates = [[spec.pairs.tolist() for spec in update[0]] for update in updates_of(planner, 1, 2)]
+    assert updates == [[[9], [5]], [[9], [10]], [[11], [8]], [[2], [7]], [[11], [10]], [[9], [6]]]
 
 
 def test_very_long_pairs_sort_without_a_table():

@@ -226,6 +226,9 @@ AXES = {
         "no_repeats": filters(deduplicate=True, drop_copies=True, drop_overlap=True),
         "no_leaks": filters(drop_leaks=True),
         "own_rule": filters(keep=keep_short),
+        "short_in_one": corpus(filters={"max_length": 34, "drop_copies": True, "drop_leaks": True}),
+        "truncated_in_one": filters(max_length=38, drop_overlap=True)
+        | corpus(filters={"max_length": 34, "truncate": True, "drop_overlap": False}),
     },
     "augmentation": {
         "plain": {},
@@ -275,7 +278,7 @@ def is_possible(case):
     has_lists |= corpora == "directions_and_bart"
     denoises = corpora in ("bart", "t5", "directions_and_bart")
     is_joined = case["documents"] in ("paragraphs", "all_joined")
-    limited = "max_length" in AXES["filters"][case["filters"]].get("filters", {})
+    limited = case["filters"].startswith(("short", "truncated"))
     is_declared = has_lists or corpora == "both_directions"
     conflicts = [
         # These readings name their files or columns without a field for the language.

@@ -109,7 +109,7 @@ class Reference:
         self.options = options
         self.words = {side: Words(path) for side, path in tokenizer_files.items()}
         self.tokenization = options.get("tokenization", {})
-        self.filters = options.get("filters", {})
+        self.filters = options.get("filters", {})  # `rows` sets each corpus's in turn
         self.decoder_only = options.get("batching", {}).get("layout") == "decoder_only"
         self.roles = {"bos": "<bos>", "eos": "<eos>"}
         if self.tokenization.get("kind") == "char":
@@ -137,6 +137,7 @@ class Reference:
         """What is allowed for each pair that is served, by its corpus's place and its index."""
         found, seen = {}, set()
         for at, corpus in enumerate(self.corpora(split)):
+            self.filters = self.options.get("filters", {}) | corpus.get("filters", {})
             for index, pair in enumerate(read(corpus)):
                 if split != "train" or self._is_kept(corpus, pair, seen):
                     found[at, index] = self.row(corpus, pair, split)
@@ -507,13 +508,13 @@ class Reference:
             limit = self.filters.get("max_target_length", limit)
         return min(limit, self._widest)
 
-    @cached_property
+    @property
     def _row_limit(self):
         if not self.decoder_only:
             return math.inf
         return self._widest if "max_length" in self.filters else min(self._widest, POSITIONS)
 
-    @cached_property
+    @property
     def _widest(self):
         """What the budget leaves a row. It bounds a `max_length` that is set only by truncation."""
         if "max_length" in self.filters and not self.filters.get("truncate"):

@@ -151,8 +151,8 @@ def with_its_defaults(mode):
 
 
 def is_drawn_otherwise(mode):
-    """No setting gives a new run the pairs that 0.3 held out."""
-    return "val_share" in MODES[mode]
+    """No setting gives a new run the pairs that 0.3 held out, or its draw of a mixed epoch."""
+    return "val_share" in MODES[mode] or make_module(mode)._settings.is_mixed
 
 
 def as_of_0_3(state):
