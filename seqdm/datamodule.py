@@ -20,6 +20,7 @@ from seqdm.lightning.checks import WRONG_PACKAGE, check_package, explain_size_mi
 from seqdm.lightning.driver import Driver, ModuleAccess, rank_of
 from seqdm.lightning.internals import is_fitting, is_running
 from seqdm.lightning.loaders import GuardedLoader, TrainerLoader
+from seqdm.migrate.states import read_module_state
 from seqdm.options.corpus import Corpus
 from seqdm.options.groups import Augmentation, Batching, Filters, Loading, Tokenization
 from seqdm.options.settings import GROUPS, SPLITS, Settings
@@ -29,13 +30,7 @@ from seqdm.pipeline import Prepared, prepare, with_findings, with_splits
 from seqdm.quality.review import warn_of_findings
 from seqdm.report.build import Report, build_report
 from seqdm.report.summary import announce
-from seqdm.resume import (
-    is_exempt_from_stops,
-    pin_checkpoint,
-    pin_draw_of_pretrained,
-    read_module_state,
-    resume,
-)
+from seqdm.resume import is_exempt_from_stops, pin_checkpoint, pin_draw_of_pretrained, resume
 from seqdm.serve.loader import Loader, Loaders, Start
 from seqdm.serve.ranks import Rank, check_ranks_agree
 from seqdm.serve.split import Split
@@ -352,7 +347,7 @@ class TranslationDataModule(LightningDataModule):
 
     def on_exception(self, exception: BaseException) -> None:
         self._close_loaders()
-        if self.trainer is not None and self._settings.tokenization.is_trained:
+        if self.trainer is not None and self._settings.tokenization.learns_from_text:
             explain_size_mismatch(exception, self.trainer)
 
     def state_dict(self) -> dict[str, Any]:

@@ -54,7 +54,13 @@ from seqdm.serve.split import Split
 from seqdm.storage.cache import Cache
 from seqdm.storage.state import Defaults, Fingerprint, HoldOut, load_module_state
 from seqdm.tokenizer.assembly import with_options
-from seqdm.tokenizer.building import load_vocabulary, train_or_reuse, with_factors
+from seqdm.tokenizer.building import (
+    TrainingText,
+    extend_or_reuse,
+    load_vocabulary,
+    train_or_reuse,
+    with_factors,
+)
 from seqdm.tokenizer.vocabulary import Vocabulary
 
 
@@ -203,7 +209,7 @@ def with_splits(
 def limits_for(
     settings: Settings, vocabulary: Vocabulary, defaults: Defaults, spec: CorpusSpec | None = None
 ) -> Limits:
-    """Return how long a training row may be in a run with these defaults, or in one corpus of it."""
+    """Return how long a training row may be under these defaults, in any corpus or in this one."""
     batching, is_bounded = settings.batching, defaults.fits_rows_to_model
     plan_tokens = defaults.plan_tokens or batching.plan_tokens or batching.max_tokens
     train = settings.corpora("train")
@@ -276,15 +282,16 @@ def _build_vocabulary(
     cache: Cache,
 ) -> Vocabulary:
     options = settings.tokenization
+    text = TrainingText(train, held_rows, None, read=with_cased_copies)
     mix = mix_of([raw.spec for raw in train], settings.batching.temperature)
-    if not defaults.sample_follows_mix or (
-        mix and has_older_tokenizer(train, held_rows, options, cache)
-    ):
-        mix = None
+    if mix and defaults.sample_follows_mix and not has_older_tokenizer(text, options, cache):
+        text = text._replace(mix=mix)
     if options.is_trained:
-        vocabulary = train_or_reuse(train, held_rows, mix, options, cache, read=with_cased_copies)
+        vocabulary = train_or_reuse(text, options, cache)
     else:
         vocabulary = load_vocabulary(options, cache.memo, has_encoder=settings.batching.has_encoder)
+    if options.extend:
+        vocabulary = extend_or_reuse(vocabulary, text, options, cache)
     return with_options(with_factors(vocabulary, train, cache), options)
 
 

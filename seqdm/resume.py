@@ -199,13 +199,13 @@ def _keeps_tokenizer(saved: _Saved, split: Split, options: Tokenization) -> bool
     """
     if saved.vocabulary is None:
         return False
-    if options.is_trained and saved.tokenization == trained_options_key(options):
+    if options.learns_from_text and saved.tokenization == trained_options_key(options):
         return True
     return keeps_saved_vocabulary(saved.vocabulary, split.vocabulary, options)
 
 
 def _needs_retraining(pins: Pinned, saved: Fingerprint, split: Split, settings: Settings) -> bool:
-    """Return True if the tokenizer is not the saved run's, whose draw or defaults may explain that."""
+    """Return True if the tokenizer is not the saved run's, whose draw or defaults differ."""
     vocabulary = pins.vocabulary or split.vocabulary
     if not split.training or vocabulary.fingerprint.startswith(saved.get(TOKENIZER, "")):
         return False

@@ -6,6 +6,7 @@ from pathlib import Path
 from tests.support import ROOT, random_pairs, train_pieces, write_pairs
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+CYRILLIC = {ord("a") + letter: 0x430 + letter for letter in range(26)}
 
 
 def blocks_of(page):
@@ -17,8 +18,9 @@ def write_data(train=180):
     Path("data").mkdir()
     counts = {"train": train, "val": 7, "test": 5, "medical": 5, "news": 7, "worse": train}
     for seed, (split, count) in enumerate(counts.items()):
-        lines = [(de, en, en.title()) for de, en in random_pairs(count, seed, longest=8)]
-        write_pairs(f"data/{split}", lines, ("de", "en", "fr"))
+        pairs = random_pairs(count, seed, longest=8)
+        lines = [(de, en, en.title(), en.lower().translate(CYRILLIC)) for de, en in pairs]
+        write_pairs(f"data/{split}", lines, ("de", "en", "fr", "ru"))
 
 
 def write_models():

@@ -19,7 +19,8 @@ WITH_CODE = [page for page in PAGES if blocks_of(page) and page.name != "loops.m
 @pytest.mark.filterwarnings("ignore:An epoch's")
 def test_the_examples_run(page, monkeypatch):
     blocks = blocks_of(page)
-    has_published_model = any("AutoModel" in block for block in blocks)  # which is slow on a CPU
+    # A published model is slow on a CPU. The recipes never run theirs.
+    has_published_model = page.name != "recipes.md" and any("AutoModel" in text for text in blocks)
     write_data(train=12 if has_published_model else 180)
     if page.name == "recipes.md":
         monkeypatch.setenv("MODEL", write_models())

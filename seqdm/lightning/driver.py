@@ -20,9 +20,10 @@ from torch.optim import Optimizer
 from seqdm.errors import SeqdmError, log
 from seqdm.lightning import checks, internals
 from seqdm.lightning.progress import Progress, SchedulerSteps, StepWatch
+from seqdm.migrate.states import read_module_state
 from seqdm.options.settings import Settings
 from seqdm.report.summary import announce
-from seqdm.resume import find_mismatch, read_module_state
+from seqdm.resume import find_mismatch
 from seqdm.serve.loader import Loader, Loaders
 from seqdm.serve.ranks import Rank, check_ranks_agree
 from seqdm.serve.split import Split

@@ -21,7 +21,7 @@ from seqdm.options.prompts import SOURCE
 from seqdm.ragged import Ragged, from_offsets, join
 from seqdm.storage.cache import MANIFEST, Cache, read_record
 from seqdm.storage.keys import EXACT_BYTES, Key, store_key
-from seqdm.tokenizer.building import training_key
+from seqdm.tokenizer.building import TrainingText
 
 
 def without_misread_entries(raws: list[RawCorpus], prefix: str, cache: Cache) -> list[RawCorpus]:
@@ -162,15 +162,14 @@ def _has_spanned_answers(store: Store, template: Template) -> bool:
     return any(text.startswith(ending) for text in texts)
 
 
-def has_older_tokenizer(
-    train: list[RawCorpus], held_out: list[np.ndarray] | None, options: Tokenization, cache: Cache
-) -> bool:
-    """Return True if a release up to 0.3 trained these corpora's tokenizer, regardless of the mix.
+def has_older_tokenizer(text: TrainingText, options: Tokenization, cache: Cache) -> bool:
+    """Return True if a release up to 0.3 trained this text's tokenizer, regardless of the mix.
 
     Models are sized by it and data is prepared with it, so it stays until it is removed.
     """
-    entry = cache.find("tokenizers", training_key(train, held_out, None, options))
-    if entry is None or "key" in entry.manifest or options.kind in ("word", "char"):
+    has_sample = options.is_trained and options.kind in ("bpe", "unigram")
+    entry = cache.find("tokenizers", text.key(options)) if has_sample else None
+    if entry is None or "key" in entry.manifest:  # which those releases did not record
         return False
     message = "Using the tokenizer of seqdm 0.3 in %s. Remove it for one that follows the mix"
     log.warning(message, entry.folder)

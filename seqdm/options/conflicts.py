@@ -57,6 +57,7 @@ def in_tokenization(options: "Tokenization") -> Iterator[str]:
         yield from forbid("a pretrained tokenizer is used as it is", *unused)
     if options.pretrained is None:
         yield from forbid("it needs `pretrained`; otherwise use Corpus(tag=...)", "language_codes")
+        yield from forbid("it needs `pretrained`; otherwise set vocab_size", "extend")
     if options.vocab_file is not None:
         yield from forbid("a vocabulary file is used as it is", *_FOR_TRAINING)
     if options.vocab_file is not None and is_subword and not options.is_sentencepiece:

@@ -42,6 +42,8 @@ class Tokenization:
         normalize: The Unicode form that a trained tokenizer first gives its text.
         pretrained: A tokenizer.json, a SentencePiece model, a folder, a hub name, a seqdm
             checkpoint, or a tokenizer of transformers or tokenizers. It is used as it is.
+        extend: With `pretrained`, the most entries to learn from the training text. They follow
+            all existing ids.
         vocab_file: Another toolkit's word or character vocabulary, or with a SentencePiece model
             its pieces' dictionary.
         target_vocab_file: The target's vocabulary, if it has its own.
@@ -69,6 +71,7 @@ class Tokenization:
     keep_marks: bool | None = None
     normalize: Literal["NFC", "NFKC"] | None = None
     pretrained: Pretrained = None
+    extend: int | None = None
     vocab_file: str | None = None
     target_vocab_file: str | None = None
     pad_vocab_to_multiple_of: int = 1
@@ -82,7 +85,13 @@ class Tokenization:
     chat_template_kwargs: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
-        sizes = ("vocab_size", "min_frequency", "sample_bytes", "pad_vocab_to_multiple_of")
+        sizes = (
+            "vocab_size",
+            "min_frequency",
+            "sample_bytes",
+            "pad_vocab_to_multiple_of",
+            "extend",
+        )
         check_fields(self, positive=sizes, unchecked=["pretrained"] if self.is_object else [])
         check_names("Tokenization(special_roles=...)", self.special_roles or {}, ROLES)
         conflicts.refuse(conflicts.in_tokenization(self))
@@ -107,6 +116,11 @@ class Tokenization:
     def is_trained(self) -> bool:
         """Whether the tokenizer is trained on the text, and not loaded."""
         return self.pretrained is None and self.vocab_file is None
+
+    @property
+    def learns_from_text(self) -> bool:
+        """Whether the tokenizer is trained on the text, or extended by it."""
+        return self.is_trained or self.extend is not None
 
     @property
     def is_object(self) -> bool:

@@ -59,7 +59,8 @@ class Settings:
     @property
     def vocabulary_needs_text(self) -> bool:
         """Whether the training text is read for the vocabulary: to train it, or for its factors."""
-        return self.tokenization.is_trained or any(spec.factors for spec in self.corpora("train"))
+        has_factors = any(spec.factors for spec in self.corpora("train"))
+        return self.tokenization.learns_from_text or has_factors
 
     @property
     def is_mixed(self) -> bool:

@@ -1,7 +1,7 @@
 """Serve a mixed epoch in rounds, so that the copies of an up-sampled pair are far apart.
 
 Sorting a whole epoch by length would put all copies of a pair into one batch. So an epoch is cut
-into rounds, each of which has the epoch's mix and is sorted by itself, and they are served in order.
+into rounds, which are served in order. Each has the epoch's mix, and is sorted by itself.
 
 A round ends wherever a corpus ends a pass. If that would make too many, the rounds are even ones
 that are no longer than any pass. Each corpus has the same order in every pass, so such a round

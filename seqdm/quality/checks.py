@@ -29,6 +29,8 @@ from seqdm.tokenizer.vocabulary import Vocabulary
 # Shares of the pairs. Published test sets have a few blank references, and are scored with them.
 _MANY_COPIES, _MANY_BLANK_REFERENCES, _TOO_MANY_BLANK_REFERENCES = 0.02, 0.005, 0.05
 _MAX_NAMED_TOKENS, _MAX_NAMED_UNKS = 5, 20  # in a message
+# Tokens a character are measured on about this many rows, if they have this many characters.
+_MEASURED_ROWS, _MIN_MEASURED_CHARACTERS = 200, 1000
 
 
 def has_many_copies(store: Store) -> bool:
@@ -251,7 +253,8 @@ def check_unknown_tokens(inspector: Inspector, sample: Sample) -> Iterator[Findi
                 rows,
                 kind="unknown_tokens",
                 what=f"{share(count, total, f'{name} tokens')} are unk.{lost}",
-                remedy="Use a tokenizer that covers this text, such as the default byte-level BPE.",
+                remedy="Add entries to a pretrained tokenizer with Tokenization(extend=2000), or "
+                "use one that covers this text, such as the default byte-level BPE.",
                 serious=count > 0.02 * total,
                 # A list of words or characters has a cut-off.
                 stops=not (encoder.whole_words or encoder.single_characters),
@@ -293,8 +296,29 @@ def _characters_by_frequency(text: str) -> list[str]:
     return list(map(chr, points[np.argsort(-counts[points], kind="stable")]))
 
 
+def check_long_encodings(inspector: Inspector, sample: Sample) -> Iterator[Finding]:
+    """Find a side whose characters a pretrained subword tokenizer spells out in bytes."""
+    if inspector.tokenization.pretrained is None:
+        return
+    for side, texts in sample.texts.items():
+        encoder = inspector.vocabulary.encoder(side)
+        measured = texts[:: len(texts) // _MEASURED_ROWS + 1]
+        characters = pc.sum(pc.utf8_length(measured), min_count=0).as_py()
+        if characters < _MIN_MEASURED_CHARACTERS:
+            continue
+        tokens = len(encoder.encode_with_library(measured).values)
+        if tokens > characters and not encoder.single_characters:
+            yield Finding(
+                "long_encodings",
+                f"A {side} takes {tokens / len(measured):.0f} tokens on average, which is "
+                f"{tokens / characters:.1f} for each character.",
+                "Add entries for its script with Tokenization(extend=2000), and grow the model's "
+                "embeddings.",
+            )
+
+
 # Findings are cached. Raise this when you edit a check. A new line in CHECKS needs no new version.
-CHECKS_VERSION = 9
+CHECKS_VERSION = 10
 # Each check, with the kinds of finding that it yields.
 CHECKS: dict[Callable[[Inspector, Sample], Iterable[Finding]], list[str]] = {
     check_alignment: ["line_shift", "not_parallel"],
@@ -308,6 +332,7 @@ CHECKS: dict[Callable[[Inspector, Sample], Iterable[Finding]], list[str]] = {
     check_inline_codes: ["inline_codes"],
     check_special_tokens: ["special_tokens"],
     check_unknown_tokens: ["unknown_tokens"],
+    check_long_encodings: ["long_encodings"],
 }
 
 

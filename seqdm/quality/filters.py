@@ -422,8 +422,9 @@ FILTERS = [
             "too_long",
             "are longer than the model or the budget takes",
             "max_length={max_length}",
-            "To keep them, raise Batching(max_tokens=...) and Filters(max_length=...) as far as the "
-            "model's positions allow, or set Filters(truncate=True).",
+            "To keep them, raise Batching(max_tokens=...) and Filters(max_length=...) as far as "
+            "the model's positions allow, or set Filters(truncate=True). If a pretrained tokenizer "
+            "splits their language finely, Tokenization(extend=2000) shortens them.",
         ),
     ),
     Filter(

@@ -174,7 +174,8 @@ def _check_positions(corpus: EncodedCorpus) -> Iterator[Finding]:
             what=f"{share(len(rows), len(corpus))} take up to {widths.max():,} tokens, and the "
             f"pretrained model has {positions:,} positions.",
             remedy="Shorten them, or set Filters(truncate_eval_source=True) with a max_length that "
-            "leaves room for the target.",
+            "leaves room for the target. If the tokenizer splits their language finely, train "
+            "with Tokenization(extend=2000).",
             serious=True,
             stops=True,
         )

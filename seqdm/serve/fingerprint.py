@@ -45,7 +45,7 @@ def fingerprint(split: Split, rules: PlanRules) -> Fingerprint:
 def with_changed_quotas(
     first: Fingerprint, second: Fingerprint, names: list[str]
 ) -> tuple[Fingerprint, Fingerprint]:
-    """Return both with a key for the corpus that was given another share, in place of all quotas."""
+    """Return both with a key for each corpus that has another share, in place of all quotas."""
     runs = first, second
     if any(len(run.get(state.QUOTAS, ())) != len(names) for run in runs):
         return runs

@@ -49,6 +49,7 @@ TOKENIZER_OPTIONS = {
     "vocab_file": None,
     "target_vocab_file": None,
     "language_codes": None,
+    "extend": None,
 }
 # A word or character vocabulary learns these texts too.
 AFFIX_OPTIONS = {"source_prefix": "", "source_suffix": None}
@@ -102,7 +103,7 @@ def trained_tokenizer_key(
     learns_prompts = options.kind in ("word", "char")
     usual = TOKENIZER_OPTIONS | AFFIX_OPTIONS if learns_prompts else TOKENIZER_OPTIONS
     corpora = [[digest, _tags_key(spec)] for digest, spec in zip(digests, specs, strict=True)]
-    key: list[Any] = [unusual_options(options, usual), corpora]
+    key: list[Any] = [_tokenizer_options(options, usual), corpora]
     prompts = [spec.prompt for spec in specs]
     if learns_prompts and any(prompts):
         key.append(prompts)
@@ -122,6 +123,16 @@ def trained_tokenizer_key(
     return key
 
 
+def extended_tokenizer_key(base: str, sizes: dict[str, int], training: list[Any]) -> list[Any]:
+    """Return the key of an extension, from its base's fingerprint and its training's key."""
+    return ["extended", base, sizes, training]
+
+
+def _tokenizer_options(options: Tokenization, usual: Key) -> Key:
+    key = unusual_options(options, usual)
+    return key | {"pretrained": "an object"} if options.is_object else key
+
+
 def _tags_key(spec: CorpusSpec) -> str | list[str] | None:
     tags = [*spec.all_tags.values(), *spec.marks]
     return tags if len(tags) > 1 else next(iter(tags), spec.tag)
@@ -136,9 +147,9 @@ def loaded_tokenizer_key(options: Tokenization) -> list[Any]:
 
 
 def trained_options_key(options: Tokenization) -> Key | None:
-    """Return what a state records of options that train a tokenizer. Others give None."""
+    """Return what a state records of options that learn from the text. Others give None."""
     usual = TOKENIZER_OPTIONS | AFFIX_OPTIONS | LATER_OPTIONS
-    return unusual_options(options, usual) if options.is_trained else None
+    return _tokenizer_options(options, usual) if options.learns_from_text else None
 
 
 def factors_key(vocabulary_fingerprint: str, digests: Sequence[str]) -> list[Any]:

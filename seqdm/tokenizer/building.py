@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
@@ -22,8 +22,15 @@ from seqdm.options.groups import Augmentation, Tokenization
 from seqdm.options.shares import Mix, shares_of
 from seqdm.options.spec import REJECTED, CorpusSpec, lines_key
 from seqdm.storage.cache import Cache, Memo, write_durably
-from seqdm.storage.keys import factors_key, loaded_tokenizer_key, place_of, trained_tokenizer_key
+from seqdm.storage.keys import (
+    extended_tokenizer_key,
+    factors_key,
+    loaded_tokenizer_key,
+    place_of,
+    trained_tokenizer_key,
+)
 from seqdm.storage.state import load_module_state
+from seqdm.tokenizer.extension import extend_vocabulary
 from seqdm.tokenizer.factors import count_labels
 from seqdm.tokenizer.loading.pretrained import load_pretrained
 from seqdm.tokenizer.loading.vocab_files import load_vocab_files
@@ -34,46 +41,56 @@ from seqdm.tokenizer.vocabulary import Vocabulary
 ReadForTraining = Callable[[Iterable[Chunk], CorpusSpec, Augmentation], Iterator[Chunk]]
 
 
-def train_or_reuse(
-    train: list[RawCorpus],
-    held_out: list[np.ndarray] | None,
-    mix: Mix | None,
-    options: Tokenization,
-    cache: Cache,
-    read: ReadForTraining,
-) -> Vocabulary:
-    """Return the vocabulary that these options train on these corpora, from the cache if it can.
+class TrainingText(NamedTuple):
+    """What a tokenizer learns from."""
 
-    `held_out` has each corpus's rows that the tokenizer must not see. The sample follows `mix`.
-    """
-    if not train:
-        raise SeqdmError(
-            "There is no training split to train a tokenizer on. Give `train`, or use a "
-            "checkpoint's tokenizer: pass ckpt_path to the Trainer, or set "
-            "Tokenization(pretrained='model.ckpt')."
-        )
+    corpora: list[RawCorpus]
+    held_out: list[np.ndarray] | None  # each corpus's rows that it must not see
+    mix: Mix | None  # which its sample follows
+    read: ReadForTraining
 
-    def run_training() -> Vocabulary:
+    def key(self, options: Tokenization) -> list[Any]:
+        """Return the cache's key for the tokenizer that these options learn from it."""
+        if not self.corpora:
+            raise SeqdmError(
+                "There is no training split to train a tokenizer on. Give `train`, or use a "
+                "checkpoint's tokenizer: pass ckpt_path to the Trainer, or set "
+                "Tokenization(pretrained='model.ckpt')."
+            )
+        specs, digests = [raw.spec for raw in self.corpora], [raw.digest for raw in self.corpora]
+        shared = [raw.is_shared for raw in self.corpora]
+        unseen = digest_value(list(map(digest_array, self.held_out))) if self.held_out else None
+        return trained_tokenizer_key(options, specs, digests, shared, unseen, self.mix)
+
+    def readings(self, options: Tokenization) -> list[Reading]:
+        readings = _readings(self.corpora, self.held_out, self.read)
+        if self.mix:
+            readings = _following_mix(readings, self.corpora, self.mix, options.sample_bytes)
+        return list(readings.values())
+
+
+def train_or_reuse(text: TrainingText, options: Tokenization, cache: Cache) -> Vocabulary:
+    """Return the vocabulary that these options train on this text, from the cache if it can."""
+
+    def train() -> Vocabulary:
         log.info("Training a %s tokenizer of up to %d entries", options.kind, options.vocab_size)
-        readings = _readings(train, held_out, read)
-        if mix:
-            readings = _following_mix(readings, train, mix, options.sample_bytes)
-        return train_vocabulary(list(readings.values()), [raw.spec for raw in train], options)
+        return train_vocabulary(text.readings(options), [raw.spec for raw in text.corpora], options)
 
-    key = training_key(train, held_out, mix, options)
-    return _cached(cache, key, run_training, f"{options.kind}, trained on {train[0].names[0]}")
+    key = text.key(options)
+    return _cached(cache, key, train, f"{options.kind}, trained on {text.corpora[0].names[0]}")
 
 
-def training_key(
-    train: list[RawCorpus],
-    held_out: list[np.ndarray] | None,
-    mix: Mix | None,
-    options: Tokenization,
-) -> list[Any]:
-    """Return the cache's key for a tokenizer that learns from these corpora."""
-    digests, shared = [raw.digest for raw in train], [raw.is_shared for raw in train]
-    unseen = digest_value(list(map(digest_array, held_out))) if held_out else None
-    return trained_tokenizer_key(options, [raw.spec for raw in train], digests, shared, unseen, mix)
+def extend_or_reuse(
+    base: Vocabulary, text: TrainingText, options: Tokenization, cache: Cache
+) -> Vocabulary:
+    """Return a pretrained vocabulary with the entries that it learns from this text."""
+    extended = _cached(
+        cache,
+        extended_tokenizer_key(base.encoding_fingerprint, base.sizes, text.key(options)),
+        lambda: extend_vocabulary(base, text.readings(options), options),
+        f"extended on {text.corpora[0].names[0]}",
+    )
+    return replace(base, tokenizers=extended.tokenizers, sizes=extended.sizes)
 
 
 def load_vocabulary(options: Tokenization, memo: Memo, *, has_encoder: bool) -> Vocabulary:

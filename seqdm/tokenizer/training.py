@@ -78,7 +78,7 @@ def train_vocabulary(
         )
     all_sides = [side for side in SIDES if any(side in spec.langs for spec in specs)]
     groups = {"joint": set(all_sides)} if options.joint else {side: {side} for side in all_sides}
-    tables = _sample_readings(readings, options.sample_bytes) if learns_subwords else []
+    tables = sample_readings(readings, options.sample_bytes) if learns_subwords else []
 
     tokenizers, thinned = {}, False
     for name, sides in groups.items():
@@ -88,8 +88,8 @@ def train_vocabulary(
                 for table, reading in zip(tables, readings, strict=True)
                 for key in reading.columns_for(sides)
             ]
-            if (share := _affordable_share(samples, options)) < 1:
-                samples, thinned = _thin(samples, share), True
+            if (share := affordable_share(samples, options)) < 1:
+                samples, thinned = thin(samples, share), True
             tokenizer = _train_subwords(samples, specials, options)
         else:
             # A prompt's words come first, so that no size limit turns them into unk.
@@ -125,7 +125,7 @@ def _normalizer(options: Tokenization) -> normalizers.Normalizer | None:
 # The sample for BPE and unigram
 
 
-def _sample_readings(readings: Sequence[Reading], sample_bytes: int) -> list[pa.Table]:
+def sample_readings(readings: Sequence[Reading], sample_bytes: int) -> list[pa.Table]:
     """Return a sample of each text. Without a mix, every column may take an equal share."""
     column_count = sum(len(reading.uses) for reading in readings)
     samples = []
@@ -180,13 +180,13 @@ def _lowest_priorities(pieces: list[pa.Table], max_bytes: int) -> pa.Table:
     return table.filter(keep)
 
 
-def _affordable_share(samples: list[pa.ChunkedArray], options: Tokenization) -> float:
+def affordable_share(samples: list[pa.ChunkedArray], options: Tokenization) -> float:
     """Return the share of the samples that keeps their unspaced text within its allowance."""
     allowed = _UNSPACED_SHARE * max(options.sample_bytes, Tokenization.sample_bytes)
     return allowed / max(sum(map(unspaced_bytes, samples)), allowed)
 
 
-def _thin(samples: list[pa.ChunkedArray], share: float) -> list[pa.ChunkedArray]:
+def thin(samples: list[pa.ChunkedArray], share: float) -> list[pa.ChunkedArray]:
     """Thin all samples alike, so that each language keeps its share of the vocabulary."""
     message = "Using %.0f%% of the sample, as its text has few spaces. More sample_bytes use more"
     log.info(message, 100 * share)

@@ -39,6 +39,7 @@ MODES = {
     "char": ({"tokenization": {"kind": "char"}}, [90]),
     "vocab_file": ({"tokenization": {"kind": "word", "vocab_file": "words.txt"}}, [90]),
     "pretrained": ({"tokenization": {"pretrained": "given.json", "source_prefix": "kan "}}, [90]),
+    "extended": ({"tokenization": {"pretrained": "narrow", "extend": 40}}, [90]),
     "decoder_only": ({"batching": DECODER}, [90]),
     "loss_on_all": ({"batching": DECODER | {"loss_on": "all", "bucket_width": 8}}, [90]),
     "one_sided": ({"source_lang": None, "batching": DECODER}, [90]),
@@ -234,6 +235,7 @@ def folder(tmp_path_factory):
         given = Tokenizer(models.WordLevel(ids, "<unk>"))
         given.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
         given.save("given.json")
+        make_module(tokenization={"vocab_size": 270}).save_tokenizer("narrow")
 
         def options(mode, label, **more):
             return {"name": f"{mode}-{label}", "data": data_of(mode), **more}

@@ -254,7 +254,7 @@ BY_CHANCE = ["Augmentation.typos", "Filters.drop_misaligned", "Filters.check_lan
 NO_EFFECT_ON_ROWS = {
     "Module": ["val_every_n_updates", "loading", "cache_dir", "on_mismatch"],
     "Corpus": ["max_line_bytes", "references", "weight", "expected_findings"],
-    "Tokenization": ["pad_vocab_to_multiple_of"],
+    "Tokenization": ["pad_vocab_to_multiple_of", "extend"],
     "Batching": ["plan_tokens", "bucket_scaling", "temperature", "epoch_size"],
     "Loading": ["num_workers", "pin_memory", "start_method"],
 }
