@@ -15,7 +15,7 @@ import numpy as np
 from seqdm.augment.noise import with_cased_copies
 from seqdm.corpus.opening import distinct_origins, has_changed, open_corpora
 from seqdm.corpus.raw import RawCorpus
-from seqdm.encode.compiling import compile_template
+from seqdm.encode.compiling import compile_template, masking_whole_characters
 from seqdm.encode.corpus import EncodedCorpus
 from seqdm.encode.storing import Destination, EncodingJob, encode_corpora
 from seqdm.encode.writer import MapShards, in_threads
@@ -307,7 +307,8 @@ def _for_training(vocabulary: Vocabulary, settings: Settings) -> Vocabulary:
     """Return the vocabulary with a record of how training prompts the model, and check that."""
     if train := settings.corpora("train"):
         prompts, layout = prompting.prompting_of(train), settings.batching.layout
-        vocabulary = replace(vocabulary, prompting=prompts, layout=layout)
+        spellings = prompting.spellings_of(train, vocabulary)
+        vocabulary = replace(vocabulary, prompting=prompts, spellings=spellings, layout=layout)
     if vocabulary.chat:
         prompting.check_chat(vocabulary.chat)
     return vocabulary
@@ -328,6 +329,8 @@ def _encode(name: str, prepared: Prepared, settings: Settings, map_shards: MapSh
             spec = replace(raw.spec, split=name) if is_held_out else raw.spec
             limits = limits_for(settings, prepared.vocabulary, defaults, spec)
             template = compile_template(spec, prepared.vocabulary, settings.batching, limits)
+            if prepared.defaults.masks_whole_characters:
+                template = masking_whole_characters(template)
             job = EncodingJob(raw, spec, template, rows)
             jobs.append(without_spanned_answers(job, prepared.cache))
         return encode_corpora(jobs, Destination(prepared.cache, map_shards, find_older_entry))

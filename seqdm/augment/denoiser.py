@@ -3,11 +3,15 @@
 Unlike a `Change`, it applies in every split, and the lengths that it gives are known beforehand.
 """
 
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
 import numpy as np
 
 from seqdm.augment.change import SPAN_LENGTHS, SPAN_PLACES, row_seeds
 from seqdm.batch.rows import Rows
 from seqdm.encode.corpus import EncodedCorpus
+from seqdm.encode.stretches import has_split_character, stretches_of
 from seqdm.encode.template import Denoising, surrounded
 from seqdm.hashing import ODD, scramble
 from seqdm.options.corpus import SIDES
@@ -32,33 +36,79 @@ class Denoiser:
         positions, parts = [], []
         for corpus_id in np.intersect1d(rows.corpus_ids, list(self._denoised)):
             denoising, frame = self._denoised[corpus_id]
-            positions.append(np.flatnonzero(rows.corpus_ids == corpus_id))
-            texts = rows.take(positions[-1])
-            sides = _mask(denoising, texts, row_seeds(texts, epoch, self._seed))
-            parts.append({side: frame.around(side, sides[side]) for side in SIDES})
+            members = np.flatnonzero(rows.corpus_ids == corpus_id)
+            for chosen, texts, draw in _by_way_of_drawing(denoising, rows.take(members)):
+                spans = draw(denoising, texts, row_seeds(texts, epoch, self._seed))
+                sides = _mask(denoising, texts["target"], spans)
+                positions.append(members[chosen])
+                parts.append({side: frame.around(side, sides[side]) for side in SIDES})
         if not parts:
             return rows
         columns = {side: stack([part[side] for part in parts]) for side in SIDES}
         return rows.with_rows(np.concatenate(positions), columns)
 
 
-def _mask(denoising: Denoising, rows: Rows, seeds: np.ndarray) -> dict[str, Ragged]:
+class _Spans(NamedTuple):
+    """What is masked in some texts."""
+
+    starts: np.ndarray  # (spans,), in tokens from the start of the first text
+    sizes: np.ndarray  # (spans,)
+    masked: np.ndarray  # (texts,), the tokens in all of each one's spans
+    counts: np.ndarray  # (texts,), how many spans each has
+
+
+def _by_way_of_drawing(
+    denoising: Denoising, rows: Rows
+) -> Iterator[tuple[np.ndarray, Rows, Callable[..., _Spans]]]:
+    """Yield the rows without split characters and those with any: positions, rows and function."""
+    is_split = np.zeros(len(rows), bool)
+    if denoising.is_inside is not None:
+        is_split = has_split_character(rows["target"], denoising.is_inside)
+    for chosen, draw in ((~is_split, _spans_anywhere), (is_split, _spans_in_stretches)):
+        if len(positions := np.flatnonzero(chosen)):
+            yield positions, rows if chosen.all() else rows.take(positions), draw
+
+
+def _spans_anywhere(denoising: Denoising, rows: Rows, seeds: np.ndarray) -> _Spans:
+    """Draw the sizes and places of spans in texts that may be cut before any token."""
+    lengths = rows["target"].lengths
+    masked, spans = denoising.counts(lengths, rows.indices)
+    visible = lengths - masked
+    draw_sizes = _uniform_sizes if denoising.has_sentinels else _poisson_sizes
+    sizes = draw_sizes(scramble(seeds, SPAN_LENGTHS), masked, spans)
+    visible_before = _choose(scramble(seeds, SPAN_PLACES), visible + 1, spans)
+    visible_before += np.repeat(visible.cumsum() - visible, spans)
+    return _Spans(visible_before + sizes.cumsum() - sizes, sizes, masked, spans)
+
+
+def _spans_in_stretches(denoising: Denoising, rows: Rows, seeds: np.ndarray) -> _Spans:
+    """Draw each span's place in its stretch, among those where it covers whole characters."""
+    assert denoising.is_inside is not None
+    counts = denoising.counts(rows["target"].lengths, rows.indices)
+    stretches = stretches_of(rows["target"], denoising.is_inside, *counts)
+    is_cut, bounds, sizes, spans = stretches
+    ends = np.arange(bounds[-1]) + np.repeat(sizes, np.diff(bounds))
+    is_within = ends <= np.repeat(bounds[1:], np.diff(bounds))
+    places = np.flatnonzero(is_within & is_cut[:-1] & is_cut.take(ends, mode="clip"))
+    first_places = places.searchsorted(bounds)
+    chosen = _draws(scramble(seeds, SPAN_PLACES), spans) % np.diff(first_places).astype(np.uint64)
+    starts = places[first_places[:-1] + chosen.astype(np.int64)]
+    return _Spans(starts, sizes, stretches.masked, spans)
+
+
+def _mask(denoising: Denoising, text: Ragged, drawn: _Spans) -> dict[str, Ragged]:
     """Return each text's source and target.
 
     BART's source has a mask token for each span, and its target is the whole text. T5's source has
     a sentinel for each span, and its target lists each sentinel with the tokens of its span.
     """
-    text = rows["target"]
-    masked, spans = denoising.counts(text.lengths, rows.indices)
+    starts, sizes, masked, spans = drawn
     visible = text.lengths - masked
-    draw_sizes = _uniform_sizes if denoising.has_sentinels else _poisson_sizes
-    sizes = draw_sizes(scramble(seeds, SPAN_LENGTHS), masked, spans)
-    # For each span, how many visible tokens and how many masked ones come before it.
-    visible_before = _choose(scramble(seeds, SPAN_PLACES), visible + 1, spans)
-    visible_before += np.repeat(visible.cumsum() - visible, spans)
+    # For each span, how many masked tokens and how many visible ones come before it.
     masked_before = sizes.cumsum() - sizes
+    visible_before = starts - masked_before
     is_masked = np.zeros(len(text.values), bool)
-    is_masked[np.repeat(visible_before + masked_before, sizes) + places_in_rows(sizes)] = True
+    is_masked[np.repeat(starts, sizes) + places_in_rows(sizes)] = True
 
     ids = np.array(denoising.marks)
     marks = ids[places_in_rows(spans)] if denoising.has_sentinels else ids[0]

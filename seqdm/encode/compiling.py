@@ -272,6 +272,15 @@ def _denoising(spec: CorpusSpec, vocabulary: Vocabulary) -> Denoising | None:
     return Denoising(spec.denoise, share, tuple(ids[token] for token in tokens))
 
 
+def masking_whole_characters(template: Template) -> Template:
+    """Return the template with any denoising told which tokens lie inside a character."""
+    if not template.denoising:
+        return template
+    is_inside = template.vocabulary.encoder("target").starts_inside_character
+    denoising = replace(template.denoising, is_inside=is_inside if is_inside.any() else None)
+    return replace(template, denoising=denoising)
+
+
 def _truncation_limits(spec: CorpusSpec, template: Template) -> dict[str, int]:
     """Return the most stored tokens of each side that is truncated."""
     is_training, limits = spec.split == "train", template.limits

@@ -90,6 +90,8 @@ class EncodedCorpus:
             framing.append(
                 {"kind": denoising.kind, "share": denoising.share, "marks": denoising.marks}
             )
+            if denoising.is_inside is not None:
+                framing.append("whole characters")
         return [self.store.fingerprint, framing, kept]
 
     def kept(self, block: slice) -> np.ndarray:
@@ -100,10 +102,13 @@ class EncodedCorpus:
 
     def tokens(self, side: str, block: slice) -> np.ndarray:
         """Return how many tokens each row has on that side, without its special ids."""
-        if (denoising := self.template.denoising) is None:
+        denoising = self.template.denoising
+        if denoising is None or (side == "target" and not denoising.has_sentinels):
             return self.tokens_left(side, block)
         numbers = self.store.numbers(np.arange(block.start, block.stop))
-        return denoising.lengths(self.tokens_left("target", block), numbers)[side]
+        ids = self.store.values("target.ids")
+        starts = self.store["target.offsets"][block.start : block.stop]
+        return denoising.lengths(self.tokens_left("target", block), numbers, ids, starts)[side]
 
     def tokens_left(self, side: str, block: slice) -> np.ndarray:
         """Return how many of each pair's stored tokens truncation leaves."""

@@ -9,7 +9,7 @@ ids are added as rows are served, so one store serves any tags, language codes a
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +19,7 @@ import pyarrow.compute as pc
 from seqdm.encode.conversations import encode_conversations
 from seqdm.encode.pairs import Encoded, encode_pairs
 from seqdm.encode.prompt import Columns, PromptFormat, render_parts, take_rows
+from seqdm.encode.stretches import has_split_character, stretches_of
 from seqdm.encode.truncation import RowLimit
 from seqdm.hashing import chances, scramble
 from seqdm.options.corpus import SIDES
@@ -226,13 +227,15 @@ _MEAN_SPAN = 3  # tokens, in both BART's paper and T5's
 class Denoising:
     """How much of a monolingual text is masked, and so how long the sides of its row are.
 
-    That depends only on the text's length and line number, so an epoch can be planned before
+    That depends only on the text and its line number, so an epoch can be planned before
     `augment/denoiser.py` chooses any span. A cache key holds this class's repr: keep its names.
     """
 
     kind: str  # "bart" or "t5"
     share: float  # of the tokens that are masked
     marks: tuple[int, ...]  # the id of the mask token, or those of the sentinels
+    # True for each id before which no span may begin or end, if there are any such.
+    is_inside: np.ndarray | None = field(default=None, repr=False, compare=False)
 
     @property
     def has_sentinels(self) -> bool:
@@ -245,9 +248,17 @@ class Denoising:
         """
         return self._rounded_counts(lengths, chances(numbers, 0), chances(numbers, 1))
 
-    def lengths(self, lengths: np.ndarray, numbers: np.ndarray) -> dict[str, np.ndarray]:
-        """Return the tokens on each side of the rows that texts of these lengths become."""
-        return self._side_lengths(lengths, *self.counts(lengths, numbers))
+    def lengths(
+        self, lengths: np.ndarray, numbers: np.ndarray, ids: np.ndarray, starts: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """Return the tokens on each side of the rows that the texts at `starts` in `ids` become."""
+        masked, spans = self.counts(lengths, numbers)
+        if self.is_inside is not None:
+            texts = Ragged.gather(ids, starts, lengths)
+            if len(rows := np.flatnonzero(has_split_character(texts, self.is_inside))):
+                split = stretches_of(texts.take(rows), self.is_inside, masked[rows], spans[rows])
+                masked[rows], spans[rows] = split.masked, split.spans
+        return self._side_lengths(lengths, masked, spans)
 
     def longest_text(self, max_tokens: dict[str, int]) -> int:
         """Return the most tokens that a text may have for both sides to fit, however it rounds."""

@@ -1,6 +1,6 @@
 """The callback that scores each validation, test and prediction under Lightning."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +60,7 @@ class Evaluator(Callback):
         }
         self._split_scorer: SplitScorer | None = None  # of the evaluation under way
         self._scorers: list[Scorer] = []  # its Scorers, by `dataloader_idx`
+        self._batch_counts: Sequence[float] = []  # of its loaders, the same on every rank
         self._best = None if output_dir is None else _BestOutputs(Path(output_dir, "best"))
         self.scores: dict[str, float] = {}
         self.signatures: dict[str, str] = {}
@@ -81,15 +82,15 @@ class Evaluator(Callback):
     # An evaluation's start
 
     def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._begin(trainer, "val")
+        self._begin(trainer, "val", trainer.num_val_batches)
 
     def on_test_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._begin(trainer, "test")
+        self._begin(trainer, "test", trainer.num_test_batches)
 
     def on_predict_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._begin(trainer, "predict")
+        self._begin(trainer, "predict", trainer.num_predict_batches)
 
-    def _begin(self, trainer: Trainer, split: str) -> None:
+    def _begin(self, trainer: Trainer, split: str, batch_counts: Sequence[float]) -> None:
         module = getattr(trainer, "datamodule", None)
         if not isinstance(module, TranslationDataModule):
             raise SeqdmError(
@@ -98,6 +99,7 @@ class Evaluator(Callback):
         loaders = access_to(module).loaders(split, rank_of(trainer))
         self._split_scorer = SplitScorer(loaders, **self._options)
         self._scorers = list(self._split_scorer.scorers.values())
+        self._batch_counts = batch_counts
 
     # Its batches
 
@@ -110,8 +112,12 @@ class Evaluator(Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
+        assert self._split_scorer is not None
+        scorer = self._scorers[dataloader_idx]
         if outputs is not None:
-            self._scorers[dataloader_idx].add(batch, outputs)
+            scorer.add(batch, outputs)
+        if not trainer.sanity_checking and batch_idx + 1 == self._batch_counts[dataloader_idx]:
+            self._split_scorer.finish(scorer)
 
     on_validation_batch_end = on_test_batch_end = on_predict_batch_end = _collect
 

@@ -181,13 +181,20 @@ class SplitScorer:
         self.scorers = {
             suffix: Scorer(loader, **options) for suffix, loader in self.loaders.items()
         }
+        self._scores: dict[Scorer, dict[str, float]] = {}  # of the corpora that are finished
+
+    def finish(self, scorer: Scorer) -> dict[str, float]:
+        """Score one corpus and write its files, unless that is done. All ranks must call this."""
+        if scorer not in self._scores:
+            self._scores[scorer] = scorer.compute()
+        return self._scores[scorer]
 
     def compute(self) -> dict[str, float]:
         """Return every corpus's scores and, if there are several corpora, their means."""
         scores, by_metric = {}, defaultdict(list)
         averaged = self._averaged_suffixes()
         for suffix, scorer in self.scorers.items():
-            for metric, score in scorer.compute().items():
+            for metric, score in self.finish(scorer).items():
                 scores[metric + suffix] = score
                 if suffix and suffix in averaged:
                     by_metric[metric].append((score, scorer))

@@ -245,6 +245,7 @@ class Trainer(transformers.Trainer):
                     results = self._evaluation_step(batch, loader.split, generation)
                     scorer.scorers[suffix].add(batch, results)
             loader.close()
+            scorer.finish(scorer.scorers[suffix])
         model.train(was_training)
         scores = {f"{prefix}_{name}": score for name, score in scorer.compute().items()}
         texts = {

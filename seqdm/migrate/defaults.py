@@ -15,6 +15,7 @@ _UP_TO_0_3 = Defaults(
     fits_rows_to_model=False,
     mixes_directions=False,
     sample_follows_mix=False,
+    masks_whole_characters=False,
 )
 
 

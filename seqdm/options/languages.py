@@ -35,6 +35,13 @@ def code_of(name: str | None) -> str | None:
     return language.language if language else None
 
 
+@lru_cache(4096)
+def standard_tag(name: str) -> str:
+    """Return one tag for all spellings: `de` for `deu_Latn`. A region or another script stays."""
+    language = language_of(name)
+    return language.simplify_script().to_tag() if language else name
+
+
 def _find(name: str) -> Language | None:
     try:
         return langcodes.find(name)

@@ -14,15 +14,17 @@ from seqdm.encode.template import encode_literal
 from seqdm.errors import SeqdmError, first_few, log, warn
 from seqdm.options.corpus import SIDES, as_list
 from seqdm.options.groups import Batching
-from seqdm.options.languages import code_of, english_name, language_of, same_language
+from seqdm.options.languages import code_of, english_name, language_of, same_language, standard_tag
 from seqdm.options.prompts import SOURCE, with_text
 from seqdm.options.spec import CorpusSpec
 from seqdm.quality.inspector import Finding, Findings, Inspector
 from seqdm.tokenizer.chat import Chat
+from seqdm.tokenizer.vocabulary import Vocabulary
 
 KINDS = [
     "untold_language",
     "fixed_language",
+    "two_spellings",
     "same_text",
     "missing_prompt",
     "other_layout",
@@ -44,6 +46,14 @@ def prompting_of(train: list[CorpusSpec]) -> dict[str, list[Any]]:
     return prompting
 
 
+def spellings_of(train: list[CorpusSpec], vocabulary: Vocabulary) -> dict[str, list[str]]:
+    """Return how training's tags and prompts spell each language, by its standard tag."""
+    spellings: dict[str, list[str]] = {}
+    for lang in dict.fromkeys(lang for spec in train for lang in _spelled_codes(spec, vocabulary)):
+        spellings.setdefault(standard_tag(lang), []).append(lang)
+    return spellings
+
+
 def review_prompting(inspectors: list[Inspector], batching: Batching) -> Findings:
     """Return what is wrong with how one split's corpora prompt the model."""
     corpora = [inspector.corpus for inspector in inspectors]
@@ -58,6 +68,7 @@ def review_prompting(inspectors: list[Inspector], batching: Batching) -> Finding
 def review_framing(corpus: EncodedCorpus, batching: Batching) -> Iterator[Finding]:
     """Yield what is wrong with the tags and the text around one corpus's own."""
     yield from _compare_with_training(corpus, batching)
+    yield from _check_spellings(corpus.spec, corpus.template.vocabulary)
     yield from _check_tags(corpus.spec)
     for variant in corpus.template.variants:
         yield from _check_literal_text(corpus, variant.prompt_format)
@@ -185,11 +196,26 @@ def _prompting_texts(spec: CorpusSpec) -> list[tuple[str, str]]:
     return texts + [("prompt", text) for text in spec.other_prompts or ()]
 
 
+def _texts_around(spec: CorpusSpec, vocabulary: Vocabulary) -> list[tuple[str, str]]:
+    """Return the `_prompting_texts`, and the tokenizer's prefix and suffix as prompts."""
+    affixes = [("prompt", vocabulary.source_prefix), ("prompt", vocabulary.source_suffix or "")]
+    return _prompting_texts(spec) + affixes
+
+
+def _spelled_codes(spec: CorpusSpec, vocabulary: Vocabulary) -> Iterator[str]:
+    """Yield those of a corpus's languages that the model is shown just as the user wrote them."""
+    langs = {"{source_lang}": spec.source_lang or spec.lang, "{target_lang}": spec.target_lang}
+    for option, text in _texts_around(spec, vocabulary):
+        words = re.split(r"[^a-zA-Z]+", text) if option.endswith("tag") else []
+        yield from (
+            lang for field, lang in langs.items() if lang and (field in text or lang in words)
+        )
+
+
 def _names_target_language(corpus: EncodedCorpus) -> bool:
     """Return True if anything around a source names the language that is wanted."""
     spec, vocabulary = corpus.spec, corpus.template.vocabulary
-    affixes = [("prompt", vocabulary.source_prefix), ("prompt", vocabulary.source_suffix or "")]
-    texts = _prompting_texts(spec) + affixes
+    texts = _texts_around(spec, vocabulary)
     if vocabulary.code_position or any("{target_lang" in text for _, text in texts):
         return True
     return any(_spells_out(option, text, spec.target_lang) for option, text in texts if text)
@@ -234,6 +260,21 @@ def _compare_with_training(corpus: EncodedCorpus, batching: Batching) -> Iterato
             "Set that here too, or the model gets other input than it has learned from.",
             stops=True,
         )
+
+
+def _check_spellings(spec: CorpusSpec, vocabulary: Vocabulary) -> Iterator[Finding]:
+    """Find a language that training spells otherwise, which a model takes for another one."""
+    for lang in dict.fromkeys(_spelled_codes(spec, vocabulary)):
+        trained = vocabulary.spellings.get(standard_tag(lang), [lang])
+        if lang not in (trained[:1] if spec.split == "train" else trained):
+            yield Finding(
+                "two_spellings",
+                f"A tag or prompt of the {spec.split} corpus {spec.name} has {lang!r} for the "
+                f"language that training spells {trained[0]!r}.",
+                f"Name it {trained[0]!r} everywhere. Corpus(source=..., target=...) takes files "
+                "with any suffix.",
+                stops=True,
+            )
 
 
 def _check_tags(spec: CorpusSpec) -> Iterator[Finding]:

@@ -174,6 +174,7 @@ def _pair_counts(
     store, selection = corpus.store, corpus.selection
     entry: dict[str, Any] = {
         "name": corpus.name,
+        "direction": [corpus.spec.source_lang, corpus.spec.target_lang],
         "files": corpus.files,
         "read": len(store),
         "kept": corpus.kept_count,

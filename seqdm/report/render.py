@@ -15,6 +15,7 @@ from seqdm.report.tables import (
     Entry,
     Table,
     direction_shares,
+    has_many_corpora,
     report_tables,
     shown_findings,
 )
@@ -95,13 +96,12 @@ def render_html(report: dict[str, Any]) -> str:
     )
     environment.filters.update(visible=visible, bars=_bars, shade=_shade)
     template = environment.from_string((files("seqdm.report") / "page.html").read_text("utf-8"))
-    splits = report["splits"].items()
     return template.render(
         report=report,
         tables=report_tables(report),
         findings=shown_findings(report),
         shares=direction_shares(report),
-        charted={split: corpora for split, corpora in splits if len(corpora) <= MOST_LISTED},
+        charted={} if has_many_corpora(report) else report["splits"],
         aligned=_alignments_to_draw(report),
     )
 
@@ -115,7 +115,7 @@ def _alignments_to_draw(report: dict[str, Any]) -> list[tuple[str, Entry]]:
     }
     drawn = []
     for split, corpora in report["splits"].items():
-        if len(corpora) > MOST_LISTED:
+        if has_many_corpora(report):
             corpora = [corpus for corpus in corpora if (split, corpus["name"]) in misaligned]
         drawn += [(split, corpus) for corpus in corpora[:MOST_LISTED] if corpus["alignment"]]
     return drawn

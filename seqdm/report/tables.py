@@ -11,10 +11,12 @@ from seqdm.errors import MOST_LISTED, visible
 
 Entry = dict[str, Any]  # a corpus, a finding or the plan, as the report has it
 Corpora = list[tuple[str, Entry]]  # each with the label of its rows
+Direction = tuple[str | None, ...]  # the source's language, if any, and the target's
 
 _SIDES = ("source", "target")
 _MOST_FINDINGS = 10  # of one kind in one split
 _MOST_EXAMPLES = 5  # of one reason for dropping, in a split that is summed up
+_MOST_DIRECTIONS = 100  # that are all listed; of more, only the worst few are
 _LEAST_DIRECTIONS = 3  # for a picture of their shares
 # A corpus's counts, with their headings in the table of pairs.
 _COUNTS = {
@@ -78,16 +80,22 @@ def direction_shares(report: dict[str, Any]) -> DirectionShares | None:
     return DirectionShares(sources, targets, shares)
 
 
+def has_many_corpora(report: dict[str, Any]) -> bool:
+    """Return True if there are too many corpora, in all splits, to show each by itself."""
+    return sum(map(len, report["splits"].values())) > MOST_LISTED
+
+
 def report_tables(report: dict[str, Any]) -> dict[str, Table]:
     """Return the tables that have rows, by the names under which page.html places them."""
     corpora: Corpora = []
     ceilings = _ceilings(report["splits"])
     for split, entries in report["splits"].items():
-        if len(entries) > MOST_LISTED:
+        if has_many_corpora(report) and len(entries) > 1:
             entries = [_summed_up(entries)]
         corpora += [(f"{split} {visible(corpus['name'])}", corpus) for corpus in entries]
-    tables = {"pairs": _pairs(corpora), "tokens": _tokens(corpora), "ceilings": ceilings}
-    if len(train := report["splits"].get("train", [])) > MOST_LISTED:
+    tables = {"directions": _directions(report), "pairs": _pairs(corpora)}
+    tables |= {"tokens": _tokens(corpora), "ceilings": ceilings}
+    if len(train := report["splits"].get("train", [])) > _MOST_DIRECTIONS:
         tables["languages"] = _languages(train)
     tables |= {"drops": _drops(corpora), "buckets": _buckets(corpora)}
     if report["plan"]:
@@ -115,6 +123,76 @@ def _examples(examples: list[Entry]) -> Table:
         [str(example["line"]), *(visible(example[side]) for side in sides)] for example in examples
     ]
     return Table("", ["line", *sides], rows, text_columns=3)
+
+
+def _directions(report: dict[str, Any]) -> Table:
+    """Return a row for each direction, over all splits. Of many corpora, the worst come first."""
+    sums, kinds = _sums_by_direction(report)
+    title, directions = "Directions", list(sums)
+    if has_many_corpora(report):
+        title += ", the worst first"
+        directions.sort(key=lambda direction: _badness(sums[direction]), reverse=True)
+    elif len(directions) == 1:
+        directions = []
+    if len(directions) > _MOST_DIRECTIONS:
+        title += f": {MOST_LISTED} of {len(directions):,}. The JSON report has them all"
+        directions = directions[:MOST_LISTED]
+
+    pairs_per_epoch, rows = sum(counts["pairs_per_epoch"] for counts in sums.values()), []
+    for direction in directions:
+        counts = sums[direction]
+        rows.append(
+            [
+                visible(" → ".join(filter(None, direction))),
+                ", ".join(sorted(kinds[direction])),
+                *(f"{counts[split]:,}" if counts[split] else "" for split in report["splits"]),
+                _percent(counts["pairs_per_epoch"], pairs_per_epoch),
+                _percent(counts["dropped"], counts["train"] + counts["dropped"]),
+                _percent(counts["truncated"], counts["kept"]),
+                _percent(counts["unknown"], counts["tokens"]),
+                f"{counts['tokens'] / max(counts['kept'], 1):.0f}",
+            ]
+        )
+    header = ["direction", "findings", *report["splits"], "of an epoch", "dropped", "truncated"]
+    return Table(title, [*header, "unknown", "tokens a pair"], rows, text_columns=2)
+
+
+def _sums_by_direction(
+    report: dict[str, Any],
+) -> tuple[dict[Direction, Counter[str]], dict[Direction, set[str]]]:
+    """Return each direction's counts, and the kinds of its serious findings."""
+    sums: dict[Direction, Counter[str]] = defaultdict(Counter)
+    direction_of = {}
+    for split, corpora in report["splits"].items():
+        for corpus in corpora:
+            direction_of[split, corpus["name"]] = direction = tuple(corpus["direction"])
+            counts = sums[direction]
+            counts[split] += corpus["kept"]
+            counts["dropped"] += corpus["read"] - corpus["kept"]
+            counts["dropped"] -= corpus["dropped"].get("held_out", {}).get("count", 0)
+            for key in ("kept", "truncated", "pairs_per_epoch"):
+                counts[key] += corpus.get(key, 0)
+            for key in ("tokens", "unknown"):
+                counts[key] += sum(corpus[side][key] for side in _sides_of(corpus))
+    kinds = defaultdict(set)
+    for finding in report["findings"]:
+        if finding["serious"]:
+            direction = direction_of[finding["split"], finding["corpus"]]
+            kinds[direction].add(finding["kind"].replace("_", " "))
+            sums[direction]["stops" if finding["stops"] else "warnings"] += 1
+    return sums, kinds
+
+
+def _badness(counts: Counter[str]) -> tuple[float, ...]:
+    """Rank by findings, then by the share that is dropped, truncated or unk, then by length."""
+    pairs = max(counts["kept"], 1)
+    lost = counts["dropped"] / max(counts["train"] + counts["dropped"], 1)
+    lost += counts["truncated"] / pairs + counts["unknown"] / max(counts["tokens"], 1)
+    return counts["stops"] > 0, counts["warnings"] > 0, lost, counts["tokens"] / pairs
+
+
+def _percent(part: int, whole: int) -> str:
+    return f"{part / whole:.2%}" if part else ""
 
 
 def _pairs(corpora: Corpora) -> Table:

@@ -28,7 +28,7 @@ OPTIONAL_VOCABULARY_KEYS = ("chat_template", "chat_template_kwargs")
 # These are optional too. They alter no id that a model is given, so no fingerprint covers them.
 VOCABULARY_REMARKS = (
     *("generation_stop_ids", "cues", "layout", "thinned", "positions"),
-    *("own_config", "own_chat_template"),
+    *("own_config", "own_chat_template", "spellings"),
 )
 
 # A run's fingerprint records all that decides the pairs in each update, apart from the hardware.
@@ -68,6 +68,7 @@ class Defaults(NamedTuple):
     fits_rows_to_model: bool = True  # whether positions and budget bound a `max_length` that is set
     mixes_directions: bool = True  # whether the temperature is by direction, and not by corpus
     sample_follows_mix: bool = True  # that of a trained tokenizer
+    masks_whole_characters: bool = True
     plan_tokens: int | None = None  # a resumed run's budget, if the settings now give another
 
 

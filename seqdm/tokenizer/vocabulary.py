@@ -69,6 +69,7 @@ class Vocabulary:
     generation_stop_ids: list[int] = field(default_factory=list)  # from generation_config.json
     # Training's values of `tag`, `target_tag` and `prompt`, for each that every corpus had.
     prompting: dict[str, list[Any]] = field(default_factory=dict)
+    spellings: dict[str, list[str]] = field(default_factory=dict)  # of languages, in those
     layout: str = ""  # the batch layout of training, once there has been a training split
     thinned: bool = False  # True if its training sample was cut down, as it had few spaces
     positions: int | None = None  # the longest row that a pretrained model takes

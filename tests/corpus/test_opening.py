@@ -175,7 +175,7 @@ def test_hundreds_of_directions_are_summed_up_and_a_line_shift_is_still_found(ca
     listed = f"[{','.join(langs)}]"
     flags = ["--source_lang", listed, "--target_lang", listed, "--train", "t"]
     assert main(["inspect", *flags, "--html", "page.html"]) == 0
-    assert len(capsys.readouterr().out.splitlines()) < 150
+    assert len(capsys.readouterr().out.splitlines()) < 175
     assert Path("page.html").stat().st_size < 200_000
 
 

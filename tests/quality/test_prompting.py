@@ -62,6 +62,12 @@ def into_de(prefix="more", **options):
             {"tag": TAG},
             {"train": ["train", Corpus(source="train.en", target="train.de", target_lang="fr")]},
         ),
+        (["two_spellings"], {"tag": TAG}, {"train": ["train", Corpus("more", target_lang="deu")]}),
+        (
+            ["two_spellings"],
+            {"prompt": "{target_lang}: {source}"},
+            {"test": Corpus("val", target_lang="deu")},
+        ),
         (["unfilled_field"], {"tag": "<{topic}>"}, {}),
         (
             ["unknown_in_prompt"],

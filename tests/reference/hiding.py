@@ -13,6 +13,7 @@ class Hiding(NamedTuple):
     text: list  # its ids, with nothing hidden
     heads: dict
     tails: dict
+    inside: set  # the ids that begin inside a character
 
     def check(self, source, target):
         source, target = self._unframed("source", source), self._unframed("target", target)
@@ -28,6 +29,12 @@ class Hiding(NamedTuple):
             spans = source.count(self.marks[0])
         hidden, wanted = len(self.text) - len(source) + spans, self.share * len(self.text)
         least = min(1, len(self.text))
+        if self.inside.intersection(self.text):  # its spans are of whole characters
+            after_marks = {second for first, second in pairwise(source) if first in self.marks}
+            after_marks |= {second for first, second in pairwise(target) if first in self.marks}
+            assert 1 <= spans <= hidden and not after_marks & self.inside
+            assert hidden - spans >= math.floor(wanted) - math.ceil(math.ceil(wanted) / 3)
+            return
         assert max(least, math.floor(wanted)) <= hidden <= math.ceil(wanted)
         assert max(least, hidden // 3) <= spans <= math.ceil(hidden / 3)
 

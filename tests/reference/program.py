@@ -256,7 +256,10 @@ class Reference:
         kind, specials = corpus["denoise"], self.words["source"].specials
         names = ["<mask>"] if kind == "bart" else [f"<extra_id_{at}>" for at in range(100)]
         share = corpus.get("denoise_share", {"bart": 0.3, "t5": 0.15}[kind])
-        hiding = Hiding(kind, share, [specials[name] for name in names], ids, heads, tails)
+        library = self.words["source"].library
+        whole = [library.decode(ids[:at]) + library.decode(ids[at:]) for at in range(len(ids))]
+        inside = {ids[at] for at in range(len(ids)) if whole[at].count("�") > whole[0].count("�")}
+        hiding = Hiding(kind, share, [specials[name] for name in names], ids, heads, tails, inside)
         return Allowed([], [], {}, {}, hiding)
 
     def _forms(self, corpus, pair, side, room, split, changed):

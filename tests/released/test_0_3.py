@@ -38,6 +38,7 @@ from tests.released.record_0_3 import (
 RECORDED = json.loads((STORED / "0.3.0/expected.json").read_bytes())
 EXPECTED = RECORDED["modes"]
 LATER_KEYS = {"tokenization", "defaults version", "digest of extra_columns", "by sentence"}
+LATER_KEYS |= {"spellings"}
 # The rows of that mode lacked their placeholders.
 EACH_MODE = pytest.mark.parametrize("mode", [mode for mode in MODES if mode != "lost_codes"])
 # One mode for each part of what a checkpoint holds.
@@ -69,6 +70,12 @@ def asked_without_its_prompt(request):
     """That mode evaluates without training's prompt, which stops all but its stored run."""
     if "denoised_schedule" in request.node.name:
         request.getfixturevalue("without_stops")
+
+
+@pytest.fixture
+def masking_as_0_3(monkeypatch):
+    """No setting lets a new run's spans end inside a character."""
+    monkeypatch.setattr("seqdm.pipeline.masking_whole_characters", lambda template: template)
 
 
 @cache
@@ -169,6 +176,7 @@ def parsed(files):
         for name, content in files.items()
     }
     values.get("manifest.json", {}).pop("key", None)
+    values.get("seqdm.json", {}).get("vocabulary", {}).pop("spellings", None)
     return values
 
 
@@ -199,6 +207,7 @@ def test_a_state_goes_on_from_the_text_alone(mode):
 
 
 @EACH_MODE
+@pytest.mark.usefixtures("masking_as_0_3")
 def test_the_text_alone_serves_a_checkpoint_and_gives_the_same_entries_and_states(mode):
     unpack("text/")
     assert_checkpoint_goes_on(mode, make_module(mode))
@@ -236,6 +245,7 @@ def test_the_module_that_a_checkpoint_gives_goes_on_with_its_run(mode):
 @pytest.mark.parametrize(
     "mode", [mode for mode in SELECTED_MODES.args[1] if not is_drawn_otherwise(mode)]
 )
+@pytest.mark.usefixtures("masking_as_0_3")
 def test_a_new_run_writes_the_same_state_into_its_checkpoint(mode):
     unpack("text/")
     _, trainer = fit(mode, with_its_defaults(mode), EXPECTED[mode]["step"])

@@ -146,6 +146,12 @@ class Encoder(ABC):
         return starts.with_rows(misspelled, Ragged.from_lists(from_library, np.int64))
 
     @cached_property
+    def starts_inside_character(self) -> np.ndarray:
+        """True for each id whose token begins with a later byte of a character."""
+        later_byte = r"^([\x80-\xBF]|<0x[89AB][0-9A-F]>$)"  # byte-level, or by byte fallback
+        return pc.match_substring_regex(self._spellings, later_byte).to_numpy(zero_copy_only=False)
+
+    @cached_property
     def _spellings(self) -> pa.Array:
         by_id = {token_id: self.spelling(token) for token, token_id in self.ids.items()}
         by_id |= {token_id: token.encode() for token, token_id in self.added.items()}
