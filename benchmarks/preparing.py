@@ -24,7 +24,7 @@ def seqdm_prepare(arguments: dict[str, Any]) -> dict[str, Any]:
         prepared = prepare(settings, Pinned(), [])
         tokenizer_seconds = time.perf_counter() - start
         prepared = prepare(settings, Pinned(), ["train"], prepared)
-        check_seconds = timed(lambda: with_findings(prepared, settings, ["train"]))
+        check_seconds = timed(lambda: with_findings(prepared, ["train"]))
         seconds = time.perf_counter() - start
     store = prepared.corpora("train")[0].store
     return {

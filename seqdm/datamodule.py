@@ -277,19 +277,22 @@ class TranslationDataModule(LightningDataModule):
                 where the module's corpora do not agree on it. With `lang`, the texts are
                 monolingual ones for a decoder-only model to go on from.
         """
-        return collate(self._settings, self._vocabulary, self._prepare(()).limits, texts, framing)
+        vocabulary, prepared = self._vocabulary, self._prepare(())
+        return collate(prepared.settings, vocabulary, prepared.limits, texts, framing)
 
     def save_tokenizer(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder that AutoTokenizer and Tokenization(pretrained=...) both load."""
-        save_tokenizer(self._settings, self._vocabulary, Path(folder))
+        save_tokenizer(self._prepare(()).settings, self._vocabulary, Path(folder))
 
     def report(self, world_size: int = 1, *, accumulation: int = 1) -> Report:
         """Statistics, drops and the plan, as a JSON-ready dict that prints as tables."""
         self._forget_changed_text()
         world_size = check_count("world_size", world_size, 1)
         accumulation = check_count("accumulation", accumulation, 1)
-        self._prepared = with_findings(self._prepare(SPLITS), self._settings, SPLITS)
-        return build_report(self._prepared, self._settings.batching, world_size, accumulation)
+        self._prepared = with_findings(self._prepare(SPLITS), SPLITS)
+        return build_report(
+            self._prepared, self._prepared.settings.batching, world_size, accumulation
+        )
 
     # Lightning's hooks
 
@@ -400,7 +403,7 @@ class TranslationDataModule(LightningDataModule):
 
     def _review(self, splits: Sequence[str], rank: Rank) -> SeqdmError | None:
         """Return the error with which these splits' findings stop a run. Without one, warn."""
-        prepared = self._prepared = with_findings(self._prepare(splits), self._settings, splits)
+        prepared = self._prepared = with_findings(self._prepare(splits), splits)
         if (stop := prepared.stop_for(splits)) is None and rank.index == 0:
             for split in filter(self._settings.has, splits):
                 warn_of_findings(prepared.findings[split], self._warnings_given)

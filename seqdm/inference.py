@@ -71,7 +71,10 @@ def _input_specs(settings: Settings, options: dict[str, Any]) -> list[CorpusSpec
     shared = {name: defaults[name] for name in _FRAMING if name in defaults}
     for name in _FRAMING:
         values = [getattr(spec, name) for spec in specs]
-        if values and values.count(values[0]) == len(values):
+        is_open = name not in _LANGS and not any(
+            getattr(spec, name) or name in spec.declined for spec in specs
+        )
+        if not is_open and values and values.count(values[0]) == len(values):
             shared[name] = values[0]
         elif values and name in _LANGS:
             default = shared.get(name) or getattr(settings, name, None)

@@ -48,8 +48,10 @@ class Pinned:
 
 def buckets_in(run: Fingerprint, batching: Batching) -> list[Bucket]:
     """Return a run's buckets if this batching would have given them, or else none."""
-    names = ("bucket_width", "bucket_scaling", "layout")
-    if any(run.get(f"batching.{name}") != getattr(batching, name) for name in names):
+    recorded = [
+        run.get(f"batching.{name}") for name in ("bucket_width", "bucket_scaling", "layout")
+    ]
+    if recorded != [batching.bucket_width, batching.bucket_scaling, batching.layout_in_use]:
         return []
     return [(source, target) for source, target in run[BUCKETS]]
 

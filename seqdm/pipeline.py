@@ -30,6 +30,7 @@ from seqdm.migrate.entries import (
 )
 from seqdm.migrate.states import read_module_state
 from seqdm.options.groups import Filters
+from seqdm.options.inheritance import inheriting, prompting_after
 from seqdm.options.limits import Limits, resolve_limits
 from seqdm.options.settings import SPLITS, Settings
 from seqdm.options.shares import mix_of
@@ -68,6 +69,7 @@ from seqdm.tokenizer.vocabulary import Vocabulary
 class Prepared:
     """What has been prepared with one vocabulary. Each dict has the splits that are done."""
 
+    settings: Settings  # the module's, with what they inherit from a checkpoint or an export
     vocabulary: Vocabulary
     hold_out: HoldOut
     defaults: Defaults
@@ -125,7 +127,14 @@ def prepare(
     earlier = earlier if earlier and _still_fits(earlier, settings, pinned) else None
     cache = earlier.cache if earlier else Cache(settings.cache_dir)
 
-    # 1. Open all the text first, so that a missing test file does not wait for hours of encoding.
+    # 1. Take the vocabulary that is pinned or given, and ask the model as its training did.
+    given = None
+    if earlier:
+        settings = earlier.settings
+    elif given := pinned.vocabulary or _load_vocabulary(settings, cache):
+        settings = _inherit(settings, given)
+
+    # 2. Open all the text now, so that a missing test file does not wait for hours of encoding.
     raws = dict(earlier.raws) if earlier else {}
     to_open = [name for name in needed if not settings.holds_out(name)]
     if not (earlier or pinned.vocabulary) and settings.vocabulary_needs_text:
@@ -134,7 +143,7 @@ def prepare(
         if name not in raws:
             raws[name] = _open(name, settings, cache)
 
-    # 2. Hold out the pairs for validation, which the tokenizer must not see either.
+    # 3. Hold out the pairs for validation, which the tokenizer must not see either.
     draw = earlier.hold_out if earlier else pinned.hold_out(settings.val_share, settings.seed)
     held_rows = earlier.held_rows if earlier else None
     if draw.share and draw.by_sentence and held_rows is None and "train" in raws:
@@ -143,33 +152,33 @@ def prepare(
         else:  # a cache without its text, or one that is read-only, may have a draw by rows
             draw = draw._replace(by_sentence=False)
 
-    # 3. Take the vocabulary that is pinned, or else train or load one.
+    # 4. Unless the vocabulary is pinned, learn what it needs from the text.
     if earlier is None:
         train = raws.get("train", [])
         vocabulary = pinned.vocabulary or _build_vocabulary(
-            train, held_rows, pinned.defaults, settings, cache
+            given, train, held_rows, pinned.defaults, settings, cache
         )
         prepared = _begin(vocabulary, draw, pinned.defaults, settings, cache)
     else:
         prepared = earlier
     prepared = replace(prepared, raws=raws, hold_out=draw, held_rows=held_rows, pinned=pinned)
 
-    # 4. Encode each split. Train comes first, since a draw by rows needs its ids.
+    # 5. Encode each split. Train comes first, since a draw by rows needs its ids.
     for name in needed:
         if settings.holds_out(name) and prepared.held_rows is None:
             prepared = replace(prepared, held_rows=hold_out_rows(prepared.corpora("train"), draw))
         if name not in prepared.inspectors:
-            prepared = _encode(name, prepared, settings, map_shards)
+            prepared = _encode(name, prepared, map_shards)
 
-    # 5. Filter the training pairs. What is left is the Split that loaders plan their epochs from.
+    # 6. Filter the training pairs. What is left is the Split that loaders plan their epochs from.
     if "train" in wanted and prepared.train is None:
-        prepared = _filter(prepared, settings)
+        prepared = _filter(prepared)
     return prepared
 
 
-def with_findings(prepared: Prepared, settings: Settings, names: Iterable[str]) -> Prepared:
+def with_findings(prepared: Prepared, names: Iterable[str]) -> Prepared:
     """Return `prepared` with the findings of these splits, which must have been prepared."""
-    findings = dict(prepared.findings)
+    findings, settings = dict(prepared.findings), prepared.settings
     for name in filter(settings.has, names):
         if name not in findings:
             findings[name] = review_corpora(prepared.inspectors[name], settings.batching)
@@ -200,7 +209,7 @@ def with_splits(
     if settings.batching.bucket_width is not None and name != "predict":
         prepared, buckets = _training_buckets(prepared, settings, pinned)
     splits = [
-        _split([corpus], prepared, settings, buckets, corpus_id)
+        _split([corpus], prepared, buckets, corpus_id)
         for corpus_id, corpus in enumerate(prepared.corpora(name))
     ]
     return replace(prepared, evaluation=made | {name: splits}, evaluation_runs=runs)
@@ -252,6 +261,9 @@ def _still_fits(prepared: Prepared, settings: Settings, pinned: Pinned) -> bool:
     if pinned.vocabulary and pinned.vocabulary.fingerprint != prepared.vocabulary.fingerprint:
         log.warning("Using the checkpoint's tokenizer, which differs from the module's own")
         return False
+    if pinned.vocabulary and not _asks_alike(prepared, settings, pinned.vocabulary):
+        return False
+    settings = prepared.settings
     draw = pinned.hold_out(settings.val_share, settings.seed)
     if not pinned.has_draw:  # the rule of drawing is then the cache's to decide
         draw = prepared.hold_out._replace(seed=draw.seed)
@@ -266,6 +278,15 @@ def _still_fits(prepared: Prepared, settings: Settings, pinned: Pinned) -> bool:
     )
 
 
+def _asks_alike(prepared: Prepared, settings: Settings, vocabulary: Vocabulary) -> bool:
+    """Return True if this vocabulary's record of training changes nothing that is prepared."""
+    now, before = inheriting(settings, vocabulary.prompting, vocabulary.layout), prepared.settings
+    if (now.inherited, now.batching) != (before.inherited, before.batching):
+        return False
+    prompting_now = prompting_after(vocabulary.prompting, now.corpora("train"))
+    return prompting_now == prepared.vocabulary.prompting
+
+
 def _open(name: str, settings: Settings, cache: Cache) -> list[RawCorpus]:
     specs = settings.corpora(name)
     for spec in specs:
@@ -274,7 +295,24 @@ def _open(name: str, settings: Settings, cache: Cache) -> list[RawCorpus]:
     return without_misread_entries(raws, settings.tokenization.source_prefix, cache)
 
 
+def _load_vocabulary(settings: Settings, cache: Cache) -> Vocabulary | None:
+    options = settings.tokenization
+    if options.is_trained:
+        return None
+    return load_vocabulary(options, cache.memo, has_encoder=settings.batching.has_encoder)
+
+
+def _inherit(settings: Settings, vocabulary: Vocabulary) -> Settings:
+    inherited = inheriting(settings, vocabulary.prompting, vocabulary.layout)
+    if inherited is not settings:
+        log.info(
+            "As in training: %s", inherited.inherited | {"layout": inherited.batching.layout_in_use}
+        )
+    return inherited
+
+
 def _build_vocabulary(
+    loaded: Vocabulary | None,
     train: list[RawCorpus],
     held_rows: list[np.ndarray] | None,
     defaults: Defaults,
@@ -286,10 +324,7 @@ def _build_vocabulary(
     mix = mix_of([raw.spec for raw in train], settings.batching.temperature)
     if mix and defaults.sample_follows_mix and not has_older_tokenizer(text, options, cache):
         text = text._replace(mix=mix)
-    if options.is_trained:
-        vocabulary = train_or_reuse(text, options, cache)
-    else:
-        vocabulary = load_vocabulary(options, cache.memo, has_encoder=settings.batching.has_encoder)
+    vocabulary = loaded or train_or_reuse(text, options, cache)
     if options.extend:
         vocabulary = extend_or_reuse(vocabulary, text, options, cache)
     return with_options(with_factors(vocabulary, train, cache), options)
@@ -300,21 +335,25 @@ def _begin(
 ) -> Prepared:
     """Return what all splits have in common, with none of them prepared yet."""
     limits = limits_for(settings, vocabulary, defaults)
-    return Prepared(_for_training(vocabulary, settings), draw, defaults, limits, cache)
+    if vocabulary.chat:
+        prompting.check_chat(vocabulary.chat)
+    return Prepared(settings, _for_training(vocabulary, settings), draw, defaults, limits, cache)
 
 
 def _for_training(vocabulary: Vocabulary, settings: Settings) -> Vocabulary:
-    """Return the vocabulary with a record of how training prompts the model, and check that."""
-    if train := settings.corpora("train"):
-        prompts, layout = prompting.prompting_of(train), settings.batching.layout
-        spellings = prompting.spellings_of(train, vocabulary)
-        vocabulary = replace(vocabulary, prompting=prompts, spellings=spellings, layout=layout)
-    if vocabulary.chat:
-        prompting.check_chat(vocabulary.chat)
-    return vocabulary
+    """Return the vocabulary with a record of how this training asks the model."""
+    if not (train := settings.corpora("train")):
+        return vocabulary
+    return replace(
+        vocabulary,
+        prompting=prompting_after(vocabulary.prompting, train),
+        spellings=prompting.spellings_of(train, vocabulary),
+        layout=settings.batching.layout_in_use,
+    )
 
 
-def _encode(name: str, prepared: Prepared, settings: Settings, map_shards: MapShards) -> Prepared:
+def _encode(name: str, prepared: Prepared, map_shards: MapShards) -> Prepared:
+    settings = prepared.settings
     is_held_out = settings.holds_out(name)
     sources: list[tuple[RawCorpus, np.ndarray | None]]
     if is_held_out:
@@ -350,9 +389,9 @@ def _encode(name: str, prepared: Prepared, settings: Settings, map_shards: MapSh
     return replace(prepared, inspectors=prepared.inspectors | {name: inspectors})
 
 
-def _filter(prepared: Prepared, settings: Settings) -> Prepared:
+def _filter(prepared: Prepared) -> Prepared:
     inspectors, draw = prepared.inspectors["train"], prepared.hold_out
-    scored = [prepared.corpora(name) for name in ("val", "test") if settings.has(name)]
+    scored = [prepared.corpora(name) for name in ("val", "test") if prepared.settings.has(name)]
     shared = SharedSentences(inspectors, list(chain(*scored)))
     candidates = Candidates(
         inspectors,
@@ -362,17 +401,17 @@ def _filter(prepared: Prepared, settings: Settings) -> Prepared:
         overlap_in_either_direction=prepared.defaults.overlap_in_either_direction,
     )
     corpora, unasked_drops = select_pairs(candidates)
-    train = _split(corpora, prepared, settings)
+    train = _split(corpora, prepared)
     return replace(prepared, shared=shared, train=train, unasked_drops=unasked_drops)
 
 
 def _split(
     corpora: list[EncodedCorpus],
     prepared: Prepared,
-    settings: Settings,
     buckets: Iterable[Bucket] = (),
     first_corpus_id: int = 0,
 ) -> Split:
+    settings = prepared.settings
     return Split(
         corpora,
         batching=settings.batching,
@@ -389,10 +428,10 @@ def _training_buckets(
     prepared: Prepared, settings: Settings, pinned: Pinned
 ) -> tuple[Prepared, list[Bucket]]:
     """Find training's buckets. Evaluation uses them, so a compiled model meets no new shapes."""
-    if buckets := buckets_in(pinned.latest_run, settings.batching):
+    if buckets := buckets_in(pinned.latest_run, prepared.settings.batching):
         return prepared, buckets
     if settings.has("train"):
         with contextlib.suppress(MissingInputError):
             prepared = prepare(settings, pinned, ["train"], prepared)
             return prepared, list(prepared.splits("train")[0].shapes.buckets)
-    return prepared, buckets_in(run_of_pretrained(settings), settings.batching)
+    return prepared, buckets_in(run_of_pretrained(settings), prepared.settings.batching)

@@ -18,6 +18,7 @@ from seqdm.options.settings import Settings
 from seqdm.pinned import Pinned, check_unseen
 from seqdm.pipeline import Prepared, prepare, run_of_pretrained
 from seqdm.plan.planner import PlanRules
+from seqdm.plan.rounds import RoundCounts
 from seqdm.serve.fingerprint import fingerprint, with_changed_quotas
 from seqdm.serve.loader import Start
 from seqdm.serve.split import Split
@@ -27,6 +28,7 @@ from seqdm.storage.state import (
     HELD_OUT,
     MODULE_KEY,
     PLAN_VERSION,
+    ROUNDS,
     STAGES,
     TOKENIZER,
     Defaults,
@@ -89,7 +91,8 @@ def resume(
     elif keeps_tokenizer:
         pins = pin_checkpoint(vocabulary, training, settings)
     else:
-        pins = pin_earlier_run(pinned, training, settings)
+        own = replace(split.vocabulary, prompting=vocabulary.prompting, layout=vocabulary.layout)
+        pins = pin_earlier_run(replace(pinned, vocabulary=own), training, settings)
     if run and split.training and (defaults := _saved_defaults(run, split)) != pins.defaults:
         pins = replace(pins, defaults=defaults)
     if not keeps_tokenizer and _needs_retraining(pins, training, split, settings):
@@ -228,6 +231,8 @@ def _saved_rules(run: RunState, split: Split) -> PlanRules:
     rules, batching = split.rules, split.batching
     if batching.tokens_per_update and not batching.plan_tokens:
         rules = rules._replace(tokens=run.fingerprint.get("batching.max_tokens", rules.tokens))
+    if rules.rounds and ROUNDS in run.fingerprint:
+        rules = rules._replace(rounds=RoundCounts(*run.fingerprint[ROUNDS]))
     return rules_of_version(run.fingerprint[PLAN_VERSION], rules)
 
 

@@ -67,7 +67,7 @@ def _read_settings(args: Namespace, flags: list[str]) -> tuple[Settings, Hardwar
 def _prepare(settings: Settings, map_shards: MapShards) -> Prepared:
     """Prepare every split, and warn of its findings."""
     prepared = prepare(settings, Pinned(), SPLITS, map_shards=map_shards)
-    prepared = with_findings(prepared, settings, SPLITS)
+    prepared = with_findings(prepared, SPLITS)
     if stop := prepared.stop_for(SPLITS):
         raise stop
     for findings in prepared.findings.values():
@@ -95,7 +95,7 @@ def _inspect(settings: Settings, args: Namespace, hardware: Hardware) -> None:
     accumulation = hardware.accumulation if args.accumulation is None else args.accumulation
     accumulation = check_count("accumulation", accumulation, 1)
     world_size = check_count("world_size", args.world_size, 1)
-    prepared = with_findings(prepare(settings, Pinned(), SPLITS), settings, SPLITS)
+    prepared = with_findings(prepare(settings, Pinned(), SPLITS), SPLITS)
     report = build_report(prepared, settings.batching, world_size, accumulation)
     if args.html:
         Path(args.html).write_text(render_html(report), encoding="utf-8")

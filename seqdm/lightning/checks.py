@@ -153,5 +153,6 @@ def explain_size_mismatch(error: BaseException, trainer: Trainer) -> None:
     if trainer.ckpt_path and "size mismatch for" in str(error):
         error.add_note(
             "If the model is sized by dm.vocab_size, the checkpoint may have another tokenizer "
-            f"than the module has trained. Set Tokenization(pretrained={str(trainer.ckpt_path)!r})."
+            f"than the module has trained. Set Tokenization(pretrained={str(trainer.ckpt_path)!r}),"
+            " without `extend` or any option for training one."
         )

@@ -73,6 +73,7 @@ class Driver(Callback):
     @classmethod
     def attach(cls, trainer: Trainer, access: ModuleAccess) -> "Driver":
         """Return the Trainer's Driver, added if it is new, and set up. All ranks must call this."""
+        internals.check_internals(trainer)
         checks.check_strategy(trainer, fitting=internals.is_fitting(trainer))
         callbacks: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
         drivers = [callback for callback in callbacks if isinstance(callback, cls)]
@@ -221,6 +222,7 @@ class Driver(Callback):
         self._watch.start_batch()
         if self._just_resumed:
             self._just_resumed = False
+            internals.check_position(trainer, self._progress)
             internals.finish_restart(trainer, self._progress)
         self._schedulers.catch_up()
         self._schedulers.expect(self._progress.after_batch(trainer.num_training_batches))

@@ -1,12 +1,13 @@
 """Everything that depends on the internals of Lightning's loops.
 
-pyproject.toml bounds the Lightning version for this file's sake, and the tests exercise each
-private name used here.
+No version of Lightning is ruled out. Instead, `check_internals` looks for each private name that is
+used here, a checkpoint's layout is checked, and `check_position` compares where a resume has led.
 """
 
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any
 
 import lightning
@@ -25,6 +26,41 @@ _VALIDATION = "epoch_loop.val_loop.batch_progress"
 _OPTIMIZER = "epoch_loop.automatic_optimization.optim_progress"
 _LOOP_STATE = "epoch_loop.state_dict"
 _PHASES = ("ready", "started", "processed", "completed")
+# Attributes of a Trainer.
+_PRIVATE_NAMES = (
+    *("fit_loop._combined_loader", "fit_loop._restarting", "fit_loop.batch_idx"),
+    *("fit_loop.epoch_loop._batches_that_stepped", "_logger_connector._callback_metrics"),
+    "lightning_module._current_fx_name",
+)
+
+
+# Checking this version of Lightning
+
+
+def check_internals(trainer: Trainer) -> None:
+    """Refuse a Lightning that lacks a private name, since setting that would do nothing."""
+    try:
+        attrgetter(*_PRIVATE_NAMES)(trainer)
+        attrgetter("_last_global_step_saved")(ModelCheckpoint())
+    except AttributeError as error:
+        raise _unsupported(str(error)) from None
+
+
+def check_position(trainer: Trainer, progress: Progress) -> None:
+    """Before the first batch after a resume, refuse a Trainer that is not where it was put."""
+    actual, wanted = (
+        (trainer.current_epoch, batches_done(trainer) - 1),
+        (progress.epoch, progress.batches),
+    )
+    if actual != wanted:
+        raise _unsupported(f"it has resumed at epoch and batch {actual}, and not at {wanted}")
+
+
+def _unsupported(reason: str) -> SeqdmError:
+    return SeqdmError(
+        f"seqdm cannot train exactly under Lightning {lightning.__version__}: {reason}. Upgrade "
+        "seqdm, or install 'lightning==2.6.*'."
+    )
 
 
 # Reading a Trainer

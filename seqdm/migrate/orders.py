@@ -13,7 +13,7 @@ def rules_of_version(version: int, latest: PlanRules) -> PlanRules:
     """Return the rules of a saved run's plan version. `latest` are those of a fresh run."""
     if version >= latest.version:
         return latest
-    rules = latest._replace(version=version, draw_whole=_draw_whole)
+    rules = latest._replace(version=version, draw_whole=_draw_whole, rounds=None)
     if version == 3:
         return rules
     rules = rules._replace(
@@ -36,7 +36,7 @@ def plan_note(rules: PlanRules, is_mixed: bool) -> str:
 def _draw_whole(mixture: Mixture, seed: int, epoch: int) -> np.ndarray:
     """Up to plan version 3, each pass was shuffled anew, and an epoch was sorted as a whole."""
     drawn = []
-    starts, quotas = (values.tolist() for values in mixture.stretches(epoch))
+    starts, quotas = (values.tolist() for values in mixture.starts_and_quotas(epoch))
     for corpus_id, pairs in enumerate(mixture.corpora):
         start, stop, size = starts[corpus_id], starts[corpus_id] + quotas[corpus_id], len(pairs)
         for pass_number in range(start // size, ceil_div(stop, size)):

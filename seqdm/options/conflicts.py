@@ -53,7 +53,8 @@ def in_tokenization(options: "Tokenization") -> Iterator[str]:
     is_subword = options.kind not in ("word", "char")
     if options.pretrained is not None:
         files = () if options.is_sentencepiece else ("vocab_file", "target_vocab_file")
-        unused = (*_FOR_TRAINING, "kind", "delimiter", *files)
+        unused = {*_FOR_TRAINING, "kind", "delimiter", *files}
+        unused -= {"sample_bytes"} if options.extend else set()
         yield from forbid("a pretrained tokenizer is used as it is", *unused)
     if options.pretrained is None:
         yield from forbid("it needs `pretrained`; otherwise use Corpus(tag=...)", "language_codes")

@@ -16,6 +16,7 @@ from seqdm.options.validation import as_group, changed_fields, check_count, chec
 
 SIDES = ("source", "target")
 TABLE_OPTIONS = ("source_column", "target_column", "header", "delimiter", "quoting")
+PROMPTING_OPTIONS = ("tag", "target_tag", "prompt", "system")
 Langs = str | list[str] | None
 Options = TypeVar("Options")
 
@@ -145,7 +146,7 @@ class Corpus:
         if isinstance(self.augment, Mapping):
             object.__setattr__(self, "augment", as_group(Augmentation, self.augment))
         if isinstance(self.filters, Filters):
-            object.__setattr__(self, "filters", changed_fields(self.filters))
+            object.__setattr__(self, "filters", dict(vars(self.filters)))
         as_group(Filters, self.filters)  # which checks the names and the values
         check_fields(
             self,
@@ -177,6 +178,13 @@ class Corpus:
     def scheduled(self) -> bool:
         """Whether its weight changes from epoch to epoch."""
         return isinstance(self.weight, dict)
+
+    @property
+    def prompting_options(self) -> dict[str, str]:
+        """The options by which this kind of text asks a model, by their keys in a stored record."""
+        if self.messages:
+            return {"system of conversations": "system"}
+        return {} if self.lang else {option: option for option in PROMPTING_OPTIONS}
 
     def weight_in(self, epoch: int) -> float:
         if isinstance(self.weight, dict):

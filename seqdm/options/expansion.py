@@ -14,7 +14,7 @@ from typing import Any
 from seqdm.errors import SeqdmError
 from seqdm.options import conflicts
 from seqdm.options.conflicts import FOR_MONOLINGUAL, FOR_PAIRS, NOT_FOR_MESSAGES
-from seqdm.options.corpus import SIDES, Corpus, Langs, as_list
+from seqdm.options.corpus import PROMPTING_OPTIONS, SIDES, Corpus, Langs, as_list
 from seqdm.options.languages import UNDETERMINED
 from seqdm.options.spec import CorpusSpec
 from seqdm.options.validation import changed_fields, check_names
@@ -50,8 +50,13 @@ def check_defaults(defaults: dict[str, Any]) -> None:
         raise SeqdmError(f"Move `{names[0]}` from corpus_defaults to the corpus that it is for.")
 
 
-def with_defaults(corpus: Corpus, defaults: dict[str, Any], split: str) -> Corpus:
-    """Return the corpus with the defaults that suit its kind and split. Its own values win."""
+def with_defaults(
+    corpus: Corpus, defaults: dict[str, Any], inherited: dict[str, Any], split: str
+) -> Corpus:
+    """Return the corpus with the defaults that suit its kind and split, and what it inherits.
+
+    Its own values win, and then the defaults.
+    """
     unsuited: tuple[str, ...] = FOR_MONOLINGUAL
     if corpus.lang:
         unsuited = (*FOR_PAIRS, *_DEFAULTS_FOR_PAIRS)
@@ -62,7 +67,12 @@ def with_defaults(corpus: Corpus, defaults: dict[str, Any], split: str) -> Corpu
         for name, value in defaults.items()
         if name not in unsuited and split in _SPLITS_OF_OPTION.get(name, [split])
     }
-    return Corpus(**suited | corpus.given_fields())
+    options = corpus.prompting_options.items()
+    from_training = {option: inherited[key] for key, option in options if key in inherited}
+    merged = from_training | suited | corpus.given_fields()
+    if corpus.filters and (shared := suited.get("filters")):  # these merge field by field
+        merged["filters"] = (shared if isinstance(shared, dict) else vars(shared)) | corpus.filters
+    return Corpus(**merged)
 
 
 def expand(
@@ -89,6 +99,8 @@ def _directions(
     """Return a spec for each pair of the corpus's languages, as yet without a name."""
     pairs, has_lists = _language_pairs(split, corpus, source_lang, target_lang)
     shared: dict[str, Any] = changed_fields(corpus) | {"split": split, "name": ""}
+    given = corpus.given_fields()
+    shared["declined"] = tuple(name for name in PROMPTING_OPTIONS if not given.get(name, True))
     if isinstance(corpus.data, str) and "{lang}" in corpus.data:
         # Each language has a text of its own, so `data` stands for `source` and `target`.
         has_source = bool(pairs[0][0])

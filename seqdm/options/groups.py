@@ -41,7 +41,7 @@ class Tokenization:
             they are over 1% of the characters on any side of any corpus.
         normalize: The Unicode form that a trained tokenizer first gives its text.
         pretrained: A tokenizer.json, a SentencePiece model, a folder, a hub name, a seqdm
-            checkpoint, or a tokenizer of transformers or tokenizers. It is used as it is.
+            checkpoint, or a tokenizer of transformers or tokenizers.
         extend: With `pretrained`, the most entries to learn from the training text. They follow
             all existing ids.
         vocab_file: Another toolkit's word or character vocabulary, or with a SentencePiece model
@@ -201,6 +201,7 @@ class Batching:
             devices. It sets the Trainer's accumulation. Default: use the Trainer's own.
         plan_tokens: The budget that updates are planned with. Their batches are then cut to fit
             `max_tokens`. Default: `max_tokens`, or on resume the checkpoint's.
+        eval_max_tokens: The budget of val, test and predict, as for beams. Default: `max_tokens`.
         max_pairs: The most rows in a batch.
         pad_to_multiple_of: Round each batch's lengths up to a multiple of this.
         rows_multiple_of: Round each batch's row count up to a multiple of this, with filler rows.
@@ -209,6 +210,7 @@ class Batching:
         shuffle: Sort by length and shuffle each epoch. If off, pairs come in input order.
         heaviest_first: Start epoch 0 with the batches that need the most memory.
         layout: Source and target in separate rows, or joined in one for a decoder-only model.
+            Default: that of the checkpoint or export that is given, or else "encoder_decoder".
         loss_on: Which tokens of a decoder-only row have labels.
         temperature: Give each training corpus a share in proportion to size ** (1 / temperature),
             times its weight if it has one.
@@ -218,6 +220,7 @@ class Batching:
     max_tokens: int = 4096
     tokens_per_update: int | None = None
     plan_tokens: int | None = None
+    eval_max_tokens: int | None = None
     max_pairs: int | None = None
     pad_to_multiple_of: int = 1
     rows_multiple_of: int = 1
@@ -225,20 +228,24 @@ class Batching:
     bucket_scaling: bool = True
     shuffle: bool = True
     heaviest_first: bool = False
-    layout: Literal["encoder_decoder", "decoder_only"] = "encoder_decoder"
+    layout: Literal["encoder_decoder", "decoder_only"] | None = None
     loss_on: Literal["target", "all"] = "target"
     temperature: float | None = None
     epoch_size: int | None = None
 
     def __post_init__(self) -> None:
-        budgets = ("max_tokens", "tokens_per_update", "plan_tokens", "max_pairs")
+        budgets = ("max_tokens", "tokens_per_update", "plan_tokens", "eval_max_tokens", "max_pairs")
         steps = ("pad_to_multiple_of", "rows_multiple_of", "bucket_width")
         check_fields(self, positive=(*budgets, *steps, "temperature", "epoch_size"))
         conflicts.refuse(conflicts.in_batching(self))
 
     @property
+    def layout_in_use(self) -> str:
+        return self.layout or "encoder_decoder"
+
+    @property
     def has_encoder(self) -> bool:
-        return self.layout == "encoder_decoder"
+        return self.layout_in_use == "encoder_decoder"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 from seqdm.errors import SeqdmError
 from seqdm.options import conflicts
-from seqdm.options.corpus import Corpus, Langs, as_corpora, check_languages
+from seqdm.options.corpus import PROMPTING_OPTIONS, Corpus, Langs, as_corpora, check_languages
 from seqdm.options.expansion import check_defaults, expand, with_defaults
 from seqdm.options.groups import Augmentation, Batching, Filters, Tokenization
 from seqdm.options.spec import CorpusSpec, is_mixed
@@ -40,6 +40,7 @@ class Settings:
     augmentation: Augmentation = field(default_factory=Augmentation)
     seed: int = 0
     cache_dir: str | None = None
+    inherited: dict[str, Any] = field(default_factory=dict)  # no argument: see inheritance.py
 
     def __post_init__(self) -> None:
         for name, kind in GROUPS.items():
@@ -94,7 +95,9 @@ class Settings:
 
         A data set or a tokenizer in memory has no such form, and is left out.
         """
-        names = [option.name for option in fields(self) if option.name not in SPLITS]
+        names = [
+            option.name for option in fields(self) if option.name not in (*SPLITS, "inherited")
+        ]
         values = {name: getattr(self, name) for name in names}
         if not self.corpus_defaults:
             del values["corpus_defaults"]
@@ -107,15 +110,18 @@ class Settings:
         return _as_plain(values)
 
     def _corpus_arguments(self, corpus: Corpus) -> dict[str, Any]:
-        """Return its changed fields. A usual value is stored only if it overrides a default."""
-        defaults, given = self.corpus_defaults or {}, corpus.given_fields()
-        return changed_fields(corpus) | {name: given[name] for name in given if name in defaults}
+        """Return its changed fields. A usual value is stored only where it overrides another."""
+        others, given = [*(self.corpus_defaults or {}), *PROMPTING_OPTIONS], corpus.given_fields()
+        return changed_fields(corpus) | {name: given[name] for name in given if name in others}
 
     @cached_property
     def _specs(self) -> dict[str, list[CorpusSpec]]:
         defaults, specs = self.corpus_defaults or {}, {}
         for split in SPLITS:
-            corpora = [with_defaults(corpus, defaults, split) for corpus in getattr(self, split)]
+            corpora = [
+                with_defaults(corpus, defaults, self.inherited, split)
+                for corpus in getattr(self, split)
+            ]
             specs[split] = expand(split, corpora, self.source_lang, self.target_lang)
         specs["train"] = list(map(self._with_augmentation, specs["train"]))
         return specs

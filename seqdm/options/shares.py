@@ -43,7 +43,7 @@ def shares_of(
         if not (active := [index for index in group if weights[index]]):
             continue
         size = sum(sizes[index] for index in active)
-        # What all of a direction's weights have in common, above or below 1, scales its share.
+        # If a direction's weights are all above 1 or all below, the nearest to 1 scales its share.
         own_weights = [weights[index] for index in active]
         factor = min(max(1, min(own_weights)), max(own_weights))
         share = factor * (size / largest) ** (1 / (temperature or 1))

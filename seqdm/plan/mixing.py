@@ -83,7 +83,7 @@ class Mixture:
     def sizes(self) -> np.ndarray:
         return np.array(list(map(len, self.corpora)))
 
-    def stretches(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+    def starts_and_quotas(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
         """Return how many pairs each corpus has supplied before an epoch, and its quota in it."""
         starts = self._drawn_before(epoch)
         return starts, self._drawn_before(epoch + 1) - starts

@@ -29,7 +29,16 @@ import numpy as np
 
 from seqdm.errors import SeqdmError
 from seqdm.plan.mixing import Mixture
-from seqdm.plan.rounds import Rounds, RoundsPartition, pass_orders, plan_rounds, with_longest_first
+from seqdm.plan.rounds import (
+    RoundCounts,
+    Rounds,
+    RoundsPartition,
+    affordable_rounds,
+    batches_in_rounds,
+    count_rounds,
+    pass_orders,
+    with_longest_first,
+)
 from seqdm.plan.sampler import (
     BATCHES,
     TIES,
@@ -83,6 +92,8 @@ class PlanRules(NamedTuple):
     count_windows: Callable[[int, float, bool], int] = count_windows
     draw_samples: Callable[[list[CorpusSize], bool], list[SampleSpec]] = draw_samples
     heaviest_of_all_windows: bool = True  # whether `heaviest_first` looks beyond the first window
+    # Under a schedule, what its stages needed when the run began. Later ones may have changed.
+    rounds: RoundCounts | None = None
     # In place of rounds, what draws a mixed epoch in one piece, from a seed and the epoch's number.
     draw_whole: Callable[[Mixture, int, int], np.ndarray] | None = None
 
@@ -153,7 +164,7 @@ class Planner:
         self._in_order = seed is not None and not batching.shuffle
         # Whether the lengths to come are unknown, so that each plan has to find its own budget.
         self._lengths_vary = bool(growth) or (isinstance(pairs, Mixture) and pairs.scheduled)
-        sharing = sharing.given(repr(shapes), rules.tokens, rules.version)
+        sharing = sharing.given(repr(shapes), rules.tokens, rules.version, rules.rounds)
 
         # Count an epoch's pairs and labels, and the batches that it needs at the full budget.
         self._data, histogram = self._sort_once(pairs, sharing)
@@ -207,7 +218,7 @@ class Planner:
 
         def make() -> Arrays:
             if self._rounds:
-                drawn = self._rounds.draw(epoch, self._rounds.cuts(epoch))
+                drawn = self._rounds.draw(epoch, self._rounds.ends(epoch))
                 rounds = self._sorted_rounds(drawn, self.lengths, self.updates)
             else:
                 rounds = [self._sorted(epoch)]
@@ -257,9 +268,10 @@ class Planner:
         orders = sharing.given(seed).arrays(
             "passes", lambda: pass_orders(mixture, self.lengths, seed)
         )
-        return Rounds(
-            mixture, list(orders.values()), *plan_rounds(mixture, histogram, self._plan_shapes)
-        )
+        counts = self.rules.rounds or count_rounds([mixture.quotas], mixture.sizes.tolist())
+        most = affordable_rounds(counts, histogram, self._plan_shapes)
+        batches = batches_in_rounds(histogram, self._plan_shapes, most)
+        return Rounds(mixture, list(orders.values()), most, batches)
 
     def _partition_rounds(self, rounds: Rounds, epoch: int) -> Partition:
         def make() -> Arrays:
@@ -271,7 +283,8 @@ class Planner:
             return arrays
 
         return RoundsPartition(
-            **self._sharing.arrays(f"rounds {epoch}", make), windows=self.windows
+            **self._sharing.arrays(f"rounds {epoch} in {self.windows.count} windows", make),
+            windows=self.windows,
         )
 
     def _sorted_rounds(
@@ -363,6 +376,7 @@ class Planner:
         sizes, counts = [len(runs.order) for runs in rounds], [batches]
         if len(rounds) > 1:
             needed = list(map(self._count_batches, rounds))
+            # Each spare batch goes to the round whose batches have the most rows.
             counts = count_pieces(sizes, [1] * len(rounds), needed, batches)
         return [
             start + self._cut(runs, count, keeps_heaviest=keeps_heaviest and start == 0)

@@ -3,14 +3,17 @@
 Sorting a whole epoch by length would put all copies of a pair into one batch. So an epoch is cut
 into rounds, which are served in order. Each has the epoch's mix, and is sorted by itself.
 
-A round ends wherever a corpus ends a pass. If that would make too many, the rounds are even ones
-that are no longer than any pass. Each corpus has the same order in every pass, so such a round
+A round ends wherever a corpus ends a pass. If that would make too many, the rounds are of one size,
+and no longer than any pass. Each corpus has the same order in every pass, so such a round
 cannot hold a pair twice either.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,8 +25,7 @@ from seqdm.storage.shared import Arrays
 
 # Multiples of the golden ratio, modulo 1, are spread more evenly than those of any other number.
 _GOLDEN = (math.sqrt(5) - 1) / 2
-# Rounds may multiply an epoch's batches by this much, and by that much for stages yet to come.
-_MAX_GROWTH, _MAX_RESERVE = 3, 1.5
+_MAX_GROWTH = 3  # rounds may multiply an epoch's batches by this much
 # Up to so many rounds are cheap if they multiply the batches by no more than this.
 _CHEAP_ROUNDS, _CHEAP_GROWTH = 256, 1.05
 
@@ -44,65 +46,73 @@ def pass_orders(mixture: Mixture, lengths: Lengths, seed: int) -> Arrays:
     return orders
 
 
-def plan_rounds(mixture: Mixture, histogram: Histogram, shapes: Shapes) -> tuple[int, int]:
-    """Return the most rounds that any epoch may have, and the batches that they need.
+class RoundCounts(NamedTuple):
+    """How many rounds an epoch may need."""
 
-    `histogram` is the bound for a whole epoch.
-    """
+    even: int  # if they are of one size
+    at_pass_ends: int  # if one ends with each pass of each corpus
 
-    def batches(rounds: int) -> int:
-        # Rounds differ by a few pairs, so some need a batch more than the usual one.
-        return rounds * histogram.divided(rounds, shapes).count_batches(shapes) + rounds // 4
 
-    def affordable(rounds: int, growth: float) -> int:
-        while batches(rounds) > growth * batches(1):
-            rounds = rounds * 9 // 10
-        return rounds
+def count_rounds(stages: Iterable[list[int]], sizes: list[int]) -> RoundCounts:
+    """Return the counts that suffice for each of these lists of quotas."""
+    even = at_pass_ends = 1
+    for quotas in map(np.array, stages):
+        passes = ceil_div(quotas, np.array(sizes))
+        ends_with_epoch = (quotas > 0) & (quotas % sizes == 0)
+        even = max(even, int(passes.max()))
+        at_pass_ends = max(at_pass_ends, 1 + int(passes.sum() - ends_with_epoch.sum()))
+    return RoundCounts(even, at_pass_ends)
 
-    quotas, sizes = np.array(mixture.quotas), mixture.sizes
-    passes = ceil_div(quotas, sizes)
-    # An epoch that holds whole passes alone also ends with one.
-    fewest, exact = int(passes.max()), 1 + int(passes.sum() - np.sum(quotas % sizes == 0))
-    exact = max(exact, fewest)  # a paused corpus has no pass to end with
-    is_cheap = exact <= _CHEAP_ROUNDS and batches(exact) <= _CHEAP_GROWTH * batches(fewest)
-    rounds = affordable(exact if exact <= 2 * fewest or is_cheap else fewest, _MAX_GROWTH)
-    if mixture.scheduled:  # later stages may still be changed, so the smallest corpus may fill one
-        most = ceil_div(int(quotas.sum()), int(sizes.min())) + len(sizes)
-        rounds = max(rounds, affordable(most, _MAX_RESERVE))
-    return rounds, batches(rounds)
+
+def affordable_rounds(counts: RoundCounts, histogram: Histogram, shapes: Shapes) -> int:
+    """Return the most rounds that an epoch gets. `histogram` is the bound for a whole epoch."""
+    batches = partial(batches_in_rounds, histogram, shapes)
+    rounds = counts.at_pass_ends
+    is_cheap = rounds <= _CHEAP_ROUNDS and batches(rounds) <= _CHEAP_GROWTH * batches(counts.even)
+    if rounds > 2 * counts.even and not is_cheap:
+        rounds = counts.even
+    while batches(rounds) > _MAX_GROWTH * batches(1):
+        rounds = rounds * 9 // 10
+    return rounds
+
+
+def batches_in_rounds(histogram: Histogram, shapes: Shapes, rounds: int) -> int:
+    """Return the batches that so many rounds need."""
+    batches = rounds * histogram.divided(rounds, shapes).count_batches(shapes)
+    # Rounds differ, so any may need one more. If they are short, a quarter of them get that.
+    return batches + max(min(rounds - 1, batches // 16), rounds // 4)
 
 
 @dataclass(frozen=True)
 class Rounds:
-    """Draws any epoch's rounds. A cut is the fraction of an epoch at which one ends."""
+    """Draws any epoch's rounds."""
 
     mixture: Mixture
     orders: list[np.ndarray]  # see `pass_orders`
     most: int  # rounds in an epoch
     batches: int  # in an epoch
 
-    def cuts(self, epoch: int) -> np.ndarray:
-        """Return the cuts between the epoch's rounds."""
-        starts, quotas = self.mixture.stretches(epoch)
+    def ends(self, epoch: int) -> np.ndarray:
+        """Return the fractions of the epoch at which its rounds end, without the last."""
+        starts, quotas = self.mixture.starts_and_quotas(epoch)
         sizes = self.mixture.sizes
         first_ends = sizes - starts % sizes
-        ends = [
+        pass_ends = [
             np.arange(first_ends[index], quotas[index], sizes[index]) / quotas[index]
             for index in np.flatnonzero(first_ends < quotas)
         ]
-        cuts = np.unique(np.concatenate([[], *ends]))
-        if len(cuts) >= self.most:
+        ends = np.unique(np.concatenate([[], *pass_ends]))
+        if len(ends) >= self.most:
             return np.arange(1, self.most) / self.most
-        # Corpora of nearly one size end their passes nearly together, and share a cut.
-        shortest = 0.25 / self.batches
-        return cuts[(np.diff(cuts, prepend=0) >= shortest) & (cuts <= 1 - shortest)]
+        # Corpora of nearly one size end their passes nearly together, and share a round's end.
+        return ends[np.diff(ends, prepend=-1) >= 0.25 / self.batches]
 
-    def draw(self, epoch: int, cuts: np.ndarray) -> list[np.ndarray]:
-        """Return the pair numbers of each round between these cuts. A round may be empty."""
-        starts, quotas = self.mixture.stretches(epoch)
+    def draw(self, epoch: int, ends: np.ndarray) -> list[np.ndarray]:
+        """Return the pair numbers of each round between these ends. A round may be empty."""
+        starts, quotas = self.mixture.starts_and_quotas(epoch)
         # Each corpus rounds its share at another point, or all small ones would share a round.
         offsets = np.arange(1, len(quotas) + 1) * _GOLDEN % 1
-        positions = (starts + (quotas * cut + offsets).astype(np.int64) for cut in (0, *cuts, 1))
+        positions = (starts + (quotas * end + offsets).astype(np.int64) for end in (0, *ends, 1))
         return [self._between(first, last) for first, last in pairwise(positions)]
 
     def _between(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
@@ -116,12 +126,12 @@ class Rounds:
 
     def in_order(self, epoch: int, windows: Windows) -> Arrays:
         """Return the arrays of a RoundsPartition. Each window's stretch has the epoch's mix too."""
-        cuts = self.cuts(epoch)
+        ends = self.ends(epoch)
         edges = [windows.updates_of(number).start for number in range(1, windows.count)]
-        all_cuts = np.union1d(cuts, np.array(edges) / windows.updates)
-        rounds = self.draw(epoch, all_cuts)
-        ends = np.cumsum(list(map(len, rounds)))[:-1]
-        return {"order": np.concatenate(rounds), "round_ends": ends[np.isin(all_cuts, cuts)]}
+        all_ends = np.union1d(ends, np.array(edges) / windows.updates)
+        rounds = self.draw(epoch, all_ends)
+        positions = np.cumsum(list(map(len, rounds)))[:-1]
+        return {"order": np.concatenate(rounds), "round_ends": positions[np.isin(all_ends, ends)]}
 
 
 @dataclass(frozen=True)
@@ -145,7 +155,9 @@ class RoundsPartition:
 
 def with_longest_first(order: np.ndarray, widths: np.ndarray, count: int) -> np.ndarray:
     """Return the order with its `count` widest pairs at the start, in exchange for those there."""
-    longest, first = np.argsort(widths, kind="stable")[-count:], np.arange(len(order))[:count]
+    _, first_copies = np.unique(order, return_index=True)
+    longest = first_copies[np.argsort(widths[first_copies], kind="stable")[-count:]]
+    first = np.arange(len(longest))
     leaving, arriving = np.setdiff1d(first, longest), np.setdiff1d(longest, first)
     swapped = order.copy()
     swapped[leaving], swapped[arriving] = order[arriving], order[leaving]

@@ -78,12 +78,19 @@ def _draw(train: list[RawCorpus], share: float, seed: int) -> list[np.ndarray]:
             candidates = _first_groups(groups[index][usable[index]], share, seed, any_size=True)
         chosen.append(candidates)
     held = np.unique(np.concatenate(chosen))
-    return [
+    drawn = [
         whole_documents(tables[index][0].keys, usable[index], raw.spec, share, seed)
         if raw.spec.documents
         else np.flatnonzero(usable[index] & np.isin(groups[index], held))
         for index, raw in enumerate(train)
     ]
+    for raw, rows, mask in zip(train, drawn, usable, strict=True):
+        if len(rows) == np.count_nonzero(mask):
+            raise SeqdmError(
+                f"val_share={share} holds out every pair of {raw.names[0]}. None is left. Lower "
+                "val_share, or give that corpus hold_out=False."
+            )
+    return drawn
 
 
 def _columns_of(raw: RawCorpus, texts: dict[str, dict[str, _Column] | None]) -> list[_Column]:

@@ -12,7 +12,7 @@ from seqdm.encode.corpus import EncodedCorpus
 from seqdm.encode.prompt import PromptFormat
 from seqdm.encode.template import encode_literal
 from seqdm.errors import SeqdmError, first_few, log, warn
-from seqdm.options.corpus import SIDES, as_list
+from seqdm.options.corpus import PROMPTING_OPTIONS, SIDES, as_list
 from seqdm.options.groups import Batching
 from seqdm.options.languages import code_of, english_name, language_of, same_language, standard_tag
 from seqdm.options.prompts import SOURCE, with_text
@@ -21,6 +21,7 @@ from seqdm.quality.inspector import Finding, Findings, Inspector
 from seqdm.tokenizer.chat import Chat
 from seqdm.tokenizer.vocabulary import Vocabulary
 
+_MOST_CHOICES = 10  # in a message
 KINDS = [
     "untold_language",
     "fixed_language",
@@ -32,18 +33,6 @@ KINDS = [
     "unknown_in_prompt",
     "no_separator",
 ]
-_PROMPTING_OPTIONS = ("tag", "target_tag", "prompt", "system")
-
-
-def prompting_of(train: list[CorpusSpec]) -> dict[str, list[Any]]:
-    """Return the distinct values of each prompting option that all training pairs have."""
-    prompting = {}
-    for name in _PROMPTING_OPTIONS:
-        values = [getattr(spec, name) for spec in train if spec.takes_prompt]
-        if values and all(values):
-            distinct = {str(value): value for value in values}  # a list cannot go into a set
-            prompting[name] = sorted(distinct.values(), key=str)
-    return prompting
 
 
 def spellings_of(train: list[CorpusSpec], vocabulary: Vocabulary) -> dict[str, list[str]]:
@@ -192,7 +181,7 @@ def _may_tell_by_row(spec: CorpusSpec) -> bool:
 
 def _prompting_texts(spec: CorpusSpec) -> list[tuple[str, str]]:
     """Return the option and the text of each of a corpus's tags, prompts and system messages."""
-    texts = [(name, text) for name in _PROMPTING_OPTIONS for text in as_list(getattr(spec, name))]
+    texts = [(name, text) for name in PROMPTING_OPTIONS for text in as_list(getattr(spec, name))]
     return texts + [("prompt", text) for text in spec.other_prompts or ()]
 
 
@@ -244,16 +233,18 @@ def _varying_languages(specs: list[CorpusSpec]) -> set[str]:
 def _compare_with_training(corpus: EncodedCorpus, batching: Batching) -> Iterator[Finding]:
     """Find input that lacks a tag or a prompt which all of training had, or its layout."""
     spec, vocabulary = corpus.spec, corpus.template.vocabulary
-    for name, values in vocabulary.prompting.items():
-        if spec.takes_prompt and not getattr(spec, name):
+    for key, option in spec.prompting_options.items():
+        values = vocabulary.prompting.get(key)
+        if values and not getattr(spec, option) and option not in spec.declined:
+            choices = " or ".join(f"{option}={value!r}" for value in values[:_MOST_CHOICES])
             yield Finding(
                 "missing_prompt",
-                f"Every training source had a {name}, but the {spec.split} corpus {spec.name} "
-                "has none.",
-                f"Give {name}={values[0]!r} to its Corpus, to corpus_defaults or to collate.",
+                f"Training always had a {option}, but the {spec.split} corpus {spec.name} has none.",
+                f"Give {choices} to its Corpus, to corpus_defaults or to collate. For none, give "
+                f"{option}=None.",
                 stops=True,
             )
-    if vocabulary.layout not in ("", batching.layout):
+    if vocabulary.layout not in ("", batching.layout_in_use):
         yield Finding(
             "other_layout",
             f"Training with this tokenizer had Batching(layout={vocabulary.layout!r}).",

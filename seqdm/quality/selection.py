@@ -190,10 +190,11 @@ def _large_drop_message(corpus: EncodedCorpus, options: Filters) -> str:
     causes = ", ".join(f"{count:,} {reason}" for reason, count in drops.items())
     place = f"{corpus.files[0]} ({corpus.name})" if corpus.spec.declared else corpus.files[0]
     message = f"{dropped:,} of the {read:,} pairs in {place} are dropped ({causes})."
+    own = " Its Corpus(filters=...) overrides the module's." if corpus.spec.filters else ""
     if not counts["kept"]:
-        raise SeqdmError(f"{message} None is left. {_remedies(list(drops), values)}")
+        raise SeqdmError(f"{message} None is left. {_remedies(list(drops), values)}{own}")
     commonest = [reason for reason, count in drops.items() if count == max(drops.values())]
-    return f"{message} {_remedies(commonest, values)} `seqdm inspect` shows them."
+    return f"{message} {_remedies(commonest, values)}{own} `seqdm inspect` shows them."
 
 
 def _remedies(reasons: list[str], values: dict[str, Any]) -> str:

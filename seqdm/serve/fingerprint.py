@@ -33,9 +33,12 @@ def fingerprint(split: Split, rules: PlanRules) -> Fingerprint:
         },
         **{f"batching.{name}": getattr(split.batching, name) for name in state.BATCHING_OPTIONS},
         "batching.max_tokens": rules.tokens,
+        "batching.layout": split.batching.layout_in_use,
     }
     if split.scheduled:
         record[state.STAGES] = [[epoch, counts] for epoch, counts in split.stages.items()]
+    if rules.rounds:
+        record[state.ROUNDS] = list(rules.rounds)
     stores = (corpus.store.part("target").store for corpus in split.corpora if corpus.spec.extras)
     if extras := [store.digest_of("extras") for store in stores]:
         record[state.EXTRAS] = digest_value(extras)[:16]

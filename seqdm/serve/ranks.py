@@ -1,7 +1,9 @@
 """A process's rank and world size, and how the ranks agree or fail together."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch.distributed as dist
@@ -65,8 +67,9 @@ class Rank:
     ) -> _Value:
         """Return `make()`. All ranks raise if it fails on any, or if its descriptions differ."""
         try:
-            value = make()
-            description = describe(value)
+            with self._waiting_for_all():
+                value = make()
+                description = describe(value)
         except SeqdmError as error:
             self.fail_together(error)
             raise
@@ -85,6 +88,26 @@ class Rank:
                     "files and settings, or copy one prepared cache_dir to all of them."
                 )
         return value
+
+    @contextmanager
+    def _waiting_for_all(self) -> Iterator[None]:
+        """Wait at the block's end for every rank, however long one takes to prepare its data.
+
+        The default group would give up, under NCCL after 10 minutes. A rank that dies ends it.
+        """
+        if not self.spans_group:
+            yield
+            return
+        group = dist.new_group(backend="gloo", timeout=timedelta(days=365))
+        try:
+            yield
+        except SeqdmError:  # which all ranks are about to raise together
+            dist.barrier(group)
+            raise
+        else:
+            dist.barrier(group)
+        finally:
+            dist.destroy_process_group(group)
 
 
 def group_size() -> int:

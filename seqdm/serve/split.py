@@ -23,6 +23,7 @@ from seqdm.options.limits import widest_of
 from seqdm.options.spec import is_mixed
 from seqdm.plan.mixing import Mixture, Stages, quotas_by_stage
 from seqdm.plan.planner import PLAIN_VERSION, ROUNDS_VERSION, WINDOWS_VERSION, Planner, PlanRules
+from seqdm.plan.rounds import RoundCounts, count_rounds
 from seqdm.plan.shapes import Bucket, Lengths, Shapes
 from seqdm.plan.windows import CorpusSize, Growth, Sample, SampleSpec
 from seqdm.storage.shared import Arrays, SharedArrays
@@ -70,6 +71,11 @@ class Split:
         `first_corpus_id` is an evaluation corpus's place in val, test or predict.
         """
         specs = [corpus.spec for corpus in corpora]
+        # The option that holds this split's budget.
+        self._budget_option = "max_tokens"
+        if specs[0].split != "train" and batching.eval_max_tokens:
+            self._budget_option = "eval_max_tokens"
+            batching = replace(batching, max_tokens=batching.eval_max_tokens)
         self.corpora, self.vocabulary = corpora, corpora[0].template.vocabulary
         self.batching, self.augmentation, self.defaults = batching, augmentation, defaults
         self.limits = widest_of(corpus.template.limits for corpus in corpora)
@@ -109,7 +115,14 @@ class Split:
         plan_tokens = self.batching.plan_tokens if self.training else None
         version = WINDOWS_VERSION if self.augmenter else PLAIN_VERSION
         version = ROUNDS_VERSION if self.is_mixed else version
-        return PlanRules(plan_tokens or self.batching.max_tokens, version)
+        return PlanRules(
+            plan_tokens or self.batching.max_tokens, version, rounds=self._scheduled_rounds
+        )
+
+    @cached_property
+    def _scheduled_rounds(self) -> RoundCounts | None:
+        sizes = [corpus.kept_count for corpus in self.corpora]
+        return count_rounds(self.stages.values(), sizes) if self.scheduled else None
 
     def planner(self, slots: int, rules: PlanRules | None = None) -> Planner:
         """Return the planner for `slots`, the world size times the accumulation.
@@ -120,7 +133,7 @@ class Split:
             slots = 1
         rules = rules or self.rules
         if (slots, rules) not in self._last_planner:
-            self._check_budget("max_tokens", self.batching.max_tokens)
+            self._check_budget(self._budget_option, self.batching.max_tokens)
             if rules.tokens < self.batching.max_tokens:
                 self._check_budget("plan_tokens", rules.tokens)
             planner = Planner(
@@ -182,10 +195,8 @@ class Split:
         kept_counts = [corpus.kept_count for corpus in self.corpora]
         if not self.is_mixed:
             return {0: kept_counts}
-        specs, by_direction = (
-            [corpus.spec for corpus in self.corpora],
-            self.defaults.mixes_directions,
-        )
+        specs = [corpus.spec for corpus in self.corpora]
+        by_direction = self.defaults.mixes_directions
         return quotas_by_stage(specs, kept_counts, self.batching, by_direction=by_direction)
 
     @property

@@ -36,6 +36,7 @@ Fingerprint = dict[str, Any]
 DATA, TOKENIZER, SEED, PLAN_VERSION = "data", "tokenizer", "seed", "plan version"
 DEFAULTS = "defaults version"
 QUOTAS, BUCKETS, STAGES = "pairs an epoch", "buckets", "stages of the schedule"
+ROUNDS = "rounds of the schedule"  # only under one
 HELD_OUT = "held out"
 ACROSS_CORPORA, BY_SENTENCE = "across corpora", "by sentence"  # keys within HELD_OUT
 EXTRAS = "digest of extra_columns"  # only if a corpus has any

@@ -48,6 +48,7 @@ MODES = {
     "buckets": ({"batching": {"bucket_width": 5}}, [90]),
     "heaviest_first": ({"batching": {"heaviest_first": True}}, [90]),
     "truncated": ({"filters": {"max_length": 7, "truncate": True}}, [90]),
+    "eval_budget": ({"val_share": 0.1, "batching": {"eval_max_tokens": 40}}, [81]),
     "held_out": ({"val_share": 0.1}, [81]),
     "held_out_of_one": (
         {"train": ["train", {"data": "small", "hold_out": False}], "val_share": 0.1},

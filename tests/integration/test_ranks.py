@@ -1,10 +1,12 @@
 import os
 import resource
 import time
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 import torch
+import torch.distributed as dist
 
 from tests.harness import assert_goes_on, fit, fit_all, result, run, run_as_script, run_on
 from tests.processes import Forked, on_ranks
@@ -145,3 +147,21 @@ def test_500_corpora_a_split_need_few_open_files():
     assert not status, output[-3000:]
     assert sum(map(len, result("many")["updates"].values())) == 1000
     assert len(list(Path("many-outputs").glob("*.txt"))) == 500
+
+
+def slow_on_rank_0(table):
+    time.sleep(0 if dist.get_rank() else 4)
+    return [True] * len(table)
+
+
+def load_under_a_short_timeout():
+    dist.init_process_group("gloo", timeout=timedelta(seconds=60))
+    dist.barrier()
+    dist.distributed_c10d._set_pg_timeout(timedelta(seconds=2))
+    assert len(make_module(filters={"keep": slow_on_rank_0}).loader())
+
+
+def test_ranks_wait_for_a_slow_one_beyond_the_groups_timeout():
+    write_pairs("train", random_pairs(40))
+    make_module().prepare_data()
+    on_ranks(2, load_under_a_short_timeout)

@@ -216,3 +216,24 @@ def test_predicting_needs_neither_the_training_text_nor_the_cache(weights_only):
         Trainer(callbacks=[evaluator], **QUIET).predict(Model(), module, ckpt_path=path)
         assert Path("out/predict.de-en.txt").read_text() == "kan lost\n\nrixo\n"
         assert module.encode(["kan LOST"]) == ids
+
+
+def test_a_lightning_that_lacks_a_private_name_is_refused():
+    trainer = Trainer(max_steps=1, **QUIET)
+    del trainer.fit_loop.epoch_loop._batches_that_stepped
+    with pytest.raises(SeqdmError, match="exactly under Lightning.*_batches_that_stepped"):
+        trainer.fit(Model(), make_module(write_pairs("train", random_pairs(40))))
+
+
+def test_a_lightning_that_resumes_elsewhere_is_caught_before_its_first_step(monkeypatch):
+    write_pairs("train", random_pairs(200))
+    data = {"batching": {"max_tokens": 200}}
+    fit("first", data, trainer={"max_steps": 3}).save_checkpoint("saved.ckpt")
+    monkeypatch.setattr(
+        "lightning.pytorch.loops.progress._BatchProgress.reset_on_restart",
+        lambda progress: progress.current.reset(),
+    )
+    with pytest.raises(
+        SeqdmError, match=r"resumed at epoch and batch \(0, 0\), and not at \(0, 3\)"
+    ):
+        fit("second", data, resume="saved.ckpt")

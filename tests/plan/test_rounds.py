@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from seqdm import Corpus
 from seqdm.plan.mixing import Mixture
 from tests.plan.test_planner import make_planner, random_lengths
-from tests.support import make_module, random_pairs, write_pairs
+from tests.support import indices, make_module, random_pairs, write_pairs
 
 
 def planner_of(sizes, quotas, seed=0, **options):
@@ -43,10 +43,7 @@ def largest_lead(batches, corpora):
 def test_a_small_corpus_is_used_up_before_a_pair_comes_again(size, passes, seed, options):
     quotas = [1500, int(size * passes)]
     planner, corpora = planner_of([1500, size], quotas, seed, max_tokens=200, **options)
-    # A pass that ends within a quarter of a batch of the epoch's start or end is not cut there.
-    assert largest_lead(planned_batches(planner, epochs=1), corpora) <= 1 + (
-        0 < quotas[1] % size < 8
-    )
+    assert largest_lead(planned_batches(planner), corpora) == 1
 
 
 @given(sizes=st.lists(st.integers(30, 400), min_size=2, max_size=25), seed=st.integers(0, 99))
@@ -92,7 +89,7 @@ def test_no_batch_holds_a_pair_twice(weight, options, monkeypatch):
     ]
     batching = {"max_tokens": 300} | options.get("batching", {})
     loader = make_module(train, **options | {"batching": batching}).loader()
-    loader.set_epoch(1)
+    loader.set_epoch(1 if isinstance(weight, dict) else 0)
     served = []
     for update in loader.updates():
         for batch in update:
@@ -125,3 +122,20 @@ def test_a_small_direction_beside_multi30k(public_data, public_cache):
             batch.target_padding_mask.numpy().ravel(),
         ]
     assert np.concatenate(padding).mean() < 0.08
+
+
+def test_a_schedule_costs_what_its_stages_need_and_a_resumed_run_keeps_that():
+    def loader(weight):
+        small = Corpus(write_pairs("small", random_pairs(20, seed=1)), weight=weight)
+        train = [Corpus(write_pairs("large", random_pairs(1850)), weight=99), small]
+        return make_module(train, batching={"max_tokens": 1000}).loader()
+
+    mild, steep = loader({0: 1, 5: 0}), loader({0: 1, 5: 99})
+    assert len(mild) < 1.25 * len(loader(1)) < len(steep)
+    steep.set_epoch(5)
+    small = [batch.indices[batch.corpus_ids == 1] for batch in steep]
+    assert all(len(rows.unique()) == len(rows) for rows in small)
+
+    next(mild.updates())
+    steep.load_state_dict(mild.state_dict())
+    assert indices(steep) == indices(mild)

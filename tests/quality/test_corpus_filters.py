@@ -29,6 +29,15 @@ def test_it_can_lift_one_of_the_modules_and_keeps_the_rest():
     assert len(kept(module)) < len(PAIRS)
 
 
+def test_a_filters_object_replaces_every_field():
+    assert have_the_long_pair(two(Filters(), filters={"max_ratio": 9})) == [1]
+
+
+def test_its_fields_join_those_of_the_defaults():
+    module = two({"drop_copies": True}, corpus_defaults={"filters": {"max_ratio": 9}})
+    assert have_the_long_pair(module) == []
+
+
 def is_long(table):
     return [len(target) > 12 for target in table["target"].to_pylist()]
 

@@ -173,3 +173,9 @@ def test_a_smaller_share_is_a_part_of_a_larger_one():
         for share in (0.01, 0.1)
     )
     assert small < large
+
+
+def test_a_corpus_that_would_be_held_out_whole_is_named():
+    train = [write_pairs("train", random_pairs(100)), write_pairs("tiny", [("kan", "PEN")])]
+    with pytest.raises(SeqdmError, match=r"every pair of tiny\.de.*hold_out=False"):
+        make_module(train, val_share=0.02).prepare_data()

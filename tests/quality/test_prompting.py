@@ -74,8 +74,8 @@ def into_de(prefix="more", **options):
             {},
             {"val": Corpus("val", prompt="Please {source}"), "tokenization": WORDS},
         ),
-        (["missing_prompt"], {"tag": TAG}, {"val": Corpus("val", tag=None)}),
-        (["missing_prompt"], {"prompt": "a {source}"}, {"predict": Corpus("val", prompt=None)}),
+        (["missing_prompt"], {}, {"train": Corpus("train", tag=TAG), "val": "val"}),
+        (["missing_prompt"], {}, {"train": Corpus("train", prompt="a {source}"), "predict": "val"}),
     ],
 )
 def test_a_fault_stops_unless_it_is_expected(kinds, defaults, arguments):
@@ -119,15 +119,11 @@ def test_collate_guesses_no_language_even_if_val_has_only_one():
     module({"tag": TAG}, **MANY_TO_ONE).collate(["kan"])
 
 
-def test_a_saved_tokenizer_is_used_with_trainings_tag_and_layout():
+def test_evaluation_in_another_layout_than_trainings_stops():
     module({"tag": TAG}, batching=DECODER).save_tokenizer("saved")
     saved = {"train": None, "tokenization": {"pretrained": "saved"}}
     with pytest.raises(SeqdmError, match="layout='decoder_only'"):
-        module({"tag": TAG}, **saved, test="val").loader("test")
-    with pytest.raises(SeqdmError, match=r"had a tag.*'expected_findings': \['missing_prompt'\]"):
-        module(**saved, batching=DECODER).collate(["kan"])
-    module({"expected_findings": ["missing_prompt"]}, **saved, batching=DECODER).collate(["kan"])
-    module(**saved, batching=DECODER).collate(["kan"], tag=TAG)
+        module(**saved, test="val", batching={"layout": "encoder_decoder"}).loader("test")
 
 
 def test_a_prompt_without_a_separator_only_warns():

@@ -255,7 +255,7 @@ NO_EFFECT_ON_ROWS = {
     "Module": ["val_every_n_updates", "loading", "cache_dir", "on_mismatch"],
     "Corpus": ["max_line_bytes", "references", "weight", "expected_findings"],
     "Tokenization": ["pad_vocab_to_multiple_of", "extend"],
-    "Batching": ["plan_tokens", "bucket_scaling", "temperature", "epoch_size"],
+    "Batching": ["plan_tokens", "eval_max_tokens", "bucket_scaling", "temperature", "epoch_size"],
     "Loading": ["num_workers", "pin_memory", "start_method"],
 }
 # What the files hold on purpose, and would stop a run.
