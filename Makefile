@@ -33,8 +33,9 @@ test-oldest:
 		build hypothesis psutil pytest pytest-xdist "setuptools>=77"
 	$(OLDEST)/bin/pytest -n 2 --dist loadgroup
 	$(PYTHON) .ci/oldest.py hf > $(OLDEST)/constraints.txt
-	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/constraints.txt --editable ".[hf]"
-	$(OLDEST)/bin/pytest tests/integration/test_hf_trainer.py
+	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/constraints.txt --editable ".[hf]" \
+		$$(grep ^peft== constraints.txt)
+	$(OLDEST)/bin/pytest tests/integration/test_hf_trainer.py tests/hf_trainer
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,19 +1,35 @@
 """Refuse whatever would make transformers' Trainer take other steps than seqdm has planned."""
 
+import math
 from dataclasses import fields
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
+from torch.distributed.tensor import DTensor
 
+from seqdm.batch.batch import Batch
+from seqdm.datamodule import TranslationDataModule
 from seqdm.errors import SeqdmError
 from seqdm.options.settings import Settings
 from seqdm.serve.split import Split
 
-# The first and the last release whose loop is known to scale a loss as seqdm expects.
-OLDEST, NEWEST = (5, 26), (5, 27)
+# The methods of transformers' Trainer through which its loop is kept to the plan.
+_HOOKS = (
+    "_init_training_state",
+    "compute_loss",
+    "get_batch_samples",
+    "get_total_train_batch_size",
+    "get_tp_size",
+    "get_train_dataloader",
+    "num_examples",
+    "set_initial_training_values",
+)
 _OWN_LOOP = "or write a loop over dm.loader('train'), as docs/loops.md shows"
+_OTHER_RELEASE = f"Install the transformers of seqdm's constraints.txt, {_OWN_LOOP}"
+_LOAD_SHARDED = "load the model with distributed_config=DistributedConfig(fsdp_size=...)"
+_RESIZE = "Call model.resize_token_embeddings(dm.vocab_size) first"
 _BACK_ENDS = ("NO", "MULTI_CPU", "MULTI_GPU")  # one process, or DDP
 # peft's methods that put virtual tokens before the input.
 _PROMPT_TUNING = ("PROMPT_TUNING", "P_TUNING", "MULTITASK_PROMPT_TUNING")
@@ -41,20 +57,53 @@ _INSTEAD_OF_ARGUMENT = {
     "ignore_data_skip": "A resume skips nothing by reading it",
     "sortish_sampler": "The module sorts by length",
     "deepspeed": f"Use DDP, {_OWN_LOOP}",
-    "fsdp": f"Use DDP or Lightning's Trainer, {_OWN_LOOP}",
+    "fsdp": f"For FSDP, {_LOAD_SHARDED}, or use Lightning's Trainer",
     "parallelism_config": f"Use DDP, {_OWN_LOOP}",
 }
 
 
-def check_version(version: str) -> None:
-    """Refuse a release of transformers outside OLDEST to NEWEST."""
-    major_minor = tuple(map(int, version.split(".")[:2]))
-    if not OLDEST <= major_minor <= NEWEST:
-        oldest, newest = (f"{major}.{minor}" for major, minor in (OLDEST, NEWEST))
+def check_hooks() -> None:
+    """Refuse a transformers whose Trainer lacks a method that seqdm relies on."""
+    if missing := [name for name in _HOOKS if not hasattr(transformers.Trainer, name)]:
         raise SeqdmError(
-            f"seqdm.hf.Trainer's gradients are confirmed on transformers {oldest} to {newest}, and "
-            f"this is {version}. Install 'transformers=={newest}.*', {_OWN_LOOP}."
+            f"The Trainer of transformers {transformers.__version__} lacks {missing}, which "
+            f"seqdm.hf.Trainer relies on. {_OTHER_RELEASE}."
         )
+
+
+class FirstUpdateCheck(transformers.TrainerCallback):
+    """Stops before the first optimizer step, unless each loss was divided by the accumulation.
+
+    The gradient that reaches a loss is the product of all that the loop has multiplied it by.
+    """
+
+    def __init__(self, accelerator: Any) -> None:
+        self._accelerator = accelerator
+        self._factors: list[float] | None = None  # None outside a run's first update
+
+    def watch(self, loss: torch.Tensor) -> None:
+        """Note the factor by which this loss enters the gradient."""
+        if (factors := self._factors) is not None and loss.requires_grad:
+            loss.register_hook(lambda gradient: factors.append(gradient.item()))
+
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        self._factors = []
+
+    def on_pre_optimizer_step(self, args: Any, *_: Any, **__: Any) -> None:
+        if self._factors is None:
+            return
+        scaler, accumulation = self._accelerator.scaler, args.gradient_accumulation_steps
+        fp16_scale = scaler.get_scale() if scaler else 1
+        factors, self._factors = [factor / fp16_scale for factor in self._factors], None
+        # The tolerance is for a loss in bfloat16.
+        is_right = all(math.isclose(factor, 1 / accumulation, rel_tol=0.01) for factor in factors)
+        if not is_right or len(factors) != accumulation:
+            raise SeqdmError(
+                f"The gradient would be wrong: the first update must weigh {accumulation} losses "
+                f"by 1/{accumulation} each, and its weights are {factors}. If a subclass changes "
+                "the loss, do that in `batch_loss` alone. Otherwise the loop of transformers "
+                f"{transformers.__version__} is the cause. {_OTHER_RELEASE}."
+            )
 
 
 def check_arguments(args: Any, options: dict[str, Any], settings: Settings) -> None:
@@ -77,30 +126,50 @@ def check_arguments(args: Any, options: dict[str, Any], settings: Settings) -> N
         )
 
 
-def check_devices(model: Any, args: transformers.TrainingArguments) -> None:
-    """Refuse several GPUs in one process, for which transformers uses nn.DataParallel."""
-    if args.n_gpu > 1 or isinstance(model, torch.nn.DataParallel):
+def check_seed(args: Any, settings: Settings) -> None:
+    """Refuse a seed that is chosen in `args` alone, where it would not change the order."""
+    is_chosen = args.seed not in (transformers.TrainingArguments.seed, settings.seed)
+    if is_chosen and settings.seed == Settings.seed:
         raise SeqdmError(
-            "nn.DataParallel would cut each batch up again. Start one process for each GPU with "
-            "torchrun, or set CUDA_VISIBLE_DEVICES to one."
+            f"seed={args.seed} in `args` does not change the order of the pairs. Give the module "
+            f"seed={args.seed} too or, for one order in all runs, any fixed seed but 0."
         )
 
 
-def check_model(model: Any, vocab_size: int, settings: Settings) -> None:
-    """Refuse a model that does not fit the batches' layout, ids or labels."""
+def check_model(model: Any, data: TranslationDataModule, settings: Settings) -> None:
+    """Refuse a model that does not fit the batches' layout, ids or labels.
+
+    A tokenizer's own special tokens may lie beyond the embeddings, since few of them are used.
+    """
     if model.config.is_encoder_decoder != settings.batching.has_encoder:
         raise SeqdmError(
             f"{type(model).__name__} does not suit the module's Batching(layout=...). A causal "
             "model needs 'decoder_only', and one with an encoder 'encoder_decoder'."
         )
-    if (rows := model.get_input_embeddings().num_embeddings) < vocab_size:
-        raise SeqdmError(
-            f"The model has {rows} embeddings, and the tokenizer {vocab_size} ids. Call "
-            "model.resize_token_embeddings(dm.vocab_size) first."
-        )
+    if (rows := embedding_rows(model)) < data.vocab_size:
+        [text_beyond] = data.decode([range(rows, data.vocab_size)], side="source")
+        if text_beyond or settings.tokenization.add_tokens:
+            raise SeqdmError(
+                f"The model has {rows} embeddings, and the tokenizer {data.vocab_size} ids. "
+                f"{_RESIZE}."
+            )
     peft_config = getattr(model, "active_peft_config", None)
     if getattr(peft_config, "peft_type", "") in _PROMPT_TUNING:
         raise SeqdmError("Virtual tokens would shift the labels. Use LoRA or prefix tuning.")
+
+
+def embedding_rows(model: Any) -> int:
+    """Return how many ids the model can embed. peft's wrappers have no `num_embeddings`."""
+    return len(model.get_input_embeddings().weight)
+
+
+def check_ids(batch: Batch, rows: int) -> None:
+    """Refuse a batch with an id that is beyond the model's embeddings."""
+    for ids in (batch.source_ids, batch.target_ids, batch.labels):
+        if ids.numel() and (highest := int(ids.max())) >= rows:
+            raise SeqdmError(
+                f"The model has {rows} embeddings, and a batch holds the id {highest}. {_RESIZE}."
+            )
 
 
 def check_stop_is_learned(model: Any, own_stop_ids: Any, train: Split, settings: Settings) -> None:
@@ -130,16 +199,31 @@ def check_stop_is_learned(model: Any, own_stop_ids: Any, train: Split, settings:
 
 
 def _is_mean_row(weight: torch.Tensor, row: int) -> bool:
+    if isinstance(weight, DTensor):
+        weight = weight.full_tensor()
     mean = weight.mean(dim=0).float()
     distances = (weight[:: 1 + len(weight) // _ROWS_SAMPLED] - mean).norm(dim=1)
     return bool((weight[row] - mean).norm() < _UNTRAINED_DISTANCE * distances.median())
 
 
-def check_back_end(trainer: transformers.Trainer) -> None:
-    """Refuse any kind of parallelism but DDP."""
-    kind = trainer.accelerator.distributed_type.value
-    if kind not in _BACK_ENDS or trainer.get_tp_size() > 1:
+def check_back_end(trainer: Any) -> None:
+    """Refuse any parallelism but DDP, a `device_map` and transformers' own FSDP."""
+    # A Trainer sets n_gpu to 1 if a device_map spreads its model over the GPUs.
+    if trainer.args.n_gpu > 1 or isinstance(trainer.model, torch.nn.DataParallel):
         raise SeqdmError(
-            f"seqdm.hf.Trainer's gradients are confirmed for one process and for DDP, and not for "
-            f"{kind if kind not in _BACK_ENDS else 'tensor parallelism'}. Use DDP, {_OWN_LOOP}."
+            "nn.DataParallel would cut each batch up again. Start one process for each GPU with "
+            "torchrun, or set CUDA_VISIBLE_DEVICES to one."
         )
+    kind = trainer.accelerator.distributed_type.value
+    sharding = getattr(trainer.model.config, "distributed_config", None)
+    splits_layers = any((getattr(sharding, size, 1) or 1) > 1 for size in ("pp_size", "ep_size"))
+    if kind not in _BACK_ENDS:
+        unconfirmed = f"Accelerate's {kind}"
+    elif trainer.get_tp_size() > 1 or splits_layers:
+        unconfirmed = "tensor, pipeline or expert parallelism"
+    else:
+        return
+    raise SeqdmError(
+        f"seqdm.hf.Trainer's gradients are not confirmed for {unconfirmed}. Use DDP, "
+        f"{_LOAD_SHARDED}, {_OWN_LOOP}."
+    )

@@ -2,15 +2,17 @@
 
 import copy
 import json
+import math
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import transformers
 from torch import Tensor
-from transformers.trainer_utils import PredictionOutput, get_last_checkpoint
+from transformers.trainer_utils import PredictionOutput
 
 from seqdm.batch.batch import Batch
 from seqdm.datamodule import TranslationDataModule, access_to
@@ -18,18 +20,25 @@ from seqdm.errors import SeqdmError
 from seqdm.evaluation.metrics import Metrics, MetricSpecs
 from seqdm.evaluation.scorer import SplitScorer
 from seqdm.hf import checks
+from seqdm.hf.checkpoints import STATE_FILE, find_checkpoint, read_state, steps_done
 from seqdm.report.summary import announce
 from seqdm.serve.loader import Loader
 from seqdm.serve.ranks import Rank
 from seqdm.serve.split import Split
+from seqdm.storage.state import RunState
 
-STATE_FILE = "seqdm_state.json"  # a module's state, as a Lightning checkpoint holds it
 # Seq2SeqTrainingArguments' fields, and the option of `generate` that each sets. `max_length` would
 # count a causal model's padded prompt, and so depend on the batch.
 _GENERATE_OPTIONS = {"generation_max_length": "max_new_tokens", "generation_num_beams": "num_beams"}
 _USUAL_OUTPUT_TOKENS = 256  # allowed even where the texts are short
 # Tokens of a translation for each of its source, if the tokenizer spells it byte by byte.
 _MAX_GROWTH = 24
+
+
+def _forward(model: Any, batch: Batch) -> Any:
+    """Return the model's outputs. It is given no labels, so that it computes no loss of its own."""
+    inputs = {name: tensor for name, tensor in batch.hf_inputs().items() if name != "labels"}
+    return model(**inputs, use_cache=False)
 
 
 class Trainer(transformers.Trainer):
@@ -59,9 +68,8 @@ class Trainer(transformers.Trainer):
     ) -> None:
         args = copy.copy(args or transformers.TrainingArguments())
         self._settings = access_to(data).settings
-        checks.check_version(transformers.__version__)
+        checks.check_hooks()
         checks.check_arguments(args, options, self._settings)
-        checks.check_devices(model, args)
         self._generates = bool(metrics or getattr(args, "predict_with_generate", False))
         if not self._generates and "loss" not in (args.metric_for_best_model or "loss"):
             raise SeqdmError(
@@ -78,6 +86,7 @@ class Trainer(transformers.Trainer):
             "postprocess": postprocess,
         }
         self._loader: Loader | None = None
+        self._run_at_step: dict[int, RunState] = {}  # from before the latest update was fetched
         if args.eval_strategy != "no" and not self._settings.has("val"):
             raise SeqdmError(
                 "eval_strategy needs a val split. Give the module `val` or `val_share`."
@@ -85,8 +94,11 @@ class Trainer(transformers.Trainer):
         options["eval_dataset"] = "val"  # transformers refuses an eval_strategy without one
         super().__init__(model, args, **options)
         self.callback_handler.callbacks.insert(0, _LogSettings(self._settings.arguments()))
+        self.accelerator.gradient_accumulation_steps = 1  # or some releases divide a loss twice
+        self._first_update = checks.FirstUpdateCheck(self.accelerator)
+        self.add_callback(self._first_update)
         checks.check_back_end(self)
-        checks.check_model(self.model, data.vocab_size, self._settings)
+        checks.check_model(self.model, data, self._settings)
         self._own_stop_ids = self.model.generation_config.eos_token_id
         self._set_stop_ids()
 
@@ -96,27 +108,44 @@ class Trainer(transformers.Trainer):
             raise SeqdmError(
                 "The usual loss ignores `rejected`. Override batch_loss, as examples/cpo.py does."
             )
-        return batch.loss(self.logits(model, batch), self.args.label_smoothing_factor)
+        config, smoothing = self.model.config.get_text_config(), self.args.label_smoothing_factor
+        if not getattr(config, "output_router_logits", False):
+            return batch.loss(self.logits(model, batch), smoothing)
+        outputs = _forward(model, batch)
+        if "aux_loss" not in outputs or not hasattr(config, "router_aux_loss_coef"):
+            raise SeqdmError(
+                "The usual loss cannot add this model's router loss. Override batch_loss, or set "
+                "model.config.output_router_logits = False to train without it."
+            )
+        router_loss = config.router_aux_loss_coef * outputs.aux_loss  # a mean over the batch
+        summed_router_loss = router_loss * batch.num_labels
+        return batch.loss(outputs.logits, smoothing) + summed_router_loss * batch.loss_scale
 
     @staticmethod
     def logits(model: Any, batch: Batch) -> Tensor:
         """Return the model's logits for the batch's labels, of shape (B, T, vocabulary)."""
-        inputs = {name: tensor for name, tensor in batch.hf_inputs().items() if name != "labels"}
-        return model(**inputs, use_cache=False).logits
+        return _forward(model, batch).logits
 
     # Training
 
     def train(self, resume_from_checkpoint: Any = None, *args: Any, **options: Any) -> Any:
         """Train on the module's updates, from the start or from a checkpoint's position."""
-        folder = self._find_checkpoint(resume_from_checkpoint)
+        folder = find_checkpoint(resume_from_checkpoint, Path(str(self.args.output_dir)))
+        if not folder:
+            checks.check_seed(self.args, self._settings)
+        self._first_step, self._run_at_step = steps_done(folder) if folder else 0, {}
+        self._embedding_rows = checks.embedding_rows(self.model)
         self._loader = loader = self._train_loader(folder)
         if loader.split.defaults.stops:
             checks.check_stop_is_learned(
                 self.model, self._own_stop_ids, loader.split, self._settings
             )
         self.args.gradient_accumulation_steps = loader.accumulation
+        # A loop that has no `get_resumed_dataloader` calls this function in its place.
+        skipping = "transformers.trainer.skip_first_batches"
         try:
-            return super().train(str(folder) if folder else None, *args, **options)
+            with patch(skipping, self.get_resumed_dataloader, create=True):
+                return super().train(str(folder) if folder else None, *args, **options)
         finally:
             loader.close()
 
@@ -126,33 +155,20 @@ class Trainer(transformers.Trainer):
         if self.args.should_save:
             folder = Path(output_dir or str(self.args.output_dir))
             self.data.save_tokenizer(folder)
-            run = self._loader.state_dict() if self._loader else None
+            run = self._finished_updates(self._loader).as_dict() if self._loader else None
             state = TranslationDataModule.state_dict(self.data) | {"run": run}
             (folder / STATE_FILE).write_text(json.dumps(state))
 
-    def _find_checkpoint(self, resume_from_checkpoint: Any) -> Path | None:
-        """Return the folder to resume from, if any. True stands for the last in `output_dir`."""
-        folder = resume_from_checkpoint
-        if resume_from_checkpoint is True:
-            runs = str(self.args.output_dir)
-            folder = get_last_checkpoint(runs) if Path(runs).is_dir() else None
-            if not folder:
-                raise SeqdmError(f"{runs} holds no checkpoint. Remove resume_from_checkpoint.")
-        if not folder:
-            return None
-        if not Path(folder, STATE_FILE).is_file():
-            raise SeqdmError(
-                f"{folder} has no {STATE_FILE}, so its place in the data is unknown. Load its "
-                "weights into the model, and train without resume_from_checkpoint."
-            )
-        return Path(folder)
+    def _finished_updates(self, loader: Loader) -> RunState:
+        """Return the loader's state, without an update for which the optimizer has yet to step."""
+        return self._run_at_step.get(self.state.global_step) or loader.run_state()
 
     def _train_loader(self, checkpoint: Path | None) -> Loader:
         """Return this rank's loader, at the update that comes next. All ranks must call this."""
         rank, spelling = Rank.find(None, None), "gradient_accumulation_steps={}"
         loader = access_to(self.data).train_loader(rank, self._given_accumulation, spelling)
         if checkpoint:
-            state = json.loads((checkpoint / STATE_FILE).read_bytes())
+            state = read_state(checkpoint, self._settings)
             rank.agree(lambda: loader.resume(state), lambda _: loader.describe())
             if loader.run_state().position.finished:
                 loader.set_epoch(loader.epoch + 1)
@@ -177,6 +193,20 @@ class Trainer(transformers.Trainer):
     def num_examples(self, dataloader: Any) -> int:
         return dataloader.planner.pairs
 
+    def get_total_train_batch_size(self, args: Any) -> int:
+        """Return the mean number of pairs in an update, for `train_samples_per_second`."""
+        assert self._loader is not None
+        return round(self._loader.planner.pairs / self._loader.planner.updates)
+
+    def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
+        """Allow the epochs that `max_steps` needs, even if an earlier one was left unfinished."""
+        epochs, *others = super().set_initial_training_values(args, dataloader)
+        if args.max_steps > 0:
+            position = dataloader.run_state().position
+            updates = position.updates + args.max_steps - self._first_step
+            epochs = position.epoch + math.ceil(updates / dataloader.planner.updates)
+        return epochs, *others
+
     def _init_training_state(self, *args: Any, **options: Any) -> tuple[int, int]:
         """Return the epoch and batch to go on from, by the loader and not by the global step."""
         super()._init_training_state(*args, **options)
@@ -191,11 +221,18 @@ class Trainer(transformers.Trainer):
 
         Without one, the loop divides each loss by the accumulation, as `Batch.loss` expects.
         """
-        batches = (batch.to(device) for batch in islice(epoch_iterator, num_batches))
+        assert self._loader is not None
+        self._run_at_step = {self.state.global_step: self._loader.run_state()}
+        batches = []
+        for batch in islice(epoch_iterator, num_batches):
+            checks.check_ids(batch, self._embedding_rows)
+            batches.append(batch.to(device))
         return [batch.hf_inputs() | {"batch": batch} for batch in batches], None
 
     def compute_loss(self, model: Any, inputs: Any, *_: Any, **__: Any) -> Tensor:
-        return self.batch_loss(model, inputs["batch"])
+        loss = self.batch_loss(model, inputs["batch"])
+        self._first_update.watch(loss)
+        return loss
 
     # Evaluation
 

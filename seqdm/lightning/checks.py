@@ -133,8 +133,9 @@ def check_new_tokens(saved: Vocabulary, settings: Settings, weights: Iterable[An
     remedy = (
         f"The checkpoint's tokenizer lacks {new}. To add them, start a new run: give the module "
         f"Tokenization(pretrained=CHECKPOINT, add_tokens={new}), load the checkpoint's weights, "
-        "grow the model's embeddings and output layer to dm.vocab_size, and call fit without "
-        "ckpt_path. A token that is in add_tokens from the start needs none of this."
+        "grow the model's embeddings and output layer to dm.vocab_size, and train without "
+        "ckpt_path or resume_from_checkpoint. A token that is in add_tokens from the start needs "
+        "none of this."
     )
     if any(token not in extended.encoder("source").ids for token in new):
         raise SeqdmError(remedy)

@@ -199,8 +199,6 @@ def test_what_is_not_confirmed_or_cannot_be_resumed_is_refused():
     args = transformers.TrainingArguments("runs", use_cpu=True, max_steps=1)
     with pytest.raises(SeqdmError, match="torchrun"):
         hf.Trainer(torch.nn.DataParallel(model_of(module)), args, data=module)
-    with pytest.raises(SeqdmError, match=r"this is 4\.57\.1\. Install"):
-        hf.checks.check_version("4.57.1")
     with pytest.raises(SeqdmError, match="holds no checkpoint"):
         trainer_of(module).train(True)
     trainer_of(module, max_steps=1).train()
