@@ -50,7 +50,7 @@ class FineTuner(LightningModule):
     test_step = validation_step
 
     def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
-        return self.model.generate(**batch.hf_inputs(generate=True))
+        return self.model.generate(**batch.hf_inputs(generate=True), do_sample=False)
 
     def configure_optimizers(self) -> Any:
         optimizer = torch.optim.AdamW(self.parameters(), self.learning_rate)

@@ -513,5 +513,10 @@ class TranslationDataModule(LightningDataModule):
 def access_to(module: TranslationDataModule) -> ModuleAccess:
     """Return what seqdm's own loops and command need of a module. A method would be public."""
     return ModuleAccess(
-        module._settings, module._splits, module._loaders, module._agreed_train_loader, module._pin
+        module._settings,
+        lambda: module._prepare(()).settings,
+        module._splits,
+        module._loaders,
+        module._agreed_train_loader,
+        module._pin,
     )

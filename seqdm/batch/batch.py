@@ -109,10 +109,13 @@ class Batch:
             "input_ids": self.source_ids,
             "attention_mask": (~self.source_padding_mask).long(),
         }
-        if generate:
-            start = self.target_ids[:, : self.given_targets]
-            return inputs | {"decoder_input_ids": start} if self.given_targets > 1 else inputs
-        return inputs | {"decoder_input_ids": self.target_ids, "labels": self.labels}
+        if not generate:
+            return inputs | {"decoder_input_ids": self.target_ids, "labels": self.labels}
+        if not self.decoder_only:  # `generate` would start with the model's own id
+            inputs["decoder_start_token_id"] = self.target_ids[0, 0]
+        if self.given_targets > 1:
+            inputs["decoder_input_ids"] = self.target_ids[:, : self.given_targets]
+        return inputs
 
     def sequence_first(self) -> SequenceFirst:
         """Return both sides framed alike, so that one batch can train either direction."""

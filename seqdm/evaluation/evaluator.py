@@ -27,7 +27,7 @@ class Evaluator(Callback):
     the "losses" that `batch.row_losses` gives.
 
     Scores are logged as `val_bleu`. Where a split has several corpora, that is the mean of their
-    `val_bleu/NAME`, without any monolingual corpora beside pairs.
+    `val_bleu/NAME`, without any conversations or monolingual corpora beside pairs.
 
     After each epoch `scores` holds them, and `signatures` sacrebleu's. `outputs` and `losses` hold
     each pair's result in input order, under `val` or `val/NAME`. Where the tokenizer alters the

@@ -57,6 +57,14 @@ class Metrics:
             scores |= _as_scores(name, function(list(texts), per_text, **extra))
         return scores
 
+    def greater_is_better(self, name: str) -> bool:
+        """Return False for a loss, for TER, and for a torchmetrics object that says so."""
+        metric = self._metrics.get(name)
+        is_error_rate = (
+            isinstance(metric, TER) or getattr(metric, "higher_is_better", None) is False
+        )
+        return not (is_error_rate or name.endswith("loss"))
+
     def score_with_sacrebleu(
         self, texts: list[str], references: list[list[str]]
     ) -> dict[str, float]:

@@ -4,6 +4,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -57,7 +58,7 @@ class Scorer:
         self._folder = None if output_dir is None else Path(output_dir).expanduser()
         self._metrics = self._choose_metrics(metrics, bleu_tokenizer)
         self._postprocess = postprocess
-        self._logs_scores = self._rank.index == 0 and loader.loaders_in_split <= MOST_LISTED
+        self._logs_ceilings = self._rank.index == 0 and loader.loaders_in_split <= MOST_LISTED
         self._added: dict[int, Result] = {}  # this rank's, by Batch.indices
         self._files: dict[str, str] = {}  # what the last `compute` wrote
         self.outputs: list[str] = []
@@ -130,9 +131,7 @@ class Scorer:
         if self.signatures and (labels := self._split.lossy_labels):
             perfect = list(map(self._postprocess or str, (labels[row] for row in rows)))
             self.ceilings = self._metrics.score_with_sacrebleu(perfect, references)
-        if self._logs_scores:
-            for metric, signature in self.signatures.items():
-                log.info("%s: %s = %.2f (%s)", self.name, metric, scores[metric], signature)
+        if self._logs_ceilings:
             for metric, ceiling in self.ceilings.items():
                 message = (
                     "%s: the tokenizer alters the references, so a perfect model has %s = %.2f"
@@ -192,18 +191,24 @@ class SplitScorer:
     def compute(self) -> dict[str, float]:
         """Return every corpus's scores and, if there are several corpora, their means."""
         scores, by_metric = {}, defaultdict(list)
-        averaged = self._averaged_suffixes()
+        averaged = cache(lambda metric: set(in_mean(metric, self.loaders)))
         for suffix, scorer in self.scorers.items():
             for metric, score in self.finish(scorer).items():
                 scores[metric + suffix] = score
-                if suffix and suffix in averaged:
+                if suffix and suffix in averaged(metric):
                     by_metric[metric].append((score, scorer))
         return scores | {metric: _mean(metric, scored) for metric, scored in by_metric.items()}
 
-    def _averaged_suffixes(self) -> set[str]:
-        """Return the corpora of the means. Monolingual ones count only if there are no others."""
-        specs = {suffix: loader.split.corpora[0].spec for suffix, loader in self.loaders.items()}
-        return {suffix for suffix, spec in specs.items() if not spec.lang} or set(specs)
+
+def in_mean(metric: str, loaders: dict[str, Loader]) -> list[str]:
+    """Return the suffixes of the corpora that a metric's mean is over.
+
+    Beside pairs, conversations count only in the loss. Monolingual text counts only by itself.
+    """
+    specs = {suffix: loader.split.corpora[0].spec for suffix, loader in loaders.items()}
+    answered = [suffix for suffix, spec in specs.items() if not spec.lang]
+    translated = [suffix for suffix in answered if not specs[suffix].messages]
+    return (answered if metric == "loss" else translated or answered) or list(specs)
 
 
 def _mean(metric: str, scored: list[tuple[float, Scorer]]) -> float:

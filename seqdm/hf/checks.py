@@ -18,6 +18,7 @@ from seqdm.serve.split import Split
 # The methods of transformers' Trainer through which its loop is kept to the plan.
 _HOOKS = (
     "_init_training_state",
+    "_load_best_model",
     "compute_loss",
     "get_batch_samples",
     "get_total_train_batch_size",

@@ -4,6 +4,8 @@ import copy
 import json
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,26 +15,22 @@ import torch
 import transformers
 from torch import Tensor
 from transformers.trainer_utils import PredictionOutput
+from transformers.utils import GENERATION_CONFIG_NAME
 
 from seqdm.batch.batch import Batch
 from seqdm.datamodule import TranslationDataModule, access_to
 from seqdm.errors import SeqdmError
 from seqdm.evaluation.metrics import Metrics, MetricSpecs
 from seqdm.evaluation.scorer import SplitScorer
+from seqdm.evaluation.split_loss import SplitLoss
 from seqdm.hf import checks
 from seqdm.hf.checkpoints import STATE_FILE, find_checkpoint, read_state, steps_done
+from seqdm.hf.generation import generate
 from seqdm.report.summary import announce
 from seqdm.serve.loader import Loader
 from seqdm.serve.ranks import Rank
 from seqdm.serve.split import Split
 from seqdm.storage.state import RunState
-
-# Seq2SeqTrainingArguments' fields, and the option of `generate` that each sets. `max_length` would
-# count a causal model's padded prompt, and so depend on the batch.
-_GENERATE_OPTIONS = {"generation_max_length": "max_new_tokens", "generation_num_beams": "num_beams"}
-_USUAL_OUTPUT_TOKENS = 256  # allowed even where the texts are short
-# Tokens of a translation for each of its source, if the tokenizer spells it byte by byte.
-_MAX_GROWTH = 24
 
 
 def _forward(model: Any, batch: Batch) -> Any:
@@ -77,7 +75,12 @@ class Trainer(transformers.Trainer):
                 "Seq2SeqTrainingArguments(predict_with_generate=True)."
             )
         metrics = metrics or ("bleu", "exact_match")
-        Metrics(metrics, bleu_tokenizer)  # a mistake should not wait for the first evaluation
+        checked = Metrics(metrics, bleu_tokenizer)  # a mistake should not wait for an evaluation
+        # transformers guesses the direction by the name's end, which may be a corpus's name.
+        best = args.metric_for_best_model
+        if best and args.greater_is_better != best.endswith("loss"):
+            metric = best.removeprefix("eval_").partition("/")[0]
+            args.greater_is_better = checked.greater_is_better(metric)
         self.data = data
         self._given_accumulation = args.gradient_accumulation_steps  # `train` overwrites it
         self._scoring: dict[str, Any] = {
@@ -98,7 +101,7 @@ class Trainer(transformers.Trainer):
         self._first_update = checks.FirstUpdateCheck(self.accelerator)
         self.add_callback(self._first_update)
         checks.check_back_end(self)
-        checks.check_model(self.model, data, self._settings)
+        checks.check_model(self.model, data, access_to(data).inherited_settings())
         self._own_stop_ids = self.model.generation_config.eos_token_id
         self._set_stop_ids()
 
@@ -150,10 +153,14 @@ class Trainer(transformers.Trainer):
             loader.close()
 
     def save_model(self, output_dir: Any = None, *args: Any, **options: Any) -> None:
-        """Save the model, and with it the tokenizer and the position in the data."""
+        """Save the model, with its tokenizer, generation config and position in the data."""
+        self._set_stop_ids()  # `model_init` may have made a new model
+        self._use_evaluation_weights()
         super().save_model(output_dir, *args, **options)
         if self.args.should_save:
             folder = Path(output_dir or str(self.args.output_dir))
+            if hasattr(self.model, "peft_config"):  # peft saves no generation config
+                self.model.generation_config.to_json_file(folder / GENERATION_CONFIG_NAME)
             self.data.save_tokenizer(folder)
             run = self._finished_updates(self._loader).as_dict() if self._loader else None
             state = TranslationDataModule.state_dict(self.data) | {"run": run}
@@ -273,18 +280,24 @@ class Trainer(transformers.Trainer):
         scorer = SplitScorer(
             self.data.loader(split), output_dir=self.args.output_dir, **self._scoring
         )
-        model, was_training = self.model, self.model.training
-        model.eval()
-        for suffix, loader in scorer.loaders.items():
-            for batch in loader:
-                batch = batch.to(self.args.device)
-                with self.accelerator.autocast():
-                    results = self._evaluation_step(batch, loader.split, generation)
+        has_own_loss = type(self).batch_loss is not Trainer.batch_loss and split != "predict"
+        own_loss = SplitLoss(
+            partial(self.batch_loss, self.model),
+            scorer.loaders if has_own_loss else {},
+            self._settings.corpora("train"),
+        )
+        with self._evaluating():
+            for suffix, loader in scorer.loaders.items():
+                for batch in loader:
+                    batch = batch.to(self.args.device)
+                    with self.accelerator.autocast():
+                        results = self._evaluation_step(batch, loader.split, generation)
+                        own_loss.add(suffix, batch)
                     scorer.scorers[suffix].add(batch, results)
-            loader.close()
-            scorer.finish(scorer.scorers[suffix])
-        model.train(was_training)
-        scores = {f"{prefix}_{name}": score for name, score in scorer.compute().items()}
+                loader.close()
+                scorer.finish(scorer.scorers[suffix])
+        scores = scorer.compute() | own_loss.compute()
+        scores = {f"{prefix}_{name}": score for name, score in scores.items()}
         texts = {
             suffix.removeprefix("/"): corpus_scorer.outputs
             for suffix, corpus_scorer in scorer.scorers.items()
@@ -301,66 +314,34 @@ class Trainer(transformers.Trainer):
             results["losses"] = batch.row_losses(self.logits(self.model, batch))
         generates = self._generates or generation or not has_labels
         if generates and batch.source_ids.size(1):  # monolingual text has no prompt
-            options = _generation_options(self.args, generation, split)
-            if not options.keys() & {"max_length", "max_new_tokens"}:  # it would stop after 20
-                options["max_new_tokens"] = _max_new_tokens(self.model, batch, split)
-            results["outputs"] = self.model.generate(**_generation_inputs(batch, split), **options)
+            results["outputs"] = generate(self.model, batch, split, self.args, generation)
         return results
 
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        """Put the model in evaluation mode for a while."""
+        if not self.is_in_train and (self.args.fp16_full_eval or self.args.bf16_full_eval):
+            dtype = torch.float16 if self.args.fp16_full_eval else torch.bfloat16
+            self.model.to(self.args.device, dtype)  # for good, as in transformers
+        self._use_evaluation_weights()
+        was_training = self.model.training
+        self.model.eval()
+        try:
+            yield
+        finally:
+            self.model.train(was_training)
 
-def _generation_inputs(batch: Batch, split: Split) -> dict[str, Tensor]:
-    """Return the tensors for `generate`.
+    def _use_evaluation_weights(self) -> None:
+        """Have a schedule-free optimizer put in its averaged weights, until the next step."""
+        if switch := getattr(self.optimizer, "eval", None):
+            switch()
 
-    A decoder is given all that comes before a target's text, such as its language's code.
-    """
-    inputs = batch.hf_inputs(generate=True)
-    head = split.corpora[0].frame.heads["target"]
-    if len(head) > 1 and not batch.decoder_only:
-        inputs["decoder_input_ids"] = batch.target_ids[:, : len(head)]
-    return inputs
-
-
-def _generation_options(args: Any, given: dict[str, Any], split: Split) -> dict[str, Any]:
-    """Return the options for `generate`. `given` wins over `args`, and that over the model's."""
-    vocabulary = split.vocabulary
-    options = {"eos_token_id": list(vocabulary.stop_ids), "pad_token_id": vocabulary.pad_id}
-    if config := getattr(args, "generation_config", None):
-        if isinstance(config, str | Path):
-            config = transformers.GenerationConfig.from_pretrained(config)
-        options |= config.to_diff_dict()
-        options.pop("transformers_version", None)
-    for argument, name in _GENERATE_OPTIONS.items():
-        if (value := getattr(args, argument, None)) is not None:
-            options[name] = value
-    options |= given
-
-    if "max_length" in given:  # a `max_new_tokens` from elsewhere would overrule it
-        options["max_new_tokens"] = given.get("max_new_tokens")
-    return options
-
-
-def _max_new_tokens(model: Any, batch: Batch, split: Split) -> int:
-    """Return the model's own limit or else the split's, within the positions that are left."""
-    limit = model.generation_config.max_new_tokens or _output_limit(split)
-    config = model.config.get_text_config(decoder=True)
-    if not (positions := getattr(config, "max_position_embeddings", None)):
-        return limit
-    head = split.corpora[0].frame.heads["target"]
-    used = int(batch.source_lengths.max()) if batch.decoder_only else len(head)
-    return max(min(limit, positions - used), 1)
-
-
-def _output_limit(split: Split) -> int:
-    """Return at least twice the longest reference or, in predict, the longest input.
-
-    As far as training's limit goes, it is more: what any translation of an input may need.
-    """
-    [corpus] = split.corpora
-    has_references = split.name != "predict"
-    side = "target" if has_references else corpus.sides[0]
-    longest = int(corpus.widths(side, slice(0, len(corpus))).max())
-    generous = max(_USUAL_OUTPUT_TOKENS, 0 if has_references else _MAX_GROWTH * longest)
-    return max(2 * longest, min(generous, split.limits.target))
+    def _load_best_model(self) -> None:
+        """Load the best checkpoint, and put its files of val in place of the last step's."""
+        self._use_evaluation_weights()  # or else a later switch would alter the loaded weights
+        super()._load_best_model()
+        if self.state.best_global_step != self.state.global_step:
+            self._score("val", "eval", {})
 
 
 class _LogSettings(transformers.TrainerCallback):

@@ -86,7 +86,7 @@ def test_each_corpus_gets_its_languages_tokenizer(caplog):
         )
     assert list(evaluator.scores.values()) == pytest.approx([100, 100, 100])
     assert "tok:zh" in evaluator.signatures["test_bleu/en-zh"]
-    assert evaluator.signatures["test_bleu/zh-en"] in caplog.text
+    assert evaluator.signatures["test_bleu/zh-en"] not in caplog.text
 
 
 def test_a_missing_bleu_tokenizer_is_met_before_training(monkeypatch):

@@ -1,6 +1,8 @@
 """The scripts in examples/, as a user runs them, on tiny models with real tokenizers."""
 
 import json
+import math
+import re
 from pathlib import Path
 
 import pytest
@@ -58,10 +60,14 @@ def test_the_cli_exports_a_model_that_gives_the_evaluators_translations():
     assert logged["seqdm"]["batching"] == {"max_tokens": 1024}
 
 
-def test_lora_exports_a_chat_model_that_gives_the_scored_translations():
+def tiny_chat_model():
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
     heads = {"num_attention_heads": 2, "num_key_value_heads": 2}
-    before = tiny(SMOL, transformers.AutoModelForCausalLM, **sizes, **heads)
+    return tiny(SMOL, transformers.AutoModelForCausalLM, **sizes, **heads)
+
+
+def test_lora_exports_a_chat_model_that_gives_the_scored_translations():
+    before = tiny_chat_model()
     options = ["--name", "tiny", "--max_steps", 2, "--max_new_tokens", 6]
     output = run_script(ROOT / "examples/lora.py", "data/train", "data/val", *LANGS, *options)
     assert "After: {'eval_bleu'" in output
@@ -76,19 +82,17 @@ def test_lora_exports_a_chat_model_that_gives_the_scored_translations():
         assert tokenizer.decode(answer, skip_special_tokens=True).split() == line.split()
 
 
-def test_cpo_widens_the_margin_of_the_better_translations():
-    before = tiny_t5()
-    rows = ({"en": source, "de": target, "rejected": "Nein"} for source, target in PAIRS)
-    Path("pairs.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    run_script(ROOT / "examples/cpo.py", "pairs.jsonl", *LANGS, "--name", "tiny")
-    model, tokenizer = exported("outputs", before)
-
-    def margin(model):
-        source, better = f"translate English to German: {PAIRS[0][0]}", PAIRS[0][1]
-        inputs = (
-            tokenizer(source, text_target=one, return_tensors="pt") for one in ("Nein", better)
-        )
-        worse, better = (model(**one).loss * one["labels"].numel() for one in inputs)
-        return worse - better
-
-    assert margin(model) > margin(before)
+@pytest.mark.parametrize("loss", ["cpo", "dpo"])
+def test_a_preference_stage_comes_to_prefer_the_better_translations(loss):
+    before = tiny_chat_model()
+    for name, pairs in {"train": PAIRS, "val": [("The house", "Das Haus")]}.items():
+        rows = ({"en": en, "de": de, "rejected": f"Nein, nein: {en}"} for en, de in pairs)
+        Path(f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    options = ["--name", "tiny", "--loss", loss, "--learning_rate", 0.01]
+    output = run_script(ROOT / "examples/cpo.py", "train.jsonl", "val.jsonl", *LANGS, *options)
+    exported("outputs", before)
+    logged = {name: float(value) for name, value in re.findall(r"'(\w+)': '?([\d.]+)", output)}
+    assert logged["eval_reward_accuracy"] == 1 and "reward_accuracy" in logged
+    assert logged["eval_loss"] < logged["train_loss"]
+    if loss == "dpo":  # at its one update, the model still equals its reference
+        assert logged["train_loss"] == pytest.approx(math.log(2), abs=1e-3)

@@ -157,7 +157,7 @@ def test_the_best_model_by_the_mean_score_is_loaded_and_saved_with_its_tokenizer
         eval_strategy="epoch",
         save_strategy="epoch",
         load_best_model_at_end=True,
-        metric_for_best_model="eval_loss/other",
+        metric_for_best_model="eval_loss",
         greater_is_better=True,  # so that the best is not the last
     )
     trainer.train()
@@ -165,6 +165,8 @@ def test_the_best_model_by_the_mean_score_is_loaded_and_saved_with_its_tokenizer
     assert first["eval_chrf"] == pytest.approx(
         (first["eval_chrf/de-en"] + first["eval_chrf/other"]) / 2
     )
+    written = json.loads(Path("runs/val.other.scores.json").read_text())["scores"]
+    assert written == pytest.approx({name: first[f"eval_{name}/other"] for name in written})
     tested = trainer.predict()
     assert tested.metrics["test_loss"] == pytest.approx(first["eval_loss/other"])
     assert tested.metrics["test_loss"] > last["eval_loss/other"]

@@ -109,9 +109,9 @@ def test_a_saved_tokenizer_loads_in_both_libraries(options):
         "saved/source" if "joint" in options else "saved"
     )
     padded, ours = theirs(sources, padding=True, return_tensors="pt"), module.collate(sources)
-    assert {key: ids.tolist() for key, ids in padded.items()} == {
-        key: ids.tolist() for key, ids in ours.hf_inputs(generate=True).items()
-    }
+    inputs = {key: ids.tolist() for key, ids in ours.hf_inputs(generate=True).items()}
+    assert inputs.pop("decoder_start_token_id") == module.bos_id
+    assert {key: ids.tolist() for key, ids in padded.items()} == inputs
 
 
 def test_an_export_that_was_changed_is_not_mistaken_for_the_old_one():
