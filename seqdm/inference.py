@@ -28,6 +28,7 @@ from seqdm.plan.sharding import BatchSpec
 from seqdm.quality.prompting import check_truncated_sources, review_framing
 from seqdm.storage.state import Defaults
 from seqdm.tokenizer import export
+from seqdm.tokenizer.probing import Framing
 from seqdm.tokenizer.vocabulary import Vocabulary
 
 _LANGS = ("source_lang", "target_lang", "lang")
@@ -251,7 +252,7 @@ def _as_in_training(settings: Settings, vocabulary: Vocabulary) -> Settings:
     return replace(settings, source_lang="en", target_lang="en")  # any are framed alike
 
 
-def _framing(vocabulary: Vocabulary, settings: Settings, prompt: str | None) -> export.Framing:
+def _framing(vocabulary: Vocabulary, settings: Settings, prompt: str | None) -> Framing:
     """Return the special ids that stand around a source with this prompt."""
     spec, *_ = _input_specs(settings, {"tag": None, "target_tag": None, "prompt": prompt})
     suffix = None if vocabulary.source_suffix is None else ""
@@ -266,7 +267,15 @@ def _framing(vocabulary: Vocabulary, settings: Settings, prompt: str | None) -> 
         langs = {"src_lang": str(spec.source_lang), "tgt_lang": spec.target_lang}
         codes = {name: language_code(vocabulary, lang) for name, lang in langs.items()}
     head, tail = template.frame.heads[side], template.frame.tails[side]
-    return export.Framing(head, tail, codes, template.prompt_format.answer_leading_space)
+    return Framing(
+        head,
+        tail,
+        codes,
+        template.prompt_format.answer_leading_space,
+        target_head=template.frame.heads["target"] if settings.batching.has_encoder else [],
+        system_messages=vocabulary.system_messages
+        or export.system_messages_of(settings.corpora("train") or _similar_specs(settings, {})),
+    )
 
 
 def _check_suffix(vocabulary: Vocabulary) -> None:

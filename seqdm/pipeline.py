@@ -62,6 +62,7 @@ from seqdm.tokenizer.building import (
     train_or_reuse,
     with_factors,
 )
+from seqdm.tokenizer.export import with_serving_record
 from seqdm.tokenizer.vocabulary import Vocabulary
 
 
@@ -345,7 +346,7 @@ def _for_training(vocabulary: Vocabulary, settings: Settings) -> Vocabulary:
     if not (train := settings.corpora("train")):
         return vocabulary
     return replace(
-        vocabulary,
+        with_serving_record(vocabulary, train),
         prompting=prompting_after(vocabulary.prompting, train),
         spellings=prompting.spellings_of(train, vocabulary),
         layout=settings.batching.layout_in_use,

@@ -19,7 +19,7 @@ from transformers.utils import GENERATION_CONFIG_NAME
 
 from seqdm.batch.batch import Batch
 from seqdm.datamodule import TranslationDataModule, access_to
-from seqdm.errors import SeqdmError
+from seqdm.errors import SeqdmError, warn
 from seqdm.evaluation.metrics import Metrics, MetricSpecs
 from seqdm.evaluation.scorer import SplitScorer
 from seqdm.evaluation.split_loss import SplitLoss
@@ -31,6 +31,7 @@ from seqdm.serve.loader import Loader
 from seqdm.serve.ranks import Rank
 from seqdm.serve.split import Split
 from seqdm.storage.state import RunState
+from seqdm.tokenizer.export import OtherIdsError
 
 
 def _forward(model: Any, batch: Batch) -> Any:
@@ -161,7 +162,10 @@ class Trainer(transformers.Trainer):
             folder = Path(output_dir or str(self.args.output_dir))
             if hasattr(self.model, "peft_config"):  # peft saves no generation config
                 self.model.generation_config.to_json_file(folder / GENERATION_CONFIG_NAME)
-            self.data.save_tokenizer(folder)
+            try:
+                self.data.save_tokenizer(folder)
+            except OtherIdsError as error:  # all is written, and the run is not at fault
+                warn(str(error))
             run = self._finished_updates(self._loader).as_dict() if self._loader else None
             state = TranslationDataModule.state_dict(self.data) | {"run": run}
             (folder / STATE_FILE).write_text(json.dumps(state))

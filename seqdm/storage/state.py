@@ -29,6 +29,7 @@ OPTIONAL_VOCABULARY_KEYS = ("chat_template", "chat_template_kwargs")
 VOCABULARY_REMARKS = (
     *("generation_stop_ids", "cues", "layout", "thinned", "positions"),
     *("own_config", "own_chat_template", "spellings"),
+    *("own_tool_template", "system_messages", "has_bare_sources"),
 )
 
 # A run's fingerprint records all that decides the pairs in each update, apart from the hardware.

@@ -1,5 +1,6 @@
 """Assemble a Vocabulary from trained or loaded tokenizers, and apply the options on top of it."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -8,6 +9,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 from seqdm.errors import SeqdmError
 from seqdm.options.groups import ROLES, Tokenization
+from seqdm.tokenizer.loading.files import token_name
 from seqdm.tokenizer.vocabulary import Vocabulary, make_encoder
 
 
@@ -156,6 +158,10 @@ def _chat_fields(vocabulary: Vocabulary, options: Tokenization) -> dict[str, Any
     text = given if isinstance(given, str) and given else vocabulary.chat_template
     if given is True and not text:
         text = vocabulary.pretrained_chat_template
+        if (variables or {}).get("tools") is not None:
+            text = vocabulary.pretrained_tool_template or text
+    if text and text != vocabulary.chat_template:
+        text = _with_named_tokens(text, vocabulary.pretrained_config, variables or {})
     if given is True and not text:
         raise SeqdmError(
             "The tokenizer has no chat template. Use a chat model's, give its Jinja text as "
@@ -167,3 +173,14 @@ def _chat_fields(vocabulary: Vocabulary, options: Tokenization) -> dict[str, Any
         "chat_template": text,
         "chat_template_kwargs": vocabulary.chat_template_kwargs if variables is None else variables,
     }
+
+
+def _with_named_tokens(template: str, config: dict[str, Any], variables: dict[str, Any]) -> str:
+    """Write into a template those of the config's tokens that it uses, such as `sep_token`."""
+    supplied = {*variables, *(f"{role}_token" for role in ROLES)}
+    extra = config.get("extra_special_tokens")
+    for name, entry in (config | extra if isinstance(extra, dict) else config).items():
+        is_token = name.endswith("_token") and isinstance(token_name(entry), str)
+        if is_token and name not in supplied and name in re.findall(r"\w+", template):
+            template = f"{{% set {name} = {token_name(entry)!r} %}}\n{template}"
+    return template

@@ -23,6 +23,7 @@ from seqdm.tokenizer.sensitivity import Sensitivity, WatchedTemplate
 
 # For a template that cannot do without today's date. The real one would change the ids every day.
 DEFAULT_DATE = "2025-01-01"
+_NONE_IF_ABSENT = ("tools", "documents")
 _CLOCK = "strftime_now"
 _CLOCK_TEST = re.compile(rf"{_CLOCK}(?=\s+is\s+(not\s+|un)?defined)")
 # Wraps an exported template, to take text off the end of its prompt for generation. The template
@@ -109,7 +110,7 @@ class Chat:
     @cached_property
     def pair_sensitivity(self) -> Sensitivity:
         """What in a pair's messages would make the template depart from `markup`."""
-        answered = self._with_roles([USER_PLACEHOLDER, ANSWER_PLACEHOLDER], SYSTEM_PLACEHOLDER)
+        answered = self.with_roles([USER_PLACEHOLDER, ANSWER_PLACEHOLDER], SYSTEM_PLACEHOLDER)
         runs = [
             {"messages": answered[:-1], "add_generation_prompt": True},
             {"messages": answered, "add_generation_prompt": False},
@@ -170,7 +171,7 @@ class Chat:
             tokens = self._added_tokens.findall(longer.rpartition(ANSWER_PLACEHOLDER)[2])[:1]
         return [self._encoder.added[token] for token in tokens]
 
-    def exported(self, answer_leading_space: str) -> str:
+    def exported(self, answer_leading_space: str, role_tokens: dict[str, str]) -> str:
         """Return the template with its variables and its date written in, for transformers to run.
 
         Its prompt for generation ends where training's prompts did, before the answer's space.
@@ -183,12 +184,15 @@ class Chat:
             text = _CLOCK_TEST.sub("no_clock", text)
         if cut_off := answer_leading_space + self.markup.generation_only:
             text = _ENDING_EARLY.substitute(template=text.removesuffix("\n"), cut_off=repr(cut_off))
-        # transformers supplies the special tokens, and a caller's own variables win.
-        assignments = [
-            f"{{% set {name} = {name} if {name} is defined else {value!r} %}}"
-            for name, value in variables.items()
-            if not name.endswith("_token")
-        ]
+        assignments = []
+        for name, value in variables.items():
+            # A caller's own variables win. transformers always supplies the special tokens, and
+            # gives None for absent tools and documents.
+            is_given = f"{name} is not none" if name in _NONE_IF_ABSENT else f"{name} is defined"
+            if not name.endswith("_token"):
+                assignments.append(f"{{% set {name} = {name} if {is_given} else {value!r} %}}")
+            elif value != role_tokens.get(name):
+                assignments.append(f"{{% set {name} = {value!r} %}}")
         return "\n".join([*assignments, text])  # Jinja drops the line break after each statement
 
     @cached_property
@@ -231,13 +235,14 @@ class Chat:
                 return len(closing)
         return first_token.end() if first_token else 0
 
-    def _with_roles(self, texts: list[str], system: str) -> list[dict[str, Any]]:
+    def with_roles(self, texts: list[str], system: str) -> list[dict[str, Any]]:
+        """Return the texts as turns of a user and the assistant, after any system message."""
         roles = cycle(["user", "assistant"])
         turns = [{"role": next(roles), "content": text} for text in texts]
         return [{"role": "system", "content": system}, *turns] if self._has_system else turns
 
     def _render(self, texts: list[str], system: str, *, add_generation_prompt: bool) -> str:
-        turns = self._with_roles(texts, system)
+        turns = self.with_roles(texts, system)
         try:
             return self.render_turns(turns, add_generation_prompt=add_generation_prompt)
         except ValueError as error:
@@ -250,6 +255,27 @@ class Chat:
             ) from None
 
 
+class _DictFunction:
+    """What a template may do with `dict`."""
+
+    __call__: Any = staticmethod(dict)
+    fromkeys = staticmethod(dict.fromkeys)
+
+
+class _PublicNamespace(jinja2.utils.Namespace):
+    """A namespace without private names, which Python would take for its own hooks."""
+
+    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+        for name, value in dict(*args, **kwargs).items():
+            self[name] = value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if str(name).startswith("_"):
+            raise jinja2.exceptions.SecurityError(f"a namespace takes no private name: {name!r}")
+        super().__setitem__(name, value)
+
+
 def _environment() -> jinja2.Environment:
     environment = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
@@ -258,6 +284,8 @@ def _environment() -> jinja2.Environment:
     environment.filters["tojson"] = lambda value, **options: json.dumps(
         value, **{"ensure_ascii": False} | options
     )
+    # As in transformers, a template gets no hold of the class `dict`.
+    environment.globals |= {"dict": _DictFunction(), "namespace": _PublicNamespace}
     return environment
 
 
@@ -266,7 +294,7 @@ def _text_and_globals(text: str, variables: dict[str, Any]) -> tuple[str, dict[s
     # transformers' own tag only marks the answer, which is found here by other means.
     text = re.sub(r"(\{%-?\s*)generation\b", r"\1if true", text)
     text = re.sub(r"(\{%-?\s*)endgeneration\b", r"\1endif", text)
-    defaults = {"raise_exception": _raise_exception, "tools": None, "documents": None}
+    defaults = {"raise_exception": _raise_exception} | dict.fromkeys(_NONE_IF_ABSENT)
     template_globals = defaults | variables
     if _CLOCK in variables:
         template_globals[_CLOCK] = _clock(variables[_CLOCK])

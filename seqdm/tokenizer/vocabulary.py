@@ -25,6 +25,7 @@ _ATTRIBUTE_OF_KEY = {
     "cues": "prompting",
     "own_config": "pretrained_config",
     "own_chat_template": "pretrained_chat_template",
+    "own_tool_template": "pretrained_tool_template",
 }
 
 
@@ -70,12 +71,16 @@ class Vocabulary:
     # Training's values of `tag`, `target_tag` and `prompt`, for each that every corpus had.
     prompting: dict[str, list[Any]] = field(default_factory=dict)
     spellings: dict[str, list[str]] = field(default_factory=dict)  # of languages, in those
+    # Training's distinct system messages, as `with_serving_record` lists them.
+    system_messages: list[dict[str, Any]] = field(default_factory=list)
+    has_bare_sources: bool = False  # True if training put no tag, prompt or mask into any source
     layout: str = ""  # the batch layout of training, once there has been a training split
     thinned: bool = False  # True if its training sample was cut down, as it had few spaces
     positions: int | None = None  # the longest row that a pretrained model takes
     # What a pretrained tokenizer came with, which an export keeps.
     pretrained_config: dict[str, Any] = field(default_factory=dict)
     pretrained_chat_template: str | None = None
+    pretrained_tool_template: str | None = None  # the one named `tool_use`
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Vocabulary":

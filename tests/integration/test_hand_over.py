@@ -105,8 +105,7 @@ def lora():
     config = peft.LoraConfig(target_modules="all-linear", task_type="CAUSAL_LM", lora_alpha=32)
 
     def turns(source):
-        system = [{"role": "system", "content": SYSTEM}]  # TODO: the export has it by default
-        return [*system, {"role": "user", "content": f"Into English: {source}"}]
+        return [{"role": "user", "content": f"Into English: {source}"}]
 
     return module, peft.get_peft_model(base, config), "AutoPeftModelForCausalLM", turns
 

@@ -1,7 +1,6 @@
 """Guarantee 8: a source has the same ids everywhere, and generation starts where a loss did."""
 
 import shutil
-import warnings
 
 import pyarrow as pa
 import pytest
@@ -87,20 +86,14 @@ def test_a_source_has_one_encoding(tokenizer, text, tmp_path):
                 assert all(start == row for start, row in starts)
             if split != "train" or layout == "encoder_decoder":
                 assert [source for source, _, _ in rows] == ids, (form, split)
-        with warnings.catch_warnings(record=True, action="always") as warned:
-            module.save_tokenizer(form)
-        # transformers can load a SentencePiece model only with a class that always appends eos.
-        unframed = any("add_special_tokens=False" in str(item.message) for item in warned)
-        assert unframed == ((tokenizer, form) == ("sentencepiece", "joined_prompt"))
-        assert exported_ids(form, sources, prompt, layout, tokenizer, unframed) == ids, form
+        module.save_tokenizer(form)
+        assert exported_ids(form, sources, prompt, layout, tokenizer) == ids, form
 
 
-def exported_ids(folder, sources, prompt, layout, tokenizer, unframed):
+def exported_ids(folder, sources, prompt, layout, tokenizer):
     """As the docs tell a user of transformers: write the prompt, without its last space."""
     if prompt:
         prompt = prompt.rstrip(" ") if layout == "decoder_only" and tokenizer != "char" else prompt
         languages = {"source_language": "German", "target_language": "English"}
         sources = [prompt.format(source=source, **languages) for source in sources]
-    return transformers.AutoTokenizer.from_pretrained(folder)(
-        sources, add_special_tokens=not unframed
-    )["input_ids"]
+    return transformers.AutoTokenizer.from_pretrained(folder)(sources)["input_ids"]

@@ -356,10 +356,17 @@ def test_an_exported_tokenizer_gives_the_same_ids(mode):
 
 
 @pytest.mark.parametrize("mode", [mode for mode in EXPORTED if not is_drawn_otherwise(mode)])
-def test_a_new_export_has_the_same_files(mode):
+def test_a_new_export_has_all_that_its_export_had(mode):
     unpack("text/")
     make_module(mode).save_tokenizer("new")
-    assert parsed(files_in("new")) == parsed(stored_folder(f"exported/{mode}/"))
+    new = parsed(files_in("new"))
+    for name, old in parsed(stored_folder(f"exported/{mode}/")).items():
+        if name == "seqdm.json":
+            assert old["vocabulary"].items() <= new[name]["vocabulary"].items()
+        elif name.endswith("tokenizer_config.json"):
+            assert old.items() <= new[name].items()
+        else:  # a chat template starts with the system message
+            assert old == new[name] or (name.endswith(".jinja") and new[name].endswith(old))
 
 
 def test_its_val_is_not_stopped_once_its_state_is_loaded():

@@ -14,13 +14,18 @@ from tqdm import tqdm
 from seqdm.errors import MissingInputError, SeqdmError, log
 
 EXPORT_FILE = "seqdm.json"
+# transformers takes the chat template named `tool_use` when there are tools, and else the default.
+TEMPLATE_FILES = {
+    "default": "chat_template.jinja",
+    "tool_use": "additional_chat_templates/tool_use.jinja",
+}
 # Where these disagree, the later one wins.
 _CONFIGS = ("config.json", "special_tokens_map.json", "tokenizer_config.json")
 # A tokenizer object does not save these, so they are looked for where it came from.
 _MODEL_FILES = ("config.json", "generation_config.json")
 # Every file that a loader may ask for. Nothing else is downloaded, least of all the weights.
 _HUB_FILES = [
-    *(EXPORT_FILE, *_CONFIGS, "generation_config.json", "chat_template.jinja"),
+    *(EXPORT_FILE, *_CONFIGS, "generation_config.json", *TEMPLATE_FILES.values()),
     *("tokenizer.json", "added_tokens.json", "vocab.json", "target_vocab.json"),
     *("source.spm", "target.spm", "sentencepiece.bpe.model"),
 ]
@@ -78,10 +83,15 @@ def open_files(pretrained: Any) -> Iterator[TokenizerFiles]:
         yield TokenizerFiles(f"the {type(pretrained).__name__}", find)
 
 
+def files_in(folder: Path) -> TokenizerFiles:
+    """Return the files of a folder, which need not exist."""
+    return TokenizerFiles(str(folder), partial(_find_in, folder))
+
+
 def _files_named(name: str) -> TokenizerFiles:
     path = Path(name).expanduser()
     if path.is_dir():
-        return TokenizerFiles(name, partial(_find_in, path))
+        return files_in(path)
     if path.is_file():
         if path.name == "tokenizer.json":
             return TokenizerFiles(name, partial(_find_in, path.parent))

@@ -11,7 +11,7 @@ from seqdm.options.groups import ROLES, Tokenization
 from seqdm.tokenizer import export
 from seqdm.tokenizer.assembly import assemble, framing_of
 from seqdm.tokenizer.loading import families
-from seqdm.tokenizer.loading.files import TokenizerFiles, open_files, token_name
+from seqdm.tokenizer.loading.files import TEMPLATE_FILES, TokenizerFiles, open_files, token_name
 from seqdm.tokenizer.vocabulary import Vocabulary, find_roles
 
 # A family is a tokenizer's class or a model's type, in lower case and without punctuation. These
@@ -50,7 +50,8 @@ def load_pretrained(options: Tokenization) -> Loaded:
             generation_stop_ids=_stop_ids(vocabulary, files),
             positions=_positions(files),
             pretrained_config=_config_to_export(files),
-            pretrained_chat_template=_chat_template(files),
+            pretrained_chat_template=_chat_template(files, "default"),
+            pretrained_tool_template=_chat_template(files, "tool_use"),
         )
         return _with_decoder_start(vocabulary, files, options)
 
@@ -143,13 +144,13 @@ def _code_position(vocabulary: Vocabulary, files: TokenizerFiles, family: str) -
     return _CODE_POSITIONS.get(family, in_template)
 
 
-def _chat_template(files: TokenizerFiles) -> str | None:
-    if path := files.find("chat_template.jinja"):
+def _chat_template(files: TokenizerFiles, name: str) -> str | None:
+    if path := files.find(TEMPLATE_FILES[name]):
         return path.read_text("utf-8")
     stated = files.config.get("chat_template")
     if isinstance(stated, list):
-        return {item["name"]: item["template"] for item in stated}.get("default")
-    return stated
+        return {item["name"]: item["template"] for item in stated}.get(name)
+    return stated if name == "default" else None
 
 
 def _load_json(files: TokenizerFiles, options: Tokenization) -> Vocabulary:
