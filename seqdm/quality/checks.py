@@ -253,8 +253,9 @@ def check_unknown_tokens(inspector: Inspector, sample: Sample) -> Iterator[Findi
                 rows,
                 kind="unknown_tokens",
                 what=f"{share(count, total, f'{name} tokens')} are unk.{lost}",
-                remedy="For a pretrained tokenizer, set or raise Tokenization(extend=...), which adds "
-                "those characters first. Or use one that covers this text, such as the default BPE.",
+                remedy="For a pretrained tokenizer, set or raise Tokenization(extend=...), which "
+                "adds those characters first. Or use one that covers this text, such as the "
+                "default byte-level BPE.",
                 serious=count > 0.02 * total,
                 # A list of words or characters has a cut-off.
                 stops=not (encoder.whole_words or encoder.single_characters),

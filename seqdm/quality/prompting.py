@@ -239,7 +239,8 @@ def _compare_with_training(corpus: EncodedCorpus, batching: Batching) -> Iterato
             choices = " or ".join(f"{option}={value!r}" for value in values[:_MOST_CHOICES])
             yield Finding(
                 "missing_prompt",
-                f"Training always had a {option}, but the {spec.split} corpus {spec.name} has none.",
+                f"Training always had a {option}, but the {spec.split} corpus {spec.name} "
+                "has none.",
                 f"Give {choices} to its Corpus, to corpus_defaults or to collate. For none, give "
                 f"{option}=None.",
                 stops=True,

@@ -221,7 +221,7 @@ def test_predicting_needs_neither_the_training_text_nor_the_cache(weights_only):
 def test_a_lightning_that_lacks_a_private_name_is_refused():
     trainer = Trainer(max_steps=1, **QUIET)
     del trainer.fit_loop.epoch_loop._batches_that_stepped
-    with pytest.raises(SeqdmError, match="exactly under Lightning.*_batches_that_stepped"):
+    with pytest.raises(SeqdmError, match=r"exactly under Lightning.*_batches_that_stepped"):
         trainer.fit(Model(), make_module(write_pairs("train", random_pairs(40))))
 
 

@@ -96,7 +96,7 @@ def test_several_stop_the_run_and_are_listed():
 def test_further_training_with_its_own_prompt_hands_on_that_one():
     export(**ASKING["prompt"])
     further = from_export(Corpus("train", prompt="new {source}"), test="test")
-    with pytest.raises(SeqdmError, match="prompt='new {source}'"):
+    with pytest.raises(SeqdmError, match=r"prompt='new \{source\}'"):
         further.loader("test")
 
 
