@@ -46,9 +46,13 @@ class PreferenceTrainer(Trainer):
         worse = batch.rejected.row_losses(self.logits(model, batch.rejected))
         return (worse - better)[batch.indices >= 0], better.sum() * batch.loss_scale
 
+    def evaluate(self, *args: Any, **options: Any) -> dict[str, float]:
+        self.wins.pop("eval_", None)  # those of `predict`, which logs nothing
+        return super().evaluate(*args, **options)
+
     def log(self, logs: dict[str, float], *args: Any, **options: Any) -> None:
-        prefix = "eval_" if "eval_loss" in logs else ""
-        if wins := gather_object(self.wins.pop(prefix, [])):
+        prefix = next((name for name in ("eval_", "test_") if f"{name}loss" in logs), "")
+        if wins := gather_object(self.wins.pop(prefix and "eval_", [])):
             logs[f"{prefix}reward_accuracy"] = fmean(wins)
         super().log(logs, *args, **options)
 

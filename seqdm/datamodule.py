@@ -290,9 +290,7 @@ class TranslationDataModule(LightningDataModule):
         world_size = check_count("world_size", world_size, 1)
         accumulation = check_count("accumulation", accumulation, 1)
         self._prepared = with_findings(self._prepare(SPLITS), SPLITS)
-        return build_report(
-            self._prepared, self._prepared.settings.batching, world_size, accumulation
-        )
+        return build_report(self._prepared, world_size, accumulation)
 
     # Lightning's hooks
 

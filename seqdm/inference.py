@@ -72,10 +72,10 @@ def _input_specs(settings: Settings, options: dict[str, Any]) -> list[CorpusSpec
     shared = {name: defaults[name] for name in _FRAMING if name in defaults}
     for name in _FRAMING:
         values = [getattr(spec, name) for spec in specs]
-        is_open = name not in _LANGS and not any(
-            getattr(spec, name) or name in spec.declined for spec in specs
+        is_unset = name not in _LANGS and not any(
+            getattr(spec, name) or name in spec.disabled for spec in specs
         )
-        if not is_open and values and values.count(values[0]) == len(values):
+        if not is_unset and values and values.count(values[0]) == len(values):
             shared[name] = values[0]
         elif values and name in _LANGS:
             default = shared.get(name) or getattr(settings, name, None)
@@ -255,6 +255,7 @@ def _as_in_training(settings: Settings, vocabulary: Vocabulary) -> Settings:
 def _framing(vocabulary: Vocabulary, settings: Settings, prompt: str | None) -> Framing:
     """Return the special ids that stand around a source with this prompt."""
     spec, *_ = _input_specs(settings, {"tag": None, "target_tag": None, "prompt": prompt})
+    specs = settings.corpora("train") or _similar_specs(settings, {}) or [spec]
     suffix = None if vocabulary.source_suffix is None else ""
     template = compile_template(
         spec,
@@ -273,8 +274,7 @@ def _framing(vocabulary: Vocabulary, settings: Settings, prompt: str | None) -> 
         codes,
         template.prompt_format.answer_leading_space,
         target_head=template.frame.heads["target"] if settings.batching.has_encoder else [],
-        system_messages=vocabulary.system_messages
-        or export.system_messages_of(settings.corpora("train") or _similar_specs(settings, {})),
+        system_messages=vocabulary.system_messages or export.system_messages_of(specs),
     )
 
 

@@ -116,6 +116,8 @@ def resume(
         return Resumed(start, _with_latest_run(pinned, start), prepared)
 
     # 3. Otherwise stop, or begin a fresh epoch, with the weights' tokenizer and today's defaults.
+    if prepared and (inherited := prepared.settings.inherited):
+        problem += f" (the module inherits {inherited}. If the run had none, give None for each)"
     if run and vocabulary is None:
         _check_loader_state_suffices(training, fingerprint(split, split.rules), problem)
     _refuse_or_warn(problem, on_mismatch)

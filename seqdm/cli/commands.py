@@ -96,7 +96,7 @@ def _inspect(settings: Settings, args: Namespace, hardware: Hardware) -> None:
     accumulation = check_count("accumulation", accumulation, 1)
     world_size = check_count("world_size", args.world_size, 1)
     prepared = with_findings(prepare(settings, Pinned(), SPLITS), SPLITS)
-    report = build_report(prepared, settings.batching, world_size, accumulation)
+    report = build_report(prepared, world_size, accumulation)
     if args.html:
         Path(args.html).write_text(render_html(report), encoding="utf-8")
     if args.drops:

@@ -31,7 +31,7 @@ class SplitLoss:
         self._loaders = {
             suffix: loader for suffix, loader in loaders.items() if _has_columns(loader, train)
         }
-        # Each score's corpora. The split's is no mean of the others, as the two scales differ.
+        # Each score's corpora. The split's loss cannot be averaged from those of its corpora.
         self._corpora = {f"loss{suffix}": [suffix] for suffix in self._loaders}
         if self._loaders:
             self._corpora["loss"] = in_mean("loss", self._loaders)

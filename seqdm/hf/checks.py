@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import fields
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -133,7 +134,7 @@ def check_seed(args: Any, settings: Settings) -> None:
     if is_chosen and settings.seed == Settings.seed:
         raise SeqdmError(
             f"seed={args.seed} in `args` does not change the order of the pairs. Give the module "
-            f"seed={args.seed} too or, for one order in all runs, any fixed seed but 0."
+            f"seed={args.seed} too. To keep one order in all runs, give it a fixed seed above 0."
         )
 
 
@@ -196,6 +197,22 @@ def check_stop_is_learned(model: Any, own_stop_ids: Any, train: Split, settings:
             "since it is frozen. So the model would never stop. Train that layer too, as with "
             "LoraConfig(modules_to_save=['lm_head']), or end answers with the model's own eos. If "
             "it does know the token, list its id in model.generation_config.eos_token_id."
+        )
+
+
+def check_tags_are_learned(model: Any, train: Split) -> None:
+    """Refuse frozen embeddings if two tags still have the mean row, and so are one to the model."""
+    layer = model.get_input_embeddings()
+    if any(parameter.requires_grad for parameter in layer.parameters()):
+        return
+    tags = sorted({tag for corpus in train.corpora for tag in corpus.spec.all_tags.values()})
+    ids = train.vocabulary.encoder("source").ids
+    new = list(islice((tag for tag in tags if _is_mean_row(layer.weight, ids[tag])), 2))
+    if len(new) > 1:
+        raise SeqdmError(
+            f"The tags {new} have the same embedding, which is frozen, so the model cannot tell "
+            "them apart. Train their rows too, as with LoraConfig(trainable_token_indices=...) or "
+            "modules_to_save, or name the language in Corpus(prompt=...)."
         )
 
 

@@ -7,11 +7,18 @@ import transformers
 
 from seqdm.batch.batch import Batch
 from seqdm.serve.split import Split
+from seqdm.tokenizer.export import generation_ids
 
 # Seq2SeqTrainingArguments' fields, and the option of `generate` that each sets. `max_length` would
 # count a causal model's padded prompt, and so depend on the batch.
 _GENERATE_OPTIONS = {"generation_max_length": "max_new_tokens", "generation_num_beams": "num_beams"}
-_NOT_FROM_CONFIGS = ("transformers_version", "decoder_start_token_id")  # the start is the batch's
+# A GenerationConfig is often the base model's, and these ids must be training's.
+_NOT_FROM_CONFIGS = (
+    "transformers_version",
+    "decoder_start_token_id",
+    "eos_token_id",
+    "pad_token_id",
+)
 _USUAL_OUTPUT_TOKENS = 256  # allowed even where the texts are short
 # Tokens of a translation for each of its source, if the tokenizer spells it byte by byte.
 _MAX_GROWTH = 24
@@ -29,17 +36,18 @@ def generate(model: Any, batch: Batch, split: Split, args: Any, given: dict[str,
     return model.generate(**inputs | options)
 
 
-def _options(args: Any, given: dict[str, Any], split: Split) -> dict[str, Any]:
-    """Return the options for `generate`, which samples only if `args` or `given` ask for that."""
-    options = {
-        "eos_token_id": list(split.vocabulary.stop_ids),
-        "pad_token_id": split.vocabulary.pad_id,
-        "do_sample": False,
-    }
-    options |= _options_in(getattr(args, "generation_config", None))
+def options_of(args: Any) -> dict[str, Any]:
+    """Return the options for `generate` that the Trainer's arguments set."""
+    options = _options_in(getattr(args, "generation_config", None))
     for argument, name in _GENERATE_OPTIONS.items():
         if (value := getattr(args, argument, None)) is not None:
             options[name] = value
+    return options
+
+
+def _options(args: Any, given: dict[str, Any], split: Split) -> dict[str, Any]:
+    """Return the options for `generate`, which samples only if `args` or `given` ask for that."""
+    options = generation_ids(split.vocabulary, []) | {"do_sample": False} | options_of(args)
     given = _options_in(given.get("generation_config")) | given
     given.pop("generation_config", None)
     if "max_length" in given:  # a `max_new_tokens` from elsewhere would overrule it

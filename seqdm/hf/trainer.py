@@ -25,7 +25,7 @@ from seqdm.evaluation.scorer import SplitScorer
 from seqdm.evaluation.split_loss import SplitLoss
 from seqdm.hf import checks
 from seqdm.hf.checkpoints import STATE_FILE, find_checkpoint, read_state, steps_done
-from seqdm.hf.generation import generate
+from seqdm.hf.generation import generate, options_of
 from seqdm.report.summary import announce
 from seqdm.serve.loader import Loader
 from seqdm.serve.ranks import Rank
@@ -70,7 +70,10 @@ class Trainer(transformers.Trainer):
         checks.check_hooks()
         checks.check_arguments(args, options, self._settings)
         self._generates = bool(metrics or getattr(args, "predict_with_generate", False))
-        if not self._generates and "loss" not in (args.metric_for_best_model or "loss"):
+        best = args.metric_for_best_model or ""
+        best_metric = best.removeprefix("eval_").partition("/")[0]
+        logs_more = type(self).log is not transformers.Trainer.log
+        if best and "loss" not in best and not (self._generates or logs_more):
             raise SeqdmError(
                 f"metric_for_best_model={args.metric_for_best_model!r} needs outputs to score. Use "
                 "Seq2SeqTrainingArguments(predict_with_generate=True)."
@@ -78,10 +81,8 @@ class Trainer(transformers.Trainer):
         metrics = metrics or ("bleu", "exact_match")
         checked = Metrics(metrics, bleu_tokenizer)  # a mistake should not wait for an evaluation
         # transformers guesses the direction by the name's end, which may be a corpus's name.
-        best = args.metric_for_best_model
-        if best and args.greater_is_better != best.endswith("loss"):
-            metric = best.removeprefix("eval_").partition("/")[0]
-            args.greater_is_better = checked.greater_is_better(metric)
+        if best and args.greater_is_better == (not best.endswith("loss")):
+            args.greater_is_better = checked.greater_is_better(best_metric)
         self.data = data
         self._given_accumulation = args.gradient_accumulation_steps  # `train` overwrites it
         self._scoring: dict[str, Any] = {
@@ -144,18 +145,26 @@ class Trainer(transformers.Trainer):
             checks.check_stop_is_learned(
                 self.model, self._own_stop_ids, loader.split, self._settings
             )
+            checks.check_tags_are_learned(self.model, loader.split)
         self.args.gradient_accumulation_steps = loader.accumulation
         # A loop that has no `get_resumed_dataloader` calls this function in its place.
         skipping = "transformers.trainer.skip_first_batches"
         try:
             with patch(skipping, self.get_resumed_dataloader, create=True):
-                return super().train(str(folder) if folder else None, *args, **options)
+                output = super().train(str(folder) if folder else None, *args, **options)
         finally:
             loader.close()
+        # The files of val are the last step's. Without a shared disk, only some ranks load.
+        state = self.state
+        loaded_another = state.best_model_checkpoint and state.best_global_step != state.global_step
+        if self.args.load_best_model_at_end and all(loader.rank.gather(bool(loaded_another))):
+            self._score("val", "eval", {})
+        return output
 
     def save_model(self, output_dir: Any = None, *args: Any, **options: Any) -> None:
         """Save the model, with its tokenizer, generation config and position in the data."""
         self._set_stop_ids()  # `model_init` may have made a new model
+        self.model.generation_config.update(**options_of(self.args))  # with which it was scored
         self._use_evaluation_weights()
         super().save_model(output_dir, *args, **options)
         if self.args.should_save:
@@ -341,11 +350,8 @@ class Trainer(transformers.Trainer):
             switch()
 
     def _load_best_model(self) -> None:
-        """Load the best checkpoint, and put its files of val in place of the last step's."""
         self._use_evaluation_weights()  # or else a later switch would alter the loaded weights
         super()._load_best_model()
-        if self.state.best_global_step != self.state.global_step:
-            self._score("val", "eval", {})
 
 
 class _LogSettings(transformers.TrainerCallback):

@@ -100,7 +100,7 @@ def _directions(
     pairs, has_lists = _language_pairs(split, corpus, source_lang, target_lang)
     shared: dict[str, Any] = changed_fields(corpus) | {"split": split, "name": ""}
     given = corpus.given_fields()
-    shared["declined"] = tuple(name for name in PROMPTING_OPTIONS if not given.get(name, True))
+    shared["disabled"] = tuple(name for name in PROMPTING_OPTIONS if not given.get(name, True))
     if isinstance(corpus.data, str) and "{lang}" in corpus.data:
         # Each language has a text of its own, so `data` stands for `source` and `target`.
         has_source = bool(pairs[0][0])

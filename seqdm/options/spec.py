@@ -46,7 +46,7 @@ class CorpusSpec(Corpus):
     augmentation: Augmentation = Augmentation()  # its own or the module's, in training only
     direction: str  # such as `de-en`, or the language of one-sided text
     declared: bool = False  # whether it comes from language lists, fields or `both_directions`
-    declined: tuple[str, ...] = ()  # the prompting options that are given as None
+    disabled: tuple[str, ...] = ()  # the prompting options that are given as None
     is_reverse: bool = False  # whether its text is that of the corpus before it, reversed
     by_language: bool = False  # whether other directions read the same `data`, by their languages
 

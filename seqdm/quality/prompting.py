@@ -14,7 +14,8 @@ from seqdm.encode.template import encode_literal
 from seqdm.errors import SeqdmError, first_few, log, warn
 from seqdm.options.corpus import PROMPTING_OPTIONS, SIDES, as_list
 from seqdm.options.groups import Batching
-from seqdm.options.languages import code_of, english_name, language_of, same_language, standard_tag
+from seqdm.options.inheritance import recorded_values, spells_out
+from seqdm.options.languages import code_of, language_of, same_language, standard_tag
 from seqdm.options.prompts import SOURCE, with_text
 from seqdm.options.spec import CorpusSpec
 from seqdm.quality.inspector import Finding, Findings, Inspector
@@ -126,7 +127,7 @@ def _find_fixed_languages(corpora: list[EncodedCorpus]) -> Findings:
     findings = []
     for (option, text), group in users.items():
         varying = _varying_languages([corpus.spec for corpus in group])
-        if named := {lang for lang in varying if _spells_out(option, text, lang)}:
+        if named := {lang for lang in varying if spells_out(option, text, lang)}:
             finding = Finding(
                 "fixed_language",
                 f"The {option} {text!r:.200} names the language {min(named)}, and is given to "
@@ -207,16 +208,7 @@ def _names_target_language(corpus: EncodedCorpus) -> bool:
     texts = _texts_around(spec, vocabulary)
     if vocabulary.code_position or any("{target_lang" in text for _, text in texts):
         return True
-    return any(_spells_out(option, text, spec.target_lang) for option, text in texts if text)
-
-
-def _spells_out(option: str, text: str, lang: str) -> bool:
-    """Return True if the text has the language's English name or, in a tag, its code."""
-    names = [english_name(lang)] if code_of(lang) else []
-    if option.endswith("tag"):  # in a prompt, `it` is a word
-        names.append(lang)
-    literal = re.sub(r"\{\w+\}", " ", text)
-    return any(re.search(rf"(?<![a-zA-Z]){re.escape(name)}(?![a-zA-Z])", literal) for name in names)
+    return any(spells_out(option, text, spec.target_lang) for option, text in texts if text)
 
 
 def _varying_languages(specs: list[CorpusSpec]) -> set[str]:
@@ -234,15 +226,15 @@ def _compare_with_training(corpus: EncodedCorpus, batching: Batching) -> Iterato
     """Find input that lacks a tag or a prompt which all of training had, or its layout."""
     spec, vocabulary = corpus.spec, corpus.template.vocabulary
     for key, option in spec.prompting_options.items():
-        values = vocabulary.prompting.get(key)
-        if values and not getattr(spec, option) and option not in spec.declined:
+        values = recorded_values(vocabulary.prompting, key, spec)
+        if values and not getattr(spec, option) and option not in spec.disabled:
             choices = " or ".join(f"{option}={value!r}" for value in values[:_MOST_CHOICES])
             yield Finding(
                 "missing_prompt",
                 f"Training always had a {option}, but the {spec.split} corpus {spec.name} "
                 "has none.",
-                f"Give {choices} to its Corpus, to corpus_defaults or to collate. For none, give "
-                f"{option}=None.",
+                f"Give {choices}, or the like for its languages, to its Corpus, to corpus_defaults "
+                f"or to collate. For none, give {option}=None.",
                 stops=True,
             )
     if vocabulary.layout not in ("", batching.layout_in_use):

@@ -11,7 +11,6 @@ import numpy as np
 
 from seqdm.encode.corpus import EncodedCorpus
 from seqdm.errors import MOST_LISTED
-from seqdm.options.groups import Batching
 from seqdm.options.settings import SPLITS
 from seqdm.pipeline import Prepared
 from seqdm.plan.shapes import Shapes
@@ -37,16 +36,14 @@ class Report(dict[str, Any]):
         return render_text(self)
 
 
-def build_report(
-    prepared: Prepared, batching: Batching, world_size: int, accumulation: int
-) -> Report:
+def build_report(prepared: Prepared, world_size: int, accumulation: int) -> Report:
     """Return the report on all the splits whose findings `prepared` has."""
     names = [name for name in SPLITS if name in prepared.findings]
     findings = [entry for name in names for entry in _finding_entries(prepared, name)]
     findings.sort(key=lambda entry: (not entry["stops"], not entry["serious"]))
 
     train, plan = prepared.train, None
-    shapes = train.shapes if train else Shapes(batching)
+    shapes = train.shapes if train else Shapes(prepared.settings.batching)
     splits = {name: _corpus_entries(prepared, name, shapes) for name in names}
     if train:
         for entry, quota in zip(splits["train"], train.quotas, strict=True):

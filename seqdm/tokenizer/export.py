@@ -18,7 +18,13 @@ from seqdm.options.spec import CorpusSpec
 from seqdm.tokenizer.assembly import framing_of
 from seqdm.tokenizer.encoders.sentencepiece import PieceEncoder
 from seqdm.tokenizer.encoders.tokenizer_json import JsonEncoder
-from seqdm.tokenizer.loading.files import EXPORT_FILE, TEMPLATE_FILES, TokenizerFiles, files_in
+from seqdm.tokenizer.loading.files import (
+    EXPORT_FILE,
+    EXPORT_FILE_AT_ORIGIN,
+    TEMPLATE_FILES,
+    TokenizerFiles,
+    files_in,
+)
 from seqdm.tokenizer.probing import Framing, first_difference
 from seqdm.tokenizer.vocabulary import Vocabulary
 
@@ -48,7 +54,12 @@ class OtherIdsError(SeqdmError):
 def with_serving_record(vocabulary: Vocabulary, train: list[CorpusSpec]) -> Vocabulary:
     """Return the vocabulary with what an export must know of training's sources."""
     is_bare = not any(spec.tag or spec.prompt or spec.denoise for spec in train)
-    return replace(vocabulary, system_messages=system_messages_of(train), has_bare_sources=is_bare)
+    messages = system_messages_of(train)
+    if vocabulary.layout and not any(spec.takes_prompt for spec in train):
+        # A later stage without pairs leaves them to be asked for as before.
+        is_bare &= vocabulary.has_bare_sources
+        messages = messages or vocabulary.system_messages
+    return replace(vocabulary, system_messages=messages, has_bare_sources=is_bare)
 
 
 def system_messages_of(specs: list[CorpusSpec]) -> list[dict[str, Any]]:
@@ -82,8 +93,10 @@ def generation_ids(vocabulary: Vocabulary, target_head: list[int]) -> dict[str, 
     }
     if target_head:
         ids["decoder_start_token_id"] = target_head[0]
-    if target_head and vocabulary.code_position:  # mBART-25's code is the first id itself
-        ids["forced_bos_token_id"] = target_head[1] if vocabulary.code_position == "first" else None
+    if len(target_head) > 1:  # NLLB's language code, or BART's bos
+        ids["forced_bos_token_id"] = target_head[1]
+    elif target_head and vocabulary.code_position:  # mBART-25's code is the first id itself
+        ids["forced_bos_token_id"] = None
     return ids
 
 
@@ -119,6 +132,14 @@ def save(vocabulary: Vocabulary, folder: Path, framing: Framing) -> None:
             f"{folder} is saved, and seqdm loads it, but transformers' AutoTokenizer {difference}. "
             "To serve the model, take the ids from dm.collate, or train with a tokenizer.json."
         )
+
+
+def with_record_beside(vocabulary: Vocabulary, files: TokenizerFiles) -> Vocabulary:
+    """Give a tokenizer object the record of training from the export that it was loaded from."""
+    if not (record := files.read_json(EXPORT_FILE_AT_ORIGIN)):
+        return vocabulary
+    saved = Vocabulary.from_state(record["vocabulary"])
+    return replace(vocabulary, prompting=saved.prompting, layout=saved.layout)
 
 
 def load_exported(files: TokenizerFiles) -> Vocabulary | None:

@@ -68,7 +68,7 @@ class Vocabulary:
     chat_template: str | None = None
     chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
     generation_stop_ids: list[int] = field(default_factory=list)  # from generation_config.json
-    # Training's values of `tag`, `target_tag` and `prompt`, for each that every corpus had.
+    # Training's tags, prompts and system messages, as options/inheritance.py records them.
     prompting: dict[str, list[Any]] = field(default_factory=dict)
     spellings: dict[str, list[str]] = field(default_factory=dict)  # of languages, in those
     # Training's distinct system messages, as `with_serving_record` lists them.

@@ -4,7 +4,7 @@ import pytest
 
 from seqdm import SeqdmError
 from tests.integration.test_hf_trainer import hf, model_of, transformers
-from tests.support import module_of, random_pairs
+from tests.support import make_module, module_of, random_pairs, write_pairs
 
 peft = pytest.importorskip("peft")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
@@ -41,3 +41,28 @@ def test_a_stop_token_of_the_tokenizers_own_is_new_if_the_model_was_grown_for_it
     weight[module.stop_ids[-1]] = weight.mean(dim=0)
     with pytest.raises(SeqdmError, match="would never stop"):
         train(model, module)
+
+
+def test_new_tags_need_trained_embeddings():
+    train_corpora = [{"data": "train", "tag": tag} for tag in ("<a>", "<b>")]
+    write_pairs("train", random_pairs(30))
+    module = make_module(train_corpora, batching={"layout": "decoder_only"})
+
+    def grown():
+        weight = (model := model_of(module, "decoder_only")).get_input_embeddings().weight.data
+        weight[[3, 4]] = weight.mean(dim=0)
+        return model
+
+    with pytest.raises(SeqdmError, match=r"tags \['<a>', '<b>'\] have the same embedding"):
+        train(grown(), module)
+    assert train(grown(), module, trainable_token_indices=[3, 4])
+
+
+def test_the_saved_model_generates_as_it_was_scored_and_stops_as_it_was_taught():
+    module, config = module_of(random_pairs(30)), transformers.GenerationConfig(eos_token_id=7)
+    args = transformers.Seq2SeqTrainingArguments(
+        "runs", use_cpu=True, generation_num_beams=3, generation_config=config
+    )
+    hf.Trainer(model_of(module), args, data=module).save_model("saved")
+    saved = transformers.GenerationConfig.from_pretrained("saved")
+    assert (saved.num_beams, saved.eos_token_id) == (3, module.eos_id)

@@ -108,3 +108,36 @@ def test_the_budget_of_evaluation_is_its_own():
     assert max(cells("test", eval_max_tokens=60)) <= 60 < max(cells("test")) <= 400
     assert max(cells("test", eval_max_tokens=2000)) > 400
     assert cells("train", eval_max_tokens=60) == cells("train")
+
+
+def test_a_training_corpus_is_not_left_bare_beside_one_with_its_own():
+    export(**ASKING["prompt"])
+    own = Corpus("test", prompt="new {source}")
+    with pytest.raises(SeqdmError, match=r"train corpus de-en has none.*'Into"):
+        from_export(["train", own]).loader()
+    from_export([Corpus("train", prompt=None), own]).loader()
+
+
+def test_what_one_direction_always_had_is_not_lost():
+    reverse = {"source_lang": "en", "target_lang": "de"}
+    export(train=["train", Corpus("train", **reverse, tag="<back>"), Corpus("test", tag="<bt>")])
+    from_export(test="test").loader("test")
+    with pytest.raises(SeqdmError, match="tag='<back>'"):
+        from_export(test="test", **reverse).loader("test")
+
+
+@pytest.mark.parametrize("asking", [{"prompt": "Into English: {source}"}, {"tag": "<2en>"}])
+def test_a_text_that_names_a_language_is_not_inherited_for_another(asking):
+    trained = export(corpus_defaults=asking)
+    assert rows_of([from_export().collate(["kan"])]) == rows_of([trained.collate(["kan"])])
+    with pytest.raises(SeqdmError, match="the like for its languages"):
+        from_export(test="test", source_lang="en", target_lang="de").loader("test")
+
+
+def test_an_export_that_is_loaded_as_an_object_keeps_its_record():
+    from tests.extras import transformers
+
+    trained = export(**ASKING["tags"])
+    tokenization = {"pretrained": transformers.AutoTokenizer.from_pretrained("export")}
+    module = make_module(None, tokenization=tokenization)
+    assert rows_of([module.collate(["kan"])]) == rows_of([trained.collate(["kan"])])

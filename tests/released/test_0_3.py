@@ -172,7 +172,11 @@ def as_of_0_3(state):
     """A state without the keys that have been added since."""
     if not isinstance(state, dict):
         return state
-    return {key: as_of_0_3(value) for key, value in state.items() if key not in LATER_KEYS}
+    kept = {key: as_of_0_3(value) for key, value in state.items() if key not in LATER_KEYS}
+    if "cues" in kept:
+        cues = {key: values for key, values in kept.pop("cues").items() if " " not in key}
+        kept |= {"cues": cues} if cues else {}
+    return kept
 
 
 def parsed(files):

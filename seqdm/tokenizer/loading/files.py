@@ -14,6 +14,7 @@ from tqdm import tqdm
 from seqdm.errors import MissingInputError, SeqdmError, log
 
 EXPORT_FILE = "seqdm.json"
+EXPORT_FILE_AT_ORIGIN = "origin/seqdm.json"  # among an object's files, that of its own folder
 # transformers takes the chat template named `tool_use` when there are tools, and else the default.
 TEMPLATE_FILES = {
     "default": "chat_template.jinja",
@@ -76,8 +77,8 @@ def open_files(pretrained: Any) -> Iterator[TokenizerFiles]:
         origin = getattr(pretrained, "name_or_path", "")
 
         def find(file: str) -> Path | None:
-            if file in _MODEL_FILES:
-                return _find_at_origin(origin, file) if origin else None
+            if file in (*_MODEL_FILES, EXPORT_FILE_AT_ORIGIN):
+                return _find_at_origin(origin, Path(file).name) if origin else None
             return _find_in(Path(folder), file)
 
         yield TokenizerFiles(f"the {type(pretrained).__name__}", find)

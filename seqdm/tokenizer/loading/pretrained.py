@@ -45,6 +45,8 @@ def load_pretrained(options: Tokenization) -> Loaded:
         if exported := export.load_exported(files):
             return Loaded(exported)
         vocabulary = _load(files, options)
+        if options.is_object:
+            vocabulary = export.with_record_beside(vocabulary, files)
         vocabulary = replace(
             vocabulary,
             generation_stop_ids=_stop_ids(vocabulary, files),
