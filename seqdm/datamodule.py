@@ -20,7 +20,6 @@ from seqdm.lightning.checks import WRONG_PACKAGE, check_package, explain_size_mi
 from seqdm.lightning.driver import Driver, ModuleAccess, rank_of
 from seqdm.lightning.internals import is_fitting, is_running
 from seqdm.lightning.loaders import GuardedLoader, TrainerLoader
-from seqdm.migrate.states import read_module_state
 from seqdm.options.corpus import Corpus
 from seqdm.options.groups import Augmentation, Batching, Filters, Loading, Tokenization
 from seqdm.options.settings import GROUPS, SPLITS, Settings
@@ -30,7 +29,7 @@ from seqdm.pipeline import Prepared, prepare, with_findings, with_splits
 from seqdm.quality.review import warn_of_findings
 from seqdm.report.build import Report, build_report
 from seqdm.report.summary import announce
-from seqdm.resume import is_exempt_from_stops, pin_checkpoint, pin_draw_of_pretrained, resume
+from seqdm.resume import is_exempt_from_stops, pin_draw_of_pretrained, pin_state, resume
 from seqdm.serve.loader import Loader, Loaders, Start
 from seqdm.serve.ranks import Rank, check_ranks_agree
 from seqdm.serve.split import Split
@@ -282,7 +281,7 @@ class TranslationDataModule(LightningDataModule):
 
     def save_tokenizer(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder that AutoTokenizer and Tokenization(pretrained=...) both load."""
-        save_tokenizer(self._prepare(()).settings, self._vocabulary, Path(folder))
+        save_tokenizer(self._effective_settings(), self._vocabulary, Path(folder))
 
     def report(self, world_size: int = 1, *, accumulation: int = 1) -> Report:
         """Statistics, drops and the plan, as a JSON-ready dict that prints as tables."""
@@ -445,9 +444,10 @@ class TranslationDataModule(LightningDataModule):
             self._channel.send(vocabulary)
 
     def _pin(self, state_dict: dict[str, Any]) -> None:
-        state = read_module_state(state_dict)
-        vocabulary = Vocabulary.from_state(state.vocabulary)
-        self._pinned = pin_checkpoint(vocabulary, state.training, self._settings)
+        self._pinned = pin_state(state_dict, self._settings)
+
+    def _effective_settings(self) -> Settings:
+        return self._prepare(()).settings
 
     def _find_start(self, state: dict[str, Any] | None, split: Split, slots: int) -> Start:
         start, self._pinned, self._prepared = resume(
@@ -512,7 +512,7 @@ def access_to(module: TranslationDataModule) -> ModuleAccess:
     """Return what seqdm's own loops and command need of a module. A method would be public."""
     return ModuleAccess(
         module._settings,
-        lambda: module._prepare(()).settings,
+        module._effective_settings,
         module._splits,
         module._loaders,
         module._agreed_train_loader,

@@ -133,6 +133,17 @@ def resume(
     return Resumed(start, _with_latest_run(pinned, start), prepared)
 
 
+def read_saved_run(state: dict[str, Any]) -> RunState | None:
+    """Return the run in a module's state of any release, if it has one."""
+    return read_module_state(state).run
+
+
+def pin_state(state: dict[str, Any], settings: Settings) -> Pinned:
+    """Return the pins of a module's state of any release."""
+    saved = read_module_state(state)
+    return pin_checkpoint(Vocabulary.from_state(saved.vocabulary), saved.training, settings)
+
+
 def is_exempt_from_stops(pinned: Pinned) -> bool:
     """Return True if the state that was loaded is from a run which findings never stopped."""
     run = pinned.earlier_run
@@ -159,7 +170,11 @@ def pin_draw_of_pretrained(pinned: Pinned, settings: Settings) -> Pinned:
     if pinned.earlier_run or not settings.val_share:
         return pinned
     training = run_of_pretrained(settings)
-    return pin_earlier_run(pinned, training, settings) if HoldOut.recorded_in(training) else pinned
+    draw = HoldOut.recorded_in(training)
+    # Under another seed, a stored run from an older checkpoint has pairs of its own.
+    if draw is None or (not draw.by_sentence and draw.seed != settings.seed):
+        return pinned
+    return pin_earlier_run(pinned, training, settings)
 
 
 def find_mismatch(run: RunState, split: Split, slots: int) -> str:

@@ -20,10 +20,9 @@ from torch.optim import Optimizer
 from seqdm.errors import SeqdmError, log
 from seqdm.lightning import checks, internals
 from seqdm.lightning.progress import Progress, SchedulerSteps, StepWatch
-from seqdm.migrate.states import read_module_state
 from seqdm.options.settings import Settings
 from seqdm.report.summary import announce
-from seqdm.resume import find_mismatch
+from seqdm.resume import find_mismatch, read_saved_run
 from seqdm.serve.loader import Loader, Loaders
 from seqdm.serve.ranks import Rank, check_ranks_agree
 from seqdm.serve.split import Split
@@ -180,7 +179,7 @@ class Driver(Callback):
         """Move the loader to where the run goes on from, and return that point in batches."""
         loader, run = self.loader, None
         if state:
-            run = read_module_state(state).run
+            run = read_saved_run(state)
             vocabulary = Vocabulary.from_state(state["vocabulary"])
             weights = checkpoint.get("state_dict", {}).values()
             checks.check_new_tokens(vocabulary, self._access.settings, weights)

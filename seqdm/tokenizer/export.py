@@ -43,8 +43,11 @@ _FRAMES_AS_SAVED = re.compile("Llama|GPT2")
 _FRAMES_WITH_CODES = re.compile("Nllb|MBart")
 # Beside some models' config.json, such as Qwen2's, AutoTokenizer takes the model's class whatever
 # the tokenizer's config says, unless that has an `auto_map`. The file is for `trust_remote_code`.
-_AUTO_MAP = {"AutoTokenizer": [None, f"tokenization.{_GENERIC_CLASS}"]}
-_AUTO_MAP_FILE = {"tokenization.py": f"from transformers import {_GENERIC_CLASS}\n".encode()}
+_AUTO_MAP = {"AutoTokenizer": [None, "tokenization.AsSaved"]}
+# It is a subclass since transformers marks the class that it loads, for the rest of the process.
+_AUTO_MAP_CODE = (
+    f"import transformers\n\n\nclass AsSaved(transformers.{_GENERIC_CLASS}):\n    pass\n"
+)
 
 
 class OtherIdsError(SeqdmError):
@@ -223,7 +226,10 @@ def _with_generic_class(files: dict[str, bytes]) -> dict[str, bytes]:
     """Return the files, changed so that transformers does just as tokenizer.json says."""
     config = json.loads(files["tokenizer_config.json"])
     config |= {"tokenizer_class": _GENERIC_CLASS, "auto_map": _AUTO_MAP}
-    return files | _AUTO_MAP_FILE | {"tokenizer_config.json": _as_json(config)}
+    return files | {
+        "tokenization.py": _AUTO_MAP_CODE.encode(),
+        "tokenizer_config.json": _as_json(config),
+    }
 
 
 def _json_files(vocabulary: Vocabulary, side: str, framing: Framing) -> dict[str, bytes]:

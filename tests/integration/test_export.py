@@ -188,8 +188,7 @@ def test_a_module_without_corpora_exports_the_framing_of_training(chat, text):
     bare.save_tokenizer("again")
     assert transformers.AutoTokenizer.from_pretrained("again")("Ja")["input_ids"] == expected
     if not chat:
-        with pytest.raises(SeqdmError, match="layout='decoder_only'"):
-            bare.collate(["Ja"], **options["corpus_defaults"])
+        assert bare.collate(["Ja"]).source_ids.equal(trained.collate(["Ja"]).source_ids)
 
 
 def test_what_an_export_cannot_frame_gives_a_warning(text):

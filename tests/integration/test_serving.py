@@ -140,6 +140,8 @@ def test_a_trained_tokenizer_keeps_its_ids_beside_a_qwen2(trust, monkeypatch, tm
     module.save_tokenizer("saved")
     theirs = transformers.AutoTokenizer.from_pretrained("saved", trust_remote_code=trust or None)
     assert theirs("(Das 12 Zwölf")["input_ids"] == collated(module, "(Das 12 Zwölf")
+    transformers.AutoTokenizer.from_pretrained(small_smol()).save_pretrained("unaffected")
+    assert not list(Path("unaffected").glob("*.py"))
 
 
 def sentencepiece_module(text, **tokenization):

@@ -38,13 +38,14 @@ from tests.released.record_0_3 import (
 RECORDED = json.loads((STORED / "0.3.0/expected.json").read_bytes())
 EXPECTED = RECORDED["modes"]
 LATER_KEYS = {
-    "system of conversations",
+    "spellings",
+    "system_messages",
+    "has_bare_sources",
     "tokenization",
     "defaults version",
     "digest of extra_columns",
     "by sentence",
 }
-LATER_KEYS |= {"spellings"}
 # The rows of that mode lacked their placeholders.
 EACH_MODE = pytest.mark.parametrize("mode", [mode for mode in MODES if mode != "lost_codes"])
 # One mode for each part of what a checkpoint holds.

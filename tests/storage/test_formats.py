@@ -17,7 +17,7 @@ def test_each_option_of_tokenization_is_in_one_table():
 
 
 def test_a_runs_fingerprint_covers_batching_and_augmentation():
-    assert names_of(Batching) - set(state.BATCHING_OPTIONS) == {"plan_tokens"}
+    assert names_of(Batching) - set(state.BATCHING_OPTIONS) == {"plan_tokens", "eval_max_tokens"}
     assert names_of(Augmentation) - set(state.AUGMENTATION_RATES) == {"transform"}
 
 

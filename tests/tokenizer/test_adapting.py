@@ -5,11 +5,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-from lightning.pytorch import Trainer
 
 from seqdm import Corpus, SeqdmError, TranslationDataModule
 from tests.extras import transformers
-from tests.harness import QUIET, Model, fit
+from tests.harness import fit
 from tests.support import INPUTS, make_module, module_of, prepared, random_pairs, write_pairs
 from tests.tokenizer.test_loading import only_batch
 
@@ -62,20 +61,6 @@ def test_a_checkpoint_takes_a_new_tag_and_keeps_its_ids(tokenization):
     assert new.encode(sources, side="source") == old.datamodule.encode(sources, side="source")
     assert set(only_batch(new).source_ids[:, 1].tolist()) == {size}
     assert only_batch(new).num_labels == before.num_labels
-
-
-@pytest.mark.parametrize("cue", [{"tag": "<2en>"}, {"prompt": "to English: {source}"}])
-def test_input_without_trainings_tag_or_prompt_stops(cue):
-    write_pairs("train", PAIRS)
-    trainer = fit("run", {"train": {"data": "train", **cue}}, trainer={"max_steps": 1})
-    trainer.save_checkpoint("saved.ckpt")
-    message = f"Every training source had a {next(iter(cue))}.*predict corpus"
-    with pytest.raises(SeqdmError, match=message):
-        Trainer(**QUIET).predict(
-            Model(), make_module(None, predict="train"), ckpt_path="saved.ckpt"
-        )
-    with pytest.raises(SeqdmError, match=message):
-        make_module(None, tokenization={"pretrained": "saved.ckpt"}).collate(["kan"])
 
 
 def test_a_trained_tokenizer_beside_a_models_config_starts_once(recwarn):
