@@ -25,7 +25,7 @@ from seqdm.options.groups import Augmentation, Batching, Filters, Loading, Token
 from seqdm.options.settings import GROUPS, SPLITS, Settings
 from seqdm.options.validation import as_group, check_count, check_names
 from seqdm.pinned import ParentChannel, Pinned
-from seqdm.pipeline import Prepared, prepare, with_findings, with_splits
+from seqdm.pipeline import Prepared, prepare, with_conversations, with_findings, with_splits
 from seqdm.quality.review import warn_of_findings
 from seqdm.report.build import Report, build_report
 from seqdm.report.summary import announce
@@ -33,6 +33,7 @@ from seqdm.resume import is_exempt_from_stops, pin_draw_of_pretrained, pin_state
 from seqdm.serve.loader import Loader, Loaders, Start
 from seqdm.serve.ranks import Rank, check_ranks_agree
 from seqdm.serve.split import Split
+from seqdm.storage.cache import Cache
 from seqdm.storage.keys import trained_options_key
 from seqdm.storage.state import ModuleState
 from seqdm.tokenizer.decoding import decode
@@ -196,10 +197,14 @@ class TranslationDataModule(LightningDataModule):
     def directions(self, split: str = "train") -> list[tuple[str | None, str]]:
         """Each corpus's source and target language, in the order of `batch.corpus_ids`.
 
-        Monolingual text has None as its source language.
+        Monolingual text has None as its source language. Conversations without any have "und".
         """
         check_names("directions(split)", [split], SPLITS)
-        return [(spec.source_lang, spec.target_lang) for spec in self._settings.served(split)]
+        if self._prepared:
+            settings = self._prepared.settings
+        else:
+            settings = with_conversations(self._settings, Cache(self._settings.cache_dir))
+        return [(spec.source_lang, spec.target_lang) for spec in settings.served(split)]
 
     # The vocabulary. Reading any of these trains or loads the tokenizer if that is still to do.
 
@@ -271,7 +276,7 @@ class TranslationDataModule(LightningDataModule):
 
         Args:
             texts: The sources. For a prompt with columns, dicts of "source" and those columns.
-                For conversations, dicts of "messages".
+                For conversations, dicts of "messages", or rows in another of their layouts.
             framing: `source_lang`, `target_lang`, `tag`, `target_tag`, `prompt` or `system`,
                 where the module's corpora do not agree on it. With `lang`, the texts are
                 monolingual ones for a decoder-only model to go on from.

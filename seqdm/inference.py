@@ -12,13 +12,14 @@ from seqdm.batch.batch import Batch, to_batch
 from seqdm.batch.collator import Collator, layout_of, with_trained_layout
 from seqdm.batch.rows import StoredRows
 from seqdm.corpus.chunk import Chunk
-from seqdm.corpus.conversations import with_turns
+from seqdm.corpus.conversations import find_opening, further_columns, with_turns
 from seqdm.corpus.json_values import as_json
 from seqdm.encode.compiling import compile_template, language_code
 from seqdm.encode.corpus import EncodedCorpus
 from seqdm.encode.storing import encode_in_memory
 from seqdm.errors import SeqdmError, warn
 from seqdm.options.conflicts import FOR_PAIRS
+from seqdm.options.expansion import names_languages
 from seqdm.options.limits import Limits
 from seqdm.options.settings import SPLITS, Settings
 from seqdm.options.spec import CorpusSpec
@@ -45,8 +46,8 @@ def collate(
     """Return one batch of new sources or conversations, as the predict split would serve them."""
     check_names("collate", options, _FRAMING)
     rows = _as_dicts(inputs)
-    if "messages" in rows[0]:
-        options = {"messages": "messages", "prompt": None} | options
+    if "source" not in rows[0]:
+        options = {"messages": find_opening(rows[0], "predict"), "prompt": None} | options
     spec, *others = _input_specs(settings, options)
     if others:
         raise SeqdmError("A batch has one direction. Give collate one source_lang and target_lang.")
@@ -80,11 +81,16 @@ def _input_specs(settings: Settings, options: dict[str, Any]) -> list[CorpusSpec
         elif values and name in _LANGS:
             default = shared.get(name) or getattr(settings, name, None)
             shared[name] = default if isinstance(default, str) else values[0]
+    is_general = not any(map(options.get, _LANGS)) and not any(
+        spec.messages and spec.system for spec in specs
+    )
+    if "messages" in options and is_general and names_languages("system", shared.get("system")):
+        del shared["system"]
     predict = {"data": "texts"} | _corpus_fields(shared, options, specs)
     cleared: dict[str, Any] = dict.fromkeys(
         ("train", "val", "test", "val_share", "corpus_defaults")
     )
-    return replace(settings, **cleared, predict=predict).corpora("predict")
+    return replace(settings, **cleared, predict=predict, kinds_are_known=True).corpora("predict")
 
 
 def _corpus_fields(
@@ -175,7 +181,8 @@ def _as_dicts(inputs: Any) -> list[Mapping[str, Any]]:
             "collate's dicts have both 'source' and 'messages'. Leave out one of them."
         )
     are_sources = all(isinstance(row.get("source"), str) for row in rows)
-    if not rows or not (are_sources or all("messages" in row for row in rows)):
+    openings = {None if "source" in row else find_opening(row, "predict") for row in rows}
+    if not rows or not (are_sources or (len(openings) == 1 and None not in openings)):
         raise SeqdmError(
             "collate takes a list of strings, or of dicts with a string under 'source', or of "
             "dicts with a conversation under 'messages', with at least one."
@@ -187,6 +194,7 @@ def _as_chunk(rows: list[Mapping[str, Any]], spec: CorpusSpec) -> Chunk:
     """Return the inputs as a reader would give them."""
     # A column called `lang` is common in tables, and is not meant as an option.
     columns_only = ("lang", *spec.prompt_columns.values())
+    columns_only += ("prompt", "system") if spec.messages else ()
     for name in _FRAMING:
         differs = (row.get(name) not in (None, getattr(spec, name)) for row in rows)
         if name not in columns_only and any(differs):
@@ -197,7 +205,10 @@ def _as_chunk(rows: list[Mapping[str, Any]], spec: CorpusSpec) -> Chunk:
     columns = {key: _column(rows, name) for key, name in spec.prompt_columns.items()}
     chunk = Chunk(columns, np.arange(len(rows)) + 1, file_name="collate's input")
     if spec.messages:
-        columns["target"] = pa.array([as_json(row["messages"]) for row in rows], pa.large_string())
+        names = [spec.messages, *dict.fromkeys(name for row in rows for name in row)]
+        for key, position in ({"target": 0} | further_columns(names, spec)).items():
+            cells = [as_json(row.get(names[position])) or "" for row in rows]
+            columns[key] = pa.array(cells, pa.large_string())
         return with_turns(chunk, spec)
     columns |= dict.fromkeys(spec.langs, _column(rows, "source"))
     return chunk

@@ -15,6 +15,7 @@ import numpy as np
 from seqdm.augment.noise import with_cased_copies
 from seqdm.corpus.opening import distinct_origins, has_changed, open_corpora
 from seqdm.corpus.raw import RawCorpus
+from seqdm.corpus.recognition import conversation_options
 from seqdm.encode.compiling import compile_template, masking_whole_characters
 from seqdm.encode.corpus import EncodedCorpus
 from seqdm.encode.storing import Destination, EncodingJob, encode_corpora
@@ -128,12 +129,16 @@ def prepare(
     earlier = earlier if earlier and _still_fits(earlier, settings, pinned) else None
     cache = earlier.cache if earlier else Cache(settings.cache_dir)
 
-    # 1. Take the vocabulary that is pinned or given, and ask the model as its training did.
+    # 1. Find the conversations. Take the vocabulary that is pinned or given, and ask the model as
+    # its training did.
     given = None
     if earlier:
         settings = earlier.settings
-    elif given := pinned.vocabulary or _load_vocabulary(settings, cache):
-        settings = _inherit(settings, given)
+    else:
+        settings = with_conversations(settings, cache)
+        if given := pinned.vocabulary or _load_vocabulary(settings, cache):
+            settings = _inherit(settings, given)
+        settings = _with_chat_template(settings, given)
 
     # 2. Open all the text now, so that a missing test file does not wait for hours of encoding.
     raws = dict(earlier.raws) if earlier else {}
@@ -175,6 +180,14 @@ def prepare(
     if "train" in wanted and prepared.train is None:
         prepared = _filter(prepared)
     return prepared
+
+
+def with_conversations(settings: Settings, cache: Cache) -> Settings:
+    """Return the settings as if the user had named the columns of each table of conversations."""
+    expects_chat = bool(settings.tokenization.chat_template)
+    return settings.with_found(
+        partial(conversation_options, memo=cache.memo, expects_chat=expects_chat)
+    )
 
 
 def with_findings(prepared: Prepared, names: Iterable[str]) -> Prepared:
@@ -281,6 +294,7 @@ def _still_fits(prepared: Prepared, settings: Settings, pinned: Pinned) -> bool:
 
 def _asks_alike(prepared: Prepared, settings: Settings, vocabulary: Vocabulary) -> bool:
     """Return True if this vocabulary's record of training changes nothing that is prepared."""
+    settings = with_conversations(settings, prepared.cache)
     now, before = inheriting(settings, vocabulary.prompting, vocabulary.layout), prepared.settings
     if (now.inherited, now.batching) != (before.inherited, before.batching):
         return False
@@ -310,6 +324,21 @@ def _inherit(settings: Settings, vocabulary: Vocabulary) -> Settings:
             "As in training: %s", inherited.inherited | {"layout": inherited.batching.layout_in_use}
         )
     return inherited
+
+
+def _with_chat_template(settings: Settings, vocabulary: Vocabulary | None) -> Settings:
+    """Return the settings with the tokenizer's own chat template, if conversations need one."""
+    talks = [spec for split in SPLITS for spec in settings.corpora(split) if spec.messages]
+    if not talks or settings.tokenization.chat_template:
+        return settings
+    if not (vocabulary and (vocabulary.chat_template or vocabulary.pretrained_chat_template)):
+        raise SeqdmError(
+            f"The {talks[0].split} corpus {talks[0].name} has conversations in "
+            f"{talks[0].messages!r}, which need a chat template, and the tokenizer has none. Give "
+            "Tokenization a chat model as `pretrained`, or Jinja text as `chat_template`. To read "
+            "two columns of text as pairs, give Corpus(source_column=..., target_column=...)."
+        )
+    return replace(settings, tokenization=replace(settings.tokenization, chat_template=True))
 
 
 def _build_vocabulary(

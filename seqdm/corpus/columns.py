@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import pyarrow.compute as pc
 
 from seqdm.corpus.chunk import Chunk
+from seqdm.corpus.conversations import further_columns
 from seqdm.errors import SeqdmError
 from seqdm.options.corpus import SIDES
 from seqdm.options.languages import code_of, is_common_language, language_of, same_language
@@ -64,6 +65,8 @@ def choose_columns(
         if first_row:
             check_not_row_numbers(key, names[position], first_row[position], spec, place, names)
 
+    if spec.messages:
+        positions |= further_columns(names, spec)
     # These further columns are read only to be checked.
     if isinstance(spec, OneSide) or spec.lang:
         [side] = spec.langs

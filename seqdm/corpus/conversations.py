@@ -1,36 +1,140 @@
-"""Parse a column of conversations, and take each one's last exchange as its source and target."""
+"""Make a `Conversation` of each row of a table, whichever of the usual layouts it has.
+
+Nothing behind this file knows the layout. To add one, give it a line in `LAYOUTS`.
+"""
 
 import json
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic_core import to_json
 
-from seqdm.corpus.chunk import Chunk, bad_row_error
+from seqdm.corpus.chunk import Chunk, bad_row_error, is_blank
 from seqdm.corpus.documents import LINE_END
 from seqdm.corpus.json_values import json_cells, json_problem, parse_json
 from seqdm.errors import SeqdmError
-from seqdm.options.spec import MESSAGES, CorpusSpec, lines_key
+from seqdm.options.spec import ANY_LAYOUT, MESSAGES, CorpusSpec, lines_key
 
-Conversation = list[dict[str, Any]]
+# Beside its own keys, the first turn may have the row's `tools`, an answer may have `weight` 0 for
+# no loss, and the last answer may have the `rejected` turn.
+Turn = dict[str, Any]
+Conversation = list[Turn]
+Row = dict[str, bytes]  # the cells that are not blank, as text or JSON, by their columns' names
+
+
+class Layout(NamedTuple):
+    """The columns that go with the one that opens a conversation, in order of preference."""
+
+    answers: tuple[str, ...] = ("chosen",)
+    is_question: bool = False  # whether the opening may be plain text, and needs an answer
+    inputs: tuple[str, ...] = ()  # text that follows the question
+
+
+# By the column that opens the conversation. The first that fits a table is taken.
+LAYOUTS = {
+    "messages": Layout(),
+    "conversations": Layout(),
+    "conversation": Layout(),
+    "instruction": Layout(("output", "response", "chosen"), True, inputs=("input", "context")),
+    "prompt": Layout(("completion", "response", "chosen"), True),
+    "question": Layout(("chosen",), True),
+    "chosen": Layout(answers=()),
+}
+_SYSTEM_COLUMNS = ("system", "system_prompt")
+_LABEL_COLUMNS = ("label", "kto_tag")
+_MEDIA_COLUMNS = ("image", "images", "audio", "audios", "video", "videos")
+_KEY = "target.turns."  # in a Chunk, before the name of each column beside the opening one
+
 INSTRUCTING = ("system", "developer")  # the roles that instruct the model, and take no part
 _ROLES = (*INSTRUCTING, "user", "assistant", "tool")
+_ROLE_ALIASES = {"human": "user", "gpt": "assistant", "model": "assistant", "observation": "tool"}
+_WEIGHT_KEYS = ("weight", "loss_weight", "train", "training")
+_CODE_KEYS = ("source_lang_code", "target_lang_code")  # these move from a part to its turn
+_STARTS_TURNS = re.compile(
+    rb"""\s*(\[\s*"?)?\{.*?["'](role|from)\\?["']\s*:\s*\\?["']"""
+    rb"""(system|user|assistant|human|gpt|model|function_call)\\?["']""",
+    re.DOTALL | re.IGNORECASE,
+)
+
+
+# The columns
+
+
+def find_opening(names: Collection[str], split: str) -> str | None:
+    """Return the column that opens the conversations, if these columns are one of the layouts."""
+    for opening, layout in LAYOUTS.items():
+        is_answered = any(answer in names for answer in layout.answers)
+        if opening in names and (is_answered or not layout.is_question or split == "predict"):
+            return opening
+    return None
+
+
+def further_names(spec: CorpusSpec) -> list[str]:
+    """Return the columns that are read beside the opening one, if the table has them."""
+    if spec.messages == ANY_LAYOUT:
+        answers = (answer for layout in LAYOUTS.values() for answer in layout.answers)
+        return [*LAYOUTS, *answers, "rejected"]
+    layout = _layout_of(spec)
+    names = [*layout.answers, *layout.inputs, *_LABEL_COLUMNS, *_MEDIA_COLUMNS, "tools"]
+    names += [name for name in _SYSTEM_COLUMNS if name not in spec.prompt_columns.values()]
+    names += ["history"] if layout.is_question else []
+    return names + [name.casefold() for name in spec.rejected_column.values()]
+
+
+def further_columns(names: Sequence[str], spec: CorpusSpec) -> dict[str, int]:
+    """Return the positions of `further_names` among a table's columns, by their keys in a Chunk."""
+    wanted, folded = further_names(spec), (name.strip().casefold() for name in names)
+    return {
+        _KEY + name: position
+        for position, name in enumerate(folded)
+        if name in wanted or name.partition(".")[0] in wanted
+    }
+
+
+def is_read_as_json(key: str, spec: CorpusSpec) -> bool:
+    """Return True if a reader gives that column's lists and objects as JSON."""
+    return bool(spec.messages) and (key == "target" or key.startswith(_KEY))
+
+
+def filled_columns(chunk: Chunk) -> dict[str, list[bytes]]:
+    """Return the cells of each of `further_columns` that has any, by its name."""
+    return {
+        key.removeprefix(_KEY): json_cells(column)
+        for key, column in chunk.columns.items()
+        if key.startswith(_KEY) and not is_blank(column).all()
+    }
+
+
+def holds_turns(cell: bytes) -> bool:
+    """Return True if a cell that may be plain text spells out one or more turns."""
+    return bool(_STARTS_TURNS.match(cell))
+
+
+def _layout_of(spec: CorpusSpec) -> Layout:
+    return LAYOUTS.get(str(spec.messages).casefold(), Layout())
+
+
+# The rows. A ValueError's text goes on from "the conversation".
 
 
 def with_turns(chunk: Chunk, spec: CorpusSpec) -> Chunk:
-    """Parse the conversations, which a reader gives as JSON in the column `target`.
+    """Parse the conversations, whose opening column a reader gives as `target`.
 
-    The result has each conversation in a uniform layout, and its last exchange as the two sides,
-    which the checks and the scores go by.
+    The result has each Conversation as JSON, and its last exchange as the two sides, which the
+    checks and the scores go by.
     """
     malformed = np.zeros(len(chunk), bool) if chunk.malformed is None else chunk.malformed.copy()
-    turns_key = lines_key("source")
-    texts: dict[str, list[str | bytes]] = {key: [] for key in [*spec.langs, MESSAGES, turns_key]}
+    turns_key, further = lines_key("source"), filled_columns(chunk)
+    keys = [*spec.langs, MESSAGES, turns_key, *spec.rejected_column]
+    texts: dict[str, list[str | bytes]] = {key: [] for key in keys}
     # Only texts are kept, since many live lists and dicts would keep the garbage collector busy.
     for row, cell in enumerate(json_cells(chunk.columns["target"])):
         try:
-            turns = [] if malformed[row] else _parse_conversation(cell, spec.split)
+            turns = [] if malformed[row] else _conversation(cell, _row_of(further, row), spec)
         except ValueError as error:
             problem = f"{chunk.place(row)}: the conversation {error}"
             if spec.split != "train":
@@ -40,11 +144,12 @@ def with_turns(chunk: Chunk, spec: CorpusSpec) -> Chunk:
             turns, malformed[row] = [], True
         for side, text in zip(spec.langs, _last_exchange(turns), strict=False):
             texts[side].append(text)
+        for key in spec.rejected_column:
+            texts[key].append(_text_of_turn([turns[-1]["rejected"]], 0) if turns else "")
         texts[MESSAGES].append(to_json(turns))
         texts[turns_key].append(_spoken_turns(turns))
-    other_columns = {key: column for key, column in chunk.columns.items() if key != "target"}
-    columns = other_columns | Chunk.of_texts(texts).columns
-    return replace(chunk, columns=columns, malformed=malformed)
+    others = {key: texts for key, texts in chunk.columns.items() if not is_read_as_json(key, spec)}
+    return replace(chunk, columns=others | Chunk.of_texts(texts).columns, malformed=malformed)
 
 
 def last_answer(conversation: Conversation) -> int:
@@ -55,38 +160,226 @@ def last_answer(conversation: Conversation) -> int:
     return len(conversation)
 
 
-def _parse_conversation(cell: bytes, split: str) -> Conversation:
-    """Return a cell's turns. A ValueError's text goes on from "the conversation"."""
-    try:
-        turns = parse_json(cell or b"[]")
-    except ValueError as error:
-        raise ValueError(
-            f"must be a list of turns, and is {cell.decode()!r:.60} "
-            f"(not valid JSON: {json_problem(error)})"
-        ) from None
-    if not isinstance(turns, list):
-        raise ValueError(f"must be a list of turns, and is {turns!r:.60}")
-    for number, turn in enumerate(turns, 1):
-        if isinstance(turn, dict) and turn.get("tool_calls") and turn.get("content") is None:
-            turn["content"] = ""
-        if not isinstance(turn, dict) or not isinstance(turn.get("content"), str):
-            raise ValueError(f"needs a `role` and text as `content` in turn {number}: {turn!r:.80}")
-        if (role := turn.get("role")) not in _ROLES:
-            raise ValueError(f"has the role {role!r:.30} in turn {number}, and none of {_ROLES}")
+def _row_of(columns: dict[str, list[bytes]], index: int) -> Row:
+    """Return one row, and put together any turn that a reader has split, as `chosen.from`."""
+    row = {name: cells[index] for name, cells in columns.items() if cells[index].strip()}
+    objects: dict[str, dict[str, Any]] = defaultdict(dict)
+    for name, cell in row.items():
+        outer, _, inner = name.partition(".")
+        if inner:
+            objects[outer][inner] = parse_json(cell) if inner == "tool_calls" else cell.decode()
+    return {name: to_json(value) for name, value in objects.items()} | row
 
-    is_answered = bool(turns) and turns[-1]["role"] == "assistant"
-    if split in ("val", "test") and not is_answered:
+
+def _conversation(opening: bytes, row: Row, spec: CorpusSpec) -> Conversation:
+    layout = _layout_of(spec)
+    if layout.is_question:
+        turns = _history(row) + _question(opening, _first_cell(row, layout.inputs))
+    else:
+        turns = _turns(_parse_list(opening, "a list of turns"))
+    if row:
+        _refuse_other_tasks(row)
+        turns = _with_system(_with_answer(turns, row, layout, spec), row)
+
+    if spec.split in ("val", "test") and not _is_answered(turns):
         raise ValueError("must end with the assistant's turn, which is its reference")
-    if split == "predict":  # an empty answer takes the place of any reference
-        if is_answered:
+    if spec.split == "predict":  # an empty answer takes the place of any reference
+        if _is_answered(turns):
             turns.pop()
         if not turns:
             raise ValueError("has no turn to answer")
         turns.append({"role": "assistant", "content": ""})
-    if b"null" not in cell:
+    if spec.rejected:
+        rejected = _rejected_turn(turns, row, spec.rejected)
+        turns[-1]["rejected"] = rejected
+    if turns and (tools := _parse_list(row.get("tools", b""), "given a list as its `tools`")):
+        turns[0]["tools"] = [_as_function(_without_nulls(tool)) for tool in tools]
+    return turns
+
+
+def _first_cell(row: Row, names: Iterable[str]) -> bytes:
+    return next((row[name] for name in names if name in row), b"")
+
+
+def _is_answered(turns: Conversation) -> bool:
+    return bool(turns) and turns[-1]["role"] == "assistant"
+
+
+def _refuse_other_tasks(row: Row) -> None:
+    for name in _MEDIA_COLUMNS:
+        if row.get(name, b"[]") != b"[]":
+            raise ValueError(f"has a column {name!r}, and images, audio and video are not read")
+    if _first_cell(row, _LABEL_COLUMNS).strip().lower() == b"false":
+        raise ValueError("is labelled false, and unpaired preferences are not read")
+
+
+def _history(row: Row) -> Conversation:
+    """Return the turns of Alpaca's `history`, which is a list of questions with their answers."""
+    turns = []
+    for exchange in _parse_list(row.get("history", b""), "given a list as its `history`"):
+        if not isinstance(exchange, list) or len(exchange) != 2:
+            raise ValueError(f"needs a question and its answer in `history`: {exchange!r:.60}")
+        turns += [{"role": "user", "content": exchange[0]}]
+        turns += [{"role": "assistant", "content": exchange[1]}]
+    return _turns(turns)
+
+
+def _question(cell: bytes, further_text: bytes) -> Conversation:
+    turns = _text_or_turns(cell, "user")
+    if further_text:
+        texts = filter(None, [turns[-1]["content"], further_text.decode()])
+        turns[-1]["content"] = "\n\n".join(texts)
+    return turns
+
+
+def _with_answer(turns: Conversation, row: Row, layout: Layout, spec: CorpusSpec) -> Conversation:
+    """Return the turns with the answer's column, which may repeat them."""
+    cell = _first_cell(row, ["chosen", *layout.answers] if spec.rejected else layout.answers)
+    is_complete = _is_answered(turns) and not (layout.is_question or spec.rejected)
+    if is_complete or not cell:
         return turns
-    # A typed table gives each turn the keys of all, with null where it has none.
-    return [{key: value for key, value in turn.items() if value is not None} for turn in turns]
+    answer = _text_or_turns(cell, "assistant")
+    if answer[0]["role"] == "user":
+        return [turn for turn in turns if turn["role"] in INSTRUCTING] + answer
+    return answer if answer[0]["role"] in INSTRUCTING else turns + answer
+
+
+def _with_system(turns: Conversation, row: Row) -> Conversation:
+    system = _first_cell(row, _SYSTEM_COLUMNS).decode()
+    if not (system and turns):
+        return turns
+    if turns[0]["role"] not in INSTRUCTING:
+        return [{"role": "system", "content": system}, *turns]
+    if turns[0]["content"].strip() != system.strip():
+        raise ValueError("has one system message in its turns, and another in a column")
+    return turns
+
+
+def _rejected_turn(turns: Conversation, row: Row, column: str) -> Turn:
+    """Return the worse answer. Any turns before it must be those before the better one."""
+    if column.casefold() not in row:
+        raise ValueError(f"has no worse answer in a column {column!r}")
+    *earlier, rejected = _text_or_turns(row[column.casefold()], "assistant")
+    if not _is_answered(turns) or rejected["role"] != "assistant":
+        raise ValueError("must end with the assistant's turn, both as chosen and as rejected")
+    if _spoken_turns(earlier) != _spoken_turns(turns[-len(earlier) - 1 : -1]):
+        raise ValueError("may differ from the rejected one only in its last answer")
+    return rejected
+
+
+# The turns
+
+
+def _text_or_turns(cell: bytes, role: str) -> Conversation:
+    if not holds_turns(cell):
+        return [{"role": role, "content": cell.decode()}]
+    listed = cell if cell.lstrip().startswith(b"[") else b"[%b]" % cell
+    return _turns(_parse_list(listed, "a list of turns"))
+
+
+def _parse_list(cell: bytes, meaning: str) -> list[Any]:
+    """Return a cell's list. An item may be JSON text, as `datasets` stores those that differ."""
+    items = _parse(cell or b"[]", meaning)
+    if not isinstance(items, list):
+        raise ValueError(f"must be {meaning}, and is {items!r:.60}")
+    return [
+        _parse(item.encode(), meaning) if isinstance(item, str) and item.startswith("{") else item
+        for item in items
+    ]
+
+
+def _parse(text: bytes, meaning: str) -> Any:
+    try:
+        return parse_json(text)
+    except ValueError as error:
+        cause = f"not valid JSON: {json_problem(error)}"
+        if re.match(rb"[\s\[{]+'", text):
+            cause = "Python's notation is not read: write it with json.dumps"
+        raise ValueError(f"must be {meaning}, and is {text.decode()!r:.60} ({cause})") from None
+
+
+def _turns(items: list[Any]) -> Conversation:
+    # A typed table gives each object the keys of all, with null where it has none.
+    is_padded = any(isinstance(item, dict) and item.get("tool_calls", "") is None for item in items)
+    return [_turn(item, number, is_padded=is_padded) for number, item in enumerate(items, 1)]
+
+
+def _turn(item: Any, number: int, *, is_padded: bool) -> Turn:
+    """Return a turn with one of the five roles, text as its content, and calls in one form."""
+    turn = dict(item) if isinstance(item, dict) else {}
+    if turn.get("from") and not turn.get("role"):
+        spoken = {"role": turn.pop("from"), "content": turn.pop("value", None)}
+        turn = spoken | {key: value for key, value in turn.items() if key not in spoken}
+    if turn.get("tool_calls") and turn.get("content") is None:
+        turn["content"] = ""
+    if isinstance(parts := turn.get("content"), list):
+        turn["content"] = "".join(_text_of_part(part, number) for part in parts)
+        turn |= {key: part[key] for part in parts for key in _CODE_KEYS if part.get(key)}
+    if not isinstance(turn.get("content"), str):
+        raise ValueError(f"needs a `role` and text as `content` in turn {number}: {item!r:.80}")
+
+    given_role = turn.get("role")
+    role = str(given_role).strip().lower()
+    turn["role"] = _ROLE_ALIASES.get(role, role)
+    if role == "function_call":
+        calls = _parse(turn["content"].encode(), "given JSON as its `function_call`")
+        turn |= {"role": "assistant", "content": "", "tool_calls": calls}
+    if turn["role"] not in _ROLES:
+        raise ValueError(f"has the role {given_role!r:.30} in turn {number}, and none of {_ROLES}")
+    if len(turn) == 2:
+        return turn
+
+    calls = turn.get("tool_calls") or []
+    listed = calls if isinstance(calls, list) else [calls]
+    turn["tool_calls"] = [_call(call, is_padded=is_padded) for call in listed] or None
+    weights = [turn[key] for key in _WEIGHT_KEYS if turn.get(key) not in (None, 1)]
+    if weights and turn["role"] == "assistant":
+        if weights[0] != 0:
+            raise ValueError(f"has the weight {weights[0]!r:.30} in turn {number}, and not 0 or 1")
+        turn["weight"] = 0
+    return {key: value for key, value in turn.items() if value is not None}
+
+
+def _text_of_part(part: Any, number: int) -> str:
+    kind = part.get("type", "text") if isinstance(part, dict) else part
+    text = part.get("text", part.get("content")) if isinstance(part, dict) else None
+    if kind != "text" or not isinstance(text, str):
+        raise ValueError(
+            f"has a part {kind!r:.30} in turn {number}, and only text is read: no images or audio"
+        )
+    return text
+
+
+def _call(call: Any, *, is_padded: bool) -> dict[str, Any]:
+    """Return a tool call whose arguments are an object."""
+    call = _as_function(_without_nulls(call) if is_padded else call)
+    arguments = call["function"].get("arguments") or {}
+    if isinstance(arguments, str):
+        arguments = _parse(arguments.encode(), "given JSON as a call's `arguments`")
+    if not isinstance(arguments, dict):
+        raise ValueError(f"needs an object as a call's `arguments`: {arguments!r:.60}")
+    call["function"]["arguments"] = arguments
+    return call
+
+
+def _as_function(value: Any) -> dict[str, Any]:
+    """Return a tool or a call as `type` and `function`, which some layouts leave out."""
+    function = value.get("function", value) if isinstance(value, dict) else None
+    if not isinstance(function, dict) or "name" not in function:
+        raise ValueError(f"needs a `name` in each tool and each call: {value!r:.60}")
+    if function is not value:
+        return value | {"type": "function"}
+    outer = {key: function.pop(key) for key in ("id", "type") if key in function}
+    return outer | {"type": "function", "function": function}
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+
+
+# The texts for the checks
 
 
 def _last_exchange(conversation: Conversation) -> tuple[str, str]:

@@ -27,7 +27,8 @@ def locate(spec: CorpusSpec) -> RawCorpus:
     """Return the corpus with its readers, and as yet without a digest."""
     if spec.messages:
         # To a reader, conversations are one-sided text whose cells hold JSON.
-        one_column = replace(spec, source_lang=None, target_column=spec.messages)
+        column = spec.messages if spec.target_column is None else spec.target_column
+        one_column = replace(spec, source_lang=None, target_column=column)
         return replace(_open_data(one_column), spec=spec)
     return _open_data(spec)
 

@@ -297,7 +297,7 @@ class Trainer(transformers.Trainer):
         own_loss = SplitLoss(
             partial(self.batch_loss, self.model),
             scorer.loaders if has_own_loss else {},
-            self._settings.corpora("train"),
+            access_to(self.data).inherited_settings().corpora("train"),
         )
         with self._evaluating():
             for suffix, loader in scorer.loaders.items():

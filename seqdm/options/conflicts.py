@@ -30,7 +30,7 @@ FOR_MONOLINGUAL = ("denoise", "denoise_share")
 # Those that have no meaning for conversations.
 NOT_FOR_MESSAGES = (
     *("source", "target", "source_column", "target_column", "both_directions", "prompt"),
-    *("source_factors", "target_factors", "tag", "target_tag", "context", "join", "rejected"),
+    *("source_factors", "target_factors", "tag", "target_tag", "context", "join"),
 )
 # The options of Tokenization that have a meaning only if a tokenizer is trained.
 _FOR_TRAINING = (

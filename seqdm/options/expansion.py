@@ -61,7 +61,9 @@ def with_defaults(
     if corpus.lang:
         unsuited = (*FOR_PAIRS, *_DEFAULTS_FOR_PAIRS)
     elif corpus.messages:
-        unsuited += NOT_FOR_MESSAGES
+        unsuited += (*NOT_FOR_MESSAGES, "rejected")
+        if not (corpus.source_lang or corpus.target_lang):  # then they may be about anything
+            unsuited += tuple(name for name in defaults if names_languages(name, defaults[name]))
     suited = {
         name: value
         for name, value in defaults.items()
@@ -75,6 +77,18 @@ def with_defaults(
     return Corpus(**merged)
 
 
+def names_languages(option: str, value: Any) -> bool:
+    """Return True for a system message with a language's field, and for a list of languages."""
+    if option == "system":
+        return bool(re.search(r"\{(source|target)_lang(uage)?\}", value or ""))
+    return option in ("source_lang", "target_lang") and isinstance(value, list)
+
+
+def may_be_conversations(corpus: Corpus) -> bool:
+    """Return True if none of its options says what kind of text it is."""
+    return changed_fields(corpus).keys().isdisjoint(["lang", "messages", *NOT_FOR_MESSAGES])
+
+
 def expand(
     split: str, corpora: list[Corpus], source_lang: Langs, target_lang: Langs
 ) -> list[CorpusSpec]:
@@ -83,14 +97,19 @@ def expand(
     listed = set(map(_identity, chain(*groups)))
     specs: list[CorpusSpec] = []
     given_names: list[str | None] = []
-    for corpus, directions in zip(corpora, groups, strict=True):
+    indices: list[int] = []
+    for index, (corpus, directions) in enumerate(zip(corpora, groups, strict=True)):
         conflicts.refuse(conflicts.in_directions(directions))
         if corpus.both_directions:
             directions = list(_with_reverses(directions, listed))
         specs += directions
+        indices += [index] * len(directions)
         given_names += [_given_name(spec, corpus.name, len(directions)) for spec in directions]
     names = _unique_names(specs, given_names)
-    return [replace(spec, name=name) for spec, name in zip(specs, names, strict=True)]
+    return [
+        replace(spec, name=name, corpus_index=index)
+        for spec, name, index in zip(specs, names, indices, strict=True)
+    ]
 
 
 def _directions(

@@ -6,7 +6,7 @@ Each checks its fields one by one. Which of them cannot go together is in `confl
 import json
 import multiprocessing
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -242,6 +242,10 @@ class Batching:
     @property
     def layout_in_use(self) -> str:
         return self.layout or "encoder_decoder"
+
+    def for_conversations(self) -> "Batching":
+        """Return it with the only layout that serves conversations, unless one is set."""
+        return self if self.layout else replace(self, layout="decoder_only")
 
     @property
     def has_encoder(self) -> bool:

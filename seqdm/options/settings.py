@@ -1,15 +1,18 @@
 """A DataModule's arguments, checked against each other."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from seqdm.errors import SeqdmError
 from seqdm.options import conflicts
 from seqdm.options.corpus import PROMPTING_OPTIONS, Corpus, Langs, as_corpora, check_languages
-from seqdm.options.expansion import check_defaults, expand, with_defaults
+from seqdm.options.expansion import check_defaults, expand, may_be_conversations, with_defaults
 from seqdm.options.groups import Augmentation, Batching, Filters, Tokenization
-from seqdm.options.spec import CorpusSpec, is_mixed
+from seqdm.options.spec import ANY_LAYOUT, CorpusSpec, is_mixed
 from seqdm.options.validation import as_group, changed_fields, check_fields, import_path
 
 SPLITS = ("train", "val", "test", "predict")
@@ -41,6 +44,7 @@ class Settings:
     seed: int = 0
     cache_dir: str | None = None
     inherited: dict[str, Any] = field(default_factory=dict)  # no argument: see inheritance.py
+    kinds_are_known: bool = False  # no argument: whether the tables have been looked at
 
     def __post_init__(self) -> None:
         for name, kind in GROUPS.items():
@@ -55,6 +59,8 @@ class Settings:
             raise SeqdmError(f"val_share={self.val_share} must be between 0 and 1, such as 0.01.")
         check_defaults(self.corpus_defaults or {})
         specs = [spec for split in SPLITS for spec in self.corpora(split)]
+        if any(spec.messages for spec in specs):
+            object.__setattr__(self, "batching", self.batching.for_conversations())
         conflicts.refuse(conflicts.in_settings(self, specs))
 
     @property
@@ -86,6 +92,17 @@ class Settings:
             return [spec for spec in self.corpora("train") if spec.hold_out]
         return self.corpora(split)
 
+    def with_found(self, find: Callable[[CorpusSpec], dict[str, Any]]) -> "Settings":
+        """Return the settings with the options that `find` gives each corpus of conversations."""
+        changes: dict[str, Any] = {}
+        for split in SPLITS:
+            corpora = list(getattr(self, split))
+            for index, specs in groupby(self.corpora(split), attrgetter("corpus_index")):
+                if found := find(spec := next(specs)):
+                    corpora[index] = _as_conversations(corpora[index], found, spec)
+                    changes[split] = corpora
+        return replace(self, **changes, kinds_are_known=True) if changes else self
+
     def filters_of(self, spec: CorpusSpec) -> Filters:
         """Return the module's filters, with the corpus's own in their place."""
         return replace(self.filters, **spec.filters) if spec.filters else self.filters
@@ -95,9 +112,8 @@ class Settings:
 
         A data set or a tokenizer in memory has no such form, and is left out.
         """
-        names = [
-            option.name for option in fields(self) if option.name not in (*SPLITS, "inherited")
-        ]
+        others = (*SPLITS, "inherited", "kinds_are_known")
+        names = [option.name for option in fields(self) if option.name not in others]
         values = {name: getattr(self, name) for name in names}
         if not self.corpus_defaults:
             del values["corpus_defaults"]
@@ -119,12 +135,20 @@ class Settings:
         defaults, specs = self.corpus_defaults or {}, {}
         for split in SPLITS:
             corpora = [
-                with_defaults(corpus, defaults, self.inherited, split)
+                with_defaults(self._presumed(corpus), defaults, self.inherited, split)
                 for corpus in getattr(self, split)
             ]
             specs[split] = expand(split, corpora, self.source_lang, self.target_lang)
         specs["train"] = list(map(self._with_augmentation, specs["train"]))
         return specs
+
+    def _presumed(self, corpus: Corpus) -> Corpus:
+        """Take a table without languages for conversations, until it has been looked at."""
+        defaults = self.corpus_defaults or {}
+        has_language = corpus.target_lang or self.target_lang or defaults.get("target_lang")
+        if has_language or self.kinds_are_known or not may_be_conversations(corpus):
+            return corpus
+        return replace(corpus, messages=ANY_LAYOUT)
 
     def _with_augmentation(self, spec: CorpusSpec) -> CorpusSpec:
         if isinstance(spec.augment, Augmentation):
@@ -132,6 +156,18 @@ class Settings:
         if spec.augment and self.augmentation.is_on:
             return replace(spec, augmentation=self.augmentation)
         return spec
+
+
+def _as_conversations(corpus: Corpus, found: dict[str, Any], spec: CorpusSpec) -> Corpus:
+    given = corpus.given_fields()
+    own = {"rejected": given["rejected"]} if "rejected" in given else {}
+    try:
+        return Corpus(**given | found | own)
+    except SeqdmError as error:
+        raise SeqdmError(
+            f"The {spec.split} corpus {spec.name} has conversations in {found['messages']!r}. "
+            f"{error} Or name its source_column and target_column, to read it as pairs."
+        ) from None
 
 
 def _as_plain(value: Any) -> Any:

@@ -18,6 +18,7 @@ from seqdm.options.validation import changed_fields
 
 # The keys in a Chunk of each conversation as JSON, and of each worse translation.
 MESSAGES, REJECTED = "source.messages", "target.rejected"
+ANY_LAYOUT = "*"  # as `messages`, until a table without languages has been looked at
 # The tokens that stand for hidden spans, by the kind of denoising.
 MARKS = {"bart": ["<mask>"], "t5": [f"<extra_id_{number}>" for number in range(100)]}
 
@@ -44,6 +45,7 @@ class CorpusSpec(Corpus):
     prompt: str | None = None  # the first, if several were given
     other_prompts: list[str] | None = None
     augmentation: Augmentation = Augmentation()  # its own or the module's, in training only
+    corpus_index: int = 0  # which of its split's `Corpus` objects it comes from
     direction: str  # such as `de-en`, or the language of one-sided text
     declared: bool = False  # whether it comes from language lists, fields or `both_directions`
     disabled: tuple[str, ...] = ()  # the prompting options that are given as None
@@ -154,9 +156,10 @@ class CorpusSpec(Corpus):
 
     @property
     def named(self) -> dict[str, str]:
-        """Every file or column that is read beside the sides, by its key."""
+        """Every file or column that is read beside the sides or the turns, by its key."""
         columns = self.table_columns | self.extras
-        return self.factors | self.further_targets | columns | self.document_ids
+        targets = self.further_references if self.messages else self.further_targets
+        return self.factors | targets | columns | self.document_ids
 
     @property
     def never_joined_blank(self) -> list[str]:

@@ -67,6 +67,8 @@ LATER_OPTIONS = {
 def reading_key(spec: CorpusSpec) -> Key:
     """Return the settings that go into the digest of a corpus's text, beside its bytes."""
     key = {"langs": spec.langs} | unusual_options(spec, READING_OPTIONS)
+    if spec.messages and spec.rejected:
+        key["rejected"] = spec.rejected
     return key | {"never blank": spec.never_joined_blank} if spec.join else key
 
 
@@ -74,6 +76,11 @@ def named_corpus_key(spec: CorpusSpec) -> list[Any]:
     """Return the memo's key for the digest of a corpus, which stands in if its text is absent."""
     names = [spec.data, spec.source, spec.target, spec.named, spec.split]
     return ["corpus", names, reading_key(spec)]
+
+
+def layout_key(spec: CorpusSpec) -> list[Any]:
+    """Return the memo's key for the options of conversations that were found in a table."""
+    return ["layout", named_corpus_key(spec), spec.by_language]
 
 
 def place_of(*names: object) -> str:

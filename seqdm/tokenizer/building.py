@@ -153,7 +153,7 @@ def _readings(
                 chunks = partial(chunks_of, origin, raw.spec.augmentation)
                 readings[id(origin)] = Reading(chunks, defaultdict(set))
             readings[id(origin)].uses["target" if raw.spec.messages else origin_side].add(side)
-        if raw.spec.rejected:
+        if raw.spec.rejected and not raw.spec.messages:
             readings[id(raw)].uses[REJECTED].add("target")
     return readings
 

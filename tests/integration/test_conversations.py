@@ -160,9 +160,9 @@ def test_a_conversation_without_an_answer_is_a_counted_drop():
     ("turns", "message"),
     [
         ("hello", "must be a list of turns"),
-        ([{"from": "human", "value": "Hi"}], "needs a `role` and text as `content` in turn 1"),
-        ([{"role": "user", "content": [{"text": "Hi"}]}], "text as `content` in turn 1"),
-        ([{"role": "gpt", "content": "Hi"}], "has the role 'gpt' in turn 1"),
+        ([{"from": "human", "text": "Hi"}], "needs a `role` and text as `content` in turn 1"),
+        ([{"role": "user", "content": [{"type": "image"}]}], "part 'image' in turn 1"),
+        ([{"role": "bob", "content": "Hi"}], "has the role 'bob' in turn 1"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*are dropped")
@@ -181,8 +181,6 @@ def test_what_cannot_be_served_is_refused(public_data):
     gemma = (public_data / "chat_templates/gemma3.jinja").read_text("utf-8")
     with pytest.raises(SeqdmError, match=r"line 2: The chat template fails .* must alternate"):
         module_of([TALKS[0], [TALKS[0][0], *TALKS[0]]], gemma).setup()
-    with pytest.raises(SeqdmError, match="need a chat template"):
-        module_of(TALKS, template=False).setup()
     with pytest.raises(SeqdmError, match="augment=False"):
         module_of(TALKS, augmentation={"subword_dropout": 0.1})
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.columns import check_not_row_numbers, choose_columns, takes_numbers
+from seqdm.corpus.conversations import is_read_as_json
 from seqdm.corpus.files import BLOCK_BYTES, HEAD_BYTES, byte_blocks, refuse_binary
 from seqdm.corpus.json_values import as_json
 from seqdm.errors import SeqdmError
@@ -61,8 +62,7 @@ def read_tables(
     rows_read = 0
     for table in tables:
         table = table.flatten()
-        if spec.messages:
-            name = chosen["target"]
+        for name in {name for key, name in chosen.items() if is_read_as_json(key, spec)}:
             cells = pa.array(map(as_json, table[name].to_pylist()), pa.large_string())
             table = table.drop_columns(name).append_column(name, cells)
         if not rows_read and len(table):

@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from seqdm.corpus.chunk import Chunk, bad_row_error, is_blank
 from seqdm.corpus.columns import MAX_COLUMNS, choose_columns, takes_numbers
+from seqdm.corpus.conversations import further_names, is_read_as_json
 from seqdm.corpus.files import BLOCK_BYTES, read_lines, utf8_blocks
 from seqdm.corpus.json_values import as_json, json_cells, json_problem, parse_json
 from seqdm.errors import SeqdmError
@@ -42,7 +43,7 @@ class _Group(NamedTuple):
 
 def read_json(path: Path, spec: CorpusSpec) -> Iterator[Chunk]:
     """Yield the rows of either layout. The suffix does not tell, as JSON Lines is often .json."""
-    if re.match(rb"\[\s*($|[{\[\]])", _first_text(path, spec)):
+    if re.match(rb"\[\s*($|[{\[\]])|\{[ \r]*\n", _first_text(path, spec)):
         read_groups = partial(_groups_of_array, _load_array(path, spec))
     else:
         read_groups = partial(_groups_of_lines, path, spec)
@@ -69,7 +70,8 @@ def _load_array(path: Path, spec: CorpusSpec) -> list[Any]:
     """Parse the whole file. `json` takes half a surrogate pair, so that spoils only its own row."""
     text = b"".join(utf8_blocks(path, _encoding(spec), BLOCK_BYTES)).decode()
     try:
-        return json.loads(text)
+        records = json.loads(text)
+        return records if isinstance(records, list) else [records]  # one indented object
     except (ValueError, RecursionError) as error:
         problem = "it is nested too deeply" if isinstance(error, RecursionError) else error
         raise SeqdmError(
@@ -121,6 +123,9 @@ def _chunks(
     first_values = _first_values(islice(objects, _OBJECTS_SCANNED_FOR_KEYS))
     if not first_values:
         return
+    if spec.messages:  # these may first come in any later row
+        known = {key_path[0].casefold() for key_path in first_values}
+        first_values |= {(name,): "" for name in further_names(spec) if name not in known}
     key_paths = list(first_values)
     names = [".".join(key_path) for key_path in key_paths]
     positions = choose_columns(names, spec, str(path), list(first_values.values()))
@@ -210,7 +215,7 @@ def _columns(
         values = records
         for name in key_path:
             values = [None if value is None else value.get(name) for value in values]
-        if spec.messages and key == "target":
+        if is_read_as_json(key, spec):
             values = list(map(as_json, values))
         elif takes_numbers(key):
             values = [str(value) if isinstance(value, Number) else value for value in values]
