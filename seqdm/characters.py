@@ -21,6 +21,7 @@ ESCAPE = "\uf8f2seqdm\uf8f2"
 SYSTEM_PLACEHOLDER = "5902741863"
 USER_PLACEHOLDER = "7310958264"
 ANSWER_PLACEHOLDER = "4628590137"
+TURN_PLACEHOLDER = re.compile(r"8516372094\d{6}")  # matches any `turn_placeholder`
 
 
 def turn_placeholder(number: int) -> str:

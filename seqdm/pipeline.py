@@ -18,6 +18,7 @@ from seqdm.corpus.raw import RawCorpus
 from seqdm.corpus.recognition import conversation_options
 from seqdm.encode.compiling import compile_template, masking_whole_characters
 from seqdm.encode.corpus import EncodedCorpus
+from seqdm.encode.store import MALFORMED
 from seqdm.encode.storing import Destination, EncodingJob, encode_corpora
 from seqdm.encode.writer import MapShards, in_threads
 from seqdm.errors import MissingInputError, SeqdmError, log
@@ -27,7 +28,7 @@ from seqdm.migrate.entries import (
     find_older_entry,
     has_older_tokenizer,
     without_misread_entries,
-    without_spanned_answers,
+    without_wrong_chat_rows,
 )
 from seqdm.migrate.states import read_module_state
 from seqdm.options.groups import Filters
@@ -387,7 +388,10 @@ def _encode(name: str, prepared: Prepared, map_shards: MapShards) -> Prepared:
     is_held_out = settings.holds_out(name)
     sources: list[tuple[RawCorpus, np.ndarray | None]]
     if is_held_out:
-        drawn = zip(prepared.raws["train"], prepared.held_rows or [], strict=True)
+        held = zip(prepared.corpora("train"), prepared.held_rows or [], strict=True)
+        # Which rows a chat template refuses is known only once they are encoded.
+        usable = [rows[corpus.store["flags"][rows] != MALFORMED] for corpus, rows in held]
+        drawn = zip(prepared.raws["train"], usable, strict=True)
         sources = [(raw, rows) for raw, rows in drawn if len(rows)]
     else:
         sources = [(raw, None) for raw in prepared.raws[name]]
@@ -400,8 +404,9 @@ def _encode(name: str, prepared: Prepared, map_shards: MapShards) -> Prepared:
             template = compile_template(spec, prepared.vocabulary, settings.batching, limits)
             if prepared.defaults.masks_whole_characters:
                 template = masking_whole_characters(template)
+            template = replace(template, chat_name=settings.tokenization.chat_name)
             job = EncodingJob(raw, spec, template, rows)
-            jobs.append(without_spanned_answers(job, prepared.cache))
+            jobs.append(without_wrong_chat_rows(job, prepared.cache))
         return encode_corpora(jobs, Destination(prepared.cache, map_shards, find_older_entry))
 
     try:

@@ -122,7 +122,9 @@ def _check_affixes(spec: CorpusSpec, vocabulary: Vocabulary) -> None:
 
 def _prompted_format(spec: CorpusSpec, vocabulary: Vocabulary, batching: Batching) -> PromptFormat:
     """Return the format of a corpus that has a prompt or a chat template."""
-    chat = vocabulary.chat
+    chat = vocabulary.chat and vocabulary.chat.with_languages(
+        str(spec.source_lang), spec.target_lang
+    )
     prompt_format = PromptFormat(
         source=spec.prompt_parts,
         chat=chat.with_system if chat and spec.system is not None else chat,
@@ -130,8 +132,8 @@ def _prompted_format(spec: CorpusSpec, vocabulary: Vocabulary, batching: Batchin
         has_context=spec.context is not None,
     )
     if spec.messages:
-        is_training = spec.split == "train"
-        prompt_format = replace(prompt_format, answers_with_loss="all" if is_training else "last")
+        on_all = spec.split == "train" and not spec.rejected
+        prompt_format = replace(prompt_format, answers_with_loss="all" if on_all else "last")
     if batching.has_encoder:
         return prompt_format
     space = _answer_leading_space(prompt_format, vocabulary)

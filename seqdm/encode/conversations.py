@@ -4,11 +4,13 @@ A conversation is stored like a pair: its target is the last answer, and its sou
 As in a pair, no token spans the start of an answer, since a prompt must not depend on its answer.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
-from itertools import chain, pairwise
-from typing import NamedTuple, NoReturn
+from itertools import accumulate, chain, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,12 +19,13 @@ import pyarrow.compute as pc
 from seqdm.characters import ESCAPE, split_at_placeholders, turn_placeholder
 from seqdm.corpus.conversations import INSTRUCTING, Conversation, last_answer
 from seqdm.corpus.json_values import json_cells, parse_json
-from seqdm.encode.pairs import Encoded, encode_completions
+from seqdm.encode.pairs import Encoded, cut_texts, encode_completions, excess_tokens
 from seqdm.encode.prompt import Columns, PromptFormat, ready_to_encode
-from seqdm.options.spec import MESSAGES
+from seqdm.options.spec import MESSAGES, REJECTED
 from seqdm.ragged import Ragged, bytes_and_offsets, concatenated, places_in_rows, stack
-from seqdm.tokenizer.chat import RefusedError, escape_specials
+from seqdm.tokenizer.chat import REASONING_KEYS, RefusedError, escape_specials
 from seqdm.tokenizer.encoders.encoder import Encoder, hidden_name
+from seqdm.tokenizer.turns import answer_spans, render_checked
 from seqdm.tokenizer.vocabulary import Vocabulary
 
 # If fewer conversations have the same sequence of roles, rendering each is quicker than filling in.
@@ -34,34 +37,23 @@ def encode_conversations(
 ) -> Encoded:
     """Return the ids of each conversation.
 
-    Training has a loss on every answer, and so gets their spans. In evaluation the last answer
-    completes a prompt, as a pair's target does.
+    Training has a loss on every answer, and so gets their spans. In evaluation, and beside a
+    rejected answer, the last answer completes a prompt, as a pair's target does.
     """
-    encoder = vocabulary.encoder("source")
-    conversations = _Conversations(columns, prompt_format, encoder)
-    truncated, separately = np.zeros((2, len(conversations.rows)), bool)
-    if max_tokens := dict(prompt_format.max_tokens).get("source"):
-        truncated = conversations.truncate(max_tokens, conversations.prompt_ids)
+    conversations = _Conversations(columns, prompt_format, vocabulary.encoder("source"))
     if prompt_format.answers_with_loss == "all":
         encode = partial(_encode_with_spans, conversations, vocabulary)
-        if row_limit := prompt_format.row_limit:
-            truncated |= conversations.truncate(row_limit.max_tokens, lambda rows: encode(rows)[0])
-        ids, spans, separately = encode(conversations.rows)
-        return Encoded(_split_at_last_answer(ids, spans), truncated, separately, spans)
-
-    prompts = list(map(conversations.prompt, conversations.rows))
-    texts = ready_to_encode(prompts, encoder)
-    ids = encoder.encode(texts)
-    bounds = _as_bytes(
-        prompts, map(conversations.earlier_bounds, conversations.rows, prompts), encoder
-    )
-    sides = {"source": _with_answers_apart(texts, ids, bounds, vocabulary).ids}
-    if "target" in columns:
-        answers = list(map(conversations.completion, conversations.rows, prompts))
-        sides["target"], separately = encode_completions(
-            ready_to_encode(answers, encoder), texts, ids, vocabulary
-        )
-    return Encoded(sides, truncated, separately)
+    else:
+        keys = [key for key in ("target", REJECTED) if key in columns]
+        encode = partial(_encode_last_answers, conversations, keys, vocabulary)
+    encoded = encode(conversations.rows)
+    if prompt_format.max_tokens:
+        if rows := conversations.drop_early_exchanges(encoded, encode):
+            encoded = encoded.with_shortened(np.array(rows), encode(rows))
+        # A shortened text may be split into other tokens, so it is encoded and measured again.
+        while rows := conversations.cut_last_exchange(excess_tokens(encoded, prompt_format)):
+            encoded = encoded.with_shortened(np.array(rows), encode(rows))
+    return encoded._replace(lost_reasoning=conversations.lost_reasoning)
 
 
 class _Conversations:
@@ -73,6 +65,7 @@ class _Conversations:
         # The corpus's own turns, after the options' system message if they have none.
         self.raw_turns: list[Conversation] = list(map(parse_json, json_cells(columns[MESSAGES])))
         self.rows = list(range(len(self.raw_turns)))
+        self.lost_reasoning = np.zeros(len(self.rows), bool)  # as far as they are rendered
         self._rows_with_added_system: set[int] = set()
         if prompt_format.system is not None:
             systems = prompt_format.system_messages(columns, encoder)
@@ -86,82 +79,151 @@ class _Conversations:
         turns, added = self.raw_turns[row], int(row in self._rows_with_added_system)
         return turns[:added] + escape_specials(turns[added:], self._encoder)
 
-    def truncate(self, max_tokens: int, ids_of: Callable[[list[int]], Ragged]) -> np.ndarray:
-        """Drop early exchanges until each row's ids fit. Return True for the rows that lost any."""
-        truncated, rows = np.zeros(len(self.rows), bool), self.rows
-        while rows:
-            too_long = np.array(rows)[ids_of(rows).lengths > max_tokens]
-            rows = [row for row in too_long.tolist() if self._drop_first_exchange(row)]
-            truncated[rows] = True
-        return truncated
-
-    def prompt_ids(self, rows: list[int]) -> Ragged:
-        """Return the ids of these rows' prompts."""
-        return self._encoder.encode(ready_to_encode(list(map(self.prompt, rows)), self._encoder))
-
     def prompt(self, row: int) -> str:
         """Return the prompt for generating a row's last answer."""
         turns = self.turns(row)
-        text = self._render(turns[: last_answer(turns)], add_generation_prompt=True)
-        return self._format.as_prompt(text)
+        return self._format.prompt_of(turns[: last_answer(turns)])
 
-    def completion(self, row: int, prompt: str) -> str:
-        """Return the text that follows that prompt, up to the end of the last answer."""
-        turns = self.turns(row)[: last_answer(self.raw_turns[row]) + 1]
-        text = self._render(turns, add_generation_prompt=False)
-        if text.startswith(prompt):
-            return text[len(prompt) :]
-        return self._format.as_answer(turns[-1]["content"])
+    def completion(self, key: str, row: int, prompt: str) -> str:
+        """Return the text that follows that prompt, for the last answer or for REJECTED."""
+        turns = self.turns(row)
+        if (last := last_answer(turns)) == len(turns):
+            return ""
+        turns = [*turns[:last], _answer(turns[last], key)]
+        text = self._format.completion_of(turns, prompt)
+        self._note_lost_reasoning(row, turns, prompt + text)
+        return text
 
     def earlier_bounds(self, row: int, prompt: str) -> list[int]:
         """Return the characters of that prompt at which the earlier answers start and stop."""
         turns = self.turns(row)
         try:
             text, bounds = self.render_with_bounds(turns[: last_answer(turns)])
-        except RefusedError:  # only training needs to know where they are
+        except ValueError:  # only a loss on them needs to know where they are
             return []
         return bounds if bounds and prompt.startswith(text[: bounds[-1]]) else []
 
+    def whole(self, row: int) -> tuple[str, list[int]]:
+        """Return `render_with_bounds` of all a row's turns."""
+        text, bounds = self.render_with_bounds(turns := self.turns(row))
+        self._note_lost_reasoning(row, turns, text)
+        return text, bounds
+
     def render_with_bounds(self, turns: Conversation) -> tuple[str, list[int]]:
-        """Return the text of these turns, and the characters at which answers start and stop."""
-        answers = [index for index, turn in enumerate(turns) if turn["role"] == "assistant"]
-        if not answers:
+        """Return the text of these turns, and the characters at which answers start and stop.
+
+        An answer of weight 0 stops where it starts.
+        """
+        if not (answers := [turn for turn in turns if turn["role"] == "assistant"]):
             return "", []
-        text = self._render(turns, add_generation_prompt=False)
-        space = self._format.answer_leading_space
-        try:
-            spans = [self.chat.answer_span(turns, index, text, space) for index in answers]
-        except ValueError as error:
-            _refuse(error)
-        return text, [bound for span in spans for bound in (span.start, span.stop)]
+        text, bounds = render_checked(self.chat, turns, add_generation_prompt=False), []
+        spans = answer_spans(self.chat, turns, text, self._format.answer_leading_space)
+        for answer, span in zip(answers, spans, strict=True):
+            bounds += [span.start, span.start if answer.get("weight") == 0 else span.stop]
+        return text, bounds
 
-    def _drop_first_exchange(self, row: int) -> bool:
-        """Drop the turns before the second question, except system messages. False without one."""
-        turns = self.raw_turns[row]
-        questions = [index for index in range(last_answer(turns)) if turns[index]["role"] == "user"]
-        if len(questions) < 2:
-            return False
-        kept = [turn for turn in turns[: questions[1]] if turn["role"] in INSTRUCTING]
-        self.raw_turns[row] = kept + turns[questions[1] :]
-        return True
+    def drop_early_exchanges(
+        self, encoded: Encoded, encode: Callable[[list[int]], Encoded]
+    ) -> list[int]:
+        """Drop the fewest exchanges with which each row fits. Return the rows that lost any."""
 
-    def _render(self, turns: Conversation, *, add_generation_prompt: bool) -> str:
-        if not turns:
-            return ""
-        try:
-            text = self.chat.render_turns(turns, add_generation_prompt=add_generation_prompt)
-        except ValueError as error:
-            _refuse(error)
-        for turn in turns:
-            if turn["role"] in INSTRUCTING and turn["content"].strip() not in text:
-                _refuse(f"it leaves out the turn with the role {turn['role']!r}")
-        return text
+        def fits(row: int, turns: Conversation, question: int) -> bool:
+            self.raw_turns[row] = _from_question(turns, question)
+            return not self._is_too_long(encode([row]))[0]
+
+        shortened = []
+        for row in np.flatnonzero(self._is_too_long(encoded)).tolist():
+            turns = self.raw_turns[row]
+            if later := _questions(turns)[1:]:
+                first = bisect_left(later, True, hi=len(later) - 1, key=partial(fits, row, turns))
+                self.raw_turns[row] = _from_question(turns, later[first])
+                shortened.append(row)
+        return shortened
+
+    def cut_last_exchange(self, excess: dict[str, np.ndarray]) -> list[int]:
+        """Cut that many tokens off the last question and answer. Return the rows that lost any."""
+        shortened = set()
+        for key, counts in excess.items():
+            for row in np.flatnonzero(counts).tolist():
+                turns = self.raw_turns[row]
+                questions, last = _questions(turns), last_answer(turns)
+                if not questions or last == len(turns):
+                    continue
+                turn = turns[questions[-1]] if key == "source" else _answer(turns[last], key)
+                texts = [turn["content"]]
+                if cut_texts(texts, counts[[row]], self._encoder, from_start=False).any():
+                    [turn["content"]] = texts
+                    shortened.add(row)
+        return sorted(shortened)
+
+    def _is_too_long(self, encoded: Encoded) -> np.ndarray:
+        """Return True for each row that is over the limit of its source, or of a whole row."""
+        lengths = {key: ids.lengths for key, ids in encoded.sides.items()}
+        source = lengths.pop("source")
+        too_long = source > dict(self._format.max_tokens).get("source", np.inf)
+        if row_limit := self._format.row_limit:
+            too_long |= source + np.max(list(lengths.values()), axis=0) > row_limit.max_tokens
+        return too_long
+
+    def _note_lost_reasoning(self, row: int, turns: Conversation, text: str) -> None:
+        thoughts = (turn[key] for turn in turns for key in REASONING_KEYS if key in turn)
+        self.lost_reasoning[row] |= any(str(thought).strip() not in text for thought in thoughts)
 
 
-def _refuse(reason: object) -> NoReturn:
-    raise RefusedError(
-        f"The chat template fails on the conversation: {reason}. Mend its turns, or remove it."
-    ) from None
+def _answer(last_turn: dict[str, Any], key: str) -> dict[str, Any]:
+    """Return the last answer itself or, for the key REJECTED, the worse one that it holds."""
+    return last_turn.get("rejected", last_turn) if key == REJECTED else last_turn
+
+
+def _questions(turns: Conversation) -> list[int]:
+    return [index for index in range(last_answer(turns)) if turns[index]["role"] == "user"]
+
+
+def _from_question(turns: Conversation, question: int) -> Conversation:
+    """Return the turns from that one on, with the system messages and tools that came before."""
+    kept = [turn for turn in turns[:question] if turn["role"] in INSTRUCTING]
+    tools = next(({"tools": turn["tools"]} for turn in turns if "tools" in turn), {})
+    return [*kept, turns[question] | tools, *turns[question + 1 :]]
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    """Turn the template's failure on a conversation into the error for a bad row."""
+    try:
+        yield
+    except ValueError as error:
+        reason = str(error).rstrip(".")
+        raise RefusedError(f"The chat template fails on the conversation: {reason}") from None
+
+
+def _check_earlier_answers(turns: Conversation) -> None:
+    """Refuse a blank answer that would have a loss. A blank last one makes the row empty."""
+    for number, turn in enumerate(turns[: last_answer(turns)], 1):
+        has_loss = turn["role"] == "assistant" and turn.get("weight") != 0
+        if has_loss and not (turn["content"].strip() or turn.get("tool_calls")):
+            raise RefusedError(f"The answer in turn {number} is blank")
+
+
+def _encode_last_answers(
+    conversations: _Conversations, keys: list[str], vocabulary: Vocabulary, rows: list[int]
+) -> Encoded:
+    """Return these rows' prompts, and under each of `keys` an answer that completes them."""
+    encoder = vocabulary.encoder("source")
+    with _refusing():
+        prompts = list(map(conversations.prompt, rows))
+        answers = {
+            key: list(map(partial(conversations.completion, key), rows, prompts)) for key in keys
+        }
+    texts = ready_to_encode(prompts, encoder)
+    ids = encoder.encode(texts)
+    bounds = _as_bytes(prompts, map(conversations.earlier_bounds, rows, prompts), encoder)
+    sides = {"source": _with_answers_apart(texts, ids, bounds, vocabulary).ids}
+    truncated, separately = np.zeros((2, len(rows)), bool)
+    for key in keys:
+        completions = ready_to_encode(answers[key], encoder)
+        sides[key], is_apart = encode_completions(completions, texts, ids, vocabulary)
+        separately |= is_apart
+    return Encoded(sides, truncated, separately)
 
 
 class _Rendered(NamedTuple):
@@ -182,8 +244,10 @@ class _Tokens(NamedTuple):
 
 def _encode_with_spans(
     conversations: _Conversations, vocabulary: Vocabulary, rows: list[int]
-) -> tuple[Ragged, Ragged, np.ndarray]:
-    """Return these rows' ids, their answers' bounds in tokens, and `encoded_separately`."""
+) -> Encoded:
+    """Return these rows' ids, and their answers' bounds in tokens."""
+    for row in rows:
+        _check_earlier_answers(conversations.raw_turns[row])
     encoder = vocabulary.encoder("source")
     groups = list(_render_by_placeholders(conversations, rows, encoder))
     done = np.concatenate([np.zeros(0, np.int64), *(group.rows for group in groups)])
@@ -193,7 +257,7 @@ def _encode_with_spans(
     bounds = stack([group.bounds for group in groups]).take(order)
     ids, starts, separately = _with_answers_apart(texts, encoder.encode(texts), bounds, vocabulary)
     spans, _ = _bytes_to_tokens(bounds, starts, texts)
-    return ids, spans, separately
+    return Encoded(_split_at_last_answer(ids, spans), np.zeros(len(rows), bool), separately, spans)
 
 
 def _with_answers_apart(
@@ -232,7 +296,8 @@ def _encode_in_pieces(
 
 def _render_each(conversations: _Conversations, rows: np.ndarray, encoder: Encoder) -> _Rendered:
     """Run the chat template on each of these rows."""
-    rendered = [conversations.render_with_bounds(conversations.turns(row)) for row in rows.tolist()]
+    with _refusing():
+        rendered = list(map(conversations.whole, rows.tolist()))
     texts, bounds = [text for text, _ in rendered], [bounds for _, bounds in rendered]
     return _Rendered(rows, ready_to_encode(texts, encoder), _as_bytes(texts, bounds, encoder))
 
@@ -241,8 +306,9 @@ def _as_bytes(texts: list[str], bounds: Iterable[list[int]], encoder: Encoder) -
     """Return the bytes at which these characters stand, once the texts are ready to be encoded."""
     byte_bounds = []
     for text, characters in zip(texts, bounds, strict=True):
-        prefixes = ready_to_encode([text[:character] for character in characters], encoder)
-        byte_bounds.append(pc.binary_length(prefixes).to_pylist())
+        pieces = [text[start:stop] for start, stop in pairwise([0, *characters])]
+        sizes = pc.binary_length(ready_to_encode(pieces, encoder)).to_pylist()
+        byte_bounds.append(list(accumulate(sizes)))
     return Ragged.from_lists(byte_bounds, np.int64)
 
 
@@ -287,11 +353,11 @@ def _segments(conversations: _Conversations, probe: Conversation) -> list[list[s
     """Render turns of placeholders, and cut the text wherever an answer starts or stops.
 
     Each segment is a list of literal pieces and placeholders. Return None unless every placeholder
-    occurs exactly once, and the answers are in order.
+    occurs exactly once.
     """
     try:
         text, bounds = conversations.render_with_bounds(probe)
-    except RefusedError:  # which is raised again for a real row
+    except ValueError:  # which is raised again for a real row
         return None
     placeholders = {turn["content"] for turn in probe}
     segments = [
@@ -299,8 +365,7 @@ def _segments(conversations: _Conversations, probe: Conversation) -> list[list[s
         for start, stop in pairwise([0, *bounds, len(text)])
     ]
     written = [piece for piece in chain(*segments) if piece in placeholders]
-    is_usable = bounds == sorted(bounds) and sorted(written) == sorted(placeholders)
-    return segments if is_usable else None
+    return segments if sorted(written) == sorted(placeholders) else None
 
 
 def _fill_in(
@@ -340,7 +405,7 @@ def _bytes_to_tokens(
     starts_inside_token = is_start & (token_bytes[next_tokens] != bound_bytes)
     tokens = next_tokens - np.repeat(token_starts.starts, bounds.lengths)
     # A row's first token is never a label.
-    tokens = np.where(is_start, np.maximum(tokens, 1), tokens)
+    tokens = np.maximum(tokens, 1)
     return Ragged(tokens.astype(np.uint32), bounds.lengths), starts_inside_token
 
 

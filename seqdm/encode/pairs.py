@@ -25,9 +25,19 @@ class Encoded(NamedTuple):
     truncated: np.ndarray  # (pairs,), True where a text was shortened
     # (pairs,), True where a completion could not be encoded as one text with its prompt.
     encoded_separately: np.ndarray
-    answer_spans: Ragged | None = (
-        None  # the tokens at which a conversation's answers start and stop
-    )
+    # The tokens at which a conversation's answers start and stop. One without a loss has none.
+    answer_spans: Ragged | None = None
+    lost_reasoning: np.ndarray | None = None  # (conversations,), True where some is left out
+
+    def with_shortened(self, rows: np.ndarray, again: "Encoded") -> "Encoded":
+        """Return a copy in which these rows are truncated, and have the ids of `again`."""
+        sides = {key: ids.with_rows(rows, again.sides[key]) for key, ids in self.sides.items()}
+        truncated, separately = self.truncated.copy(), self.encoded_separately.copy()
+        truncated[rows], separately[rows] = True, again.encoded_separately
+        spans = self.answer_spans
+        if spans is not None and again.answer_spans is not None:
+            spans = spans.with_rows(rows, again.answer_spans)
+        return Encoded(sides, truncated, separately, spans)
 
 
 def encode_pairs(columns: Columns, prompt_format: PromptFormat, vocabulary: Vocabulary) -> Encoded:
@@ -42,11 +52,9 @@ def encode_pairs(columns: Columns, prompt_format: PromptFormat, vocabulary: Voca
         if not len(rows):
             return encoded
         columns = {key: replace_rows(columns[key], rows, shorter[key]) for key in columns}
-        again = _encode_untruncated(shorter, prompt_format, vocabulary)
-        for side, ids in again.sides.items():
-            encoded.sides[side] = encoded.sides[side].with_rows(rows, ids)
-        encoded.truncated[rows] = True
-        encoded.encoded_separately[rows] = again.encoded_separately
+        encoded = encoded.with_shortened(
+            rows, _encode_untruncated(shorter, prompt_format, vocabulary)
+        )
 
 
 def _encode_untruncated(
@@ -115,7 +123,7 @@ def _shorten(
     The prompt's columns are cut first, each from its start, except where it is a label. Then the
     side's own text is cut, from its end.
     """
-    excess = _excess_tokens(encoded, prompt_format)
+    excess = excess_tokens(encoded, prompt_format)
     rows = np.flatnonzero(np.any(list(excess.values()), axis=0))
     texts = {key: column.take(rows).to_pylist() for key, column in columns.items()}
     changed = np.zeros(len(rows), bool)
@@ -129,14 +137,14 @@ def _shorten(
             if field.key in labels:
                 counts[labels[field.key][rows]] = 0
             field_texts = texts[field.key if field.column else key]
-            removed = _cut(field_texts, counts, encoder, from_start=bool(field.column))
+            removed = cut_texts(field_texts, counts, encoder, from_start=bool(field.column))
             to_remove = np.maximum(to_remove - removed * occurrences, 0)
             changed |= removed > 0
     shorter = {key: pa.array(texts[key], pa.large_string()).filter(changed) for key in texts}
     return rows[changed], shorter
 
 
-def _excess_tokens(encoded: Encoded, prompt_format: PromptFormat) -> dict[str, np.ndarray]:
+def excess_tokens(encoded: Encoded, prompt_format: PromptFormat) -> dict[str, np.ndarray]:
     """Return, for each column of ids that is truncated, how many tokens each row has too many."""
     limits = dict(prompt_format.max_tokens)
     lengths = {key: ids.lengths for key, ids in encoded.sides.items() if side_of(key) in limits}
@@ -146,7 +154,9 @@ def _excess_tokens(encoded: Encoded, prompt_format: PromptFormat) -> dict[str, n
     }
 
 
-def _cut(texts: list[str], counts: np.ndarray, encoder: Encoder, *, from_start: bool) -> np.ndarray:
+def cut_texts(
+    texts: list[str], counts: np.ndarray, encoder: Encoder, *, from_start: bool
+) -> np.ndarray:
     """Take up to that many tokens off each text, in place. Return how many each has lost."""
     rows, removed = np.flatnonzero(counts).tolist(), np.zeros_like(counts)
     for row, starts in zip(rows, encoder.token_starts([texts[row] for row in rows]), strict=True):

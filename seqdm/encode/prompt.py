@@ -9,14 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from seqdm.characters import SYSTEM_PLACEHOLDER, USER_PLACEHOLDER, split_at_placeholders
+from seqdm.corpus.conversations import Conversation
 from seqdm.encode.truncation import RowLimit
 from seqdm.options.corpus import SIDES
 from seqdm.options.prompts import SOURCE, TARGET, Field, Parts, fields_in, merged, with_text
 from seqdm.options.spec import MESSAGES
 from seqdm.ragged import concatenated
 from seqdm.storage.keys import Key, prompt_key
-from seqdm.tokenizer.chat import Chat, escape_specials, unescape_specials
+from seqdm.tokenizer.chat import Chat, RefusedError, escape_specials, unescape_specials
 from seqdm.tokenizer.encoders.encoder import Encoder
+from seqdm.tokenizer.turns import render_checked
 
 # The texts of some pairs, under the keys that a Chunk's columns have.
 Columns = Mapping[str, pa.Array]
@@ -121,15 +123,25 @@ class PromptFormat:
             texts = {side: replace_rows(texts[side], rows, rendered[side]) for side in sides}
         return texts
 
-    def as_prompt(self, generation_prompt: str) -> str:
-        """Return a chat template's prompt for generation, up to where training's answers begin."""
-        assert self.chat
-        ending = self.answer_leading_space + self.chat.markup.generation_only
-        return generation_prompt.removesuffix(ending)
+    def prompt_of(self, turns: Conversation) -> str:
+        """Return the prompt for an answer to these turns, up to where training's answers begin.
 
-    def as_answer(self, text: str) -> str:
-        """Return a target with the usual markup around it."""
-        return with_text(self.parts("target"), text)
+        Like `completion_of`, it raises a ValueError if the chat template fails on them.
+        """
+        assert self.chat
+        text = render_checked(self.chat, turns, add_generation_prompt=True)
+        return text.removesuffix(self.answer_leading_space + self.chat.markup.generation_only)
+
+    def completion_of(self, turns: Conversation, prompt: str) -> str:
+        """Return the text of the last turn, with its markup, as it follows that prompt."""
+        assert self.chat
+        text = render_checked(self.chat, turns, add_generation_prompt=False)
+        if text.startswith(prompt):
+            return text[len(prompt) :]
+        if turns[-1].get("tool_calls"):
+            raise ValueError("it does not write the last call after its prompt for generation")
+        # The prompt must not depend on the answer, so that gets the usual markup.
+        return with_text(self.parts("target"), turns[-1]["content"])
 
     def system_messages(self, columns: Columns, encoder: Encoder) -> list[str]:
         """Return each row's system message."""
@@ -155,24 +167,26 @@ class PromptFormat:
     def _render_with_jinja(
         self, chat: Chat, columns: Columns, encoder: Encoder
     ) -> dict[str, pa.Array]:
-        """Return what `render` does, by running the chat template on each pair."""
-        questions = _render_escaped(self.source, columns, encoder)
-        systems = self.system_messages(columns, encoder)
-        prompts = [
-            self.as_prompt(chat.render(question, None, system))
-            for question, system in zip(questions, systems, strict=True)
+        """Return what `render` does, by rendering each pair as a conversation of two turns."""
+        sides = {"source": self.source, "target": (TARGET,)}
+        messages = [
+            _render_escaped(sides[side], columns, encoder) for side in SIDES if side in columns
         ]
-        texts = {"source": ready_to_encode(prompts, encoder)}
-        if "target" not in columns:
-            return texts
-        targets, answers = _render_escaped((TARGET,), columns, encoder), []
-        for row, prompt in enumerate(prompts):
-            pair = chat.render(questions[row], targets[row], systems[row])
-            if pair.startswith(prompt):
-                answers.append(pair[len(prompt) :])
-            else:  # the prompt must not depend on the answer
-                answers.append(self.as_answer(targets[row]))
-        return texts | {"target": ready_to_encode(answers, encoder)}
+        texts: dict[str, list[str]] = {side: [] for side in SIDES if side in columns}
+        for system, *pair in zip(self.system_messages(columns, encoder), *messages, strict=True):
+            try:
+                texts["source"].append(prompt := self.prompt_of(chat.with_roles(pair[:1], system)))
+                if "target" in columns:
+                    texts["target"].append(
+                        self.completion_of(chat.with_roles(pair, system), prompt)
+                    )
+            except ValueError as error:
+                message = unescape_specials(pair[0])
+                raise RefusedError(
+                    f"The chat template refuses the pair whose message is {message!r:.200}: "
+                    f"{str(error).rstrip('.')}"
+                ) from None
+        return {side: ready_to_encode(texts[side], encoder) for side in texts}
 
 
 PLAIN = PromptFormat()

@@ -4,21 +4,23 @@ A shard depends on nothing but its chunk, so any thread or rank can make it. doc
 arrays. Offsets and ends are lengths here, which the writer sums up.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from seqdm.corpus.chunk import Chunk, is_blank
+from seqdm.corpus.chunk import Chunk, bad_row_error, is_blank
 from seqdm.encode.pairs import Encoded
-from seqdm.encode.prompt import Columns
+from seqdm.encode.prompt import Columns, replace_rows
 from seqdm.encode.store import EMPTY, MALFORMED, SPANS
 from seqdm.encode.template import Template
-from seqdm.errors import SeqdmError, narrow_down
+from seqdm.errors import SeqdmError
 from seqdm.hashing import hash_texts, scramble
 from seqdm.options.prompts import with_text
-from seqdm.options.spec import CorpusSpec, side_of
-from seqdm.ragged import bytes_and_offsets
+from seqdm.options.spec import MESSAGES, CorpusSpec, side_of
+from seqdm.ragged import Ragged, bytes_and_offsets
 from seqdm.tokenizer.chat import RefusedError
 from seqdm.tokenizer.factors import check_factors, encode_factors, factor_keys
 
@@ -50,7 +52,7 @@ def encode_shard(config: StoreConfig, task: Task) -> Shard:
     chunk, spec, template = task.chunk, config.spec, config.template
     prompt_format = template.prompt_format
     hashes = {side: hash_texts(chunk.columns[prompt_format.input_key(side)]) for side in spec.langs}
-    encoded = _encode_chunk(chunk, spec, template, hashes)
+    encoded, refused = _encode_chunk(chunk, spec, template, hashes)
 
     shard: Shard = {}
     is_empty = np.zeros(len(chunk), bool)
@@ -63,6 +65,9 @@ def encode_shard(config: StoreConfig, task: Task) -> Shard:
         shard |= _factor_arrays(chunk, side, config)
     if encoded.answer_spans is not None:
         shard[f"{SPANS}.ids"], shard[f"{SPANS}.offsets"] = encoded.answer_spans
+        is_empty |= _have_no_loss(encoded.answer_spans)
+    if encoded.lost_reasoning is not None and encoded.lost_reasoning.any():
+        shard["lost_reasoning"] = task.start + np.flatnonzero(encoded.lost_reasoning)
     if prompt_format.max_tokens:
         shard["truncated"] = encoded.truncated.astype(np.uint8)
     if prompt_format.target_is_completion:
@@ -81,6 +86,7 @@ def encode_shard(config: StoreConfig, task: Task) -> Shard:
     if chunk.lost_codes is not None:
         shard["lost_codes"] = np.minimum(chunk.lost_codes, 255).astype(np.uint8)
     shard["flags"] = np.where(is_empty, EMPTY, 0).astype(np.uint8)
+    shard["flags"][refused] = MALFORMED
     if chunk.malformed is not None:
         shard["flags"][chunk.malformed] = MALFORMED
     shard["places"] = _places(task)
@@ -89,26 +95,47 @@ def encode_shard(config: StoreConfig, task: Task) -> Shard:
 
 def _encode_chunk(
     chunk: Chunk, spec: CorpusSpec, template: Template, hashes: dict[str, np.ndarray]
-) -> Encoded:
-    """Return the ids of each side, and of any rejected translation."""
+) -> tuple[Encoded, list[int]]:
+    """Return the ids of each side and of any rejected one, and the bad rows that are dropped."""
     keys = [*spec.langs, *map(template.prompt_format.input_key, spec.langs), *spec.prompt_columns]
     columns = {key: chunk.columns[key] for key in [*keys, *spec.rejected_column]}
     if "source" in hashes:
         columns |= template.choices(hashes["source"])
-    return _encode_or_locate(template, columns, chunk)
-
-
-def _encode_or_locate(template: Template, columns: Columns, chunk: Chunk) -> Encoded:
-    """Encode the columns. If the chat template refuses a pair, the error names its line."""
-
-    def encode(rows: slice) -> Encoded:
-        return template.encode({key: column[rows] for key, column in columns.items()})
-
     try:
-        return template.encode(columns)
+        return template.encode(columns), []
+    except RefusedError:
+        refusals = _refusals(template, columns, range(len(chunk)))
+    if spec.split != "train" or spec.bad_rows == "error":
+        row, cause = next(refusals)
+        problem, remedy = f"{chunk.place(row)}: {cause}", f"Mend the row for {template.chat_name}"
+        if spec.split == "train":
+            raise bad_row_error(problem, remedy)
+        raise SeqdmError(f"{problem}. {remedy}, or remove it.")
+    refused = [row for row, _ in refusals]
+    for key in columns.keys() & chunk.columns.keys():
+        blanks = pa.array(["[]" if key == MESSAGES else ""] * len(refused), pa.large_string())
+        columns[key] = replace_rows(columns[key], np.array(refused), blanks)
+    return template.encode(columns), refused
+
+
+def _refusals(template: Template, columns: Columns, rows: range) -> Iterator[tuple[int, str]]:
+    """Yield each of these rows that cannot be encoded, with the cause. It finds them by halving."""
+    try:
+        template.encode({key: column[rows.start : rows.stop] for key, column in columns.items()})
+        return
     except RefusedError as error:
-        rows, cause = narrow_down(encode, len(chunk), error)
-        raise SeqdmError(f"{chunk.place(rows.start)}: {cause}") from None
+        cause = str(error)
+    if len(rows) == 1:
+        yield rows.start, cause
+    else:
+        yield from _refusals(template, columns, rows[: len(rows) // 2])
+        yield from _refusals(template, columns, rows[len(rows) // 2 :])
+
+
+def _have_no_loss(spans: Ragged) -> np.ndarray:
+    """Return True for each conversation of which no answer has any token with a loss."""
+    has_loss = spans.values[1::2] > spans.values[::2]
+    return Ragged(has_loss, spans.lengths // 2).count_of([True]) == 0
 
 
 def _factor_arrays(chunk: Chunk, side: str, config: StoreConfig) -> Shard:

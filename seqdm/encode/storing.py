@@ -41,6 +41,11 @@ class EncodingJob(NamedTuple):
         keeps_text = is_scored or is_rewritten or not self.template.prompt_format.ends_with_text
         return StoreConfig(self.spec, self.template, keeps_text)
 
+    @property
+    def key(self) -> Key:
+        """The key of the cache entry that has all its sides."""
+        return _key(self.raw, self.config, self.rows)
+
 
 class Destination(NamedTuple):
     """Where stores are kept, and how a missing one is made."""
@@ -84,7 +89,7 @@ def _may_share(job: EncodingJob, cache: Cache) -> bool:
     if prompt_format.target_is_completion or prompt_format.max_tokens:
         return False
     # A corpus that is listed by hand may be in the cache as a whole, which then serves it.
-    return job.spec.declared or not cache.find("corpora", _key(job.raw, job.config, job.rows))
+    return job.spec.declared or not cache.find("corpora", job.key)
 
 
 def _encodes_sides_alike(template: Template) -> bool:
@@ -94,8 +99,7 @@ def _encodes_sides_alike(template: Template) -> bool:
 
 def _whole_store(job: EncodingJob, destination: Destination) -> Store:
     """Return a store that has all sides of the corpus in one cache entry."""
-    key = _key(job.raw, job.config, job.rows)
-    return _open_or_write(key, job.raw.chunks, job.raw, job.config, job.rows, destination)
+    return _open_or_write(job.key, job.raw.chunks, job.raw, job.config, job.rows, destination)
 
 
 def _paired_languages(

@@ -43,6 +43,7 @@ class Template:
     max_tokens: dict[str, int]  # the most stored tokens of each side that is truncated
     denoising: "Denoising | None" = None  # makes both sides of a row from a monolingual text
     row_limit: RowLimit | None = None  # of both sides together, if they are truncated to one
+    chat_name: str = "the chat template"  # what an error calls the chat template
 
     def encode(self, columns: Columns) -> Encoded:
         """Return the ids of each side that `columns` has. A side may still be too long."""

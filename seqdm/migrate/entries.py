@@ -1,17 +1,19 @@
 """Decide which of an older release's cache entries are served."""
 
 import contextlib
+from collections import Counter
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from seqdm.corpus.chunk import picked
 from seqdm.corpus.files import compression_of
 from seqdm.corpus.opening import reverse_of
 from seqdm.corpus.raw import RawCorpus
-from seqdm.encode.shards import StoreConfig
-from seqdm.encode.store import READER, SPANS, Store
+from seqdm.encode.shards import StoreConfig, Task, encode_shard
+from seqdm.encode.store import READER, Store
 from seqdm.encode.storing import EncodingJob
 from seqdm.encode.template import Template
 from seqdm.errors import SeqdmError, log
@@ -122,44 +124,37 @@ def _differs(store: Store, raw: RawCorpus, chunks: int | None) -> bool:
     return chunks is None and done != len(store)
 
 
-def without_spanned_answers(job: EncodingJob, cache: Cache) -> EncodingJob:
-    """Return the job, under a new digest if a token spans an answer's start in its entry."""
-    template = job.template
-    if template.prompt_format.answers_with_loss != "all":
+def without_wrong_chat_rows(job: EncodingJob, cache: Cache) -> EncodingJob:
+    """Return the job, under a new digest if a release up to 0.3 stored other rows for it.
+
+    Such an entry is compared with the text once, and the memo keeps the verdict.
+    """
+    chat = job.template.prompt_format.chat
+    entry = cache.find("corpora", job.key) if chat else None
+    if not chat or entry is None or "key" in entry.manifest:  # which those releases did not record
         return job
-    key = store_key(
-        text=job.raw.digest,
-        tokenizers=template.vocabulary.encoding_fingerprint,
-        prompt=template.prompt_format.key,
-        keeps_text=True,
-        rows=None,
-        extras=list(job.spec.extras),
-    )
-    if (entry := cache.find("corpora", key)) is None or not job.raw.readers:
-        return job
-    note = ["spanned answers", entry.folder.name]
-    if (verdict := cache.memo.recall(note)) is None:
-        verdict = _has_spanned_answers(Store(entry), template)
+    note = ["wrong chat rows", entry.folder.name]
+    if (verdict := cache.memo.recall(note)) is None and job.raw.readers:
+        in_doubt = job.spec.messages or chat.needless_header or chat.pair_sensitivity.always_renders
+        verdict = bool(in_doubt) and _has_other_rows(Store(entry), job)
         cache.memo.remember(note, verdict)
     if not verdict:
         return job
-    return job._replace(raw=job.raw.with_digest(digest_value([job.raw.digest, "answers apart"])))
+    log.warning("seqdm 0.3 stored wrong rows of %s, so it is prepared again", job.raw.names[0])
+    return job._replace(raw=job.raw.with_digest(digest_value([job.raw.digest, "chat rows"])))
 
 
-def _has_spanned_answers(store: Store, template: Template) -> bool:
-    """Return True if an answer's first token has swallowed the last token of its prompt."""
-    spans = Ragged(store[f"{SPANS}.ids"], np.diff(store[f"{SPANS}.offsets"]))
-    rows = np.repeat(np.arange(len(store)), spans.lengths // 2)
-    offsets, last_id = store["source.offsets"], template.literal_ids("source")[-1]
-    starts = offsets[rows] + spans.values[::2]
-    # The last answer's first token is the target's first.
-    in_source = store["source.ids"].take(starts, mode="clip")
-    in_target = store["target.ids"].take(store["target.offsets"][rows], mode="clip")
-    first_ids = np.where(starts < offsets[rows + 1], in_source, in_target)
-    suspects = set(first_ids[store["source.ids"][starts - 1] != last_id].tolist()) - {last_id}
-    rows_of_one = [[token_id] for token_id in (last_id, *suspects)]
-    ending, *texts = template.vocabulary.encoder("source").decode(rows_of_one, keep_specials=True)
-    return any(text.startswith(ending) for text in texts)
+def _has_other_rows(store: Store, job: EncodingJob) -> bool:
+    """Return True if the job's text gives other ids, labels or drops than the store has."""
+    done: Counter[str] = Counter()
+    chunks = job.raw.chunks() if job.rows is None else picked(job.raw.chunks(), job.rows)
+    for chunk in filter(len, chunks):
+        for name, values in encode_shard(job.config, Task(chunk)).items():
+            if name == "flags" or name.endswith(".ids"):
+                if not np.array_equal(values, store.values(name)[done[name] :][: len(values)]):
+                    return True
+                done[name] += len(values)
+    return any(len(store.values(name)) != count for name, count in done.items())
 
 
 def has_older_tokenizer(text: TrainingText, options: Tokenization, cache: Cache) -> bool:

@@ -128,6 +128,13 @@ class Tokenization:
         return any(hasattr(self.pretrained, name) for name in ("save_pretrained", "to_str"))
 
     @property
+    def chat_name(self) -> str:
+        """What a message calls the chat template."""
+        if isinstance(self.chat_template, str):
+            return f"the chat_template that begins {self.chat_template[:40]!r}"
+        return f"the chat template of {'the tokenizer' if self.is_object else self.pretrained}"
+
+    @property
     def is_sentencepiece(self) -> bool:
         return isinstance(self.pretrained, str) and self.pretrained.endswith((".model", ".spm"))
 

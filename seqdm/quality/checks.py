@@ -206,6 +206,19 @@ def check_inline_codes(inspector: Inspector, _: Sample) -> Iterator[Finding]:
         )
 
 
+def check_reasoning(inspector: Inspector, _: Sample) -> Iterator[Finding]:
+    """Find reasoning that the chat template leaves out, as many do on purpose in earlier turns."""
+    corpus = inspector.corpus
+    if len(rows := corpus.store.values("lost_reasoning")):
+        yield Finding.of_rows(
+            rows,
+            kind="lost_reasoning",
+            what=f"{share(len(rows), len(corpus))} have reasoning that the template leaves out.",
+            remedy="To train on it, end a conversation there, under a template that writes it.",
+            serious=False,
+        )
+
+
 def check_special_tokens(inspector: Inspector, sample: Sample) -> Iterator[Finding]:
     """Find special tokens that stand in a corpus, where they are encoded as ordinary text."""
     store, rows, tokens = inspector.corpus.store, set(), Counter[str]()
@@ -331,6 +344,7 @@ CHECKS: dict[Callable[[Inspector, Sample], Iterable[Finding]], list[str]] = {
     check_html_entities: ["html_entities"],
     check_quoting: ["quoting"],
     check_inline_codes: ["inline_codes"],
+    check_reasoning: ["lost_reasoning"],
     check_special_tokens: ["special_tokens"],
     check_unknown_tokens: ["unknown_tokens"],
     check_long_encodings: ["long_encodings"],

@@ -80,7 +80,7 @@ def _find_equal_framing(corpora: list[EncodedCorpus]) -> Findings:
         source_language = language_of(str(spec.source_lang)) or spec.source_lang
         ids = (*frame.heads["source"], *frame.tails["source"], *frame.heads["target"])
         for variant in corpus.template.variants:
-            prompt = variant.prompt_format.source, variant.prompt_format.system
+            prompt = variant.prompt_format.parts("source")
             first = first_of.setdefault((source_language, prompt, ids), spec)
             if _are_different(first.target_lang, spec.target_lang):
                 finding = Finding(

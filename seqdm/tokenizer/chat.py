@@ -3,12 +3,13 @@
 The markup is found by rendering placeholders in place of real messages.
 """
 
+import contextlib
 import json
 import re
 import string
 from collections.abc import Callable
 from datetime import datetime
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import cycle
 from typing import Any, NamedTuple, NoReturn
 
@@ -17,6 +18,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from seqdm.characters import ANSWER_PLACEHOLDER, ESCAPE, SYSTEM_PLACEHOLDER, USER_PLACEHOLDER
 from seqdm.errors import SeqdmError
+from seqdm.options.languages import UNDETERMINED, standard_tag
 from seqdm.options.prompts import shared_length
 from seqdm.tokenizer.encoders.encoder import Encoder
 from seqdm.tokenizer.sensitivity import Sensitivity, WatchedTemplate
@@ -33,9 +35,26 @@ _ENDING_EARLY = string.Template(
     "{{ whole_prompt.removesuffix($cut_off) }}{% else %}\n$template{% endif %}"
 )
 
+# Stands before a template that wants content as a list of parts, and so goes into an export too.
+_AS_PARTS = string.Template(
+    "{% set as_parts = namespace(turns=[]) %}{% for turn in messages %}"
+    "{% if turn.role in $roles and turn.content is string %}"
+    "{% set turn = dict(turn, content=[dict(type='text', text=turn.content$codes)]) %}{% endif %}"
+    "{% set as_parts.turns = as_parts.turns + [turn] %}{% endfor %}"
+    "{% set messages = as_parts.turns %}\n"
+)
+# TranslateGemma's template reads these in a part. The values serve where any languages will do.
+_SAMPLE_CODES = {"source_lang_code": "en", "target_lang_code": "de"}
+_CODE_ARGUMENTS = "".join(
+    f", {name}=turn.{name} or {name} or raise_exception('it needs a {name}, for which a Corpus "
+    f"takes {name.removesuffix('_code')}')"
+    for name in _SAMPLE_CODES
+)
+REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")  # one key, to transformers
+
 
 class RefusedError(SeqdmError):
-    """Raised when the chat template fails on a pair or a conversation of the corpus."""
+    """Raised when the chat template fails on a row. A caller adds its place and the remedy."""
 
 
 class Markup(NamedTuple):
@@ -51,37 +70,75 @@ class Chat:
     """A chat template, compiled with its variables, for one tokenizer."""
 
     def __init__(
-        self, text: str, variables: dict[str, Any], encoder: Encoder, has_system: bool = False
+        self,
+        text: str,
+        variables: dict[str, Any],
+        encoder: Encoder,
+        tool_text: str | None = None,
+        has_system: bool = False,
     ) -> None:
+        """`tool_text` is the template for conversations with tools, if that is another."""
         self._text, self._encoder, self._has_system = text, encoder, has_system
-        self._variables = dict(variables)
+        self._variables, self._tool_text = dict(variables), tool_text or text
         if _CLOCK in text and not _CLOCK_TEST.search(text):
             self._variables.setdefault(_CLOCK, DEFAULT_DATE)
+        self._context = _context(self._variables)
         try:
-            self._template = _environment().from_string(*_text_and_globals(text, self._variables))
+            _compile(text)
         except jinja2.TemplateError as error:
             _fail(error)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Chat, (self._text, self._variables, self._encoder, self._has_system)
+        return Chat, (self._text, self._variables, self._encoder, self._tool_text, self._has_system)
+
+    @classmethod
+    def of_template(
+        cls, text: str, variables: dict[str, Any], encoder: Encoder, tool_text: str | None
+    ) -> "Chat":
+        """Return a Chat that takes texts, even if the template wants lists of parts."""
+        codes = _CODE_ARGUMENTS if any(name in text for name in _SAMPLE_CODES) else ""
+        all_roles = ["system", "developer", "user", "assistant", "tool"]
+        starts = [_AS_PARTS.substitute(roles=roles, codes=codes) for roles in (["user"], all_roles)]
+        for start in ("", *starts):
+            chat = cls(start + text, variables, encoder, tool_text)
+            with contextlib.suppress(ValueError):
+                turns = chat.with_roles([USER_PLACEHOLDER, ANSWER_PLACEHOLDER], "")
+                pair = chat._as_written(turns, add_generation_prompt=False)
+                if USER_PLACEHOLDER in pair and ANSWER_PLACEHOLDER in pair:
+                    return chat
+        return cls(text, variables, encoder, tool_text)  # whose `markup` tells what is wrong
 
     @cached_property
     def with_system(self) -> "Chat":
         """The same template, for pairs that have a system message."""
-        return Chat(self._text, self._variables, self._encoder, has_system=True)
+        return Chat(self._text, self._variables, self._encoder, self._tool_text, has_system=True)
+
+    def with_languages(self, source_lang: str, target_lang: str) -> "Chat":
+        """Return the template for one direction, if its parts name their languages."""
+        if _CODE_ARGUMENTS not in self._text:
+            return self
+        langs = zip(_SAMPLE_CODES, (source_lang, target_lang), strict=True)
+        codes = {name: standard_tag(lang) for name, lang in langs if lang != UNDETERMINED}
+        return Chat(self._text, codes | self._variables, self._encoder, self._tool_text)
 
     @property
     def identity(self) -> list[Any]:
         """Everything that decides the rendered text. Cache keys hold this."""
         return [self._text, self._variables]
 
-    def render(
-        self, question: str, answer: str | None = None, system: str = SYSTEM_PLACEHOLDER
-    ) -> str:
-        """Return a rendered pair or, without an answer, the template's prompt for generation."""
-        if answer is None:
-            return self._render([question], system, add_generation_prompt=True)
-        return self._render([question, answer], system, add_generation_prompt=False)
+    def render(self, texts: list[str], system: str = SYSTEM_PLACEHOLDER) -> str:
+        """Return sample texts rendered as turns. After a question comes a prompt for generation."""
+        try:
+            return self.run(
+                self.with_roles(texts, system), add_generation_prompt=len(texts) % 2 == 1
+            )
+        except ValueError as error:
+            _fail(error)
+
+    def run(self, turns: list[dict[str, Any]], *, add_generation_prompt: bool) -> str:
+        """Return the rendered turns. Raises a ValueError if the template refuses them."""
+        text = self._as_written(turns, add_generation_prompt=add_generation_prompt)
+        return text if add_generation_prompt else text.removesuffix(self.needless_header)
 
     def render_turns(self, turns: list[dict[str, Any]], *, add_generation_prompt: bool) -> str:
         """Return a rendered conversation, whose messages may hold escaped special tokens.
@@ -89,13 +146,10 @@ class Chat:
         Raises a ValueError if the template refuses the turns, or if it would treat them in another
         way without the escapes.
         """
-        render = partial(self._template.render, add_generation_prompt=add_generation_prompt)
-        try:
-            text, as_written = render(messages=turns), unescape_specials(turns)
-            if as_written == turns or render(messages=as_written) == unescape_specials(text):
-                return text
-        except (jinja2.TemplateError, TypeError) as error:
-            raise ValueError(error) from None
+        run = partial(self.run, add_generation_prompt=add_generation_prompt)
+        text, unescaped = run(turns), unescape_specials(turns)
+        if unescaped == turns or run(unescaped) == unescape_specials(text):
+            return text
         raise ValueError(
             "it acts on a special token that a message spells out, which seqdm keeps as text. For "
             "a token that messages may hold, such as <think>, use the `add_tokens` method of a "
@@ -123,38 +177,13 @@ class Chat:
             sensitivity.always_renders = True
         return sensitivity
 
-    def answer_span(
-        self, turns: list[dict[str, Any]], index: int, text: str, leading_space: str
-    ) -> slice:
-        """Return where the answer `turns[index]` is in the rendered text, from opening to closing.
-
-        Its words may occur elsewhere too, so it is found by rendering a placeholder in its place.
-        `leading_space` is the white space before the opening that belongs to the answer.
-        """
-        placeholder = ANSWER_PLACEHOLDER
-        while placeholder in text:
-            placeholder += "0"
-        probe_turns = list(turns)
-        probe_turns[index] = {"role": "assistant", "content": placeholder}
-        try:
-            probe = self.render_turns(probe_turns, add_generation_prompt=False)
-        except ValueError:  # as where a tool's result must follow a call
-            probe = ""
-        before, separator, after = probe.rpartition(placeholder)
-        if not separator or not text.endswith(after):
-            return self._span_by_prefixes(turns, index, text, leading_space)
-        before_answer = before.removesuffix(self.markup.opening).removesuffix(leading_space)
-        closing_length = len(after) if index == len(turns) - 1 else self._closing_length(after)
-        start = self._shared_length(before_answer, text)
-        return slice(start, len(text) - len(after) + closing_length)
-
     @cached_property
     def markup(self) -> Markup:
         """What the template puts around a pair. Its prompt still has the placeholders."""
-        generation_prompt = self.render(USER_PLACEHOLDER)
-        pair = self.render(USER_PLACEHOLDER, ANSWER_PLACEHOLDER)
+        generation_prompt = self.render([USER_PLACEHOLDER])
+        pair = self.render([USER_PLACEHOLDER, ANSWER_PLACEHOLDER])
         before, answer, closing = pair.rpartition(ANSWER_PLACEHOLDER)
-        prompt = generation_prompt[: self._shared_length(generation_prompt, before)]
+        prompt = generation_prompt[: self.shared_length(generation_prompt, before)]
         if not answer or USER_PLACEHOLDER not in prompt:
             _fail("it must write the message, in the same way with or without the answer after it")
         if self._has_system and SYSTEM_PLACEHOLDER not in prompt:
@@ -166,10 +195,30 @@ class Chat:
         """The ids that close an answer or, without any, the id that opens the next turn."""
         tokens = self._added_tokens.findall(self.markup.closing)
         if not self.markup.closing.strip():
-            messages = [USER_PLACEHOLDER, ANSWER_PLACEHOLDER, USER_PLACEHOLDER]
-            longer = self._render(messages, SYSTEM_PLACEHOLDER, add_generation_prompt=True)
+            longer = self.render([USER_PLACEHOLDER, ANSWER_PLACEHOLDER, USER_PLACEHOLDER])
             tokens = self._added_tokens.findall(longer.rpartition(ANSWER_PLACEHOLDER)[2])[:1]
         return [self._encoder.added[token] for token in tokens]
+
+    @cached_property
+    def needless_header(self) -> str:
+        """The start of a further answer, which a template such as Command A's always ends with."""
+        texts = [USER_PLACEHOLDER, ANSWER_PLACEHOLDER, USER_PLACEHOLDER]
+        try:
+            pair, longer = (
+                self._as_written(self.with_roles(texts[:count], ""), add_generation_prompt=False)
+                for count in (2, 3)
+            )
+        except ValueError:
+            return ""
+        before, _, ending = pair.rpartition(ANSWER_PLACEHOLDER)
+        preamble, _, between = before.rpartition(USER_PLACEHOLDER)
+        # The ending departs from a user's header where it names the role.
+        role = self.shared_length(longer.rpartition(ANSWER_PLACEHOLDER)[2], ending)
+        if not (ending[:role].strip() and ending[role:].strip() and ending[role:] in between):
+            return ""
+        # A token before the role belongs to the header if the first turn begins with it too.
+        starts = (ending.find(token, 1, role) for token in self._added_tokens.findall(preamble))
+        return ending[next((start for start in starts if start > 0), role) :]
 
     def exported(self, answer_leading_space: str, role_tokens: dict[str, str]) -> str:
         """Return the template with its variables and its date written in, for transformers to run.
@@ -197,14 +246,14 @@ class Chat:
 
     @cached_property
     def _watched(self) -> WatchedTemplate:
-        return WatchedTemplate(_environment(), *_text_and_globals(self._text, self._variables))
+        return WatchedTemplate(_environment(), _plain_jinja(self._text), self._context)
 
     @cached_property
     def _added_tokens(self) -> re.Pattern[str]:
         tokens = sorted(filter(str.strip, self._encoder.added), key=len, reverse=True)
         return re.compile("|".join(map(re.escape, tokens)))
 
-    def _shared_length(self, prompt: str, text: str) -> int:
+    def shared_length(self, prompt: str, text: str) -> int:
         """Return how many characters both begin with, short of an added token that they part in."""
         length = shared_length(prompt, text)
         for token in self._added_tokens.finditer(text):
@@ -212,47 +261,60 @@ class Chat:
                 return token.start()
         return length
 
-    def _span_by_prefixes(
-        self, turns: list[dict[str, Any]], index: int, text: str, leading_space: str
-    ) -> slice:
-        """Find an answer's span, if the text up to a turn does not depend on the turns after it."""
-        prompt = self.render_turns(turns[:index], add_generation_prompt=True)
-        answered = self.render_turns(turns[: index + 1], add_generation_prompt=False)
-        if not text.startswith(answered):
-            raise ValueError(f"it does not show where turn {index + 1} begins and ends")
-        prompt = prompt.removesuffix(leading_space + self.markup.generation_only)
-        return slice(self._shared_length(prompt, answered), len(answered))
-
-    def _closing_length(self, rest: str) -> int:
-        """Return how many characters of the text after an earlier answer close that answer."""
+    def closing_length(self, text: str, start: int) -> int:
+        """Return how many characters from `start` on close the earlier answer that ends there."""
         tokens = f"(?:{self._added_tokens.pattern})"
         # A last answer may be closed by another token, or by none.
-        first_token = re.match(rf"\s*{tokens}", rest)
+        first_token = re.compile(rf"\s*{tokens}").match(text, start)
         usual_closing = re.match(rf"(?s).*?{tokens}\s*|.*", self.markup.closing)
         assert usual_closing is not None
         for closing in (self.markup.closing, usual_closing[0]):
-            if closing.strip() and rest.startswith(closing):
+            if closing.strip() and text.startswith(closing, start):
                 return len(closing)
-        return first_token.end() if first_token else 0
+        return len(first_token[0]) if first_token else 0
 
     def with_roles(self, texts: list[str], system: str) -> list[dict[str, Any]]:
         """Return the texts as turns of a user and the assistant, after any system message."""
         roles = cycle(["user", "assistant"])
-        turns = [{"role": next(roles), "content": text} for text in texts]
+        lacks_codes = (
+            _CODE_ARGUMENTS in self._text and _SAMPLE_CODES.keys() - self._variables.keys()
+        )
+        codes = _SAMPLE_CODES if lacks_codes else {}
+        turns = [{"role": next(roles), "content": text} | codes for text in texts]
         return [{"role": "system", "content": system}, *turns] if self._has_system else turns
 
-    def _render(self, texts: list[str], system: str, *, add_generation_prompt: bool) -> str:
-        turns = self.with_roles(texts, system)
+    def _as_written(self, turns: list[dict[str, Any]], *, add_generation_prompt: bool) -> str:
+        """Return all that the template writes. A turn's list of `tools` is the conversation's."""
+        context = self._context | {"add_generation_prompt": add_generation_prompt}
+        text, messages = self._text, list(map(_as_message, turns))
+        for message in messages:
+            if isinstance(message.get("tools"), list) and (tools := message.pop("tools")):
+                text, context["tools"] = self._tool_text, tools
         try:
-            return self.render_turns(turns, add_generation_prompt=add_generation_prompt)
-        except ValueError as error:
-            if texts[0] == USER_PLACEHOLDER:  # no real pair is at fault
-                _fail(error)
-            message, reason = unescape_specials(texts[0]), str(error).rstrip(".")
-            raise RefusedError(
-                f"The chat template refuses the pair whose message is {message!r:.200}: {reason}. "
-                "Mend that pair, or remove it."
-            ) from None
+            try:
+                return _compile(text).render(context, messages=messages)
+            except TypeError:  # as from DeepSeek-V3's template, which adds arguments to a text
+                messages = list(map(_with_arguments_as_text, messages))
+                return _compile(text).render(context, messages=messages)
+        except (jinja2.TemplateError, TypeError) as error:
+            raise ValueError(error) from None
+
+
+def _as_message(turn: dict[str, Any]) -> dict[str, Any]:
+    """Return a turn without the keys for training, and with reasoning as transformers gives it."""
+    message = {key: value for key, value in turn.items() if key not in ("weight", "rejected")}
+    for key in REASONING_KEYS:
+        if key in turn:
+            return {"thinking": turn[key], **message, "reasoning_content": turn[key]}
+    return message
+
+
+def _with_arguments_as_text(message: dict[str, Any]) -> dict[str, Any]:
+    calls = []
+    for call in message.get("tool_calls", ()):
+        arguments = json.dumps(call["function"]["arguments"], ensure_ascii=False)
+        calls.append(call | {"function": call["function"] | {"arguments": arguments}})
+    return message | {"tool_calls": calls} if calls else message
 
 
 class _DictFunction:
@@ -289,16 +351,23 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-def _text_and_globals(text: str, variables: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    """Return the template as plain Jinja takes it, and the globals that transformers gives it."""
-    # transformers' own tag only marks the answer, which is found here by other means.
+@lru_cache(maxsize=16)  # which all directions of a module share
+def _compile(text: str) -> jinja2.Template:
+    return _environment().from_string(_plain_jinja(text))
+
+
+def _plain_jinja(text: str) -> str:
+    """Return the template without transformers' own tag, which only marks the answers."""
     text = re.sub(r"(\{%-?\s*)generation\b", r"\1if true", text)
-    text = re.sub(r"(\{%-?\s*)endgeneration\b", r"\1endif", text)
-    defaults = {"raise_exception": _raise_exception} | dict.fromkeys(_NONE_IF_ABSENT)
-    template_globals = defaults | variables
+    return re.sub(r"(\{%-?\s*)endgeneration\b", r"\1endif", text)
+
+
+def _context(variables: dict[str, Any]) -> dict[str, Any]:
+    """Return the variables together with those that transformers gives any template."""
+    context = {"raise_exception": _raise_exception} | dict.fromkeys(_NONE_IF_ABSENT) | variables
     if _CLOCK in variables:
-        template_globals[_CLOCK] = _clock(variables[_CLOCK])
-    return text, template_globals
+        context[_CLOCK] = _clock(variables[_CLOCK])
+    return context
 
 
 def _clock(date: Any) -> Callable[[str], str]:
@@ -337,9 +406,9 @@ def unescape_specials(value: Any) -> Any:
 
 
 def _map_texts(value: Any, change: Callable[[str], str]) -> Any:
-    """Return a JSON value with each string in it changed."""
+    """Return a JSON value with each string in it changed, keys included."""
     if isinstance(value, dict):
-        return {key: _map_texts(item, change) for key, item in value.items()}
+        return {change(key): _map_texts(item, change) for key, item in value.items()}
     if isinstance(value, list):
         return [_map_texts(item, change) for item in value]
     return change(value) if isinstance(value, str) else value

@@ -196,7 +196,7 @@ def _template_files(vocabulary: Vocabulary, framing: Framing) -> dict[str, bytes
         start = _adding_system_message(framing.system_messages)
         roles = vocabulary.role_tokens("source")
         templates["default"] = chat.exported(framing.answer_leading_space, roles)
-        if not (own and str(vocabulary.chat_template).endswith(own)):
+        if not vocabulary.uses_own_chat_template:
             del templates["tool_use"]  # with tools, it would take the place of training's
     return {
         TEMPLATE_FILES[name]: (start + text).encode() for name, text in templates.items() if text

@@ -62,7 +62,7 @@ def _compare(folder: Path, vocabulary: Vocabulary, framing: Framing) -> Iterator
                     "input_ids"
                 ]
                 ending = framing.answer_leading_space + own.markup.generation_only
-                prompt = own.render(text, None, system or "").removesuffix(ending)
+                prompt = own.render([text], system or "").removesuffix(ending)
                 [ours] = encoder.encode_list([encoder.with_control_tokens(prompt)])
             else:
                 ours = [*framing.head, *encoder.encode_list([text])[0], *framing.tail]

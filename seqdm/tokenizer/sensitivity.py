@@ -114,7 +114,7 @@ class _Reporting(NodeTransformer):
     """A rewriter of Jinja's syntax tree, which wraps every operand in the reporting filter."""
 
     def __init__(self, macros: set[str]) -> None:
-        self._macros = macros | {"namespace"}
+        self._macros = macros | {"namespace", "dict"}
 
     def generic_visit(self, node: nodes.Node, *use: Any) -> nodes.Node:
         """Wrap a node's operands. A mere part of a node, such as a keyword, inherits its `use`."""

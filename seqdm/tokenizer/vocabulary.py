@@ -118,7 +118,14 @@ class Vocabulary:
         if not self.chat_template:
             return None
         variables = self.role_tokens("source") | self.chat_template_kwargs
-        return Chat(self.chat_template, variables, self.encoder("source"))
+        tool_text = self.pretrained_tool_template if self.uses_own_chat_template else None
+        return Chat.of_template(self.chat_template, variables, self.encoder("source"), tool_text)
+
+    @property
+    def uses_own_chat_template(self) -> bool:
+        """True if the chat template in use is the pretrained tokenizer's default one."""
+        own = self.pretrained_chat_template
+        return bool(own and str(self.chat_template).endswith(own))
 
     @cached_property
     def stop_ids(self) -> list[int]:

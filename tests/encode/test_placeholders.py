@@ -37,7 +37,6 @@ OTHER_USES = [
     "{% for key in m %}{{ m[key] }}{% endfor %}",
     "{{ m.content.strip('a') }}",
     "{{ m.content | lower }}",
-    "{{ m.content[:20] }}",
     "{{ m.content | tojson }}",
     "{{ m.content.split() | join(' ') }}",
     "{{ m.content }}{{ m.content | length }}",
@@ -94,8 +93,14 @@ def corpora():
     return [
         Corpus(pairs, name="plain"),
         Corpus(pairs, prompt="Say: {source}", system="On {topic}", name="prompted"),
-        Corpus(pa.table({"talk": talks}), messages="talk", name="talks"),
-        Corpus(pa.table({"talk": talks}), messages="talk", system="Be brief", name="told"),
+        Corpus(pa.table({"talk": talks}), messages="talk", name="talks", bad_rows="drop"),
+        Corpus(
+            pa.table({"talk": talks}),
+            messages="talk",
+            system="Be brief",
+            name="told",
+            bad_rows="drop",
+        ),
     ]
 
 
@@ -150,7 +155,7 @@ def test_a_pair_that_the_template_refuses_is_named(tokenizer):
         "{{ raise_exception('No kan.') if 'kan' in m.content else m.content }}"
     )
     train = pa.table({"de": ["lon", "ein kan"], "en": ["a", "b"]})
-    with pytest.raises(SeqdmError, match=r"line 2: .* is 'ein kan': No kan\. Mend that pair"):
+    with pytest.raises(SeqdmError, match=r"line 2: .* is 'ein kan': No kan\. Mend the row"):
         stored(template, tokenizer, "cache", train)
 
 
@@ -166,6 +171,10 @@ def test_a_spelled_out_token_stays_text_unless_the_template_acts_on_it(
         ]
         train = Corpus(pa.table({"talk": talks}), messages="talk")
     renderings_saved(template_with("{{ m.content | trim }}"), tokenizer, monkeypatch, train)
-    for use in ("m.content | upper", "m.content[:12]", "m.content.split('<eos>')[-1]"):
+    for use in (
+        "m.content | upper",
+        "m.content ~ m.content | length",
+        "m.content.split('<eos>')[-1]",
+    ):
         with pytest.raises(SeqdmError, match=r"(line 2|'a <eos> b').*acts on a special token"):
             stored(template_with(f"{{{{ {use} }}}}"), tokenizer, "cache", train)

@@ -9,6 +9,7 @@ import pytest
 from seqdm import Corpus
 from seqdm.encode import conversations
 from seqdm.ragged import Ragged
+from seqdm.storage.cache import MANIFEST, read_record, write_record
 from tests.encode.test_conversations import TURNS, chat_module
 from tests.support import cache_entries, rows_of
 
@@ -21,6 +22,13 @@ def rows(**options):
     )
 
 
+def without_recorded_keys():
+    for path in Path("cache/corpora").glob(f"*/{MANIFEST}"):
+        manifest = read_record(path)
+        del manifest["key"]
+        write_record(path, manifest)
+
+
 def rows_as_0_3_stored_them(monkeypatch):
     """It gave the loss to the token that spans the start."""
 
@@ -31,7 +39,9 @@ def rows_as_0_3_stored_them(monkeypatch):
     bytes_to_tokens = conversations._bytes_to_tokens
     with monkeypatch.context() as patch:
         patch.setattr(conversations, "_bytes_to_tokens", without_cuts)
-        return rows()
+        stored = rows()
+    without_recorded_keys()
+    return stored
 
 
 @pytest.mark.parametrize(("turns", "is_spanned"), [(TURNS, True), (TURNS[2:4], False)])
