@@ -27,6 +27,7 @@ PARTS = {
     "paragraphs": shapes.paragraphs,
     "windows": shapes.windows,
     "directions": shapes.languages,
+    "table": shapes.table_of_directions,
 }
 # Earlier names, of parts that others have taken the place of.
 PARTS_BY_NAME = PARTS | {"scripts": encoding.news}

@@ -1,8 +1,9 @@
 """A hundred languages in every direction, and the search for leaks."""
 
+import json
 import resource
 import time
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -56,3 +57,19 @@ def search_for_leaks(arguments: dict[str, Any]) -> dict[str, Any]:
         "search": spent[0],
         "pairs": len(access_to(module).splits("train")[0].corpora[0]),
     }
+
+
+def write_table(path: Path, pairs: list[tuple[str, str]], directions: list[str]) -> Path:
+    """A table whose rows take turns in these directions."""
+    with path.open("w", encoding="utf-8") as file:
+        for direction, (source, target) in zip(cycle(directions), pairs):
+            file.write(json.dumps({"lp": direction, "source": source, "target": target}) + "\n")
+    return path
+
+
+def prepare_table(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The processor's time for all preparation."""
+    module = TranslationDataModule(**arguments)
+    start = time.process_time()
+    module.prepare_data()
+    return {"seconds": time.process_time() - start}

@@ -22,7 +22,7 @@ from seqdm.encode.store import MALFORMED
 from seqdm.encode.storing import Destination, EncodingJob, encode_corpora
 from seqdm.encode.writer import MapShards, in_threads
 from seqdm.errors import MissingInputError, SeqdmError, log
-from seqdm.migrate.defaults import defaults_of_version
+from seqdm.migrate.defaults import defaults_of_version, knows_short_names
 from seqdm.migrate.draws import hold_out_rows
 from seqdm.migrate.entries import (
     find_older_entry,
@@ -130,16 +130,8 @@ def prepare(
     earlier = earlier if earlier and _still_fits(earlier, settings, pinned) else None
     cache = earlier.cache if earlier else Cache(settings.cache_dir)
 
-    # 1. Find the conversations. Take the vocabulary that is pinned or given, and ask the model as
-    # its training did.
-    given = None
-    if earlier:
-        settings = earlier.settings
-    else:
-        settings = with_conversations(settings, cache)
-        if given := pinned.vocabulary or _load_vocabulary(settings, cache):
-            settings = _inherit(settings, given)
-        settings = _with_chat_template(settings, given)
+    # 1. Take the vocabulary that is pinned or given, and settle what the options leave open.
+    settings, given = (earlier.settings, None) if earlier else _settle(settings, pinned, cache)
 
     # 2. Open all the text now, so that a missing test file does not wait for hours of encoding.
     raws = dict(earlier.raws) if earlier else {}
@@ -299,6 +291,8 @@ def _asks_alike(prepared: Prepared, settings: Settings, vocabulary: Vocabulary) 
     now, before = inheriting(settings, vocabulary.prompting, vocabulary.layout), prepared.settings
     if (now.inherited, now.batching) != (before.inherited, before.batching):
         return False
+    if knows_short_names(vocabulary) and not before.short_names:
+        return False
     prompting_now = prompting_after(vocabulary.prompting, now.corpora("train"))
     return prompting_now == prepared.vocabulary.prompting
 
@@ -316,6 +310,16 @@ def _load_vocabulary(settings: Settings, cache: Cache) -> Vocabulary | None:
     if options.is_trained:
         return None
     return load_vocabulary(options, cache.memo, has_encoder=settings.batching.has_encoder)
+
+
+def _settle(settings: Settings, pinned: Pinned, cache: Cache) -> tuple[Settings, Vocabulary | None]:
+    """Return the settings as the tables and the model decide them, and any given vocabulary."""
+    settings = with_conversations(settings, cache)
+    if vocabulary := pinned.vocabulary or _load_vocabulary(settings, cache):
+        settings = _inherit(settings, vocabulary)
+    if not pinned.defaults.full_names or (vocabulary and knows_short_names(vocabulary)):
+        settings = replace(settings, short_names=True)
+    return _with_chat_template(settings, vocabulary), vocabulary
 
 
 def _inherit(settings: Settings, vocabulary: Vocabulary) -> Settings:
@@ -380,6 +384,7 @@ def _for_training(vocabulary: Vocabulary, settings: Settings) -> Vocabulary:
         prompting=prompting_after(vocabulary.prompting, train),
         spellings=prompting.spellings_of(train, vocabulary),
         layout=settings.batching.layout_in_use,
+        full_names=not settings.short_names,
     )
 
 
@@ -434,6 +439,7 @@ def _filter(prepared: Prepared) -> Prepared:
         shared,
         guards_val=draw.share is not None and draw.across_corpora,
         overlap_in_either_direction=prepared.defaults.overlap_in_either_direction,
+        drops_same_answers=prepared.defaults.drops_same_answers,
     )
     corpora, unasked_drops = select_pairs(candidates)
     train = _split(corpora, prepared)

@@ -1,7 +1,10 @@
 """Corpora of other shapes: long texts, documents, and many corpora or directions."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, product
+from string import ascii_uppercase
+
+from langcodes import standardize_tag, tag_is_valid
 
 from benchmarks import directions, long_texts, texts
 from benchmarks.bench import SMOL, Bench
@@ -103,6 +106,24 @@ def windows(bench: Bench) -> Iterator[Row]:
     )
     title = "`heaviest_first`, 280,000 pairs with `typos`: the heaviest batches have come by"
     yield title, f"update {found['update']} of {found['updates']}", "", ""
+
+
+def table_of_directions(bench: Bench) -> Iterator[Row]:
+    pairs = list(texts.pairs_of(bench.files(bench.corpus), 100_000))
+    # The text is in one language pair throughout, so regions stand for other languages.
+    source, target = bench.langs
+    tags = (f"{target}-{first}{second}" for first, second in product("ABCGMS", ascii_uppercase))
+    varieties = [tag for tag in tags if tag_is_valid(tag) and standardize_tag(tag) == tag]
+    seconds = []
+    for count in (100, 1):
+        targets = varieties[:count]
+        stated = [f"{source}-{lang}" for lang in targets]
+        table = directions.write_table(bench.work / "directions.jsonl", pairs, stated)
+        options = {"target_lang": targets, "corpus_defaults": {"tag": "<2{target_lang}>"}}
+        arguments = bench.with_empty_cache(table, **options)
+        seconds.append(isolated(directions.prepare_table, arguments=arguments)["seconds"])
+    title = f"Preparing a table of {len(pairs):,} rows in 100 directions, CPU time"
+    yield slower(title, seconds[0], "in one", seconds[1])
 
 
 def languages(bench: Bench) -> Iterator[Row]:

@@ -12,6 +12,7 @@ from seqdm.errors import SeqdmError
 
 # A row that spans several lines, as in CSV or TMX, may take this many times a line's limit.
 MAX_LINES_PER_ROW = 8
+OTHER_SIDE = {"source": "target", "target": "source"}
 # The fields that have a value for each pair, or are None where all those values would be 0.
 _OPTIONAL_ARRAYS = ("malformed", "lost_codes", "placeholders", "documents", "row_ids")
 
@@ -76,6 +77,24 @@ class Chunk:
             skipped=sum(chunk.skipped for chunk in chunks),
             **_combine_optional_arrays(chunks, np.maximum.reduce),
         )
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Chunk":
+        """Return the rows that `to_bytes` wrote."""
+        batch = pa.ipc.open_stream(data).read_next_batch()
+        columns = dict(zip(batch.column_names, batch.columns, strict=True))
+        names = [name for name in ("lines", *_OPTIONAL_ARRAYS) if name in columns]
+        arrays: dict[str, Any] = {name: np.array(columns.pop(name)) for name in names}
+        return cls(columns, **arrays)
+
+    def to_bytes(self) -> pa.Buffer:
+        """Return the rows as an Arrow stream, without their file."""
+        arrays = {name: getattr(self, name) for name in ("lines", *_OPTIONAL_ARRAYS)}
+        present = {name: array for name, array in arrays.items() if array is not None}
+        batch, sink = pa.record_batch(self.columns | present), pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, batch.schema) as writer:
+            writer.write(batch)
+        return sink.getvalue()
 
     @property
     def nbytes(self) -> int:
@@ -145,3 +164,11 @@ def bad_row_error(problem: str, remedy: str) -> SeqdmError:
     return SeqdmError(
         f"{problem}. {remedy}, or drop such rows from training with Corpus(bad_rows='drop')."
     )
+
+
+def reversed_key(key: str) -> str:
+    """Move a side and its factors across. All other columns stay."""
+    side, dot, factor = key.partition(".")
+    if side in OTHER_SIDE and (not factor or factor.isdigit()):
+        return OTHER_SIDE[side] + dot + factor
+    return key

@@ -1,35 +1,39 @@
 """Decide which of a table's columns hold the text, by the rule in docs/data.md.
 
-Columns that are merely called `source` and `target` may be in any language, so the direction that
-the table states is checked against the corpus's.
+Columns that are not named for their language may be in any, so those that state each row's
+direction are read too.
 """
 
 import re
 from collections.abc import Sequence
 
-import pyarrow.compute as pc
-
-from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.conversations import further_columns
 from seqdm.errors import SeqdmError
 from seqdm.options.corpus import SIDES
-from seqdm.options.languages import code_of, is_common_language, language_of, same_language
+from seqdm.options.languages import same_language
 from seqdm.options.spec import CorpusSpec, OneSide
 
 MAX_COLUMNS = 10_000
 ROW_ID = "id"  # the key in a Chunk of the ids by which two sides' tables are compared
 SIDE_ALIASES = {"source": ("source", "src"), "target": ("target", "tgt", "trg")}
-_ALIAS_ENDINGS = ("", "text", "sentence", "segment")  # as in `Source Text`
+_ALIAS_ENDINGS = ("", "text", "sentence", "segment", "string")  # as in `Source Text`
+_REFERENCE_NAMES = ("reference", "ref")  # the target, if there is a source and no other target
 _TEXT_NAMES = ("text", "sentence")  # these count where only one side is read
 # Indonesian and Norwegian, but far more often the rows' numbers.
 _ROW_NUMBER_NAMES = ("id", "no")
 # The names of the columns that state each row's direction, by their keys in a Chunk.
 _DIRECTION_COLUMNS = {
-    "direction.pair": re.compile(r"lp|lang(uage)?_?pair|direction"),
+    "direction.pair": re.compile(r"lp|lang(uage)?_?pair|directions?"),
     "direction.source": re.compile(r"(source|src)_?(lang|language|locale)(_?code)?"),
     "direction.target": re.compile(r"(target|tgt|trg)_?(lang|language|locale)(_?code)?"),
 }
-_LANGUAGE_SEPARATOR = re.compile(r"[ _-]to[ _-]|[-=]?>|[-_2|/:\u2013\u2192]")
+# The keys of those columns where the sides are read in reverse.
+_SWAPPED_KEYS = {
+    "direction.pair": "direction.swapped",
+    "direction.source": "direction.target",
+    "direction.target": "direction.source",
+}
+DIRECTION_KEYS = (*_DIRECTION_COLUMNS, "direction.swapped")
 
 
 class ColumnError(SeqdmError):
@@ -73,8 +77,8 @@ def choose_columns(
         is_guessed = requested_columns(spec)[side] is None
         if is_guessed and _fold(names[positions[side]]) in _TEXT_NAMES:
             positions |= _id_and_language_columns(names, side)
-    if is_found_by_side_name(names, spec):
-        positions |= _direction_columns(names)
+    if is_found_by_side_name(names, spec) or _may_be_divided(names, positions, spec):
+        positions |= _direction_columns(names, positions)
     return positions
 
 
@@ -92,6 +96,13 @@ def _choice_error(problem: str, key: str, names: Sequence[str], spec: CorpusSpec
     else:
         return column_error(problem, names)
     return ColumnError(f"{problem}. Its columns are {list(names[:50])}. {remedy}.")
+
+
+def unlisted_columns(names: Sequence[str], spec: CorpusSpec) -> list[str]:
+    """Return the names that the user gave and that are not among these, such as deeper paths."""
+    folded = set(map(_fold, names))
+    requested = dict.fromkeys(requested_columns(spec).values())
+    return [name for name in requested if isinstance(name, str) and _fold(name) not in folded]
 
 
 def find_column(
@@ -128,6 +139,8 @@ def find_column(
             best_first.append(_named_as_side(names, key))
         if len(spec.langs) == 1:
             best_first += map(spelled, _TEXT_NAMES)
+        elif key == "target":
+            best_first += map(spelled, _REFERENCE_NAMES)
     return next(filter(None, best_first), [])
 
 
@@ -145,6 +158,12 @@ def _named_as_side(names: Sequence[str], side: str) -> list[int]:
     return next(filter(None, by_ending), [])
 
 
+def is_named_as(column: str | int, side: str) -> bool:
+    """Return True if a column's name tells that it is this side of its table."""
+    is_reference = side == "target" and _fold(str(column)).split(".")[-1] in _REFERENCE_NAMES
+    return is_reference or bool(_named_as_side([str(column)], side))
+
+
 def _fold(name: str) -> str:
     return name.strip().casefold()
 
@@ -156,7 +175,12 @@ def _positions_of(wanted: str, names: Sequence[str]) -> list[int]:
 def takes_numbers(key: str) -> bool:
     """Return True if a number in that column of a Chunk is read as its digits."""
     is_id = key == ROW_ID or key.endswith(".document")
-    return is_id or ".column." in key or key in _DIRECTION_COLUMNS
+    return is_id or ".column." in key or key in DIRECTION_KEYS
+
+
+def takes_objects(key: str) -> bool:
+    """Return True if an object or a list in that column of a Chunk is read as its JSON."""
+    return key.startswith("source.column.")
 
 
 def check_not_row_numbers(
@@ -188,65 +212,27 @@ def is_found_by_side_name(names: Sequence[str], spec: CorpusSpec) -> bool:
     )
 
 
-def _direction_columns(names: Sequence[str]) -> dict[str, int]:
+def _may_be_divided(names: Sequence[str], positions: dict[str, int], spec: CorpusSpec) -> bool:
+    """Return True for a table of pairs, unless each side's column is named for its language."""
+    if not spec.source_lang or isinstance(spec, OneSide) or spec.header is False:
+        return False
+    last_names = {lang: names[positions[side]].split(".")[-1] for side, lang in spec.langs.items()}
+    return not all(
+        _fold(name) == _fold(lang) or same_language(name, lang) for lang, name in last_names.items()
+    )
+
+
+def _direction_columns(names: Sequence[str], positions: dict[str, int]) -> dict[str, int]:
+    """Return the columns that state each row's direction, given those of the text."""
+    is_swapped = any(
+        is_named_as(names[positions[side]], other_side)
+        for side, other_side in zip(SIDES, reversed(SIDES), strict=True)
+        if side in positions
+    )
     snake_case = [re.sub("[ -]", "_", _fold(name)) for name in names]
     return {
-        key: position
+        _SWAPPED_KEYS[key] if is_swapped else key: position
         for key, pattern in _DIRECTION_COLUMNS.items()
         for position, name in enumerate(snake_case)
-        if pattern.fullmatch(name)
+        if pattern.fullmatch(name) and position not in map(positions.get, SIDES)
     }
-
-
-def check_stated_direction(chunk: Chunk, spec: CorpusSpec) -> None:
-    """Check the columns that state the rows' direction, and take them out of the chunk."""
-    for key in _DIRECTION_COLUMNS:
-        if key not in chunk.columns:
-            continue
-        column = chunk.columns.pop(key)
-        subject = key.removeprefix("direction.")  # a side, or the pair
-        for value in pc.unique(column).drop_null().to_pylist():
-            readings = _readings_of_pair(value) if subject == "pair" else [{subject: value}]
-            if _all_contradict(readings, spec):
-                place = chunk.place(pc.index(column, value).as_py())
-                raise _direction_error(f"{place} has the {subject} {value[:40]!r}", spec)
-
-
-def check_config_direction(config: str, place: str, spec: CorpusSpec) -> None:
-    """Refuse a data set whose config is named for another direction than the corpus's."""
-    if _all_contradict(_readings_of_pair(config), spec):
-        raise _direction_error(f"{place} is the config {config!r}", spec)
-
-
-def _readings_of_pair(pair: str) -> list[dict[str, str]]:
-    """Return each way to read a name such as `en-de_DE` as the languages of the two sides."""
-    separators = _LANGUAGE_SEPARATOR.finditer(pair[:60])
-    cuts = [(pair[: separator.start()], pair[separator.end() :]) for separator in separators]
-    if len(pair) == len("ende"):
-        cuts.append((pair[:2], pair[2:]))
-    return [dict(zip(SIDES, cut, strict=True)) for cut in cuts if all(map(language_of, cut))]
-
-
-def _all_contradict(readings: list[dict[str, str]], spec: CorpusSpec) -> bool:
-    """Return True if there are readings, and each has another language on a side that is read."""
-    declared = {side: code_of(getattr(spec, f"{side}_lang")) for side in SIDES}
-
-    def differs(side: str, stated: str) -> bool:
-        code = code_of(stated)
-        if side not in spec.langs or not declared[side] or code in (None, declared[side]):
-            return False
-        # Many short words are three-letter codes too, so a rare one counts only if it is declared.
-        return is_common_language(stated) or code in declared.values()
-
-    return bool(readings) and all(
-        any(differs(side, stated) for side, stated in reading.items()) for reading in readings
-    )
-
-
-def _direction_error(statement: str, spec: CorpusSpec) -> SeqdmError:
-    direction = " to ".join(spec.langs.values())
-    return SeqdmError(
-        f"{statement}, but it is read as {direction}. Correct the languages, or name the columns. "
-        "For the reverse of a table's direction, that is Corpus(source_column='target', "
-        "target_column='source')."
-    )

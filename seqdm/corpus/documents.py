@@ -26,13 +26,29 @@ _CONTEXT_BYTES = 8 << 20
 
 
 def with_documents(chunks: Iterable[Chunk], spec: CorpusSpec) -> Iterator[Chunk]:
-    """Turn the column of ids into `Chunk.documents`. Without one, all lines are one document."""
+    """Turn the column of ids into `Chunk.documents`. Without one, a blank line ends each."""
     if not spec.documents:
-        yield from (replace(chunk, documents=np.zeros(len(chunk), np.uint64)) for chunk in chunks)
+        ended = 0
+        for chunk in chunks:
+            is_end = _ends_document(chunk, spec)
+            yield replace(chunk, documents=(ended + is_end.cumsum()).astype(np.uint64))
+            ended += int(is_end.sum())
         return
     # Each file may number its documents afresh.
     for _, file_chunks in groupby(chunks, lambda chunk: chunk.file):
         yield from _with_documents_of_file(file_chunks, spec)
+
+
+def _ends_document(chunk: Chunk, spec: CorpusSpec) -> np.ndarray:
+    """Return True for each line that is blank on both sides or, in evaluation, in the source."""
+    is_end = np.all([is_blank(chunk.columns[side]) for side in spec.never_joined_blank], axis=0)
+    return is_end if chunk.malformed is None else is_end & ~chunk.malformed
+
+
+def has_blank_between_documents(chunks: Iterable[Chunk], spec: CorpusSpec) -> bool:
+    """Return True if a line that ends a document has text both before and after it."""
+    has_text = np.concatenate([~_ends_document(chunk, spec) for chunk in chunks])
+    return not np.trim_zeros(has_text).all()
 
 
 def _with_documents_of_file(chunks: Iterable[Chunk], spec: CorpusSpec) -> Iterator[Chunk]:
@@ -179,7 +195,7 @@ def _check_extras_agree(lines: Chunk, first_rows: np.ndarray, spec: CorpusSpec) 
 def with_context(chunks: Iterable[Chunk], spec: CorpusSpec) -> Iterator[Chunk]:
     """Add the column of the prompt's {context}: the sources before each one in its document."""
     assert spec.context is not None
-    # Each file may number its documents afresh. Without ids, all files are one document.
+    # Each file may number its documents afresh. Without ids, a document may go on in the next.
     for _, related_chunks in groupby(chunks, lambda chunk: chunk.file if spec.documents else 0):
         yield from _with_earlier_sources(related_chunks, spec.context)
 

@@ -106,16 +106,18 @@ def _looks_like_utf16(data: bytes) -> bool:
 
 
 def read_lines(
-    path: Path, encoding: str, limit: int, *, keep_cr: bool = False
+    path: Path, encoding: str, limit: int, *, keep_cr: bool = False, is_table: bool = False
 ) -> Iterator[pa.Array]:
     """Yield a file's lines in bounded blocks, and refuse a line of more than `limit` bytes.
 
-    Only LF ends a line. A CR before it is dropped, unless `keep_cr` is set.
+    Only LF ends a line. A CR before it is dropped, unless `keep_cr` is set. In a table that
+    starts without any LF, as spreadsheets on a Mac may save it, CR ends a line too.
     """
     line = 1
     unfinished = b""  # what follows the last LF so far
     sole_line = b""  # the first line, for as long as no other has been read
-    for block in utf8_blocks(path, encoding, BLOCK_BYTES):
+    blocks = utf8_blocks(path, encoding, BLOCK_BYTES)
+    for block in _with_lf_line_ends(blocks) if is_table else blocks:
         data = unfinished + block
         end = data.rfind(b"\n") + 1
         data, unfinished = data[:end], data[end:]
@@ -137,6 +139,13 @@ def read_lines(
         yield _split_lines(unfinished + b"\n", path, line, limit, keep_cr)
     elif not keep_cr and sole_line.rstrip(b"\r\n").count(b"\r") > 1:
         raise _carriage_return_error(path)
+
+
+def _with_lf_line_ends(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    first = next(blocks, b"")
+    has_cr_ends = b"\n" not in first and b"\r" in first[:-1]
+    for block in chain([first], blocks):
+        yield block.replace(b"\r", b"\n") if has_cr_ends else block
 
 
 def _split_lines(data: bytes, path: Path, first_line: int, limit: int, keep_cr: bool) -> pa.Array:

@@ -7,7 +7,8 @@ from typing import Any
 
 from seqdm.corpus import globs
 from seqdm.corpus.chunk import Chunk
-from seqdm.corpus.columns import check_config_direction, is_found_by_side_name
+from seqdm.corpus.columns import is_found_by_side_name
+from seqdm.corpus.directions import check_config_direction
 from seqdm.corpus.formats.arrow import CHUNK_ROWS, read_tables
 from seqdm.corpus.raw import RawCorpus
 from seqdm.errors import MissingInputError, SeqdmError

@@ -1,10 +1,13 @@
 """Parse and write single JSON values with pydantic-core, several times as quickly as `json`."""
 
 import json
+from numbers import Number
 from typing import Any
 
 import pyarrow as pa
 from pydantic_core import from_json, to_json
+
+KeyPath = tuple[str, ...]  # the keys that lead to a value, from its row's object inwards
 
 # The parser's words for what a user would not recognize by them.
 _PLAIN_WORDS = {
@@ -39,3 +42,33 @@ def as_json(cell: Any) -> str | bytes | None:
     except ValueError:
         # Half a surrogate pair has no UTF-8. As an escape it is refused later, with its row.
         return json.dumps(cell, default=repr)
+
+
+def as_texts(values: list[Any], takes_objects: bool) -> list[Any]:
+    """Return each number as its digits and, if asked, each object or list as its JSON."""
+
+    def as_text(value: Any) -> Any:
+        if takes_objects and isinstance(value, dict | list):
+            return json.dumps(value, ensure_ascii=False, default=str)
+        return str(value) if isinstance(value, Number) else value
+
+    return [value if isinstance(value, str) else as_text(value) for value in values]
+
+
+def path_to(name: str, value: Any) -> KeyPath:
+    """Return the keys that a name such as `refs.refA.ref` stands for in an object, or none."""
+    wanted = name.strip().casefold()
+    for key, inner in value.items() if isinstance(value, dict) else ():
+        folded = key.strip().casefold()
+        if wanted == folded:
+            return (key,)
+        if wanted.startswith(f"{folded}.") and (rest := path_to(wanted[len(folded) + 1 :], inner)):
+            return (key, *rest)
+    return ()
+
+
+def values_at(key_path: KeyPath, values: list[Any]) -> list[Any]:
+    """Return what each object has at this path, or None. Any other value raises AttributeError."""
+    for key in key_path:
+        values = [None if value is None else value.get(key) for value in values]
+    return values

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -30,6 +31,11 @@ def locate(spec: CorpusSpec) -> RawCorpus:
         column = spec.messages if spec.target_column is None else spec.target_column
         one_column = replace(spec, source_lang=None, target_column=column)
         return replace(_open_data(one_column), spec=spec)
+    if spec.source_column is not None and not spec.source_lang:
+        raise SeqdmError(
+            f"The {spec.split} corpus {spec.name} has a source_column and no source_lang, so only "
+            "its targets would be read. Give source_lang, or remove source_column."
+        )
     return _open_data(spec)
 
 
@@ -104,7 +110,11 @@ def _is_one_table(sides: Mapping[str, Source], spec: CorpusSpec) -> bool:
         return False
     if spec.table_options or table_suffix(getattr(spec, side)):
         return True
-    return all(len(row) > 1 for row in first_tabbed_rows(files[0], spec))
+    return _has_tabs_throughout(files[0], spec)
+
+
+def _has_tabs_throughout(path: Path, spec: CorpusSpec) -> bool:
+    return all(len(row) > 1 for row in first_tabbed_rows(path, spec))
 
 
 def _open_prefix_or_folder(prefix: str, spec: CorpusSpec) -> RawCorpus:
@@ -132,6 +142,8 @@ def _open_prefix_or_folder(prefix: str, spec: CorpusSpec) -> RawCorpus:
         elif len(paths) == 1:
             # Reading its start refuses an archive, a spreadsheet or the like as what it is.
             next(utf8_blocks(paths[0], "latin-1", HEAD_BYTES), None)
+            if _has_tabs_throughout(paths[0], spec):
+                return _open_table_pattern(prefix, spec)
             raise SeqdmError(
                 f"{prefix} is one file, and not a table ({', '.join(READERS)}). If it is one, set "
                 "Corpus(delimiter='\\t'). Otherwise give the prefix that two line-aligned files "

@@ -6,6 +6,7 @@ A language's text that several directions use is opened once. Such a direction's
 
 import contextlib
 import glob
+import json
 import time
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
@@ -14,12 +15,17 @@ from functools import partial
 from itertools import chain
 from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xxhash
 
-from seqdm.corpus.chunk import Chunk
-from seqdm.corpus.columns import check_stated_direction
+from seqdm.corpus import hub
+from seqdm.corpus.chunk import OTHER_SIDE, Chunk, reversed_key
+from seqdm.corpus.columns import ColumnError
+from seqdm.corpus.directions import Direction, StatedRows, check_stated_direction, survey_directions
+from seqdm.corpus.dividing import DividedTable
+from seqdm.corpus.documents import has_blank_between_documents
 from seqdm.corpus.formats import table_suffix, tmx
 from seqdm.corpus.locating import is_data_frame, locate
 from seqdm.corpus.raw import RawCorpus, RawSide, Reader, stamp
@@ -31,7 +37,6 @@ from seqdm.options.spec import CorpusSpec, OneSide
 from seqdm.storage.cache import Memo
 from seqdm.storage.keys import named_corpus_key, place_of, reading_key
 
-_OTHER_SIDE = {"source": "target", "target": "source"}
 # The options that bear on one language's text, and are the same for both sides.
 _COMMON_OPTIONS = ("header", "delimiter", "quoting", "bad_rows", "inline_codes", "max_line_bytes")
 
@@ -50,21 +55,92 @@ def open_corpora(specs: list[CorpusSpec], memo: Memo) -> list[RawCorpus]:
         return {side: RawSide(languages[key], "target") for side, key in keys.items()}
 
     raws: list[RawCorpus] = []
+    tables = _Tables(memo)
     for spec, keys in zip(specs, language_keys, strict=True):
         shares_a_language = any(uses[key] > 1 for key in keys.values())
         with spec.naming_direction():
             if spec.is_reverse:
                 raw = reverse_of(raws[-1], spec)
+            elif own_rows := tables.rows_of(spec):
+                raw = own_rows
             elif shares_a_language and _is_read_by_language(spec):
                 raw = _pair_languages(spec, open_sides(spec, keys))
             else:
-                raw = _open_corpus(spec, memo)
+                raw = tables.divide(_open_corpus(spec, memo), spec)
                 # It keeps its own digest, and may still share the encoding of its sides.
-                if shares_a_language and _is_whole_lines(raw):
+                if shares_a_language and _is_whole_lines(raw) and not raw.directions:
                     with contextlib.suppress(MissingInputError):
                         raw = replace(raw, parts=open_sides(spec, keys))
         raws.append(raw)
-    return raws
+    _check_further_targets(raws)
+    return tables.with_counts(raws)
+
+
+def _check_further_targets(raws: list[RawCorpus]) -> None:
+    """Refuse a file or a column of `references` or `rejected` that serves several languages."""
+    target_langs = defaultdict(set)
+    for raw in raws:
+        if raw.spec.declared and raw.readers and not raw.directions:
+            table = raw.names[0] if raw.table or not raw.files else None
+            for origin in raw.spec.further_targets.values():
+                target_langs[table, origin].add(raw.spec.target_lang)
+    for (_, origin), langs in target_langs.items():
+        if len(langs) > 1:
+            raise SeqdmError(
+                f"The translations in {origin!r} would serve {len(langs)} target languages. Put "
+                "{target_lang} into the name, or list each direction by itself."
+            )
+
+
+class _Tables:
+    """A split's tables that state their rows' directions. Each is opened once."""
+
+    def __init__(self, memo: Memo) -> None:
+        self._memo = memo
+        self._divided: dict[str, DividedTable] = {}
+        self._examined: set[object] = set()  # each `data` that has been looked into
+
+    def rows_of(self, spec: CorpusSpec) -> RawCorpus | None:
+        """Return a direction's rows of a table that it shares, or None without such a table."""
+        if spec.by_language and _data_key(spec) not in self._examined and _may_be_table(spec):
+            self._examined.add(_data_key(spec))
+            # Mostly each language has a column of its own, and those report their own errors.
+            with contextlib.suppress(ColumnError, MissingInputError):
+                whole = _open_corpus(replace(spec, by_language=False), self._memo)
+                if whole.directions:
+                    self._divided.setdefault(_table_key(spec), DividedTable(whole))
+        table = self._divided.get(_table_key(spec)) if self._divided else None
+        return table.take(spec) if table else None
+
+    def divide(self, raw: RawCorpus, spec: CorpusSpec) -> RawCorpus:
+        """Return the direction's own rows of a corpus that has been opened for it."""
+        if not raw.directions:
+            return raw
+        return self._divided.setdefault(_table_key(spec), DividedTable(raw)).take(spec) or raw
+
+    def with_counts(self, raws: list[RawCorpus]) -> list[RawCorpus]:
+        """Let the first corpus of each table tell of the rows that none has taken."""
+        counts = {id(table.whole): table.count_undeclared() for table in self._divided.values()}
+        return [
+            replace(raw, passed_over=counts.pop(id(raw.whole), "")) if raw.whole else raw
+            for raw in raws
+        ]
+
+
+def _data_key(spec: CorpusSpec) -> object:
+    return spec.data if isinstance(spec.data, str | None) else id(spec.data)
+
+
+def _table_key(spec: CorpusSpec) -> str:
+    """Return all that decides a table's rows, apart from the languages."""
+    options = reading_key(spec) | {"langs": None, "limit": spec.max_line_bytes}
+    return repr([_data_key(spec), spec.source, spec.target, spec.named, options])
+
+
+def _may_be_table(spec: CorpusSpec) -> bool:
+    if not isinstance(spec.data, str) or spec.table_options:
+        return True
+    return table_suffix(spec.data) not in (None, ".tmx") or hub.is_data_set(spec.data)
 
 
 def origins_of(raw: RawCorpus) -> dict[str, RawSide]:
@@ -76,7 +152,8 @@ def origins_of(raw: RawCorpus) -> dict[str, RawSide]:
 
 def distinct_origins(raws: Iterable[RawCorpus]) -> list[RawCorpus]:
     """Return the corpora that were opened for the sides of these, each once."""
-    origins = (origin.raw for raw in raws for origin in origins_of(raw).values())
+    sides = (side for raw in raws for side in origins_of(raw).values())
+    origins = (side.raw.whole or side.raw for side in sides)
     return list({id(origin): origin for origin in origins}.values())
 
 
@@ -88,9 +165,10 @@ def has_changed(raw: RawCorpus, memo: Memo) -> bool:
     if not (is_path or is_data_frame(data)):
         return False
     try:
-        return _open_corpus(raw.spec, memo).digest != (raw.digest_when_opened or raw.digest)
+        now = _open_corpus(raw.spec, memo)
     except SeqdmError:
         return True
+    return (now.digest, now.directions) != (raw.digest_when_opened or raw.digest, raw.directions)
 
 
 def _open_corpus(spec: CorpusSpec, memo: Memo) -> RawCorpus:
@@ -103,17 +181,55 @@ def _open_corpus(spec: CorpusSpec, memo: Memo) -> RawCorpus:
         if known is None:
             raise
         log.warning("%s is absent: using the data prepared from it", known["names"][0])
-        return RawCorpus(spec, readers=[], **known)
+        directions = _as_stated_rows(known.pop("directions", []))
+        return RawCorpus(spec, readers=[], directions=directions, **known)
 
     stamps = {path: _settled_stamp(path) for path in raw.files + raw.backing}
+    raw = replace(raw, directions=_stated_directions(raw, stamps, memo))
     content = _content_digests(raw, stamps, memo)
     digest = digest_value([content, raw.form, reading_key(spec)])
     if _keeps_placeholders(raw, digest, memo):
         digest = digest_value([digest, "placeholders"])
+    if _has_unnamed_documents(raw, digest, memo):
+        digest = digest_value([digest, "blank lines end documents"])
     if isinstance(spec.data, str | None):
         known = {"digest": digest, "names": raw.names, "guesses": raw.guesses}
+        if raw.directions:
+            known["directions"] = raw.directions
         memo.remember_input(memo_key, place, known)
     return replace(raw, digest=digest, stamps=stamps)
+
+
+def _stated_directions(
+    raw: RawCorpus, stamps: dict[Path, list[int]], memo: Memo
+) -> list[StatedRows]:
+    """Return the directions of a corpus's rows, if it is one table of pairs that states any."""
+    spec = raw.spec
+    is_one_table = raw.table not in ("", ".tmx") or (spec.data is not None and not raw.files)
+    if not (is_one_table and spec.source_lang) or isinstance(spec, OneSide) or spec.messages:
+        return []
+
+    def survey() -> str:
+        return json.dumps(survey_directions(raw.with_direction_columns()))
+
+    key = ["directions", raw.version, list(map(str, stamps)), reading_key(spec), spec.named]
+    record = memo.digest(key, list(stamps.values()), survey) if stamps else survey()
+    return _as_stated_rows(json.loads(record))
+
+
+def _as_stated_rows(records: list[list[Any]]) -> list[StatedRows]:
+    return [StatedRows(Direction(*direction), *rest) for direction, *rest in records]
+
+
+def _has_unnamed_documents(raw: RawCorpus, digest: str, memo: Memo) -> bool:
+    """Return True if blank lines cut a context short. A cache may hold that text uncut."""
+    if not raw.spec.context or raw.spec.documents:
+        return False
+    key = ["blank between documents", digest, raw.spec.never_joined_blank]
+    if (verdict := memo.recall(key)) is None:
+        verdict = has_blank_between_documents(raw.as_read(), raw.spec)
+        memo.remember(key, verdict)
+    return verdict
 
 
 def _content_digests(raw: RawCorpus, stamps: dict[Path, list[int]], memo: Memo) -> list[str]:
@@ -178,12 +294,11 @@ def _language_keys(spec: CorpusSpec) -> dict[str, Hashable]:
     is_one_table = spec.data is None and spec.source == spec.target
     if not is_plain_pairs or is_one_table or spec.is_reverse:
         return {}
-    data = spec.data if isinstance(spec.data, str | None) else id(spec.data)
     options = tuple(getattr(spec, name) for name in _COMMON_OPTIONS)
     keys: dict[str, Hashable] = {}
     for side, lang in spec.langs.items():
         pattern, column = getattr(spec, side), getattr(spec, f"{side}_column")
-        keys[side] = data, lang, pattern, column, spec.encoding_of(side), options
+        keys[side] = _data_key(spec), lang, pattern, column, spec.encoding_of(side), options
     return keys
 
 
@@ -252,8 +367,9 @@ def reverse_of(forward: RawCorpus, spec: CorpusSpec) -> RawCorpus:
 
     def read(reader: Reader) -> Iterator[Chunk]:
         for chunk in reader():
-            check_stated_direction(chunk, forward.spec)
-            yield chunk.renamed(_reversed_key)
+            if not forward.directions:
+                check_stated_direction(chunk, forward.spec)
+            yield chunk.renamed(reversed_key)
 
     origins = origins_of(forward)
     return replace(
@@ -261,13 +377,5 @@ def reverse_of(forward: RawCorpus, spec: CorpusSpec) -> RawCorpus:
         spec=spec,
         readers=[partial(read, reader) for reader in forward.readers],
         digest=digest_value([forward.digest, "reversed"]),
-        parts={side: origins[other_side] for side, other_side in _OTHER_SIDE.items()},
+        parts={side: origins[other_side] for side, other_side in OTHER_SIDE.items()},
     )
-
-
-def _reversed_key(key: str) -> str:
-    """Move a side and its factors across. All other columns stay."""
-    side, dot, factor = key.partition(".")
-    if side in _OTHER_SIDE and (not factor or factor.isdigit()):
-        return _OTHER_SIDE[side] + dot + factor
-    return key

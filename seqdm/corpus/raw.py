@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqdm.corpus.chunk import Chunk, long_line_error
-from seqdm.corpus.columns import ROW_ID, check_stated_direction
+from seqdm.corpus.columns import DIRECTION_KEYS, ROW_ID
 from seqdm.corpus.conversations import with_turns
+from seqdm.corpus.directions import StatedRows, check_stated_direction
 from seqdm.corpus.documents import with_context, with_documents, with_joined_lines
 from seqdm.corpus.files import uncompressed
 from seqdm.errors import MissingInputError, SeqdmError
@@ -44,6 +45,9 @@ class RawCorpus:
     digest: str = ""
     digest_when_opened: str = ""  # only if `with_digest` has replaced it
     stamps: dict[Path, list[int]] = field(default_factory=dict)
+    directions: list[StatedRows] = field(default_factory=list)  # if its table states any
+    whole: "RawCorpus | None" = None  # that table, if it takes only some rows of it
+    passed_over: str = ""  # a sentence on that table's rows that no corpus takes
     # Where each side comes from, if other directions use that text too.
     parts: dict[str, "RawSide"] = field(default_factory=dict)
 
@@ -79,6 +83,16 @@ class RawCorpus:
 
     def as_read(self) -> Iterator[Chunk]:
         """Yield the rows as the readers give them, after the checks that suit every format."""
+        for chunk in self.with_direction_columns():
+            if self.directions:  # they were compared with the corpus's when it was opened
+                for key in DIRECTION_KEYS:
+                    chunk.columns.pop(key, None)
+            else:
+                check_stated_direction(chunk, self.spec)
+            yield chunk
+
+    def with_direction_columns(self) -> Iterator[Chunk]:
+        """Yield the rows of `as_read`, with any columns that state their direction."""
         if not self.readers:
             raise MissingInputError(
                 f"{self.names[0]} is absent, and cache_dir holds no data prepared from it with "
@@ -92,18 +106,17 @@ class RawCorpus:
                 self._check_unchanged(index)
                 pairs += len(chunk)
                 yield chunk
-            if not pairs:
+            if not pairs and not self.whole:
                 raise SeqdmError(f"{name} holds no pairs. Remove it, or point at the right data.")
 
     def _normalize(self, chunk: Chunk) -> None:
-        """Make each column strings without nulls, and take out those that are only checked."""
+        """Make each column strings without nulls, and take out the rows' ids."""
         limit = self.spec.max_line_bytes
         for key, column in chunk.columns.items():
             texts = chunk.columns[key] = column.cast(pa.large_string()).fill_null("")
             too_long = np.flatnonzero(pc.binary_length(texts).to_numpy() > limit)
             if len(too_long):
                 raise long_line_error(chunk.place(too_long[0]), limit)
-        check_stated_direction(chunk, self.spec)
         ids = chunk.columns.pop(ROW_ID, None)
         if ids is not None and isinstance(self.spec, OneSide):
             chunk.row_ids = hash_texts(ids)

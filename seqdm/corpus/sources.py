@@ -65,6 +65,9 @@ def open_sources(sources: Mapping[str, Source], spec: CorpusSpec) -> RawCorpus:
         readers=[partial(_read_shard, list(parts.values()), shard) for shard in shards],
         guesses={kind: text for part in parts.values() for kind, text in part.guesses.items()},
     )
+    if spec.header and not table_forms:
+        guess = f"The first line of {raw.names[0]} is read as text, in spite of header=True."
+        raw = replace(raw, guesses={TABLE_AS_LINES: guess} | raw.guesses)
     if all(part.files for part in parts.values()):
         files = [part.files[shard] for shard in shards for part in parts.values()]
         return replace(raw, files=files, form=[*parts, *map(list, table_forms.items())])
@@ -163,12 +166,16 @@ def _is_json_as_text(path: Path, spec: OneSide) -> bool:
 
 def _signs_of_table(path: Path, spec: OneSide) -> dict[str, str]:
     """Return the guess that it takes to read a file as whole lines, if they look like rows."""
-    if READERS.get(table_suffix(path) or "") is jsonl.read_json and jsonl.holds_objects(path, spec):
+    if READERS.get(table_suffix(path) or "") is jsonl.read_json and jsonl.holds_json(path, spec):
         return {TABLE_AS_LINES: f"Each line of {path} is read as one text, with its JSON."}
-    if spec.delimiter or requested_columns(spec)[spec.side] is not None:
+    has_column = requested_columns(spec)[spec.side] is not None
+    if spec.delimiter or has_column:
         lines, delimiter = map("\t".join, first_tabbed_rows(path, spec)), spec.delimiter or "\t"
         if {delimiter in line for line in lines} == {True}:
             return {TABLE_AS_LINES: f"Each line of {path} is read as one text, with all its cells."}
+    # A prefix may have the option from `corpus_defaults`, which is meant for the tables beside it.
+    if has_column and spec.has_columns and spec.data is None:
+        return {TABLE_AS_LINES: f"Each line of {path} is read as one text, whatever the column."}
     return {}
 
 

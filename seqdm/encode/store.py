@@ -15,7 +15,7 @@ EMPTY, MALFORMED = 1, 2  # the values in `flags`, where a usable pair has 0
 # The column with the tokens at which each answer of a conversation starts and stops.
 SPANS = "target.spans"
 # The version of the rules of reading. Manifests record it, since a text's digest does not cover it.
-READER = 3
+READER = 4
 # How many pairs are examined at a time, so that temporary arrays stay small.
 BLOCK_PAIRS = 1 << 18
 _MIN_GAP_ROWS = 10  # the fewest rows in which a line shift can be found

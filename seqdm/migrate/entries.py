@@ -51,7 +51,7 @@ def without_misread_entries(raws: list[RawCorpus], prefix: str, cache: Cache) ->
 
 
 def _reader_of(manifest: dict[str, Any]) -> int:
-    """Return the version of the rules that an entry was read by: 1 for 0.1, and 2 for 0.2."""
+    """Return the version of the rules that an entry was read by: 1 for 0.1, and so on."""
     return manifest.get("reader") or 1
 
 
@@ -103,7 +103,7 @@ def _chunks_in_doubt(raw: RawCorpus, reader: int) -> int | None:
     """Return how many of a corpus's chunks to compare with an entry, or None for all of them."""
     if raw.table:
         return None
-    if reader == 2:  # it read whole lines as today
+    if reader > 1:  # it read whole lines as today
         return 0 if raw.files else None
     # Reader 1 stopped after a compressed file's first stream, and took any bytes for lines.
     if any(compression_of(path) in ("xz", "bz2") for path in raw.files):

@@ -5,7 +5,6 @@ into the function for the smallest subject that has all its options. The first m
 soon as that subject is made. What an option may be by itself is checked where it is defined.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -133,16 +132,6 @@ def in_directions(directions: list["CorpusSpec"]) -> Iterator[str]:
         )
     if spec.both_directions and spec.rejected:
         yield "The reverse of a corpus has no `rejected`. Remove both_directions there."
-    target_langs = defaultdict(set)
-    for spec in directions:
-        for origin in spec.further_targets.values():
-            target_langs[origin].add(spec.target_lang)
-    for origin, langs in target_langs.items():
-        if len(langs) > 1:
-            yield (
-                f"The translations in {origin!r} would serve {len(langs)} target languages. Put "
-                "{target_lang} into the name, or list each direction by itself."
-            )
 
 
 def in_spec(spec: "CorpusSpec", settings: "Settings") -> Iterator[str]:

@@ -61,7 +61,7 @@ class Corpus:
         target_column: A table's target column.
         header: Whether a TSV or CSV file names its columns. Default: look for the names.
         delimiter: Default: tab, or in a .csv file comma, semicolon, tab or bar, whichever fits.
-        quoting: Whether cells may stand in quotes. Default: in a .csv file only.
+        quoting: Whether cells may stand in quotes. Default: in a .csv, or under a quoted header.
         encoding: The files' encoding, or one for each language. A byte-order mark overrides it.
         bad_rows: What a training row that cannot be read gives: an error, or a counted drop.
         inline_codes: Whether TMX's codes, such as `<ph>{0}</ph>`, stay as their native text.
@@ -77,7 +77,7 @@ class Corpus:
         denoise: How monolingual text trains an encoder-decoder model. Spans of its source are
             hidden, and the target is the whole text for "bart", or the spans for "t5".
         denoise_share: The share of the tokens to hide. Default: 0.3 for "bart", 0.15 for "t5".
-        documents: A file or a column with each line's document id. Default: all is one document.
+        documents: A file or a column with each line's document id. Default: blank lines end them.
         context: How many earlier sources of its document a pair has in the prompt's {context}.
         join: The most neighbouring lines of a document that become one pair.
         tag: A special token put before each source, such as `<2{target_lang}>`, or a list of them.

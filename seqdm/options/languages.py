@@ -72,3 +72,19 @@ def english_name(lang: str) -> str:
             "into Corpus(prompt=...)."
         )
     return language.language_name("en")
+
+
+@lru_cache(4096)
+def full_english_name(lang: str) -> str:
+    """Return the name with any region and unusual script: Chinese (Traditional) for `zh_Hant`."""
+    name, language = english_name(lang), language_of(lang)
+    assert language is not None
+    if language.territory and lang.isascii() and langcodes.tag_is_valid(lang):
+        written = Language.get(lang, normalize=False)
+        if not written.territory:  # a code that stands for a region's language, as `prs` for Dari
+            return written.language_name("en")
+    usual_script = Language.make(language.language).maximize().script
+    script = language.script_name("en") if language.script not in (None, usual_script) else ""
+    region = language.territory_name("en") if language.territory else ""
+    details = ", ".join(filter(None, [script, region]))
+    return f"{name} ({details})" if details else name

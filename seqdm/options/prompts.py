@@ -1,10 +1,10 @@
 """The fields in braces that a prompt, a prefix, a suffix or a tag may hold."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from seqdm.options.languages import english_name
+from seqdm.options.languages import full_english_name
 
 _LANGUAGE_FIELD = re.compile(r"\{(source|target)_(lang|language)\}")
 # Other braces in a prompt are text, and doubled ones stand for one.
@@ -27,20 +27,25 @@ class Field:
 SOURCE, TARGET, CONTEXT = Field("source"), Field("target"), Field(f"{_COLUMN}context")
 # Literal text and fields, in order. Special tokens count in the literal text only.
 Parts = tuple[str | Field, ...]
+Naming = Callable[[str], str]  # from a language's code to its name
 
 
-def fill_languages(text: str, source_lang: str | None, target_lang: str) -> str:
+def fill_languages(
+    text: str, source_lang: str | None, target_lang: str, name_of: Naming = full_english_name
+) -> str:
     """Fill in {source_lang}, {target_lang}, {source_language} and {target_language}."""
     langs = {"source": source_lang or "", "target": target_lang}
 
     def value(field: re.Match[str]) -> str:
         lang = langs[field[1]]
-        return english_name(lang) if lang and field[2] == "language" else lang
+        return name_of(lang) if lang and field[2] == "language" else lang
 
     return _LANGUAGE_FIELD.sub(value, text)
 
 
-def parse_prompt(prompt: str, source_lang: str | None, target_lang: str) -> Parts:
+def parse_prompt(
+    prompt: str, source_lang: str | None, target_lang: str, name_of: Naming = full_english_name
+) -> Parts:
     """Split a prompt into text and fields, with the languages filled in.
 
     Any other field but {source} is a table's column.
@@ -50,7 +55,7 @@ def parse_prompt(prompt: str, source_lang: str | None, target_lang: str) -> Part
         if piece in ("{{", "}}"):
             parts.append(piece[0])
         elif _LANGUAGE_FIELD.fullmatch(piece):
-            parts.append(fill_languages(piece, source_lang, target_lang))
+            parts.append(fill_languages(piece, source_lang, target_lang, name_of))
         elif _PROMPT_FIELD.fullmatch(piece):
             parts.append(SOURCE if piece == "{source}" else Field(_COLUMN + piece[1:-1]))
         else:

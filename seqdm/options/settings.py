@@ -45,6 +45,7 @@ class Settings:
     cache_dir: str | None = None
     inherited: dict[str, Any] = field(default_factory=dict)  # no argument: see inheritance.py
     kinds_are_known: bool = False  # no argument: whether the tables have been looked at
+    short_names: bool = False  # no argument: whether the model knows languages by their bare names
 
     def __post_init__(self) -> None:
         for name, kind in GROUPS.items():
@@ -112,8 +113,8 @@ class Settings:
 
         A data set or a tokenizer in memory has no such form, and is left out.
         """
-        others = (*SPLITS, "inherited", "kinds_are_known")
-        names = [option.name for option in fields(self) if option.name not in others]
+        left_out = (*SPLITS, "inherited", "kinds_are_known", "short_names")
+        names = [option.name for option in fields(self) if option.name not in left_out]
         values = {name: getattr(self, name) for name in names}
         if not self.corpus_defaults:
             del values["corpus_defaults"]
@@ -139,6 +140,8 @@ class Settings:
                 for corpus in getattr(self, split)
             ]
             specs[split] = expand(split, corpora, self.source_lang, self.target_lang)
+            if self.short_names:
+                specs[split] = [replace(spec, short_names=True) for spec in specs[split]]
         specs["train"] = list(map(self._with_augmentation, specs["train"]))
         return specs
 

@@ -14,6 +14,7 @@ from seqdm.errors import SeqdmError
 from seqdm.options import prompts
 from seqdm.options.corpus import TABLE_OPTIONS, Corpus, as_list
 from seqdm.options.groups import Augmentation, Batching
+from seqdm.options.languages import english_name, full_english_name, same_language
 from seqdm.options.validation import changed_fields
 
 # The keys in a Chunk of each conversation as JSON, and of each worse translation.
@@ -51,6 +52,7 @@ class CorpusSpec(Corpus):
     disabled: tuple[str, ...] = ()  # the prompting options that are given as None
     is_reverse: bool = False  # whether its text is that of the corpus before it, reversed
     by_language: bool = False  # whether other directions read the same `data`, by their languages
+    short_names: bool = False  # whether a language is named without its script and region
 
     def __post_init__(self, _given: frozenset[str]) -> None:
         """Skip the checks. The Corpus has passed them, and a generated name need not."""
@@ -68,6 +70,11 @@ class CorpusSpec(Corpus):
     def sides_are_translations(self) -> bool:
         """Whether checks may expect the two sides to match in length and in their languages."""
         return len(self.langs) == 2 and self.languages_are_known
+
+    @property
+    def is_within_one_language(self) -> bool:
+        """Whether both sides are declared as one language, as for instructions or corrections."""
+        return same_language(self.source_lang or "", self.target_lang)
 
     @property
     def languages_are_known(self) -> bool:
@@ -199,7 +206,12 @@ class CorpusSpec(Corpus):
 
     def fill_languages(self, text: str) -> str:
         """Return the text with this direction's languages in its language fields."""
-        return prompts.fill_languages(text, self.source_lang or self.lang, self.target_lang)
+        return prompts.fill_languages(
+            text, self.source_lang or self.lang, self.target_lang, self._name_of
+        )
+
+    def _name_of(self, lang: str) -> str:
+        return english_name(lang) if self.short_names else full_english_name(lang)
 
     def tags(self, option: str = "tag") -> dict[str, str]:
         """Map each token of `tag` or of `target_tag` to its form with the languages filled in."""
@@ -216,13 +228,15 @@ class CorpusSpec(Corpus):
 
     @cached_property
     def prompt_parts(self) -> prompts.Parts:
-        return prompts.parse_prompt(self.prompt or "{source}", self.source_lang, self.target_lang)
+        return prompts.parse_prompt(
+            self.prompt or "{source}", self.source_lang, self.target_lang, self._name_of
+        )
 
     @cached_property
     def system_parts(self) -> prompts.Parts | None:
         if self.system is None:
             return None
-        return prompts.parse_prompt(self.system, self.source_lang, self.target_lang)
+        return prompts.parse_prompt(self.system, self.source_lang, self.target_lang, self._name_of)
 
     @cached_property
     def with_each_prompt(self) -> list["CorpusSpec"]:

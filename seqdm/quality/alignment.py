@@ -52,6 +52,8 @@ def check_alignment(inspector: Inspector, _: Sample) -> Iterator[Finding]:
     droppable = misaligned_stretches(inspector)
     for stretch in survey_of(inspector).stretches:
         start, stop, lag = stretch
+        if lag is None and inspector.corpus.spec.is_within_one_language:
+            continue  # an answer's length need not follow its question's
         yield Finding(
             **_description(lag),
             examples=[(start + stop) // 2 + step for step in range(4 if abs(lag or 0) == 3 else 3)],

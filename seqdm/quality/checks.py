@@ -6,15 +6,17 @@ text. To add one, write it and give it a line in `CHECKS`. Every check runs on e
 
 import html
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
+from itertools import permutations
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from seqdm.corpus.chunk import is_blank
 from seqdm.encode.corpus import EncodedCorpus
 from seqdm.encode.store import Store
 from seqdm.options.languages import is_common_language, language_of
@@ -46,7 +48,7 @@ def _copied_rows(store: Store) -> np.ndarray:
 def check_copies(inspector: Inspector, _: Sample) -> Iterator[Finding]:
     """Find pairs whose target equals their source."""
     store = inspector.corpus.store
-    if len(rows := _copied_rows(store)):
+    if not inspector.corpus.spec.is_within_one_language and len(rows := _copied_rows(store)):
         yield Finding.of_rows(
             rows,
             kind="copies",
@@ -102,6 +104,43 @@ def check_numbers(inspector: Inspector, sample: Sample) -> Iterator[Finding]:
                 serious=True,
                 stops=True,
             )
+
+
+_MARKER = r"^\s*<[a-z_]+>\s*$"
+_PLACEHOLDER_BYTES, _PLACEHOLDER_RATIO, _PLACEHOLDER_USES = 30, 3, 10
+
+
+def check_placeholders(inspector: Inspector, sample: Sample) -> Iterator[Finding]:
+    """Find one short text that stands for many different ones, as eBible's `<range>` does."""
+    spec = inspector.corpus.spec
+    is_translation = spec.sides_are_translations and not spec.is_within_one_language
+    if not (is_translation and all(map(language_of, spec.langs.values()))):
+        return
+    for side, other_side in permutations(spec.langs):
+        texts, others = sample.texts[side], sample.texts[other_side]
+        sizes, other_sizes = (np.asarray(pc.binary_length(column)) for column in (texts, others))
+        is_short = (sizes <= _PLACEHOLDER_BYTES) & (sizes * _PLACEHOLDER_RATIO <= other_sizes)
+        is_marker = np.asarray(pc.match_substring_regex(texts, _MARKER)) & (sizes < other_sizes)
+        suspects = np.flatnonzero((is_short | is_marker) & ~is_blank(texts))
+        uses = defaultdict(set)
+        for text, other in zip(
+            *(column.take(suspects).to_pylist() for column in (texts, others)), strict=True
+        ):
+            uses[text].add(other)
+        for text, meanings in uses.items():
+            # A stock phrase also stands opposite texts of its own length.
+            if re.match(_MARKER, text) or len(meanings) >= _PLACEHOLDER_USES:
+                rows = sample.rows[np.flatnonzero(pc.equal(texts, text))]
+                if 2 * len(meanings) > len(rows):
+                    yield Finding.of_rows(
+                        rows,
+                        kind="placeholder",
+                        what=f"{sample.share_of(rows)} have the {side} {text!r}, whatever "
+                        f"their {other_side} says.",
+                        remedy="Remove those pairs, or drop them with Filters(keep=...). If it "
+                        "marks merged lines, the line before is incomplete too.",
+                        serious=len(rows) > len(sample.rows) / 1000,
+                    )
 
 
 # UTF-8's first byte and then a further one, each read as a single-byte character.
@@ -332,13 +371,14 @@ def check_long_encodings(inspector: Inspector, sample: Sample) -> Iterator[Findi
 
 
 # Findings are cached. Raise this when you edit a check. A new line in CHECKS needs no new version.
-CHECKS_VERSION = 10
+CHECKS_VERSION = 11
 # Each check, with the kinds of finding that it yields.
 CHECKS: dict[Callable[[Inspector, Sample], Iterable[Finding]], list[str]] = {
     check_alignment: ["line_shift", "not_parallel"],
     check_copies: ["copies"],
     check_blank_references: ["blank_references"],
     check_numbers: ["numbers"],
+    check_placeholders: ["placeholder"],
     languages.check_sampled_languages: languages.KINDS,
     check_mojibake: ["mojibake"],
     check_html_entities: ["html_entities"],

@@ -24,7 +24,7 @@ from seqdm.errors import SeqdmError, narrow_down
 from seqdm.hashing import digest_value
 from seqdm.options.corpus import SIDES
 from seqdm.options.groups import Filters
-from seqdm.options.spec import side_of
+from seqdm.options.spec import REJECTED, side_of
 from seqdm.options.validation import resolve
 from seqdm.quality.alignment import misaligned_stretches
 from seqdm.quality.hold_out import MAX_REPEATS
@@ -33,6 +33,7 @@ from seqdm.quality.languages import FINE, is_mislabelled, verdicts_by_language
 from seqdm.quality.leaks import SharedSentences
 from seqdm.quality.pair_hashes import PairSet, is_copy, pair_keys, side_hashes
 from seqdm.quality.review import worth_checking
+from seqdm.ragged import Ragged
 
 Drops = Iterator[tuple[EncodedCorpus, np.ndarray]]
 
@@ -61,6 +62,7 @@ class Candidates:
     shared: SharedSentences  # with the corpora of val and test
     guards_val: bool  # whether no sentence of val may be trained on, whatever the options say
     overlap_in_either_direction: bool
+    drops_same_answers: bool
     # By corpus name: for each pair, KEPT or the number of the earlier filter that has dropped it.
     reasons: dict[str, np.ndarray] = field(default_factory=dict)
 
@@ -166,6 +168,22 @@ def misaligned(group: Group, train: Candidates) -> Drops:
 def copies(group: Group, train: Candidates) -> Drops:
     for corpus, block in group.blocks():
         yield corpus, rows_where(is_copy(corpus.store, block), block)
+
+
+def same_answers(group: Group, train: Candidates) -> Drops:
+    """Yield the pairs whose rejected answer is served with the very ids of the chosen one."""
+    for corpus, block in group.blocks() if train.drops_same_answers else ():
+        store = corpus.store
+        if f"{REJECTED}.ids" not in store:
+            continue
+        lengths = corpus.tokens_left("target", block)
+        rows = rows_where(lengths == corpus.tokens_left(REJECTED, block), block)
+        lengths = lengths[rows - block.start]
+        chosen, rejected = (
+            Ragged.gather(store[f"{key}.ids"], store[f"{key}.offsets"][rows], lengths).values
+            for key in ("target", REJECTED)
+        )
+        yield corpus, np.setdiff1d(rows, np.repeat(rows, lengths)[chosen != rejected])
 
 
 def wrong_language(group: Group, train: Candidates) -> Drops:
@@ -409,6 +427,12 @@ FILTERS = [
         Stop("line_shift", "are out of step", "drop_misaligned=True"),
     ),
     Filter("copy", copies, "drop_copies", "Check that source and target are not the same text."),
+    Filter(
+        "same_answers",
+        same_answers,
+        None,
+        "Check `rejected`, and that truncation leaves where the answers differ.",
+    ),
     Filter("language", wrong_language, "check_language", "Check the files and the language names."),
     Filter(
         "too_long",

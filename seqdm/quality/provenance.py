@@ -16,9 +16,10 @@ from seqdm.quality.inspector import Finding, Findings, Inspector, share
 _REMEDIES_FOR_GUESSES = {
     UNPAIRED_FILES: "Name them alike, or list each Corpus by itself.",
     TABLE_AS_LINES: "To read one column, give the file a table's suffix, such as .tsv, and name "
-    "the column in Corpus(source_column=...) or target_column.",
+    "the column in Corpus(source_column=...) or target_column. In JSON, each text needs an object, "
+    'as in {"text": ...}. If each line is one text, remove the table\'s options.',
 }
-KINDS = [*_REMEDIES_FOR_GUESSES, "document_ids", "evaluation_files"]
+KINDS = [*_REMEDIES_FOR_GUESSES, "document_ids", "evaluation_files", "other_directions"]
 _FEW_LINES = 20  # up to this many, it is no surprise if each is a document of its own
 
 
@@ -41,6 +42,9 @@ def review_training_files(train: list[EncodedCorpus]) -> Findings:
 def _check_guesses(inspector: Inspector) -> Iterator[Finding]:
     for kind, what in inspector.raw.guesses.items():
         yield Finding(kind, what, _REMEDIES_FOR_GUESSES[kind], stops=True)
+    if what := inspector.raw.passed_over:
+        remedy = "To use them, add their languages to source_lang and target_lang."
+        yield Finding("other_directions", what, remedy, serious=False)
 
 
 def _check_document_ids(inspector: Inspector) -> Iterator[Finding]:

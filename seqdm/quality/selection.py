@@ -61,6 +61,7 @@ def _inputs_of(train: Candidates) -> list[Any]:
         list(train.kept_by_user),
         train.guards_val,
         train.overlap_in_either_direction,
+        train.drops_same_answers,
         [corpus.spec.expected_findings for corpus in train.shared.scored],
     ]
 

@@ -29,7 +29,7 @@ OPTIONAL_VOCABULARY_KEYS = ("chat_template", "chat_template_kwargs")
 VOCABULARY_REMARKS = (
     *("generation_stop_ids", "cues", "layout", "thinned", "positions"),
     *("own_config", "own_chat_template", "spellings"),
-    *("own_tool_template", "system_messages", "has_bare_sources"),
+    *("own_tool_template", "system_messages", "has_bare_sources", "full_names"),
 )
 
 # A run's fingerprint records all that decides the pairs in each update, apart from the hardware.
@@ -71,6 +71,8 @@ class Defaults(NamedTuple):
     mixes_directions: bool = True  # whether the temperature is by direction, and not by corpus
     sample_follows_mix: bool = True  # that of a trained tokenizer
     masks_whole_characters: bool = True
+    full_names: bool = True  # whether {target_language} names a script and a region
+    drops_same_answers: bool = True
     plan_tokens: int | None = None  # a resumed run's budget, if the settings now give another
 
 

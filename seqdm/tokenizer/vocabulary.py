@@ -74,6 +74,7 @@ class Vocabulary:
     # Training's distinct system messages, as `with_serving_record` lists them.
     system_messages: list[dict[str, Any]] = field(default_factory=list)
     has_bare_sources: bool = False  # True if training put no tag, prompt or mask into any source
+    full_names: bool = False  # True if training named languages with their script and region
     layout: str = ""  # the batch layout of training, once there has been a training split
     thinned: bool = False  # True if its training sample was cut down, as it had few spaces
     positions: int | None = None  # the longest row that a pretrained model takes

@@ -146,9 +146,9 @@ def test_bare_delimiters_at_the_end_are_no_pairs(small_shards):
 def test_one_file_as_both_sides():
     name = str(INPUTS / "pairs.txt")
     assert pairs(make_module(Corpus(source=name, target=name))) == ANIMALS
-    with pytest.raises(SeqdmError, match=r"one file.*delimiter"):
-        make_module(name).prepare_data()
     Path("copy.txt").write_text("a b\n")
+    with pytest.raises(SeqdmError, match=r"one file.*delimiter"):
+        make_module("copy.txt").prepare_data()
     assert pairs(make_module(Corpus(source="copy.txt", target="copy.txt"))) == [("a b", "a b")]
 
 
@@ -168,7 +168,7 @@ def test_source_and_target_columns_must_be_in_the_direction_that_the_table_state
     path, pair = INPUTS / "direction.jsonl", ("See you soon!", "Bis bald!")
     assert served(make_module(path, source_lang="en", target_lang="deu_Latn"))[1] == pair
     for splits in ({"train": path}, {"train": write_pairs("t", [pair]), "predict": path}):
-        with pytest.raises(SeqdmError, match="line 1 has the pair 'en-de_DE', but it is read as"):
+        with pytest.raises(SeqdmError, match="line 1 is en-de_DE, and no row is de-en"):
             make_module(**splits).prepare_data()
     reverse = Corpus(path, source_column="target", target_column="source")
     assert served(make_module(reverse))[1] == pair[::-1]
@@ -183,8 +183,7 @@ def test_every_rows_direction_is_checked(column, right, wrong, suffix):
     rows = [[column, "src", "tgt"], [right, "a", "x"], [wrong, "b", "y"]]
     Path("t.tsv").write_text("\n".join(map("\t".join, rows)))
     pq.write_table(pa.table({name: cells for name, *cells in zip(*rows, strict=True)}), "t.parquet")
-    with pytest.raises(SeqdmError, match=f"line {3 if suffix == 'tsv' else 2} has the .*{wrong}"):
-        make_module(f"t.{suffix}").prepare_data()
+    assert served(make_module(f"t.{suffix}")) == {0: ("a", "x")}
 
 
 @pytest.mark.parametrize(
@@ -206,5 +205,5 @@ def test_labels_with_languages_are_in_doubt():
 
 @pytest.mark.parametrize("stated", ["ende", "en to de", "en→de", "en|de", "en_US->de_DE"])
 def test_a_direction_may_be_stated_in_many_ways(stated):
-    with pytest.raises(SeqdmError, match="line 2 has the pair"):
+    with pytest.raises(SeqdmError, match=r"line 2 is en.*-de"):
         table("t.tsv", f"Language Pair\tsource\ttarget\n{stated}\ta\tb\n").prepare_data()

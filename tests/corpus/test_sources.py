@@ -108,7 +108,7 @@ def test_tables_whose_ids_or_languages_disagree_are_refused():
         make_module(Corpus(**files)).prepare_data()
     assert len(served(make_module(Corpus(**files, target_column="text")))) == 40
     write_records("b.jsonl", english)
-    with pytest.raises(SeqdmError, match="line 1 has the source 'eng', but it is read as de"):
+    with pytest.raises(SeqdmError, match="line 1 is 'eng' to 'deu', but it is read as de"):
         make_module(Corpus(source="b.jsonl", target="a.jsonl")).prepare_data()
 
 

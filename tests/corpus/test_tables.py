@@ -112,8 +112,8 @@ def test_predict_reads_a_tables_source_alone(text):
 def test_a_quoted_tsv_is_not_read_with_its_quotes():
     text = '"de"\t"en"\n"a b"\t"x"\n"c"\t"y z"\n'
     with pytest.raises(SeqdmError, match="header in quotes"):
-        table("t.tsv", text).prepare_data()
-    assert served(table("t.csv", text)) == served(table("t.tsv", text, quoting=True)) == CLEAN
+        table("t.tsv", text, quoting=False).prepare_data()
+    assert served(table("t.csv", text)) == served(table("t.tsv", text)) == CLEAN
 
 
 def test_csv_quoting_keeps_line_numbers_true():

@@ -39,6 +39,7 @@ RECORDED = json.loads((STORED / "0.3.0/expected.json").read_bytes())
 EXPECTED = RECORDED["modes"]
 LATER_KEYS = {
     "spellings",
+    "full_names",
     "system_messages",
     "has_bare_sources",
     "tokenization",
@@ -187,7 +188,9 @@ def parsed(files):
         for name, content in files.items()
     }
     values.get("manifest.json", {}).pop("key", None)
+    values.get("manifest.json", {}).pop("reader", None)
     values.get("seqdm.json", {}).get("vocabulary", {}).pop("spellings", None)
+    values.get("seqdm.json", {}).get("vocabulary", {}).pop("full_names", None)
     return values
 
 

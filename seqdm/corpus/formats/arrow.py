@@ -1,17 +1,25 @@
 """Read typed tables: Parquet files, Arrow tables, DataFrames and the tables of `datasets`."""
 
+import contextlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from seqdm.corpus.chunk import Chunk
-from seqdm.corpus.columns import check_not_row_numbers, choose_columns, takes_numbers
+from seqdm.corpus.columns import (
+    check_not_row_numbers,
+    choose_columns,
+    takes_numbers,
+    takes_objects,
+    unlisted_columns,
+)
 from seqdm.corpus.conversations import is_read_as_json
 from seqdm.corpus.files import BLOCK_BYTES, HEAD_BYTES, byte_blocks, refuse_binary
-from seqdm.corpus.json_values import as_json
+from seqdm.corpus.json_values import KeyPath, as_json, as_texts, parse_json, path_to, values_at
 from seqdm.errors import SeqdmError
 from seqdm.options.spec import CorpusSpec
 
@@ -28,7 +36,10 @@ def read_parquet(path: Path, spec: CorpusSpec) -> Iterator[Chunk]:
     try:
         with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
             schema = file.schema_arrow
-            wanted = set(_chosen_names(_column_names(schema), spec, str(path)).values())
+            wanted = {
+                key_path[0] if _holds_json(schema, key_path[0]) else ".".join(key_path)
+                for key_path in _chosen_paths(schema, spec, str(path)).values()
+            }
             batches = file.iter_batches(_PARQUET_ROWS, columns=list(wanted), use_threads=False)
             yield from read_tables(_as_tables(batches), schema, spec, str(path))
     except (pa.ArrowException, OSError) as error:
@@ -57,19 +68,18 @@ def read_tables(
     tables: Iterable[pa.Table], schema: pa.Schema, spec: CorpusSpec, place: str
 ) -> Iterator[Chunk]:
     """Yield a chunk for each piece of one table. `place` names that table in messages."""
-    names = _column_names(schema)
-    chosen = _chosen_names(names, spec, place)
+    names = list(map(".".join, _listed_paths(schema)))
+    chosen = _chosen_paths(schema, spec, place)
     rows_read = 0
     for table in tables:
-        table = table.flatten()
-        for name in {name for key, name in chosen.items() if is_read_as_json(key, spec)}:
-            cells = pa.array(map(as_json, table[name].to_pylist()), pa.large_string())
-            table = table.drop_columns(name).append_column(name, cells)
         if not rows_read and len(table):
             for side in spec.langs:
-                first_value = table[chosen[side]][0].as_py()
-                check_not_row_numbers(side, chosen[side], first_value, spec, place, names)
-        columns = {key: _as_text(table, name, key, place) for key, name in chosen.items()}
+                name, first_value = (
+                    ".".join(chosen[side]),
+                    _column(table, chosen[side])[0][0].as_py(),
+                )
+                check_not_row_numbers(side, name, first_value, spec, place, names)
+        columns = {key: _as_text(table, path, key, spec, place) for key, path in chosen.items()}
         yield Chunk(columns, np.arange(len(table)) + rows_read + 1)
         rows_read += len(table)
 
@@ -90,22 +100,76 @@ def table_of_frame(frame: Any, spec: CorpusSpec, place: str) -> pa.Table:
     return pa.table(columns, names)
 
 
-def _column_names(schema: pa.Schema) -> list[str]:
-    """Return the columns' names, with each field of a struct as one, such as `translation.de`."""
-    return schema.empty_table().flatten().column_names
+def _listed_paths(schema: pa.Schema) -> list[KeyPath]:
+    """Return the columns, with each field of a struct as one, such as `translation.de`."""
+    paths: list[KeyPath] = []
+    for field in schema:
+        is_struct = pa.types.is_struct(field.type)
+        paths += (
+            [(field.name, inner.name) for inner in field.type] if is_struct else [(field.name,)]
+        )
+    return paths
 
 
-def _chosen_names(names: list[str], spec: CorpusSpec, place: str) -> dict[str, str]:
-    return {key: names[position] for key, position in choose_columns(names, spec, place).items()}
+def _chosen_paths(schema: pa.Schema, spec: CorpusSpec, place: str) -> dict[str, KeyPath]:
+    paths = _listed_paths(schema)
+    for name in unlisted_columns(list(map(".".join, paths)), spec):
+        # The keys within a column of JSON are not in the schema.
+        head, *rest = name.split(".")
+        if (
+            key_path := (head, *rest)
+            if _holds_json(schema, head)
+            else path_to(name, _outline(schema))
+        ):
+            paths.append(key_path)
+    positions = choose_columns(list(map(".".join, paths)), spec, place)
+    return {key: paths[position] for key, position in positions.items()}
 
 
-def _as_text(table: pa.Table, name: str, key: str, place: str) -> pa.Array:
-    """Return the table's column `name` as the strings of the chunk's column `key`."""
-    column = table[name]
+def _holds_json(schema: pa.Schema, name: str) -> bool:
+    return name in schema.names and isinstance(schema.field(name).type, pa.JsonType)
+
+
+def _outline(fields: Iterable[pa.Field]) -> dict[str, Any]:
+    """Return an object that has the keys of these fields, and of the structs among them."""
+    return {field.name: pa.types.is_struct(field.type) and _outline(field.type) for field in fields}
+
+
+def _column(table: pa.Table, key_path: KeyPath) -> tuple[pa.ChunkedArray, KeyPath]:
+    """Return the innermost column on a path, and the keys that are left within its values."""
+    column, rest = table[key_path[0]], key_path[1:]
+    while rest and pa.types.is_struct(column.type):
+        column, rest = pc.struct_field(column, [rest[0]]), rest[1:]
+    return column, rest
+
+
+def _values(table: pa.Table, key_path: KeyPath) -> list[Any]:
+    """Return a column as Python's values."""
+    column, rest = _column(table, key_path)
+    values = column.to_pylist()
+    if isinstance(column.type, pa.JsonType):
+        return values_at(rest, [value and parse_json(value) for value in values])
+    if pa.types.is_struct(column.type):  # it gives each row the keys of all, with null for the rest
+        return [row and {key: row[key] for key in row if row[key] is not None} for row in values]
+    return values
+
+
+def _as_text(
+    table: pa.Table, key_path: KeyPath, key: str, spec: CorpusSpec, place: str
+) -> pa.Array:
+    """Return the table's column at this path as the strings of the chunk's column `key`."""
+    if is_read_as_json(key, spec):
+        return pa.array(map(as_json, _values(table, key_path)), pa.large_string())
+    column, _ = _column(table, key_path)
     dtype = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     is_number = pa.types.is_integer(dtype) or pa.types.is_floating(dtype)
-    if not (dtype in _TEXT_TYPES or (is_number and takes_numbers(key))):
-        raise SeqdmError(
-            f"Column {name!r} of {place} holds {dtype}, not text. Store it as strings."
-        )
-    return column.cast(pa.large_string()).combine_chunks()
+    if dtype in _TEXT_TYPES or (is_number and takes_numbers(key)):
+        return column.cast(pa.large_string()).combine_chunks()
+    if isinstance(dtype, pa.JsonType) or (pa.types.is_nested(dtype) and takes_objects(key)):
+        with contextlib.suppress(AttributeError, ValueError, pa.ArrowTypeError):
+            values = _values(table, key_path)
+            return pa.array(as_texts(values, takes_objects(key)), pa.large_string())
+    raise SeqdmError(
+        f"Column {'.'.join(key_path)!r} of {place} holds {dtype}, not text. Store it as strings, "
+        "or name the path to a text in it, as in 'refs.refA.ref'."
+    )

@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqdm.corpus.chunk import MAX_LINES_PER_ROW, Chunk, bad_row_error, is_blank, long_line_error
-from seqdm.corpus.columns import MAX_COLUMNS
+from seqdm.corpus.columns import MAX_COLUMNS, ColumnError
 from seqdm.corpus.files import BLOCK_BYTES, read_lines
-from seqdm.corpus.formats.header import Head, TableLayout, find_layout
+from seqdm.corpus.formats.header import Head, QuotedHeaderError, TableLayout, find_layout
 from seqdm.errors import SeqdmError, log
 from seqdm.options.spec import CorpusSpec
 
@@ -74,8 +74,8 @@ class _Dialect:
         return len(widths) == 1
 
     def _line_blocks(self) -> Iterator[pa.Array]:
-        encoding = self.spec.sole_encoding(self.path)
-        return read_lines(self.path, encoding, self.spec.max_line_bytes, keep_cr=self.quoting)
+        encoding, limit = self.spec.sole_encoding(self.path), self.spec.max_line_bytes
+        return read_lines(self.path, encoding, limit, keep_cr=self.quoting, is_table=True)
 
     def _literal_rows(self) -> Iterator[Rows]:
         line = 1
@@ -169,7 +169,12 @@ def fits_only_with_quoting(path: Path, spec: CorpusSpec) -> bool:
 
 def _read(path: Path, spec: CorpusSpec, delimiters: str, *, quoting: bool) -> Iterator[Chunk]:
     candidates = [_Dialect(path, spec, delimiter, quoting) for delimiter in delimiters]
-    dialect, layout, _ = _choose_dialect(candidates)
+    try:
+        dialect, layout, _ = _choose_dialect(candidates)
+    except QuotedHeaderError:
+        if spec.quoting is False:
+            raise
+        dialect, layout, _ = _choose_dialect([replace(candidates[0], quoting=True)])
     if not layout.header_line and spec.header is None:
         order = ", ".join(f"column {column} as {key}" for key, column in layout.positions.items())
         log.info("%s has no header that names its columns: reading %s", path, order)
@@ -270,7 +275,14 @@ def _choose_dialect(candidates: list[_Dialect]) -> _Fit:
     best = max(fits, key=lambda fit: fit.merit, default=None)
     # Any absent delimiter leaves one column, which is no answer if another one splits the rows.
     if best is None or (best.layout.width == 1 and any(misfit.width >= 2 for misfit in misfits)):
-        raise max(misfits, key=lambda misfit: misfit.relevance).error
+        misfit = max(misfits, key=lambda misfit: misfit.relevance)
+        if misfit.width == 1 and isinstance(misfit.error, ColumnError):
+            tried = "".join(candidate.delimiter for candidate in candidates)
+            raise ColumnError(
+                f"{misfit.error} Its rows were split at {tried!r}: if another character stands "
+                "between the cells, name it, as in Corpus(delimiter=',')."
+            )
+        raise misfit.error
     tied = [fit.dialect.delimiter for fit in fits if fit.merit == best.merit]
     if len(tied) > 1 and best.layout.width > 1:
         raise SeqdmError(

@@ -24,6 +24,10 @@ OR_WHOLE_LINES = ", or name the file .txt if each line is one text"
 _OR_NO_HEADER = ", or set Corpus(header=False) if every row is text"
 
 
+class QuotedHeaderError(SeqdmError):
+    """A table that is read without quoting has its columns' names in quotes."""
+
+
 @dataclass(frozen=True)
 class TableLayout:
     """Where a delimited table has its texts."""
@@ -75,11 +79,14 @@ def _layout_under_header(
         if not _names_all(row, keys, spec, exact=exact):
             unquoted = [cell.strip('"') for cell in row]
             if unquoted != row and _names_all(unquoted, keys, spec, exact=exact):
-                raise SeqdmError(
+                raise QuotedHeaderError(
                     f"{path}, line {line} is a header in quotes, but its cells are read "
                     "literally. Set Corpus(quoting=True)."
                 )
             continue
+        for other in above:
+            if any(find_column(other, key, spec) for key in keys):  # a header that lacks a column
+                choose_columns(other, spec, str(path))
         if has_full_row_above:
             problem = f"{path}, line {line} looks like a header, but full rows stand above it"
             raise column_error(problem, row, f" and remove those rows{_OR_NO_HEADER}")

@@ -1,6 +1,7 @@
 """Read JSON Lines, or a JSON document that is one array. Each object is a row.
 
-A key is a column, and so is each key of an object one level down, as in `translation.de`.
+A key is a column, and so is each key of an object one level down, as in `translation.de`. The user
+may name any other path.
 """
 
 import json
@@ -17,14 +18,27 @@ import numpy as np
 import pyarrow as pa
 
 from seqdm.corpus.chunk import Chunk, bad_row_error, is_blank
-from seqdm.corpus.columns import MAX_COLUMNS, choose_columns, takes_numbers
+from seqdm.corpus.columns import (
+    MAX_COLUMNS,
+    choose_columns,
+    takes_numbers,
+    takes_objects,
+    unlisted_columns,
+)
 from seqdm.corpus.conversations import further_names, is_read_as_json
 from seqdm.corpus.files import BLOCK_BYTES, read_lines, utf8_blocks
-from seqdm.corpus.json_values import as_json, json_cells, json_problem, parse_json
+from seqdm.corpus.json_values import (
+    KeyPath,
+    as_json,
+    as_texts,
+    json_cells,
+    json_problem,
+    parse_json,
+    path_to,
+    values_at,
+)
 from seqdm.errors import SeqdmError
 from seqdm.options.spec import CorpusSpec
-
-KeyPath = tuple[str, ...]  # a value's key, or its object's key and then its own
 
 # Larger groups of objects trigger garbage collections and fall out of the CPU cache.
 _GROUP_SIZE = 150
@@ -53,6 +67,11 @@ def read_json(path: Path, spec: CorpusSpec) -> Iterator[Chunk]:
 def holds_objects(path: Path, spec: CorpusSpec) -> bool:
     """Return True if the file starts with a JSON object, by itself or in an array."""
     return bool(re.match(rb'(\[\s*)?\{\s*"', _first_text(path, spec)))
+
+
+def holds_json(path: Path, spec: CorpusSpec) -> bool:
+    """Return True if the file starts with an object, a string or an array of either."""
+    return bool(re.match(rb'(\[\s*)?(\{\s*)?"', _first_text(path, spec)))
 
 
 def _first_text(path: Path, spec: CorpusSpec) -> bytes:
@@ -118,14 +137,19 @@ def _chunks(
     read_groups: Callable[[], Iterable[_Group]], path: Path, spec: CorpusSpec
 ) -> Iterator[Chunk]:
     # The first objects are read twice, since holding them for their keys could fill the memory.
-    groups = (_only_objects(group, path, spec) for group in read_groups())
-    objects = (record for group in groups for record in group.records if record is not None)
-    first_values = _first_values(islice(objects, _OBJECTS_SCANNED_FOR_KEYS))
+    def objects() -> Iterator[dict[str, Any]]:
+        groups = (_only_objects(group, path, spec) for group in read_groups())
+        return (record for group in groups for record in group.records if record is not None)
+
+    first_values = _first_values(islice(objects(), _OBJECTS_SCANNED_FOR_KEYS))
     if not first_values:
         return
     if spec.messages:  # these may first come in any later row
         known = {key_path[0].casefold() for key_path in first_values}
         first_values |= {(name,): "" for name in further_names(spec) if name not in known}
+    for name in unlisted_columns(list(map(".".join, first_values)), spec):
+        if key_path := next(filter(None, (path_to(name, record) for record in objects())), None):
+            first_values[key_path] = ""
     key_paths = list(first_values)
     names = [".".join(key_path) for key_path in key_paths]
     positions = choose_columns(names, spec, str(path), list(first_values.values()))
@@ -200,9 +224,9 @@ def _problem_with(record: Any, chosen: dict[str, KeyPath], spec: CorpusSpec) -> 
         try:
             _columns([record], {key: key_path}, spec)
         except _NOT_TEXT_ERRORS:
-            value = record[key_path[0]]
-            if len(key_path) > 1 and isinstance(value, dict):
-                value = value[key_path[1]]
+            value = record
+            for name in key_path:
+                value = value[name] if isinstance(value, dict) else value
             return f"{'.'.join(key_path)!r} holds {reprlib.repr(value)}, which is not text"
     return ""
 
@@ -212,12 +236,10 @@ def _columns(
 ) -> dict[str, pa.Array]:
     columns = {}
     for key, key_path in chosen.items():
-        values = records
-        for name in key_path:
-            values = [None if value is None else value.get(name) for value in values]
+        values = values_at(key_path, records)
         if is_read_as_json(key, spec):
             values = list(map(as_json, values))
         elif takes_numbers(key):
-            values = [str(value) if isinstance(value, Number) else value for value in values]
+            values = as_texts(values, takes_objects(key))
         columns[key] = pa.array(values, pa.large_string())
     return columns
