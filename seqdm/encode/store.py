@@ -1,12 +1,16 @@
 """Read the arrays of an encoded corpus from the cache. docs/cache.md describes the files."""
 
+import math
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pyarrow as pa
 
+from seqdm.errors import SeqdmError
 from seqdm.hashing import digest_array, digest_value
 from seqdm.options.spec import side_of
 from seqdm.storage.cache import Entry
@@ -19,6 +23,11 @@ READER = 4
 # How many pairs are examined at a time, so that temporary arrays stay small.
 BLOCK_PAIRS = 1 << 18
 _MIN_GAP_ROWS = 10  # the fewest rows in which a line shift can be found
+# A process has only so many memory maps, so a file of up to this many bytes is read instead.
+_READ_UP_TO = 64 << 10
+_MAP_LIMIT_FILE = Path("/proc/sys/vm/max_map_count")  # on Linux
+_SPARE_MAPS = 8_000  # for libraries, threads and the allocator, which abort without them
+_live_maps: WeakValueDictionary[int, pa.Buffer] = WeakValueDictionary()
 
 
 class StorePart(NamedTuple):
@@ -37,7 +46,7 @@ class Store:
         in_memory: dict[str, np.ndarray] | None = None,
         parts: dict[str, StorePart] | None = None,
     ) -> None:
-        """Map the entry's files. An array that is `in_memory` takes the place of its file.
+        """Map or read the entry's files. An array that is `in_memory` takes the place of its file.
 
         `parts` tells where each side of a paired store comes from.
         """
@@ -45,7 +54,7 @@ class Store:
         self.sides: list[str] = entry.manifest["sides"]
         # All at once, since a map outlives its file and so a run outlives `seqdm cache remove`.
         names = entry.manifest.get("dtypes", {}).keys() - self._in_memory.keys()
-        self._arrays = {name: self._map(name) for name in names} | self._in_memory
+        self._arrays = {name: self._load(name) for name in names} | self._in_memory
 
     def __len__(self) -> int:
         return self.entry.manifest["pairs"]
@@ -125,10 +134,12 @@ class Store:
         manifest = self.entry.manifest | {"files": self.entry.manifest["files"] | files}
         return Store(Entry(self.entry.folder, manifest), self._in_memory | arrays)
 
-    def _map(self, name: str) -> np.ndarray:
-        # Unlike NumPy's map, Arrow's keeps no file open, and a run may have thousands.
-        with pa.memory_map(str(self.entry.folder / name)) as file:
-            return np.frombuffer(file.read_buffer(), self.entry.manifest["dtypes"][name])
+    def _load(self, name: str) -> np.ndarray:
+        path, manifest = self.entry.folder / name, self.entry.manifest
+        is_small = manifest["files"][name]["bytes"] <= _READ_UP_TO
+        return np.frombuffer(
+            path.read_bytes() if is_small else _map(path), manifest["dtypes"][name]
+        )
 
     @cached_property
     def fingerprint(self) -> str:
@@ -193,6 +204,29 @@ class Store:
         first_rows, files, lines = self["places"].reshape(-1, 3).T
         run = np.searchsorted(first_rows, rows, "right") - 1
         return files[run], lines[run] + rows - first_rows[run]
+
+
+def _map(path: Path) -> pa.Buffer:
+    """Return a memory map of the file, unless the process is about to run out of maps."""
+    if len(_live_maps) >= _most_maps():
+        raise SeqdmError(
+            f"The corpora need more than {_most_maps():,} memory maps, which is all that this "
+            "process can spare. Use fewer directions, or run `sysctl vm.max_map_count=1048576` "
+            "and start again: what is prepared is kept."
+        )
+    # Unlike NumPy's map, Arrow's keeps no file open, and a run may have thousands.
+    with pa.memory_map(str(path)) as file:
+        buffer = file.read_buffer()
+    _live_maps[id(buffer)] = buffer
+    return buffer
+
+
+@cache
+def _most_maps() -> float:
+    try:
+        return int(_MAP_LIMIT_FILE.read_text()) - _SPARE_MAPS
+    except OSError:
+        return math.inf
 
 
 def pair_stores(parts: dict[str, StorePart]) -> Store:
