@@ -159,7 +159,8 @@ def cut_texts(
 ) -> np.ndarray:
     """Take up to that many tokens off each text, in place. Return how many each has lost."""
     rows, removed = np.flatnonzero(counts).tolist(), np.zeros_like(counts)
-    for row, starts in zip(rows, encoder.token_starts([texts[row] for row in rows]), strict=True):
+    token_starts = encoder.token_starts_in_bulk([texts[row] for row in rows])
+    for row, starts in zip(rows, token_starts, strict=True):
         text = texts[row]
         if from_start:
             count = min(counts[row], len(starts))

@@ -14,6 +14,7 @@ from seqdm.ragged import Ragged, bytes_and_offsets, from_offsets, stack
 from seqdm.tokenizer.encoders.shortcuts import CheckedShortcuts, Shortcut
 
 HIDDEN_START = "\uf8f0"
+_TEXTS_AT_ONCE = 512
 
 
 def hidden_name(token_id: int | str) -> str:
@@ -125,6 +126,23 @@ class Encoder(ABC):
     def token_starts(self, texts: list[str]) -> list[list[int]]:
         """Return, for each text, the index of the first character of each of its tokens."""
 
+    def token_starts_in_bulk(self, texts: list[str]) -> Iterator[list[int]]:
+        """Yield what `token_starts` gives for each text, more quickly and in less memory."""
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            some_texts = texts[start : start + _TEXTS_AT_ONCE]
+            if not self.keeps_bytes:
+                yield from self.token_starts(some_texts)
+                continue
+            array = pa.array(some_texts, pa.large_string())
+            starts = self.byte_starts(array, self.encode(array))
+            rows = np.split(starts.values, starts.offsets[1:-1])
+            yield from map(_character_indices, some_texts, rows)
+
+    @property
+    def keeps_bytes(self) -> bool:
+        """True if its tokens are stretches of a text's bytes, and it adds no space of its own."""
+        return False
+
     def spelling(self, token: str) -> bytes:
         """Return the text that an ordinary token usually stands for."""
         return token.replace("▁", " ").encode()
@@ -186,3 +204,10 @@ def _byte_offsets(text: str, indices: list[int]) -> list[int]:
     data = np.frombuffer(f"{text} ".encode(), np.uint8)
     starts_character = data & 0xC0 != 0x80
     return np.flatnonzero(starts_character)[indices].tolist()
+
+
+def _character_indices(text: str, offsets: np.ndarray) -> list[int]:
+    """Convert offsets in the text's UTF-8 into the indices of the characters that hold them."""
+    data = np.frombuffer(f"{text} ".encode(), np.uint8)
+    starts_character = data & 0xC0 != 0x80
+    return (starts_character.cumsum()[offsets] - 1).tolist()

@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 from seqdm.errors import SeqdmError
 from seqdm.tokenizer.encoders.encoder import Encoder, hidden_name
 from seqdm.tokenizer.encoders.gigatoken import BYTE_PIECES, Gigatoken
-from seqdm.tokenizer.encoders.shortcuts import Shortcut, pre_tokenizer_steps
+from seqdm.tokenizer.encoders.shortcuts import Shortcut, normalizer_steps, pre_tokenizer_steps
 from seqdm.tokenizer.encoders.tokie import Tokie
 from seqdm.tokenizer.encoders.wordwise import Wordwise
 
@@ -147,6 +147,12 @@ class JsonEncoder(Encoder):
     @cached_property
     def _is_byte_level(self) -> bool:
         return any(step["type"] == "ByteLevel" for step in pre_tokenizer_steps(self.config))
+
+    @cached_property
+    def keeps_bytes(self) -> bool:
+        adds_space = any(step.get("add_prefix_space") for step in pre_tokenizer_steps(self.config))
+        only_composes = all(step["type"] == "NFC" for step in normalizer_steps(self.config))
+        return self._is_byte_level and only_composes and not adds_space
 
     def shortcuts(self) -> Iterator[Shortcut]:
         if Gigatoken.suits(self._literal_config):
