@@ -23,6 +23,7 @@ _ID_PADDING = " \t\r\xa0\ufeff"  # files that were concatenated keep their byte-
 _UNSPACED = f"[{SYLLABIC}]"
 # A long context is many times its chunk, so the chunk is passed on in parts of about this size.
 _CONTEXT_BYTES = 8 << 20
+_MAX_JOINED_BYTES = 4 << 20  # on a side, unless `max_line_bytes` is more
 
 
 def with_documents(chunks: Iterable[Chunk], spec: CorpusSpec) -> Iterator[Chunk]:
@@ -115,6 +116,7 @@ def with_joined_lines(chunks: Iterable[Chunk], spec: CorpusSpec) -> Iterator[Chu
         for chunk in file_chunks:
             lines = Chunk.concatenate([*pending, chunk])
             starts = _pair_starts(lines, spec)
+            _check_joined_size(lines, starts, spec)
             last_start = int(starts[-1]) if len(starts) else 0
             pending = [replace(lines[last_start:], skipped=0)]
             yield _join(lines[:last_start], starts[:-1], spec)
@@ -129,6 +131,18 @@ def _pair_starts(lines: Chunk, spec: CorpusSpec) -> np.ndarray:
     restarts = _starts_document(lines.documents) | is_alone | np.roll(is_alone, 1)
     rows_since_restart = np.arange(len(lines)) - _latest_start(restarts)
     return np.flatnonzero(rows_since_restart % spec.join == 0)
+
+
+def _check_joined_size(lines: Chunk, starts: np.ndarray, spec: CorpusSpec) -> None:
+    limit = max(_MAX_JOINED_BYTES, spec.max_line_bytes)
+    for side in spec.langs:
+        sizes = np.add.reduceat(pc.binary_length(lines.columns[side]).to_numpy(), starts)
+        if len(too_long := starts[sizes > limit]):
+            raise SeqdmError(
+                f"{lines.place(too_long[0])} begins a pair of over {limit:,} bytes under "
+                f"join={spec.join}. Join fewer lines, name the `documents`, or raise "
+                "Corpus(max_line_bytes=...)."
+            )
 
 
 def _join(lines: Chunk, starts: np.ndarray, spec: CorpusSpec) -> Chunk:

@@ -21,6 +21,7 @@ from seqdm.options.validation import changed_fields, check_names
 
 LanguagePair = tuple[str | None, str]  # one-sided and monolingual text have no source language
 
+_MAX_DIRECTIONS = 100_000  # of one Corpus
 _NEVER_A_DEFAULT = {"data", "source", "target", "lang", "messages", "name"}
 # Monolingual text may have these too, but a default is meant for the pairs beside it.
 _DEFAULTS_FOR_PAIRS = ("target_column", "extra_columns")
@@ -151,7 +152,14 @@ def _language_pairs(
         sources, targets = None, corpus.lang
     if not targets:
         raise SeqdmError(f"Give target_lang, to the module or to each {split} Corpus.")
-    pairs: list[LanguagePair] = list(product(as_list(sources) or (None,), as_list(targets)))
+    source_list, target_list = as_list(sources) or (None,), as_list(targets)
+    if len(source_list) * len(target_list) > _MAX_DIRECTIONS:
+        raise SeqdmError(
+            f"{len(source_list):,} source and {len(target_list):,} target languages give a {split} "
+            f"corpus over {_MAX_DIRECTIONS:,} directions. List fewer on one side, as in "
+            "Corpus(source_lang='en', target_lang=[...], both_directions=True)."
+        )
+    pairs: list[LanguagePair] = list(product(source_list, target_list))
     if has_lists := isinstance(sources, list) or isinstance(targets, list):
         pairs = [(source, target) for source, target in pairs if source != target]
     if not pairs:

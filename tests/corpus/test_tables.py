@@ -293,7 +293,8 @@ def test_a_huge_row_is_refused_early():
 
 def test_parquet_is_unpacked_a_little_at_a_time():
     cells = pa.DictionaryArray.from_arrays([0] * 1000, ["word " * 20_000])
-    pq.write_table(pa.table({"de": cells, "en": cells}), "t.parquet", store_schema=False)
+    table = pa.table({"de": cells, "en": cells})
+    pq.write_table(table, "t.parquet", compression="none", store_schema=False)
     sizes = [chunk.columns["source"].nbytes for chunk in chunks_of("t.parquet")]
     assert max(sizes) < sum(sizes) / 7
 

@@ -19,13 +19,24 @@ from seqdm.corpus.columns import (
 )
 from seqdm.corpus.conversations import is_read_as_json
 from seqdm.corpus.files import BLOCK_BYTES, HEAD_BYTES, byte_blocks, refuse_binary
-from seqdm.corpus.json_values import KeyPath, as_json, as_texts, parse_json, path_to, values_at
+from seqdm.corpus.json_values import (
+    KeyPath,
+    as_json,
+    as_texts,
+    json_problem,
+    parse_json,
+    path_to,
+    values_at,
+)
 from seqdm.errors import SeqdmError
 from seqdm.options.spec import CorpusSpec
 
 CHUNK_ROWS = 20_000
 # Parquet can hold gigabytes of text in kilobytes, so it is unpacked a few rows at a time.
 _PARQUET_ROWS = 128
+# A file may unpack to this many times its size, and `_FREE_BYTES` more.
+_MAX_EXPANSION = 10_000
+_FREE_BYTES = 16 << 20
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.null())
 
 
@@ -40,8 +51,10 @@ def read_parquet(path: Path, spec: CorpusSpec) -> Iterator[Chunk]:
                 key_path[0] if _holds_json(schema, key_path[0]) else ".".join(key_path)
                 for key_path in _chosen_paths(schema, spec, str(path)).values()
             }
+            row_groups = map(file.metadata.row_group, range(file.num_row_groups))
+            _check_expansion(path, sum(group.total_byte_size for group in row_groups))
             batches = file.iter_batches(_PARQUET_ROWS, columns=list(wanted), use_threads=False)
-            yield from read_tables(_as_tables(batches), schema, spec, str(path))
+            yield from read_tables(_as_tables(batches, path), schema, spec, str(path))
     except (pa.ArrowException, OSError) as error:
         head = next(byte_blocks(path, HEAD_BYTES), b"")
         if not head.startswith(b"PAR1"):
@@ -51,17 +64,27 @@ def read_parquet(path: Path, spec: CorpusSpec) -> Iterator[Chunk]:
         ) from None
 
 
-def _as_tables(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+def _as_tables(batches: Iterable[pa.RecordBatch], path: Path) -> Iterator[pa.Table]:
     """Gather small batches into tables of a chunk's size."""
-    pending, pending_bytes = [], 0
+    pending, pending_bytes, total_bytes = [], 0, 0
     for batch in batches:
         pending.append(batch)
         pending_bytes += batch.get_total_buffer_size()
         if pending_bytes > 2 * BLOCK_BYTES or len(pending) * _PARQUET_ROWS >= CHUNK_ROWS:
+            total_bytes += sum(batch.nbytes for batch in pending)
+            _check_expansion(path, total_bytes)  # the stated size counts a repeated cell once
             yield pa.Table.from_batches(pending)
             pending, pending_bytes = [], 0
     if pending:
         yield pa.Table.from_batches(pending)
+
+
+def _check_expansion(path: Path, unpacked_bytes: int) -> None:
+    if unpacked_bytes > _FREE_BYTES + _MAX_EXPANSION * path.stat().st_size:
+        raise SeqdmError(
+            f"{path} unpacks to over {_MAX_EXPANSION:,} times its size, so it holds little but "
+            "repeats. Check how it was written. To read it all the same, save it as JSONL."
+        )
 
 
 def read_tables(
@@ -159,7 +182,13 @@ def _as_text(
 ) -> pa.Array:
     """Return the table's column at this path as the strings of the chunk's column `key`."""
     if is_read_as_json(key, spec):
-        return pa.array(map(as_json, _values(table, key_path)), pa.large_string())
+        try:
+            return pa.array(map(as_json, _values(table, key_path)), pa.large_string())
+        except ValueError as error:
+            raise SeqdmError(
+                f"Column {key_path[0]!r} of {place} has a cell that is not valid JSON: "
+                f"{json_problem(error)}. Mend its row, or remove it."
+            ) from None
     column, _ = _column(table, key_path)
     dtype = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     is_number = pa.types.is_integer(dtype) or pa.types.is_floating(dtype)
