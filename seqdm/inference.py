@@ -90,7 +90,7 @@ def _input_specs(settings: Settings, options: dict[str, Any]) -> list[CorpusSpec
     cleared: dict[str, Any] = dict.fromkeys(
         ("train", "val", "test", "val_share", "corpus_defaults")
     )
-    return replace(settings, **cleared, predict=predict, kinds_are_known=True).corpora("predict")
+    return replace(settings, **cleared, predict=predict, layouts_detected=True).corpora("predict")
 
 
 def _corpus_fields(

@@ -18,14 +18,16 @@ ROW_ID = "id"  # the key in a Chunk of the ids by which two sides' tables are co
 SIDE_ALIASES = {"source": ("source", "src"), "target": ("target", "tgt", "trg")}
 _ALIAS_ENDINGS = ("", "text", "sentence", "segment", "string")  # as in `Source Text`
 _REFERENCE_NAMES = ("reference", "ref")  # the target, if there is a source and no other target
+# These choose no column, but tell which way round the chosen ones are.
+_TELLING_NAMES = {"source": ("input", "original"), "target": ("output", "translation")}
 _TEXT_NAMES = ("text", "sentence")  # these count where only one side is read
 # Indonesian and Norwegian, but far more often the rows' numbers.
 _ROW_NUMBER_NAMES = ("id", "no")
 # The names of the columns that state each row's direction, by their keys in a Chunk.
 _DIRECTION_COLUMNS = {
-    "direction.pair": re.compile(r"lp|lang(uage)?_?pair|directions?"),
-    "direction.source": re.compile(r"(source|src)_?(lang|language|locale)(_?code)?"),
-    "direction.target": re.compile(r"(target|tgt|trg)_?(lang|language|locale)(_?code)?"),
+    "direction.pair": re.compile(r"lp|(lang(uage)?_?)?pair|directions?"),
+    "direction.source": re.compile(r"(source|src|from)_?(lang|language|locale)(_?code)?|lang_?1"),
+    "direction.target": re.compile(r"(target|tgt|trg|to)_?(lang|language|locale)(_?code)?|lang_?2"),
 }
 # The keys of those columns where the sides are read in reverse.
 _SWAPPED_KEYS = {
@@ -226,6 +228,7 @@ def _direction_columns(names: Sequence[str], positions: dict[str, int]) -> dict[
     """Return the columns that state each row's direction, given those of the text."""
     is_swapped = any(
         is_named_as(names[positions[side]], other_side)
+        or _fold(names[positions[side]]) in _TELLING_NAMES[other_side]
         for side, other_side in zip(SIDES, reversed(SIDES), strict=True)
         if side in positions
     )

@@ -5,7 +5,6 @@ Nothing behind this file knows the layout. To add one, give it a line in `LAYOUT
 
 import json
 import re
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from pydantic_core import to_json
 
 from seqdm.corpus.chunk import Chunk, bad_row_error, is_blank
 from seqdm.corpus.documents import LINE_END
-from seqdm.corpus.json_values import json_cells, json_problem, parse_json
+from seqdm.corpus.json_values import as_json, json_cells, json_problem, parse_json
 from seqdm.errors import SeqdmError
 from seqdm.options.spec import ANY_LAYOUT, MESSAGES, CorpusSpec, lines_key
 
@@ -32,6 +31,7 @@ class Layout(NamedTuple):
     answers: tuple[str, ...] = ("chosen",)
     is_question: bool = False  # whether the opening may be plain text, and needs an answer
     inputs: tuple[str, ...] = ()  # text that follows the question
+    is_plain: bool = False  # whether its texts stay texts, even if they spell out turns
 
 
 # By the column that opens the conversation. The first that fits a table is taken.
@@ -39,23 +39,33 @@ LAYOUTS = {
     "messages": Layout(),
     "conversations": Layout(),
     "conversation": Layout(),
-    "instruction": Layout(("output", "response", "chosen"), True, inputs=("input", "context")),
+    "instruction": Layout(("output", "response", "chosen"), True, ("input", "context"), True),
     "prompt": Layout(("completion", "response", "chosen"), True),
     "question": Layout(("chosen",), True),
     "chosen": Layout(answers=()),
 }
+REJECTED_COLUMNS = ("rejected", "reject")
+_INPUT_COLUMNS = ("input", "context", "query")  # no question may lose its text in one of these
+_TOOL_COLUMNS = ("tools", "functions")
 _SYSTEM_COLUMNS = ("system", "system_prompt")
 _LABEL_COLUMNS = ("label", "kto_tag")
-_MEDIA_COLUMNS = ("image", "images", "audio", "audios", "video", "videos")
+_REFUSED_COLUMNS = dict.fromkeys(
+    ("image", "images", "audio", "audios", "video", "videos"),
+    "images, audio and video are not read",
+) | {"chat_template_kwargs": "only Tokenization(chat_template_kwargs=...) is read"}
 _KEY = "target.turns."  # in a Chunk, before the name of each column beside the opening one
+_TYPED = "\t\r"  # white space to JSON, before a cell that the table has as a list or an object
 
 INSTRUCTING = ("system", "developer")  # the roles that instruct the model, and take no part
 _ROLES = (*INSTRUCTING, "user", "assistant", "tool")
-_ROLE_ALIASES = {"human": "user", "gpt": "assistant", "model": "assistant", "observation": "tool"}
+_ROLE_ALIASES = {"human": "user", "gpt": "assistant", "model": "assistant"}
+_ROLE_ALIASES |= dict.fromkeys(("observation", "function"), "tool")
 _WEIGHT_KEYS = ("weight", "loss_weight", "train", "training")
 _CODE_KEYS = ("source_lang_code", "target_lang_code")  # these move from a part to its turn
+_DIFFERS_EARLIER = "may differ from the rejected one only in its last answer"
 _STARTS_TURNS = re.compile(
-    rb"""\s*(\[\s*"?)?\{.*?["'](role|from)\\?["']\s*:\s*\\?["']"""
+    rb"""\s*(\[\s*"?)?\{(?=.*?["'](content|value|tool_calls)\\?["'])"""
+    rb""".*?["'](role|from)\\?["']\s*:\s*\\?["']"""
     rb"""(system|user|assistant|human|gpt|model|function_call)\\?["']""",
     re.DOTALL | re.IGNORECASE,
 )
@@ -77,27 +87,30 @@ def further_names(spec: CorpusSpec) -> list[str]:
     """Return the columns that are read beside the opening one, if the table has them."""
     if spec.messages == ANY_LAYOUT:
         answers = (answer for layout in LAYOUTS.values() for answer in layout.answers)
-        return [*LAYOUTS, *answers, "rejected"]
+        return [*LAYOUTS, *answers, *REJECTED_COLUMNS]
     layout = _layout_of(spec)
-    names = [*layout.answers, *layout.inputs, *_LABEL_COLUMNS, *_MEDIA_COLUMNS, "tools"]
+    names = [*layout.answers, *_LABEL_COLUMNS, *_REFUSED_COLUMNS, *_TOOL_COLUMNS]
     names += [name for name in _SYSTEM_COLUMNS if name not in spec.prompt_columns.values()]
-    names += ["history"] if layout.is_question else []
+    names += ["history", *_INPUT_COLUMNS] if layout.is_question else []
     return names + [name.casefold() for name in spec.rejected_column.values()]
 
 
 def further_columns(names: Sequence[str], spec: CorpusSpec) -> dict[str, int]:
     """Return the positions of `further_names` among a table's columns, by their keys in a Chunk."""
     wanted, folded = further_names(spec), (name.strip().casefold() for name in names)
-    return {
-        _KEY + name: position
-        for position, name in enumerate(folded)
-        if name in wanted or name.partition(".")[0] in wanted
-    }
+    return {_KEY + name: position for position, name in enumerate(folded) if name in wanted}
 
 
 def is_read_as_json(key: str, spec: CorpusSpec) -> bool:
     """Return True if a reader gives that column's lists and objects as JSON."""
     return bool(spec.messages) and (key == "target" or key.startswith(_KEY))
+
+
+def as_cell(key: str, value: Any) -> str | bytes | None:
+    """Return a value of a column that `is_read_as_json`, as a Chunk holds it."""
+    if key == "target" or not isinstance(value, dict | list):
+        return as_json(value)
+    return _TYPED + json.dumps(value, default=repr) if value else None
 
 
 def filled_columns(chunk: Chunk) -> dict[str, list[bytes]]:
@@ -109,9 +122,10 @@ def filled_columns(chunk: Chunk) -> dict[str, list[bytes]]:
     }
 
 
-def holds_turns(cell: bytes) -> bool:
-    """Return True if a cell that may be plain text spells out one or more turns."""
-    return bool(_STARTS_TURNS.match(cell))
+def holds_turns(cell: bytes, layout: Layout) -> bool:
+    """Return True if a cell that may be plain text is meant as one or more turns."""
+    is_typed = cell.startswith((f"{_TYPED}[".encode(), f"{_TYPED}{{".encode()))
+    return is_typed or (not layout.is_plain and bool(_STARTS_TURNS.match(cell)))
 
 
 def _layout_of(spec: CorpusSpec) -> Layout:
@@ -161,20 +175,13 @@ def last_answer(conversation: Conversation) -> int:
 
 
 def _row_of(columns: dict[str, list[bytes]], index: int) -> Row:
-    """Return one row, and put together any turn that a reader has split, as `chosen.from`."""
-    row = {name: cells[index] for name, cells in columns.items() if cells[index].strip()}
-    objects: dict[str, dict[str, Any]] = defaultdict(dict)
-    for name, cell in row.items():
-        outer, _, inner = name.partition(".")
-        if inner:
-            objects[outer][inner] = parse_json(cell) if inner == "tool_calls" else cell.decode()
-    return {name: to_json(value) for name, value in objects.items()} | row
+    return {name: cells[index] for name, cells in columns.items() if cells[index].strip()}
 
 
 def _conversation(opening: bytes, row: Row, spec: CorpusSpec) -> Conversation:
     layout = _layout_of(spec)
     if layout.is_question:
-        turns = _history(row) + _question(opening, _first_cell(row, layout.inputs))
+        turns = _history(row) + _question(opening, row, layout)
     else:
         turns = _turns(_parse_list(opening, "a list of turns"))
     if row:
@@ -190,9 +197,10 @@ def _conversation(opening: bytes, row: Row, spec: CorpusSpec) -> Conversation:
             raise ValueError("has no turn to answer")
         turns.append({"role": "assistant", "content": ""})
     if spec.rejected:
-        rejected = _rejected_turn(turns, row, spec.rejected)
+        rejected = _rejected_turn(turns, _worse_turns(row, layout, spec.rejected))
         turns[-1]["rejected"] = rejected
-    if turns and (tools := _parse_list(row.get("tools", b""), "given a list as its `tools`")):
+    tools = _parse_list(_first_cell(row, _TOOL_COLUMNS), "given a list as its `tools`")
+    if turns and tools:
         turns[0]["tools"] = [_as_function(_without_nulls(tool)) for tool in tools]
     return turns
 
@@ -206,11 +214,11 @@ def _is_answered(turns: Conversation) -> bool:
 
 
 def _refuse_other_tasks(row: Row) -> None:
-    for name in _MEDIA_COLUMNS:
-        if row.get(name, b"[]") != b"[]":
-            raise ValueError(f"has a column {name!r}, and images, audio and video are not read")
-    if _first_cell(row, _LABEL_COLUMNS).strip().lower() == b"false":
-        raise ValueError("is labelled false, and unpaired preferences are not read")
+    for name, reason in _REFUSED_COLUMNS.items():
+        if row.get(name, b"[]") not in (b"[]", b"{}"):
+            raise ValueError(f"has a column {name!r}, and {reason}")
+    if _first_cell(row, _LABEL_COLUMNS).strip().lower() in (b"false", b"0", b"0.0"):
+        raise ValueError("has a column that labels it false, and unpaired preferences are not read")
 
 
 def _history(row: Row) -> Conversation:
@@ -224,12 +232,21 @@ def _history(row: Row) -> Conversation:
     return _turns(turns)
 
 
-def _question(cell: bytes, further_text: bytes) -> Conversation:
-    turns = _text_or_turns(cell, "user")
-    if further_text:
-        texts = filter(None, [turns[-1]["content"], further_text.decode()])
+def _question(cell: bytes, row: Row, layout: Layout) -> Conversation:
+    turns = _text_or_turns(cell, "user", layout)
+    if further_text := _first_cell(row, layout.inputs):
+        texts = filter(None, [turns[-1]["content"], _as_text(further_text)])
         turns[-1]["content"] = "\n\n".join(texts)
+    for name in filter(row.__contains__, _INPUT_COLUMNS):
+        if not any(_as_text(row[name]).strip() in turn["content"] for turn in turns):
+            raise ValueError(f"has text in a column {name!r}, which is no part of its question")
     return turns
+
+
+def _as_text(cell: bytes) -> str:
+    if cell.startswith(_TYPED.encode()):
+        raise ValueError(f"has {cell.decode().strip():.60} where text is needed")
+    return cell.decode()
 
 
 def _with_answer(turns: Conversation, row: Row, layout: Layout, spec: CorpusSpec) -> Conversation:
@@ -238,14 +255,17 @@ def _with_answer(turns: Conversation, row: Row, layout: Layout, spec: CorpusSpec
     is_complete = _is_answered(turns) and not (layout.is_question or spec.rejected)
     if is_complete or not cell:
         return turns
-    answer = _text_or_turns(cell, "assistant")
+    answer = _text_or_turns(cell, "assistant", layout)
+    goes_on = spec.rejected and answer[0]["role"] == "assistant"
+    if goes_on and len(answer) > len(_worse_turns(row, layout, str(spec.rejected))):
+        raise ValueError(_DIFFERS_EARLIER)
     if answer[0]["role"] == "user":
         return [turn for turn in turns if turn["role"] in INSTRUCTING] + answer
     return answer if answer[0]["role"] in INSTRUCTING else turns + answer
 
 
 def _with_system(turns: Conversation, row: Row) -> Conversation:
-    system = _first_cell(row, _SYSTEM_COLUMNS).decode()
+    system = _as_text(_first_cell(row, _SYSTEM_COLUMNS))
     if not (system and turns):
         return turns
     if turns[0]["role"] not in INSTRUCTING:
@@ -255,23 +275,27 @@ def _with_system(turns: Conversation, row: Row) -> Conversation:
     return turns
 
 
-def _rejected_turn(turns: Conversation, row: Row, column: str) -> Turn:
-    """Return the worse answer. Any turns before it must be those before the better one."""
+def _worse_turns(row: Row, layout: Layout, column: str) -> Conversation:
     if column.casefold() not in row:
         raise ValueError(f"has no worse answer in a column {column!r}")
-    *earlier, rejected = _text_or_turns(row[column.casefold()], "assistant")
+    return _text_or_turns(row[column.casefold()], "assistant", layout)
+
+
+def _rejected_turn(turns: Conversation, worse_turns: Conversation) -> Turn:
+    """Return the worse answer. Any turns before it must be those before the better one."""
+    *earlier, rejected = worse_turns
     if not _is_answered(turns) or rejected["role"] != "assistant":
         raise ValueError("must end with the assistant's turn, both as chosen and as rejected")
     if _spoken_turns(earlier) != _spoken_turns(turns[-len(earlier) - 1 : -1]):
-        raise ValueError("may differ from the rejected one only in its last answer")
+        raise ValueError(_DIFFERS_EARLIER)
     return rejected
 
 
 # The turns
 
 
-def _text_or_turns(cell: bytes, role: str) -> Conversation:
-    if not holds_turns(cell):
+def _text_or_turns(cell: bytes, role: str, layout: Layout) -> Conversation:
+    if not holds_turns(cell, layout):
         return [{"role": role, "content": cell.decode()}]
     listed = cell if cell.lstrip().startswith(b"[") else b"[%b]" % cell
     return _turns(_parse_list(listed, "a list of turns"))
@@ -310,6 +334,8 @@ def _turn(item: Any, number: int, *, is_padded: bool) -> Turn:
     if turn.get("from") and not turn.get("role"):
         spoken = {"role": turn.pop("from"), "content": turn.pop("value", None)}
         turn = spoken | {key: value for key, value in turn.items() if key not in spoken}
+    if turn.get("function_call") and not turn.get("tool_calls"):
+        turn["tool_calls"] = turn.pop("function_call")
     if turn.get("tool_calls") and turn.get("content") is None:
         turn["content"] = ""
     if isinstance(parts := turn.get("content"), list):
@@ -333,6 +359,9 @@ def _turn(item: Any, number: int, *, is_padded: bool) -> Turn:
     listed = calls if isinstance(calls, list) else [calls]
     turn["tool_calls"] = [_call(call, is_padded=is_padded) for call in listed] or None
     weights = [turn[key] for key in _WEIGHT_KEYS if turn.get(key) not in (None, 1)]
+    weights += [0] if turn.get("masked") is True else []
+    if turn.get("train_detail"):
+        raise ValueError(f"has `train_detail` in turn {number}, and a turn has a loss only whole")
     if weights and turn["role"] == "assistant":
         if weights[0] != 0:
             raise ValueError(f"has the weight {weights[0]!r:.30} in turn {number}, and not 0 or 1")

@@ -27,7 +27,7 @@ from seqdm.options.spec import CorpusSpec
 
 _LANGUAGE_SEPARATOR = re.compile(r"[ _-]to[ _-]|[-=]?>|[-_2|/:\u2013\u2192]")
 _CELL_END = "\x1f"
-_OTHER, _VARIETY, _SAME, _UNTOLD = range(4)  # how a stated language fits a declared one
+_OTHER, _VARIETY, _SAME, _UNKNOWN = range(4)  # how a stated language fits a declared one
 
 
 class Direction(NamedTuple):
@@ -122,8 +122,9 @@ def directions_taken(stated: Sequence[StatedRows], spec: CorpusSpec) -> list[Dir
     if not taken and spec.split == "predict":  # a source may be translated into any language
         taken = closest(every, Direction(str(spec.source_lang), ""))
     if taken:
+        _check_one_script(taken, spec)
         return every if set(known) <= set(taken) else taken
-    # Whoever chooses another column than the table's source may mean any part of its one direction.
+    # If the table has one direction and the user has named another source column, trust the user.
     is_chosen = spec.source_column is not None and not is_named_as(spec.source_column, "source")
     fits_all = not any(_contradicts(direction, spec) for direction in known)
     if not spec.by_language and (fits_all or (is_chosen and len(known) == 1)):
@@ -138,6 +139,19 @@ def directions_taken(stated: Sequence[StatedRows], spec: CorpusSpec) -> list[Dir
     )
 
 
+def _check_one_script(taken: list[Direction], spec: CorpusSpec) -> None:
+    """Refuse to take the varieties of a target language as one, if their scripts differ."""
+    languages = {direction.target: language_of(direction.target) for direction in taken}
+    by_script = {
+        language.maximize().script: name for name, language in languages.items() if language
+    }
+    if len(by_script) > 1 and language_of(spec.target_lang) and spec.split != "predict":
+        raise SeqdmError(
+            f"The {spec.split} corpus {spec.name} would have targets in {len(by_script)} scripts. "
+            f"Declare them apart, as in target_lang={list(by_script.values())}."
+        )
+
+
 def declared_direction(spec: CorpusSpec) -> Direction:
     return Direction(spec.source_lang or "", spec.target_lang)
 
@@ -149,7 +163,7 @@ def closest(stated: Sequence[Direction], wanted: Direction) -> list[Direction]:
         for direction in stated
         if _fit(direction.source, wanted.source)
     }
-    scores = {key: min(fit) for key, fit in fits.items() if min(fit) and set(fit) != {_UNTOLD}}
+    scores = {key: min(fit) for key, fit in fits.items() if min(fit) and set(fit) != {_UNKNOWN}}
     best = max(scores.values(), default=0)
     return [direction for direction, score in scores.items() if score == best]
 
@@ -161,7 +175,7 @@ def _fit(stated: str, declared: str) -> int:
         return _SAME
     language, wanted = language_of(stated), language_of(declared)
     if not stated or wanted is None:
-        return _UNTOLD
+        return _UNKNOWN
     if language is None or not same_language(stated, declared):
         return _OTHER
     # `zh_TW` is a variety of `zh` and of `zh_Hant`, but not of `zh_Hans`.

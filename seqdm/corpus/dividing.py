@@ -19,7 +19,7 @@ from seqdm.corpus.directions import (
 )
 from seqdm.corpus.files import BLOCK_BYTES
 from seqdm.corpus.raw import RawCorpus
-from seqdm.errors import log
+from seqdm.errors import SeqdmError, log
 from seqdm.hashing import digest_value
 from seqdm.options.spec import CorpusSpec
 
@@ -47,6 +47,11 @@ class DividedTable:
         self._taken.update(own, swapped)
         if len(own) == len(stated) and not spec.by_language:
             return None
+        if spec.has_documents and not spec.documents and Direction("", "") in stated.keys() - own:
+            raise SeqdmError(
+                f"{whole.names[0]} has rows without a direction, and so blank ones cannot end its "
+                "documents. Name a column of document ids in Corpus(documents=...)."
+            )
         rows = [[stated[direction] for direction in taken] for taken in (own, swapped)]
         return replace(
             whole,

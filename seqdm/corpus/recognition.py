@@ -2,13 +2,20 @@
 
 import contextlib
 import json
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
 from seqdm.corpus import globs, hub
 from seqdm.corpus.chunk import Chunk
 from seqdm.corpus.columns import ColumnError
-from seqdm.corpus.conversations import LAYOUTS, filled_columns, find_opening, holds_turns
+from seqdm.corpus.conversations import (
+    LAYOUTS,
+    REJECTED_COLUMNS,
+    filled_columns,
+    find_opening,
+    holds_turns,
+)
 from seqdm.corpus.formats import table_suffix
 from seqdm.corpus.json_values import json_cells
 from seqdm.corpus.locating import locate
@@ -51,22 +58,31 @@ def _remembered(spec: CorpusSpec, memo: Memo, *, may_download: bool) -> Found:
     if table_suffix(name) == ".tmx" and not spec.messages:
         return {}
     paths = globs.expand(name) if table_suffix(name) else list(Path(name).expanduser().glob("*"))
-    if not paths and not (may_download and hub.is_data_set(name)):
-        found = memo.recall_input(key, place, json.dumps)
-        if not found and spec.messages:
-            raise MissingInputError(
-                f"Found no table {name} for the {spec.split} split. Check the path. {_FOR_PAIRS}"
-            )
-        return found or {}
-    stamps = list(map(stamp, sorted(paths)))
-    found = json.loads(memo.digest([key, place], stamps, lambda: json.dumps(_look_at(spec))))
-    memo.remember_input(key, place, found)
-    return found
+    found = None
+    if paths:
+        stamps = list(map(stamp, sorted(paths)))
+        found = json.loads(memo.digest([key, place], stamps, lambda: json.dumps(_look_at(spec))))
+    elif may_download and hub.is_data_set(name):
+        try:
+            found = _look_at(spec)
+        except MissingInputError:
+            if memo.recall_input(key, place, json.dumps) is None:
+                raise
+    if found is not None:
+        memo.remember_input(key, place, found)
+        return found
+    found = memo.recall_input(key, place, json.dumps)
+    if not found and spec.messages:
+        raise MissingInputError(
+            f"The {spec.split} corpus {name} has no languages. {_FOR_PAIRS} Found no table of "
+            "conversations there either, so otherwise check the path."
+        )
+    return found or {}
 
 
 def _look_at(spec: CorpusSpec) -> Found:
-    names = _layout_columns(spec)
-    opening = find_opening(names, spec.split)
+    columns = _layout_columns(spec)
+    opening = find_opening(columns, spec.split)
     if opening is None and spec.messages:
         raise SeqdmError(
             f"The {spec.split} table {spec.data if isinstance(spec.data, str) else 'in memory'} "
@@ -76,16 +92,30 @@ def _look_at(spec: CorpusSpec) -> Found:
         )
     if opening is None or (not spec.messages and _reads_as_pairs(spec, opening)):
         return {}
+    _check_one_layout(columns, opening, spec)
     found: Found = {"messages": opening}
-    if {"chosen", "rejected"} <= names and spec.split != "predict":
-        found["rejected"] = "rejected"
+    worse = [name for name in REJECTED_COLUMNS if name in columns]
+    if worse and "chosen" in columns and spec.split != "predict":
+        found["rejected"] = worse[0]
     if spec.source_column == opening and spec.target_column in LAYOUTS[opening].answers:
         found |= dict.fromkeys(f"{side}_column" for side in SIDES)
     return found
 
 
-def _layout_columns(spec: CorpusSpec) -> set[str]:
-    """Return those of the layouts' columns that have a cell in the table's first rows."""
+def _check_one_layout(columns: dict[str, list[bytes]], opening: str, spec: CorpusSpec) -> None:
+    """Refuse a table that has some of its conversations in the columns of another layout."""
+    other = find_opening(columns.keys() - {opening, "chosen"}, spec.split)
+    if other and any(
+        theirs and not ours for ours, theirs in zip(columns[opening], columns[other], strict=True)
+    ):
+        raise SeqdmError(
+            f"The {spec.split} corpus {spec.name} has some conversations in {opening!r} and "
+            f"others in {other!r}. Give each layout a file of its own."
+        )
+
+
+def _layout_columns(spec: CorpusSpec) -> dict[str, list[bytes]]:
+    """Return the first cells of those of the layouts' columns that have any, by their names."""
     kept = {name: getattr(spec, name) for name in _KEPT_FIELDS}
     # A header is found by a name in it, since titles may stand above it. Elsewhere any column does.
     is_delimited = isinstance(spec.data, str) and table_suffix(spec.data) in (".csv", ".tsv")
@@ -93,20 +123,20 @@ def _layout_columns(spec: CorpusSpec) -> set[str]:
     for column in columns:
         with contextlib.suppress(ColumnError):
             any_layout = CorpusSpec(spec.data, **kept, messages=ANY_LAYOUT, target_column=column)
-            return {name.partition(".")[0] for name in filled_columns(_first_rows(any_layout))}
-    return set()
+            return filled_columns(_first_rows(any_layout))
+    return {}
 
 
 def _reads_as_pairs(spec: CorpusSpec, opening: str) -> bool:
     """Return True if its sides are found, and begin neither with turns nor with the header."""
     try:
-        chunk = _first_rows(spec)
+        chunk = _first_rows(replace(spec, by_language=False))
     except ColumnError:
         return False
     sides = [json_cells(chunk.columns[side][:2]) for side in spec.langs]
     first_pair = {texts[0].decode().strip().casefold() for texts in sides}
     is_header = spec.header is None and first_pair <= {opening, *LAYOUTS[opening].answers}
-    return not (is_header or any(map(holds_turns, chain(*sides))))
+    return not (is_header or any(holds_turns(cell, LAYOUTS[opening]) for cell in chain(*sides)))
 
 
 def _first_rows(spec: CorpusSpec) -> Chunk:

@@ -65,7 +65,8 @@ def open_sources(sources: Mapping[str, Source], spec: CorpusSpec) -> RawCorpus:
         readers=[partial(_read_shard, list(parts.values()), shard) for shard in shards],
         guesses={kind: text for part in parts.values() for kind, text in part.guesses.items()},
     )
-    if spec.header and not table_forms:
+    # A prefix may have `header` from `corpus_defaults`, which is meant for the tables beside it.
+    if spec.header and not table_forms and spec.data is None:
         guess = f"The first line of {raw.names[0]} is read as text, in spite of header=True."
         raw = replace(raw, guesses={TABLE_AS_LINES: guess} | raw.guesses)
     if all(part.files for part in parts.values()):

@@ -8,6 +8,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from seqdm.corpus.conversations import INSTRUCTING, Conversation, last_answer
 from seqdm.corpus.json_values import json_cells, parse_json
 from seqdm.encode.pairs import Encoded, cut_texts, encode_completions, excess_tokens
 from seqdm.encode.prompt import Columns, PromptFormat, ready_to_encode
+from seqdm.options.corpus import SIDES
 from seqdm.options.spec import MESSAGES, REJECTED
 from seqdm.ragged import Ragged, bytes_and_offsets, concatenated, places_in_rows, stack
 from seqdm.tokenizer.chat import REASONING_KEYS, RefusedError, escape_specials
@@ -51,7 +53,7 @@ def encode_conversations(
         if rows := conversations.drop_early_exchanges(encoded, encode):
             encoded = encoded.with_shortened(np.array(rows), encode(rows))
         # A shortened text may be split into other tokens, so it is encoded and measured again.
-        while rows := conversations.cut_last_exchange(excess_tokens(encoded, prompt_format)):
+        while rows := conversations.cut_last_exchange(encoded):
             encoded = encoded.with_shortened(np.array(rows), encode(rows))
     return encoded._replace(lost_reasoning=conversations.lost_reasoning)
 
@@ -140,21 +142,40 @@ class _Conversations:
                 shortened.append(row)
         return shortened
 
-    def cut_last_exchange(self, excess: dict[str, np.ndarray]) -> list[int]:
-        """Cut that many tokens off the last question and answer. Return the rows that lost any."""
+    def cut_last_exchange(self, encoded: Encoded) -> list[int]:
+        """Cut the last question and answer to the limits. Return the rows that lost any tokens."""
         shortened = set()
-        for key, counts in excess.items():
+        for key, counts in excess_tokens(encoded, self._with_own_shares(encoded)).items():
             for row in np.flatnonzero(counts).tolist():
-                turns = self.raw_turns[row]
-                questions, last = _questions(turns), last_answer(turns)
-                if not questions or last == len(turns):
+                if not (turn := self._last_exchange(row).get(key)):
                     continue
-                turn = turns[questions[-1]] if key == "source" else _answer(turns[last], key)
                 texts = [turn["content"]]
                 if cut_texts(texts, counts[[row]], self._encoder, from_start=False).any():
                     [turn["content"]] = texts
                     shortened.add(row)
         return sorted(shortened)
+
+    def _last_exchange(self, row: int) -> dict[str, dict[str, Any]]:
+        """Return the turns that may be cut, by the key of their ids."""
+        turns = self.raw_turns[row]
+        questions, last = _questions(turns), last_answer(turns)
+        if not questions or last == len(turns):
+            return {}
+        answers = {key: _answer(turns[last], key) for key in ("target", REJECTED)}
+        return {"source": turns[questions[-1]], **answers}
+
+    def _with_own_shares(self, encoded: Encoded) -> PromptFormat:
+        """Return the format with a source's share for each row, whose other turns stay whole."""
+        if not (limit := self._format.row_limit):
+            return self._format
+        shares = np.full(len(self.rows), limit.source_share)
+        for row in np.flatnonzero(self._is_too_long(encoded)).tolist():
+            if exchange := self._last_exchange(row):
+                texts = pa.array([exchange[side]["content"] for side in SIDES], pa.large_string())
+                lengths = [encoded.sides[side].lengths[row] for side in SIDES]
+                before, after = lengths - self._encoder.encode(texts).lengths
+                shares[row] = before + (limit.max_tokens - before - after) // 2
+        return replace(self._format, row_limit=limit._replace(source_share=shares))
 
     def _is_too_long(self, encoded: Encoded) -> np.ndarray:
         """Return True for each row that is over the limit of its source, or of a whole row."""

@@ -11,7 +11,7 @@ class RowLimit(NamedTuple):
 
     max_tokens: int
     # The source's part where both sides are long: its prompt, and half of what is left for text.
-    source_share: int
+    source_share: int | np.ndarray
 
 
 class Truncation(NamedTuple):

@@ -135,7 +135,7 @@ def without_wrong_chat_rows(job: EncodingJob, cache: Cache) -> EncodingJob:
         return job
     note = ["wrong chat rows", entry.folder.name]
     if (verdict := cache.memo.recall(note)) is None and job.raw.readers:
-        in_doubt = job.spec.messages or chat.needless_header or chat.pair_sensitivity.always_renders
+        in_doubt = job.spec.messages or chat.trailing_header or chat.pair_sensitivity.always_renders
         verdict = bool(in_doubt) and _has_other_rows(Store(entry), job)
         cache.memo.remember(note, verdict)
     if not verdict:

@@ -86,8 +86,8 @@ class Corpus:
             {source_language}, {target_language}, {source_lang}, {target_lang} and table columns.
             With a list, a training source always gets the same one. Evaluation uses the first.
         system: Under a chat template, a system message before each source, with a prompt's fields.
-        messages: A table's column of conversations, which are lists of `role` and `content`.
-        rejected: A file or a column with a worse translation of each source, for `batch.rejected`.
+        messages: A table's column of conversations, if it has none of the usual names.
+        rejected: A file or a column with a worse translation or answer, for `batch.rejected`.
         references: For scoring, further files or columns of translations beside the target.
         weight: This corpus's share of an epoch's pairs, relative to the other weights, or a dict
             from the epoch at which each weight begins.

@@ -44,7 +44,7 @@ class Settings:
     seed: int = 0
     cache_dir: str | None = None
     inherited: dict[str, Any] = field(default_factory=dict)  # no argument: see inheritance.py
-    kinds_are_known: bool = False  # no argument: whether the tables have been looked at
+    layouts_detected: bool = False  # no argument: whether the tables have been looked at
     short_names: bool = False  # no argument: whether the model knows languages by their bare names
 
     def __post_init__(self) -> None:
@@ -93,7 +93,7 @@ class Settings:
             return [spec for spec in self.corpora("train") if spec.hold_out]
         return self.corpora(split)
 
-    def with_found(self, find: Callable[[CorpusSpec], dict[str, Any]]) -> "Settings":
+    def with_detected(self, find: Callable[[CorpusSpec], dict[str, Any]]) -> "Settings":
         """Return the settings with the options that `find` gives each corpus of conversations."""
         changes: dict[str, Any] = {}
         for split in SPLITS:
@@ -102,7 +102,7 @@ class Settings:
                 if found := find(spec := next(specs)):
                     corpora[index] = _as_conversations(corpora[index], found, spec)
                     changes[split] = corpora
-        return replace(self, **changes, kinds_are_known=True) if changes else self
+        return replace(self, **changes, layouts_detected=True) if changes else self
 
     def filters_of(self, spec: CorpusSpec) -> Filters:
         """Return the module's filters, with the corpus's own in their place."""
@@ -113,7 +113,7 @@ class Settings:
 
         A data set or a tokenizer in memory has no such form, and is left out.
         """
-        left_out = (*SPLITS, "inherited", "kinds_are_known", "short_names")
+        left_out = (*SPLITS, "inherited", "layouts_detected", "short_names")
         names = [option.name for option in fields(self) if option.name not in left_out]
         values = {name: getattr(self, name) for name in names}
         if not self.corpus_defaults:
@@ -136,7 +136,7 @@ class Settings:
         defaults, specs = self.corpus_defaults or {}, {}
         for split in SPLITS:
             corpora = [
-                with_defaults(self._presumed(corpus), defaults, self.inherited, split)
+                with_defaults(self._before_detection(corpus), defaults, self.inherited, split)
                 for corpus in getattr(self, split)
             ]
             specs[split] = expand(split, corpora, self.source_lang, self.target_lang)
@@ -145,11 +145,11 @@ class Settings:
         specs["train"] = list(map(self._with_augmentation, specs["train"]))
         return specs
 
-    def _presumed(self, corpus: Corpus) -> Corpus:
+    def _before_detection(self, corpus: Corpus) -> Corpus:
         """Take a table without languages for conversations, until it has been looked at."""
         defaults = self.corpus_defaults or {}
         has_language = corpus.target_lang or self.target_lang or defaults.get("target_lang")
-        if has_language or self.kinds_are_known or not may_be_conversations(corpus):
+        if has_language or self.layouts_detected or not may_be_conversations(corpus):
             return corpus
         return replace(corpus, messages=ANY_LAYOUT)
 

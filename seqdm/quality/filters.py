@@ -416,7 +416,7 @@ class Filter(NamedTuple):
 
 # They run in this order, and a pair that fails several counts under the first.
 FILTERS = [
-    Filter("malformed", malformed, None, "Check the delimiter."),
+    Filter("malformed", malformed, None, "Set bad_rows='error' to see what is wrong with them."),
     Filter("empty", empty, None, "Check the files and the column names."),
     Filter("held_out", held_out, None, "Lower val_share."),
     Filter(

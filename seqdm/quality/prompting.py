@@ -349,7 +349,8 @@ def check_stop_id(corpus: EncodedCorpus) -> Iterator[Finding]:
     if set(encode_literal(closing, vocabulary)) & set(vocabulary.stop_ids):
         return
     if marker := closing.strip():
-        remedy = f"Set Tokenization(add_tokens=[{marker!r}]), and grow the model's embeddings."
+        tokens = re.split(r"(?<=>)\s*(?=<)", marker)
+        remedy = f"Set Tokenization(add_tokens={tokens}), and grow the model's embeddings."
     else:
         stop_id = (chat.end_of_turn or vocabulary.stop_ids)[0]
         [token] = vocabulary.encoder("target").decode([[stop_id]], keep_specials=True)

@@ -103,7 +103,7 @@ class Chat:
             chat = cls(start + text, variables, encoder, tool_text)
             with contextlib.suppress(ValueError):
                 turns = chat.with_roles([USER_PLACEHOLDER, ANSWER_PLACEHOLDER], "")
-                pair = chat._as_written(turns, add_generation_prompt=False)
+                pair = chat.as_written(turns, add_generation_prompt=False)
                 if USER_PLACEHOLDER in pair and ANSWER_PLACEHOLDER in pair:
                     return chat
         return cls(text, variables, encoder, tool_text)  # whose `markup` tells what is wrong
@@ -137,8 +137,8 @@ class Chat:
 
     def run(self, turns: list[dict[str, Any]], *, add_generation_prompt: bool) -> str:
         """Return the rendered turns. Raises a ValueError if the template refuses them."""
-        text = self._as_written(turns, add_generation_prompt=add_generation_prompt)
-        return text if add_generation_prompt else text.removesuffix(self.needless_header)
+        text = self.as_written(turns, add_generation_prompt=add_generation_prompt)
+        return text if add_generation_prompt else text.removesuffix(self.trailing_header)
 
     def render_turns(self, turns: list[dict[str, Any]], *, add_generation_prompt: bool) -> str:
         """Return a rendered conversation, whose messages may hold escaped special tokens.
@@ -200,12 +200,12 @@ class Chat:
         return [self._encoder.added[token] for token in tokens]
 
     @cached_property
-    def needless_header(self) -> str:
+    def trailing_header(self) -> str:
         """The start of a further answer, which a template such as Command A's always ends with."""
         texts = [USER_PLACEHOLDER, ANSWER_PLACEHOLDER, USER_PLACEHOLDER]
         try:
             pair, longer = (
-                self._as_written(self.with_roles(texts[:count], ""), add_generation_prompt=False)
+                self.as_written(self.with_roles(texts[:count], ""), add_generation_prompt=False)
                 for count in (2, 3)
             )
         except ValueError:
@@ -283,7 +283,7 @@ class Chat:
         turns = [{"role": next(roles), "content": text} | codes for text in texts]
         return [{"role": "system", "content": system}, *turns] if self._has_system else turns
 
-    def _as_written(self, turns: list[dict[str, Any]], *, add_generation_prompt: bool) -> str:
+    def as_written(self, turns: list[dict[str, Any]], *, add_generation_prompt: bool) -> str:
         """Return all that the template writes. A turn's list of `tools` is the conversation's."""
         context = self._context | {"add_generation_prompt": add_generation_prompt}
         text, messages = self._text, list(map(_as_message, turns))

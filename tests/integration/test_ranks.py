@@ -111,14 +111,16 @@ def test_nodes_that_disagree_all_stop_with_the_reason(other, message):
 
 
 def prepare_slowly(route):
-    from seqdm.encode import storing
+    from seqdm.corpus.formats import READERS
 
-    def noted(*arguments):
-        Path(f"attempt-{os.environ['RANK']}").touch()
-        time.sleep(1.5)  # so that the others are waiting by now
-        return write(*arguments)
+    def noted(path, spec):
+        attempt = Path(f"attempt-{os.environ['RANK']}")
+        if not (spec.messages or attempt.exists()):  # any rank may look at the header for a layout
+            attempt.touch()
+            time.sleep(1.5)  # so that the others are waiting by now
+        return read(path, spec)
 
-    write, storing.write_store = storing.write_store, noted
+    read, READERS[".tsv"] = READERS[".tsv"], noted
     bad = {"train": "bad.tsv", "tokenization": {"pretrained": "first.ckpt"}}
     if route == "trainer":
         fit("run", bad, trainer={"devices": 4})

@@ -16,11 +16,9 @@ def with_documents(lines, corpus):
             Path(name).read_text().splitlines() if is_file else [one and one[name] for one in lines]
         )
     sides = ["source", "target"] if corpus["source_lang"] else ["target"]
+    needed = [*sides, corpus.get("rejected", "target")] if corpus["split"] == "train" else sides[:1]
     runs, was_alone = [], True
     for line, document in zip(lines, ids, strict=True):
-        needed = (
-            [*sides, corpus.get("rejected", "target")] if corpus["split"] == "train" else sides[:1]
-        )
         is_alone = line is None or not all(line[side].strip() for side in needed)
         goes_on = not (is_alone or was_alone) and runs[-1][0][DOCUMENT] == document
         if not goes_on or len(runs[-1]) == corpus.get("join", 1):
@@ -29,9 +27,12 @@ def with_documents(lines, corpus):
         was_alone = is_alone
     pairs = [run[0] and _joined(run, sides, corpus) for run in runs]
     if "context" in corpus:
+        start = 0  # without ids, a blank line ends a document
         for at, pair in enumerate(pairs):
             if pair:
-                _add_context(pair, filter(None, pairs[:at]), corpus["context"])
+                if not corpus.get("documents") and not any(pair[side].strip() for side in needed):
+                    start = at
+                _add_context(pair, filter(None, pairs[start:at]), corpus["context"])
     return pairs
 
 

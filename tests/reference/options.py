@@ -428,6 +428,8 @@ def _write_conversations(name, pairs):
     talks = []
     for at in range(len(pairs)):
         texts = [text for pair in pairs[at : at + 1 + at % 3] for text in pair]
+        # A blank answer before the last would make a bad row.
+        texts[1:-1:2] = [text if text.strip() else "ne" for text in texts[1:-1:2]]
         texts += ["kan?"] if name == "train" and at % 5 == 0 else []
         turns = [
             {"role": ["user", "assistant"][n % 2], "content": one} for n, one in enumerate(texts)

@@ -56,7 +56,7 @@ class Allowed(NamedTuple):
     extras: dict
     factors: dict  # for each side that has any, each id's labels
     hiding: Hiding | None = None  # for a denoised text, in place of the sides
-    labels: list | None = None  # where they are not the whole target's
+    labels: object = None  # for a conversation, what gives the labels of a source and a target
     rejected: list | None = None  # what the worse target may be served as
 
 
@@ -241,16 +241,54 @@ class Reference:
         while cuts and len(answers()) > 1 and is_too_long():
             del turns[answers()[0] - 1 : answers()[0] + 1]
         prompt, whole = ids(turns[: answers()[-1]], True), ids(turns)
+        last = answers()[-1]
+
+        def shortened(at, room, form):
+            """What `form` may give once the text of that turn is cut to the room."""
+            role, text = turns[at]
+            texts = filter(None, (text[:stop].rstrip() for stop in range(1, len(text) + 1)))
+            forms = [form([*turns[:at], (role, one), *turns[at + 1 :]]) for one in texts]
+            if len(form(turns)) <= room or not forms:
+                return [form(turns)]
+            if split != "train":  # which keeps a first token where nothing fits
+                room = max(room, min(map(len, forms)))
+            longest = max((len(one) for one in forms if len(one) <= room), default=0)
+            return [one for one in forms if longest - SLACK <= len(one) <= room]
+
+        def asking(turns):
+            return ids(turns[:last], True)
+
+        def answering(turns):
+            return ids(turns)[len(prompt) :]
+
+        rooms = {side: self._limit(side) if cuts else len(whole) for side in ("source", "target")}
         if split != "train":
-            return Allowed([prompt], [whole[len(prompt) :] if split != "predict" else []], {}, {})
-        if is_too_long() or len(whole) - len(prompt) > self._limit("target"):
+            answer = answering(turns) if split != "predict" else []
+            return Allowed(shortened(last - 1, rooms["source"], asking), [answer], {}, {})
+        is_over = is_too_long() or len(whole) - len(prompt) > self._limit("target")
+        if is_over and cuts:
+            sizes = {"source": len(prompt), "target": len(whole) - len(prompt)}
+            texts = {"source": turns[last - 1][1], "target": turns[last][1]}
+            literal = {side: sizes[side] - len(words.ids(texts[side])) for side in sizes}
+            rooms = {side: min(rooms[side], sizes[side]) for side in sizes}
+            while sum(rooms.values()) > self._row_limit:  # the longer text loses
+                rooms[max(rooms, key=lambda side: rooms[side] - literal[side])] -= 1
+            sources = shortened(last - 1, rooms["source"], asking)
+            targets = shortened(last, rooms["target"], answering)
+        elif is_over:
             return None
+        else:
+            sources, targets = [prompt], [answering(turns)]
         spans = [(len(ids(turns[:at], True)), len(ids(turns[: at + 1]))) for at in answers()]
-        labels = [number for start, stop in spans for number in whole[start:stop]]
-        on_all = self.options["batching"].get("loss_on") == "all"
-        return Allowed(
-            [prompt], [whole[len(prompt) :]], {}, {}, labels=whole[1:] if on_all else labels
-        )
+        earlier = [number for start, stop in spans[:-1] for number in whole[start:stop]]
+        unanswered = len(whole) - spans[-1][1]
+
+        def labels(source, target):
+            if self.options["batching"].get("loss_on") == "all":
+                return (source + target)[1:]
+            return earlier + target[: len(target) - unanswered]
+
+        return Allowed(sources, targets, {}, {}, labels=labels) if sources and targets else None
 
     def _denoised(self, corpus, ids, heads, tails):
         kind, specials = corpus["denoise"], self.words["source"].specials

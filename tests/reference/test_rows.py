@@ -139,8 +139,9 @@ def assert_allowed(row, allowed, key):
     if allowed.hiding:
         allowed.hiding.check(row.source, row.target)
     elif allowed.labels:
-        assert (row.source or []) + row.target == allowed.sources[0] + allowed.targets[0], key
-        assert row.labels == allowed.labels, key
+        forms = [(one, other) for one in allowed.sources for other in allowed.targets]
+        rows = [(one + other, allowed.labels(one, other)) for one, other in forms]
+        assert ((row.source or []) + row.target, row.labels) in rows, key
     elif row.source is None:
         assert row.labels in ([], row.target[1:]), key
         joined = [one + other for one in allowed.sources for other in allowed.targets]

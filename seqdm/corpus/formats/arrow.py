@@ -17,11 +17,10 @@ from seqdm.corpus.columns import (
     takes_objects,
     unlisted_columns,
 )
-from seqdm.corpus.conversations import is_read_as_json
+from seqdm.corpus.conversations import as_cell, is_read_as_json
 from seqdm.corpus.files import BLOCK_BYTES, HEAD_BYTES, byte_blocks, refuse_binary
 from seqdm.corpus.json_values import (
     KeyPath,
-    as_json,
     as_texts,
     json_problem,
     parse_json,
@@ -136,6 +135,8 @@ def _listed_paths(schema: pa.Schema) -> list[KeyPath]:
 
 def _chosen_paths(schema: pa.Schema, spec: CorpusSpec, place: str) -> dict[str, KeyPath]:
     paths = _listed_paths(schema)
+    if spec.messages:  # an object may be a turn, and is then read whole
+        paths += [(field.name,) for field in schema if pa.types.is_struct(field.type)]
     for name in unlisted_columns(list(map(".".join, paths)), spec):
         # The keys within a column of JSON are not in the schema.
         head, *rest = name.split(".")
@@ -183,7 +184,8 @@ def _as_text(
     """Return the table's column at this path as the strings of the chunk's column `key`."""
     if is_read_as_json(key, spec):
         try:
-            return pa.array(map(as_json, _values(table, key_path)), pa.large_string())
+            cells = [as_cell(key, value) for value in _values(table, key_path)]
+            return pa.array(cells, pa.large_string())
         except ValueError as error:
             raise SeqdmError(
                 f"Column {key_path[0]!r} of {place} has a cell that is not valid JSON: "

@@ -25,11 +25,10 @@ from seqdm.corpus.columns import (
     takes_objects,
     unlisted_columns,
 )
-from seqdm.corpus.conversations import further_names, is_read_as_json
+from seqdm.corpus.conversations import as_cell, further_names, is_read_as_json
 from seqdm.corpus.files import BLOCK_BYTES, read_lines, utf8_blocks
 from seqdm.corpus.json_values import (
     KeyPath,
-    as_json,
     as_texts,
     json_cells,
     json_problem,
@@ -144,9 +143,11 @@ def _chunks(
     first_values = _first_values(islice(objects(), _OBJECTS_SCANNED_FOR_KEYS))
     if not first_values:
         return
-    if spec.messages:  # these may first come in any later row
-        known = {key_path[0].casefold() for key_path in first_values}
-        first_values |= {(name,): "" for name in further_names(spec) if name not in known}
+    if spec.messages:  # these are read whole, and may first come in any later row
+        spelled = {key_path[0].casefold(): key_path[0] for key_path in first_values}
+        for name in further_names(spec):
+            if "." not in name:
+                first_values.setdefault((spelled.get(name, name),), "")
     for name in unlisted_columns(list(map(".".join, first_values)), spec):
         if key_path := next(filter(None, (path_to(name, record) for record in objects())), None):
             first_values[key_path] = ""
@@ -208,7 +209,8 @@ def _chunk(group: _Group, chosen: dict[str, KeyPath], path: Path, spec: CorpusSp
                 if spec.bad_rows == "error":
                     raise bad_row_error(
                         f"{path}, line {group.lines[row]}: {problem}",
-                        "Make it a string of valid Unicode or null",
+                        "Make it a string of valid Unicode or null, name the path to a text in "
+                        "it as in 'refs.refA.ref'",
                     ) from None
                 group.records[row] = None
         columns = _columns(group.records, chosen, spec)
@@ -238,7 +240,7 @@ def _columns(
     for key, key_path in chosen.items():
         values = values_at(key_path, records)
         if is_read_as_json(key, spec):
-            values = list(map(as_json, values))
+            values = [as_cell(key, value) for value in values]
         elif takes_numbers(key):
             values = as_texts(values, takes_objects(key))
         columns[key] = pa.array(values, pa.large_string())
