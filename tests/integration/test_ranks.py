@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
+from seqdm.corpus.files import BLOCK_BYTES
 from tests.harness import assert_goes_on, fit, fit_all, result, run, run_as_script, run_on
 from tests.processes import Forked, on_ranks
 from tests.support import make_module, random_pairs, write_pairs
@@ -111,16 +112,14 @@ def test_nodes_that_disagree_all_stop_with_the_reason(other, message):
 
 
 def prepare_slowly(route):
-    from seqdm.corpus.formats import READERS
+    from seqdm.encode import storing
 
-    def noted(path, spec):
-        attempt = Path(f"attempt-{os.environ['RANK']}")
-        if not (spec.messages or attempt.exists()):  # any rank may look at the header for a layout
-            attempt.touch()
-            time.sleep(1.5)  # so that the others are waiting by now
-        return read(path, spec)
+    def noted(*arguments):
+        Path(f"attempt-{os.environ['RANK']}").touch()
+        time.sleep(1.5)  # so that the others are waiting by now
+        return write(*arguments)
 
-    read, READERS[".tsv"] = READERS[".tsv"], noted
+    write, storing.write_store = storing.write_store, noted
     bad = {"train": "bad.tsv", "tokenization": {"pretrained": "first.ckpt"}}
     if route == "trainer":
         fit("run", bad, trainer={"devices": 4})
@@ -132,7 +131,8 @@ def prepare_slowly(route):
 @pytest.mark.parametrize("route", ["trainer", "loader"])
 def test_a_late_data_error_is_met_once_and_raised_on_every_rank(route):
     fit("first", DATA, trainer={"max_steps": 1}).save_checkpoint("first.ckpt")
-    Path("bad.tsv").write_text("de\ten\n" + "a\tb\n" * 50 + "a\tb\tc\n")
+    long_row = "a" + " " * (BLOCK_BYTES // 10) + "\tb\n"  # so that opening stops short of the error
+    Path("bad.tsv").write_text("de\ten\n" + long_row * 50 + "a\tb\tc\n")
     outputs = on_ranks(4, prepare_slowly, route, succeeds=False)
     assert all("On rank 0: bad.tsv, line 52" in output for output in outputs)
     assert len(list(Path().glob("attempt-*"))) == 1
