@@ -179,7 +179,7 @@ def with_conversations(settings: Settings, cache: Cache) -> Settings:
     """Return the settings as if the user had named the columns of each table of conversations."""
     expects_chat = bool(settings.tokenization.chat_template)
     return settings.with_detected(
-        partial(conversation_options, memo=cache.memo, expects_chat=expects_chat)
+        partial(conversation_options, memo=cache.memo, seen={}, expects_chat=expects_chat)
     )
 
 

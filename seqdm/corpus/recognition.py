@@ -28,13 +28,13 @@ from seqdm.storage.keys import layout_key, place_of
 
 Found = dict[str, str | None]  # options of a Corpus, or none for a table that has no conversations
 _FOR_PAIRS = "Give target_lang and source_lang if it holds pairs."
-_KEPT_FIELDS = (
-    *("split", "name", "direction", "target_lang"),
-    *("encoding", "delimiter", "quoting", "max_line_bytes", "bad_rows", "header"),
-)
+_READING_FIELDS = ("encoding", "delimiter", "quoting", "max_line_bytes", "bad_rows", "header")
+_KEPT_FIELDS = ("split", "name", "direction", "target_lang", *_READING_FIELDS)
+Columns = dict[str, list[bytes]]  # the first cells of the layouts' columns that have any, by name
+Seen = dict[str, Columns]  # for each table, which many corpora may name
 
 
-def conversation_options(spec: CorpusSpec, memo: Memo, *, expects_chat: bool) -> Found:
+def conversation_options(spec: CorpusSpec, memo: Memo, seen: Seen, *, expects_chat: bool) -> Found:
     """Return the options that read a corpus as conversations, if it holds them and names none.
 
     A data set may need a download, so it is looked at only where a chat is to be expected.
@@ -44,15 +44,15 @@ def conversation_options(spec: CorpusSpec, memo: Memo, *, expects_chat: bool) ->
         return {}
     try:
         if not isinstance(spec.data, str):
-            return _look_at(spec)
-        return _remembered(spec, memo, may_download=expects_chat or not has_languages)
+            return _look_at(spec, seen)
+        return _remembered(spec, memo, seen, may_download=expects_chat or not has_languages)
     except SeqdmError:
         if has_languages:  # opening it as pairs tells what is wrong
             return {}
         raise
 
 
-def _remembered(spec: CorpusSpec, memo: Memo, *, may_download: bool) -> Found:
+def _remembered(spec: CorpusSpec, memo: Memo, seen: Seen, *, may_download: bool) -> Found:
     """Look at a table only if it has changed. If it is absent, take what was last found in it."""
     name, key, place = spec.data, layout_key(spec), place_of(spec.data)
     if table_suffix(name) == ".tmx" and not spec.messages:
@@ -61,10 +61,12 @@ def _remembered(spec: CorpusSpec, memo: Memo, *, may_download: bool) -> Found:
     found = None
     if paths:
         stamps = list(map(stamp, sorted(paths)))
-        found = json.loads(memo.digest([key, place], stamps, lambda: json.dumps(_look_at(spec))))
+        found = json.loads(
+            memo.digest([key, place], stamps, lambda: json.dumps(_look_at(spec, seen)))
+        )
     elif may_download and hub.is_data_set(name):
         try:
-            found = _look_at(spec)
+            found = _look_at(spec, seen)
         except MissingInputError:
             if memo.recall_input(key, place, json.dumps) is None:
                 raise
@@ -80,8 +82,12 @@ def _remembered(spec: CorpusSpec, memo: Memo, *, may_download: bool) -> Found:
     return found or {}
 
 
-def _look_at(spec: CorpusSpec) -> Found:
-    columns = _layout_columns(spec)
+def _look_at(spec: CorpusSpec, seen: Seen) -> Found:
+    data = spec.data if isinstance(spec.data, str) else id(spec.data)
+    table = repr([data, spec.split, *(getattr(spec, name) for name in _READING_FIELDS)])
+    if table not in seen:
+        seen[table] = _layout_columns(spec)
+    columns = seen[table]
     opening = find_opening(columns, spec.split)
     if opening is None and spec.messages:
         raise SeqdmError(
@@ -102,7 +108,7 @@ def _look_at(spec: CorpusSpec) -> Found:
     return found
 
 
-def _check_one_layout(columns: dict[str, list[bytes]], opening: str, spec: CorpusSpec) -> None:
+def _check_one_layout(columns: Columns, opening: str, spec: CorpusSpec) -> None:
     """Refuse a table that has some of its conversations in the columns of another layout."""
     other = find_opening(columns.keys() - {opening, "chosen"}, spec.split)
     if other and any(
@@ -114,8 +120,7 @@ def _check_one_layout(columns: dict[str, list[bytes]], opening: str, spec: Corpu
         )
 
 
-def _layout_columns(spec: CorpusSpec) -> dict[str, list[bytes]]:
-    """Return the first cells of those of the layouts' columns that have any, by their names."""
+def _layout_columns(spec: CorpusSpec) -> Columns:
     kept = {name: getattr(spec, name) for name in _KEPT_FIELDS}
     # A header is found by a name in it, since titles may stand above it. Elsewhere any column does.
     is_delimited = isinstance(spec.data, str) and table_suffix(spec.data) in (".csv", ".tsv")

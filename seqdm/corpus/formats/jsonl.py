@@ -37,7 +37,7 @@ from seqdm.corpus.json_values import (
     values_at,
 )
 from seqdm.errors import SeqdmError
-from seqdm.options.spec import CorpusSpec
+from seqdm.options.spec import ANY_LAYOUT, CorpusSpec
 
 # Larger groups of objects trigger garbage collections and fall out of the CPU cache.
 _GROUP_SIZE = 150
@@ -161,7 +161,11 @@ def _chunks(
         chunk = _chunk(_only_objects(group, path, spec), chosen, path, spec)
         pending.append(chunk)
         pending_bytes += chunk.nbytes
-        if pending_bytes >= 2 * BLOCK_BYTES:
+        # Whoever looks for a table's layout reads only its first chunk.
+        has_shown_layout = (
+            spec.messages == ANY_LAYOUT and len(pending) * _GROUP_SIZE > _OBJECTS_SCANNED_FOR_KEYS
+        )
+        if has_shown_layout or pending_bytes >= 2 * BLOCK_BYTES:
             yield Chunk.concatenate(pending)
             pending, pending_bytes = [], 0
     if pending:
@@ -240,7 +244,7 @@ def _columns(
     for key, key_path in chosen.items():
         values = values_at(key_path, records)
         if is_read_as_json(key, spec):
-            values = [as_cell(key, value) for value in values]
+            values = [None if value is None else as_cell(key, value) for value in values]
         elif takes_numbers(key):
             values = as_texts(values, takes_objects(key))
         columns[key] = pa.array(values, pa.large_string())
