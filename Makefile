@@ -46,4 +46,5 @@ lint: install
 benchmark: install
 	-$(BIN)/pip install --quiet --no-deps sockeye  # optional, and its own pins need an old torch
 	-$(BIN)/pip install --quiet --no-deps opustrainer typo sacremoses joblib  # optional too
+	-$(BIN)/pip install --quiet --no-deps trl  # and so is this
 	$(BIN)/python -m benchmarks $(CORPUS) $(ARGS)

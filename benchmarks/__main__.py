@@ -23,6 +23,7 @@ PARTS = {
     "augmenting": training.augmented,
     "monolingual": training.monolingual,
     "finetuning": training.fine_tuning,
+    "chat_model": training.chat_model,
     "documents": shapes.documents,
     "paragraphs": shapes.paragraphs,
     "windows": shapes.windows,

@@ -14,6 +14,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from torch import Tensor
 
 from seqdm import Batch, Evaluator, TranslationDataModule
+from seqdm.hf import logits
 
 
 class FineTuner(LightningModule):
@@ -38,7 +39,7 @@ class FineTuner(LightningModule):
         )
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.model(**batch.hf_inputs() | {"labels": None}, use_cache=False).logits
+        return logits(self.model, batch)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         return batch.loss(self(batch))

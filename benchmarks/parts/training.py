@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from importlib.util import find_spec
 
-from benchmarks import augmenting, denoising, finetuning, planning, serving
-from benchmarks.bench import T5, Bench
+from benchmarks import augmenting, chat_finetuning, denoising, finetuning, planning, serving, texts
+from benchmarks.bench import SMOL, T5, Bench
 from benchmarks.measuring import isolated
 from benchmarks.rows import Row, faster, token_rates
 from seqdm.options.spec import MARKS
@@ -100,6 +100,50 @@ def fine_tuning(bench: Bench) -> Iterator[Row]:
             )
             peer = f"`Seq2SeqTrainer`, {theirs['batch_size']} rows, {words}: {its}"
             yield f"t5-small, {kind}", mine, peer, f"{theirs['seconds'] / ours['seconds']:.2f}x"
+
+
+def chat_model(bench: Bench) -> Iterator[Row]:
+    if not bench.data:
+        return
+    files = [bench.data / f"multi30k/train.{lang}.gz" for lang in ("de", "en")]
+    sentences, paragraphs = (
+        texts.pairs_of(files, 160),
+        texts.joined(texts.pairs_of(files), 16, (8, 14)),
+    )
+    sentences, paragraphs = (
+        bench.files(texts.write_aligned(bench.work / name, bench.langs, pairs))
+        for name, pairs in (("sentences", sentences), ("paragraphs", paragraphs))
+    )
+    cases = {
+        "sentences": (sentences, False),
+        "LoRA": (sentences, True),
+        "paragraphs": (paragraphs, False),
+    }
+    for title, (files, lora) in cases.items():
+        common = {"name": SMOL, "files": files, "lora": lora, "folder": bench.work / "runs"}
+        ours = isolated(chat_finetuning.with_seqdm, plain=False, **common)
+        peers = {"the plain pass": isolated(chat_finetuning.with_seqdm, plain=True, **common)}
+        if find_spec("trl"):
+            usual = {"bf16": False}  # its default, bfloat16, is very slow on most CPUs
+            tuned = usual | {
+                "gradient_checkpointing": False,
+                "train_sampling_strategy": "group_by_length",
+                "per_device_train_batch_size": ours["rows"],
+            }
+            peers["TRL in float32"] = isolated(chat_finetuning.with_trl, options=usual, **common)
+            peers["TRL, tuned"] = isolated(chat_finetuning.with_trl, options=tuned, **common)
+        for peer, theirs in peers.items():
+            mine, its = (
+                f"{ours['labels'] / run['seconds']:,.1f} labels/s in {run['mb']:,.0f} MB "
+                f"({run['step_mb']:,.0f} for the step)"
+                for run in (ours, theirs)
+            )
+            yield (
+                f"SmolLM2, {title}",
+                mine,
+                f"{peer}: {its}",
+                f"{theirs['seconds'] / ours['seconds']:.2f}x",
+            )
 
 
 def _at_equal_memory(mb: float, **arguments: object) -> dict[str, float]:

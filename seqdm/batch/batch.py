@@ -65,6 +65,11 @@ class Batch:
         return (~self.target_padding_mask).sum(dim=1)
 
     @property
+    def label_mask(self) -> Tensor:
+        """(B, T), True where there is a loss."""
+        return self.labels != IGNORE
+
+    @property
     def causal_mask(self) -> Tensor:
         """(T, T), True above the diagonal, where attention is forbidden."""
         steps = self.target_ids.size(1)
@@ -74,7 +79,8 @@ class Batch:
         """Return a training step's loss: the summed cross-entropy times `loss_scale`.
 
         Args:
-            logits: (B, T, vocabulary), the model's scores for each of `labels`.
+            logits: (B, T, vocabulary), the model's scores for each of `labels`. Or only those
+                where `label_mask` is True, as (num_labels, vocabulary).
             label_smoothing: As in `torch.nn.functional.cross_entropy`.
         """
         return self._cell_losses(logits, label_smoothing).sum() * self.loss_scale
@@ -137,25 +143,30 @@ class Batch:
 
     def _cell_losses(self, logits: Tensor, label_smoothing: float) -> Tensor:
         """Return the cross-entropy of each cell as (B, T), which is 0 where there is no label."""
-        if not isinstance(logits, Tensor) or logits.shape[:-1] != self.labels.shape:
+        has_all_cells = getattr(logits, "ndim", 3) == 3
+        labels = self.labels if has_all_cells else self.labels[self.label_mask]
+        if not isinstance(logits, Tensor) or logits.shape[:-1] != labels.shape:
             actual = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
             rows, steps = self.labels.shape
             raise SeqdmError(
-                f"The logits must have the shape ({rows}, {steps}, vocabulary), and are {actual}. "
-                "Give them whole and unshifted, as in model(**batch.hf_inputs()).logits."
+                f"The logits must have the shape ({rows}, {steps}, vocabulary), or at the labels "
+                f"alone ({self.num_labels}, vocabulary), and are {actual}. Give them unshifted, as "
+                "seqdm.hf.logits(model, batch) does."
             )
         # In half precision, the sum over thousands of labels would overflow or be rounded away.
-        precise = logits.flatten(0, 1).to(torch.promote_types(logits.dtype, torch.float32))
+        precise = logits.flatten(0, -2).to(torch.promote_types(logits.dtype, torch.float32))
         try:
             losses = torch.nn.functional.cross_entropy(
-                precise, self.labels.flatten(), reduction="none", label_smoothing=label_smoothing
+                precise, labels.flatten(), reduction="none", label_smoothing=label_smoothing
             )
         except IndexError:
             raise SeqdmError(
                 f"The labels hold the id {self.labels.max()}, and the logits have only "
                 f"{logits.size(-1)} columns. Size the model by dm.vocab_size."
             ) from None
-        return losses.view(self.labels.shape)
+        if has_all_cells:
+            return losses.view(self.labels.shape)
+        return losses.new_zeros(self.labels.shape).masked_scatter(self.label_mask, losses)
 
 
 def _map_tensors(batch: Batch, function: Callable[[Tensor], Tensor]) -> Batch:

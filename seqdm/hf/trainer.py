@@ -26,18 +26,13 @@ from seqdm.evaluation.split_loss import SplitLoss
 from seqdm.hf import checks
 from seqdm.hf.checkpoints import STATE_FILE, find_checkpoint, read_state, steps_done
 from seqdm.hf.generation import generate, options_of
+from seqdm.hf.label_logits import forward, logits
 from seqdm.report.summary import announce
 from seqdm.serve.loader import Loader
 from seqdm.serve.ranks import Rank
 from seqdm.serve.split import Split
 from seqdm.storage.state import RunState
 from seqdm.tokenizer.export import OtherIdsError
-
-
-def _forward(model: Any, batch: Batch) -> Any:
-    """Return the model's outputs. It is given no labels, so that it computes no loss of its own."""
-    inputs = {name: tensor for name, tensor in batch.hf_inputs().items() if name != "labels"}
-    return model(**inputs, use_cache=False)
 
 
 class Trainer(transformers.Trainer):
@@ -115,8 +110,8 @@ class Trainer(transformers.Trainer):
             )
         config, smoothing = self.model.config.get_text_config(), self.args.label_smoothing_factor
         if not getattr(config, "output_router_logits", False):
-            return batch.loss(self.logits(model, batch), smoothing)
-        outputs = _forward(model, batch)
+            return batch.loss(self._cheapest_logits(model, batch), smoothing)
+        outputs = forward(model, batch)
         if "aux_loss" not in outputs or not hasattr(config, "router_aux_loss_coef"):
             raise SeqdmError(
                 "The usual loss cannot add this model's router loss. Override batch_loss, or set "
@@ -129,7 +124,11 @@ class Trainer(transformers.Trainer):
     @staticmethod
     def logits(model: Any, batch: Batch) -> Tensor:
         """Return the model's logits for the batch's labels, of shape (B, T, vocabulary)."""
-        return _forward(model, batch).logits
+        return forward(model, batch).logits
+
+    def _cheapest_logits(self, model: Any, batch: Batch) -> Tensor:
+        is_overridden = self.logits is not Trainer.logits
+        return self.logits(model, batch) if is_overridden else logits(model, batch)
 
     # Training
 
@@ -324,7 +323,7 @@ class Trainer(transformers.Trainer):
         results = {}
         has_labels = split.name != "predict"
         if has_labels:
-            results["losses"] = batch.row_losses(self.logits(self.model, batch))
+            results["losses"] = batch.row_losses(self._cheapest_logits(self.model, batch))
         generates = self._generates or generation or not has_labels
         if generates and batch.source_ids.size(1):  # monolingual text has no prompt
             results["outputs"] = generate(self.model, batch, split, self.args, generation)
