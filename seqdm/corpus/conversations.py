@@ -39,9 +39,14 @@ LAYOUTS = {
     "messages": Layout(),
     "conversations": Layout(),
     "conversation": Layout(),
-    "instruction": Layout(("output", "response", "chosen"), True, ("input", "context"), True),
-    "prompt": Layout(("completion", "response", "chosen"), True),
-    "question": Layout(("chosen",), True),
+    "instruction": Layout(
+        ("output", "response", "chosen"),
+        is_question=True,
+        inputs=("input", "context"),
+        is_plain=True,
+    ),
+    "prompt": Layout(("completion", "response", "chosen"), is_question=True),
+    "question": Layout(("chosen",), is_question=True),
     "chosen": Layout(answers=()),
 }
 REJECTED_COLUMNS = ("rejected", "reject")
@@ -55,6 +60,7 @@ _REFUSED_COLUMNS = dict.fromkeys(
 ) | {"chat_template_kwargs": "only Tokenization(chat_template_kwargs=...) is read"}
 _KEY = "target.turns."  # in a Chunk, before the name of each column beside the opening one
 _TYPED = "\t\r"  # white space to JSON, before a cell that the table has as a list or an object
+_TYPED_STARTS = (f"{_TYPED}[".encode(), f"{_TYPED}{{".encode())
 
 INSTRUCTING = ("system", "developer")  # the roles that instruct the model, and take no part
 _ROLES = (*INSTRUCTING, "user", "assistant", "tool")
@@ -107,7 +113,11 @@ def is_read_as_json(key: str, spec: CorpusSpec) -> bool:
 
 
 def as_cell(key: str, value: Any) -> str | bytes | None:
-    """Return a value of a column that `is_read_as_json`, as a Chunk holds it."""
+    """Return a table's value as text or JSON, for a Chunk.
+
+    Beside the opening column, a list or an object begins with `_TYPED`, which tells it from a text
+    that merely looks like JSON. An empty one counts as missing.
+    """
     if key == "target" or not isinstance(value, dict | list):
         return as_json(value)
     return _TYPED + json.dumps(value, default=repr) if value else None
@@ -124,7 +134,7 @@ def filled_columns(chunk: Chunk) -> dict[str, list[bytes]]:
 
 def holds_turns(cell: bytes, layout: Layout) -> bool:
     """Return True if a cell that may be plain text is meant as one or more turns."""
-    is_typed = cell.startswith((f"{_TYPED}[".encode(), f"{_TYPED}{{".encode()))
+    is_typed = cell.startswith(_TYPED_STARTS)
     return is_typed or (not layout.is_plain and bool(_STARTS_TURNS.match(cell)))
 
 

@@ -102,8 +102,8 @@ class _Tables:
 
     def rows_of(self, spec: CorpusSpec) -> RawCorpus | None:
         """Return a direction's rows of a table that it shares, or None without such a table."""
-        if spec.by_language and _data_key(spec) not in self._examined and _may_be_table(spec):
-            self._examined.add(_data_key(spec))
+        if spec.by_language and data_key(spec) not in self._examined and _may_be_table(spec):
+            self._examined.add(data_key(spec))
             # Mostly each language has a column of its own, and those report their own errors.
             with contextlib.suppress(ColumnError, MissingInputError):
                 whole = _open_corpus(replace(spec, by_language=False), self._memo)
@@ -127,14 +127,15 @@ class _Tables:
         ]
 
 
-def _data_key(spec: CorpusSpec) -> object:
+def data_key(spec: CorpusSpec) -> object:
+    """Return what tells a corpus's `data` from another's: its name, or the object's id."""
     return spec.data if isinstance(spec.data, str | None) else id(spec.data)
 
 
 def _table_key(spec: CorpusSpec) -> str:
     """Return all that decides a table's rows, apart from the languages."""
     options = reading_key(spec) | {"langs": None, "limit": spec.max_line_bytes}
-    return repr([_data_key(spec), spec.source, spec.target, spec.named, options])
+    return repr([data_key(spec), spec.source, spec.target, spec.named, options])
 
 
 def _may_be_table(spec: CorpusSpec) -> bool:
@@ -298,7 +299,7 @@ def _language_keys(spec: CorpusSpec) -> dict[str, Hashable]:
     keys: dict[str, Hashable] = {}
     for side, lang in spec.langs.items():
         pattern, column = getattr(spec, side), getattr(spec, f"{side}_column")
-        keys[side] = _data_key(spec), lang, pattern, column, spec.encoding_of(side), options
+        keys[side] = data_key(spec), lang, pattern, column, spec.encoding_of(side), options
     return keys
 
 

@@ -19,6 +19,7 @@ from seqdm.corpus.conversations import (
 from seqdm.corpus.formats import table_suffix
 from seqdm.corpus.json_values import json_cells
 from seqdm.corpus.locating import locate
+from seqdm.corpus.opening import data_key
 from seqdm.corpus.raw import stamp
 from seqdm.errors import MissingInputError, SeqdmError
 from seqdm.options.corpus import SIDES
@@ -83,8 +84,7 @@ def _remembered(spec: CorpusSpec, memo: Memo, seen: Seen, *, may_download: bool)
 
 
 def _look_at(spec: CorpusSpec, seen: Seen) -> Found:
-    data = spec.data if isinstance(spec.data, str) else id(spec.data)
-    table = repr([data, spec.split, *(getattr(spec, name) for name in _READING_FIELDS)])
+    table = repr([data_key(spec), spec.split, *(getattr(spec, name) for name in _READING_FIELDS)])
     if table not in seen:
         seen[table] = _layout_columns(spec)
     columns = seen[table]

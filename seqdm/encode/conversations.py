@@ -165,7 +165,10 @@ class _Conversations:
         return {"source": turns[questions[-1]], **answers}
 
     def _with_own_shares(self, encoded: Encoded) -> PromptFormat:
-        """Return the format with a source's share for each row, whose other turns stay whole."""
+        """Return the format with each row's limit divided between its source and its target.
+
+        Only the last question and answer can be cut, so they halve what the other turns leave.
+        """
         if not (limit := self._format.row_limit):
             return self._format
         shares = np.full(len(self.rows), limit.source_share)

@@ -24,6 +24,7 @@ from transformers.pytorch_utils import Conv1D
 from seqdm.batch.batch import Batch
 from seqdm.batch.collator import IGNORE
 from seqdm.errors import log
+from seqdm.hf.checks import embedding_rows
 
 _MIN_SHARED = 0.2  # the share of a batch's cells that must be saved, for a step to gain 10%
 # A GPU runs small layers faster than Python starts them, so there sharing must also save this many
@@ -170,7 +171,7 @@ def _check(model: Any, batch: Batch) -> _Shortcuts:
     if any(hasattr(module, "_orig_mod") or module._compiled_call_impl for module in modules):
         log.info("%s is compiled, so its logits are computed for all cells", name)
         return _Shortcuts()
-    probe = _probe_like(batch, len(model.get_input_embeddings().weight))
+    probe = _probe_like(batch, embedding_rows(model))
     candidates = list(_cellwise_layers(model, model.get_output_embeddings()))
     with _watching(candidates, probe.target_ids.shape) as dtypes:
         plain, is_random = _run(model, probe)

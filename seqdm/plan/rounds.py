@@ -85,7 +85,7 @@ def batches_in_rounds(histogram: Histogram, shapes: Shapes, rounds: int) -> int:
 
 @dataclass(frozen=True)
 class Rounds:
-    """Draws any epoch's rounds."""
+    """Divides a mixed epoch's pairs into rounds, given only the epoch's number."""
 
     mixture: Mixture
     orders: list[np.ndarray]  # see `pass_orders`
